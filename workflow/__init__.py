@@ -1,0 +1,46 @@
+"""COCO-style annotations to exact masks and Mask R-CNN targets, in Zarr."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from workflow.errors import ClusterError, ConfigError, InputError, StoreError, WorkflowError
+
+if TYPE_CHECKING:
+    from workflow.config import Config
+    from workflow.dataset import Dataset, Sample, open
+    from workflow.tasks import Summary, run
+
+__version__ = "0.1.0"
+__all__ = [
+    "ClusterError",
+    "Config",
+    "ConfigError",
+    "Dataset",
+    "InputError",
+    "Sample",
+    "StoreError",
+    "Summary",
+    "WorkflowError",
+    "open",
+    "run",
+]
+
+# Imported on first use, so that reading a store does not load Dask and `--help` loads nothing.
+_HOMES = {
+    "Config": "config",
+    "Dataset": "dataset",
+    "Sample": "dataset",
+    "open": "dataset",
+    "Summary": "tasks",
+    "run": "tasks",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

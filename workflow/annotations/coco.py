@@ -1,0 +1,178 @@
+"""Index a COCO instances file, without parsing its geometry."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow import limits
+from workflow.annotations.source import Source
+from workflow.annotations.table import AnnotationTable, Category, ImageTable
+from workflow.errors import InputError
+from workflow.ids import Id, Positions
+
+_Scalar = bool | int | float | str | None
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str | int | None = None
+    height: int | float | str | None = None
+    width: int | float | str | None = None
+
+
+class _Category(msgspec.Struct, gc=False):
+    id: Id
+    name: Id | None = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    id: Id | None = None
+    image_id: Id | None = None
+    category_id: Id | None = None
+    bbox: msgspec.Raw = msgspec.Raw()
+    segmentation: msgspec.Raw = msgspec.Raw()
+    area: Any = None
+    iscrowd: _Scalar = None
+    is_crowd: _Scalar = None
+    difficult: _Scalar = None
+
+
+class _Document(msgspec.Struct):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+class _Flags(dict[_Scalar, int]):
+    """1 or 0 for each way of writing a flag, and -1 for anything else."""
+
+    def __missing__(self, key: _Scalar) -> int:
+        return self.get(key.strip().lower(), -1) if isinstance(key, str) else -1
+
+
+_FLAGS = _Flags(
+    dict.fromkeys([None, 0, "0", "0.0", "", "false", "no"], 0)
+    | dict.fromkeys([1, "1", "1.0", "true", "yes"], 1)
+)
+
+
+def index_coco(source: Source) -> AnnotationTable:
+    try:
+        document = source.decode(_Document)
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"{source.name}: not in COCO's instances format: {error}. Give a JSON object with "
+            "lists of images, annotations and categories."
+        ) from None
+    images = _index_images(source.name, document.images)
+    categories = _index_categories(source.name, document.categories)
+    entries = document.annotations
+    invalid: dict[int, str] = {}
+
+    def look_up(field: str, codes: Mapping[Any, int], complaint: str) -> NDArray[np.int64]:
+        values = map(attrgetter(field), entries)
+        column = np.fromiter(map(codes.__getitem__, values), np.int64, len(entries))
+        for position in np.flatnonzero(column < 0).tolist():
+            value = getattr(entries[position], field)
+            invalid.setdefault(
+                position,
+                f"it has no {field}" if value is None else f"its {field} {value!r} {complaint}",
+            )
+        return column
+
+    image_rows = _unique_positions(source.name, "images", images.ids, images.file_names)
+    category_rows = Positions([category.id for category in categories])
+    image = look_up("image_id", image_rows, "is not among the file's images")
+    category = look_up("category_id", category_rows, "is not among the file's categories")
+    crowd, crowd_alias, difficult = (
+        look_up(field, _FLAGS, "is neither 0 nor 1") > 0
+        for field in ("iscrowd", "is_crowd", "difficult")
+    )
+    with np.errstate(over="ignore"):
+        areas = _floats(map(attrgetter("area"), entries)).astype(np.float32)
+    return AnnotationTable(
+        images, categories, entries, image, category, crowd | crowd_alias, difficult, areas, invalid
+    )
+
+
+def _floats(values: Iterable[Any]) -> NDArray[np.float64]:
+    """NaN for each value that is not a number, or a number in text."""
+
+    def convert(value: Any) -> float:
+        try:
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            return np.nan
+
+    listed = list(values)
+    try:
+        return np.fromiter(listed, np.float64, len(listed))
+    except (TypeError, ValueError, OverflowError):
+        return np.fromiter(map(convert, listed), np.float64, len(listed))
+
+
+def _unique_positions(file: str, what: str, ids: Sequence[Id], names: Sequence[str]) -> Positions:
+    positions = Positions(ids)
+    if len(positions) < len(ids):
+        first = next(row for row, value in enumerate(ids) if positions[value] != row)
+        other = positions[ids[first]]
+        raise InputError(
+            f"{file}: id {ids[first]!r} is given to two {what}, {names[first]!r} ({what}[{first}]) "
+            f"and {names[other]!r} ({what}[{other}]), so annotations could mean either. "
+            "Give each its own id."
+        )
+    return positions
+
+
+def _index_images(file: str, images: list[_Image]) -> ImageTable:
+    if not images:
+        raise InputError(f"{file}: the list of images is empty. Export the images with the file.")
+    heights = _floats(map(attrgetter("height"), images))
+    widths = _floats(map(attrgetter("width"), images))
+    sides = np.stack([heights, widths])
+    for wrong, complaint in (
+        (
+            ~((sides >= 1) & (sides == np.floor(sides))).all(axis=0),
+            "Give its size in whole pixels.",
+        ),
+        (
+            (sides > limits.MAX_SIDE).any(axis=0)
+            | (sides.clip(0, limits.MAX_SIDE).prod(axis=0) > limits.MAX_PIXELS),
+            f"The limits are {limits.MAX_SIDE:,} pixels a side and {limits.MAX_PIXELS:,} in all. "
+            "Correct the size, or cut the image into tiles.",
+        ),
+    ):
+        if wrong.any():
+            row = int(wrong.argmax())
+            image = images[row]
+            raise InputError(
+                f"{file}: image {image.id!r} (images[{row}], {image.file_name!r}) has height "
+                f"{image.height!r} and width {image.width!r}. {complaint}"
+            )
+    return ImageTable(
+        [image.id for image in images],
+        ["" if image.file_name is None else str(image.file_name) for image in images],
+        heights.astype(np.int64),
+        widths.astype(np.int64),
+    )
+
+
+def _index_categories(file: str, listed: list[_Category]) -> list[Category]:
+    # Files that were merged by concatenation repeat whole entries, which is harmless.
+    categories = list(
+        dict.fromkeys(
+            Category(entry.id, str(entry.id if entry.name is None else entry.name))
+            for entry in listed
+        )
+    )
+    _unique_positions(
+        file,
+        "categories",
+        [category.id for category in categories],
+        [category.name for category in categories],
+    )
+    return categories

@@ -1,0 +1,134 @@
+"""A batch's annotations to the objects that are stored, under the `objects.*` settings."""
+
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.annotations.findings import Findings
+from workflow.annotations.geometry import parse_boxes, parse_segmentations
+from workflow.annotations.table import Batch
+from workflow.config import Config
+from workflow.kernels.polygons import Polygons
+from workflow.kernels.ragged import kept_offsets, owners_of
+from workflow.kernels.spans import Spans
+from workflow.problems import Kind, Problem
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The M objects of N images, image by image, in file order.
+
+    offsets: int64 (N + 1,), each image's objects. boxes: float32 (M, 4), x1 y1 x2 y2.
+    image, heights, widths: int64 (M,), each object's image and that image's size.
+    pixels: int64 (M,), the size of each mask. The other arrays are (M,) too.
+    """
+
+    offsets: NDArray[np.int64]
+    image: NDArray[np.int64]
+    heights: NDArray[np.int64]
+    widths: NDArray[np.int64]
+    annotation_ids: list[Any]
+    boxes: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    is_crowd: NDArray[np.bool_]
+    is_difficult: NDArray[np.bool_]
+    has_mask: NDArray[np.bool_]
+    areas: NDArray[np.float32]
+    pixels: NDArray[np.int64]
+    spans: Spans
+    polygons: Polygons
+
+
+def has_area(boxes: NDArray) -> NDArray[np.bool_]:
+    """boxes: (M, 4), x1 y1 x2 y2. Returns (M,)."""
+    return (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+
+
+def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, list[Problem]]:
+    settings = config.objects
+    image = owners_of(batch.object_offsets)
+    heights, widths = batch.images.heights[image], batch.images.widths[image]
+    ids = msgspec.json.decode(batch.annotation_ids)
+    findings = Findings(file, settings, batch.positions, ids.__getitem__)
+
+    stated = parse_boxes(batch.boxes, findings)
+    has_box = ~np.isnan(stated[:, 0])
+    boxes = np.hstack([stated[:, :2], stated[:, :2] + stated[:, 2:]])
+    segmentations = parse_segmentations(batch.segmentations, heights, widths, findings)
+    maskless = ~segmentations.present
+    findings.leave_out(Kind.NOTHING, maskless & ~has_box)
+    if settings.missing_mask == "drop":
+        findings.leave_out(Kind.MASKLESS_DROPPED, maskless)
+    elif settings.missing_mask == "box":
+        filled = np.flatnonzero(maskless & findings.kept)
+        segmentations.add_rectangles(filled, boxes[filled])
+    has_mask = segmentations.present
+
+    spans, vertex_extents = segmentations.rasterise(heights, widths, findings)
+    pixels, tight = spans.measure()
+    is_polygon = ~np.isnan(vertex_extents[:, 0])
+    extents = np.where(is_polygon[:, None], vertex_extents, tight)
+    from_mask = has_mask & (settings.boxes == "mask")
+    from_file = has_box & ~from_mask
+    boxes = np.where(from_file[:, None], boxes, np.where(from_mask[:, None], tight, extents))
+    # The stated size is compared where there is one: x + width - x can round below it.
+    sizes = np.where(from_file[:, None], stated[:, 2:], boxes[:, 2:] - boxes[:, :2])
+    findings.leave_out(Kind.TOO_SMALL, (sizes < settings.min_box_size).any(axis=1))
+    boxes = boxes.astype(np.float32)
+    is_crowd = batch.is_crowd & (settings.crowd != "object")
+
+    findings.note(Kind.NO_MASK, ~has_mask)
+    findings.note(Kind.MASK_FROM_BOX, maskless & has_mask)
+    findings.note(Kind.BOX_FROM_GEOMETRY, ~has_box & ~from_mask)
+    findings.note(Kind.SHORT_POLYGON, segmentations.has_short_polygon)
+    findings.note(Kind.EMPTY_MASK, has_mask & (pixels == 0))
+    findings.note(Kind.BOX_DISAGREES, from_file & has_area(extents) & _disagree(boxes, extents))
+    _note_misplaced(findings, np.where(has_mask[:, None], extents, boxes), heights, widths, pixels)
+    if config.targets.rois != "none":
+        findings.note(Kind.CROWD, is_crowd)
+        findings.note(Kind.FLAT_BOX, ~is_crowd & ~has_area(boxes))
+
+    kept = findings.kept
+    objects = Objects(
+        offsets=kept_offsets(batch.object_offsets, kept),
+        image=image[kept],
+        heights=heights[kept],
+        widths=widths[kept],
+        annotation_ids=list(compress(ids, kept.tolist())),
+        boxes=boxes[kept],
+        labels=batch.labels[kept],
+        is_crowd=is_crowd[kept],
+        is_difficult=batch.is_difficult[kept],
+        has_mask=has_mask[kept],
+        areas=np.where(np.isfinite(batch.areas), batch.areas, pixels.astype(np.float32))[kept],
+        pixels=pixels[kept],
+        spans=spans.select(kept),
+        polygons=segmentations.polygons.select(kept),
+    )
+    return objects, findings.problems
+
+
+def _disagree(boxes: NDArray, extents: NDArray) -> NDArray[np.bool_]:
+    """Whether each pair's IoU is under a half. Both are (M, 4)."""
+
+    def area(low: NDArray, high: NDArray) -> NDArray:
+        sides = (high - low).clip(0)
+        return sides[:, 0] * sides[:, 1]
+
+    shared = area(np.maximum(boxes, extents)[:, :2], np.minimum(boxes, extents)[:, 2:])
+    return 3 * shared < area(boxes[:, :2], boxes[:, 2:]) + area(extents[:, :2], extents[:, 2:])
+
+
+def _note_misplaced(
+    findings: Findings, extents: NDArray, heights: NDArray, widths: NDArray, pixels: NDArray
+) -> None:
+    left, top, right, bottom = extents.T
+    is_somewhere = extents.any(axis=1)  # An empty RLE has no extent.
+    within_unit = (left >= 0) & (top >= 0) & (right <= 1) & (bottom <= 1)
+    findings.note(Kind.NORMALISED, is_somewhere & within_unit & (heights * widths > 1))
+    outside = (left >= widths) | (top >= heights) | (right <= 0) | (bottom <= 0)
+    findings.note(Kind.OUTSIDE, is_somewhere & outside & (pixels == 0))

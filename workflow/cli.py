@@ -1,0 +1,107 @@
+"""The `mask-workflow` command. Each command imports what it needs, so that `--help` is quick."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+import workflow
+from workflow.errors import WorkflowError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except WorkflowError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(workflow.__version__)
+def main() -> None:
+    """Turn COCO-style annotations into exact masks and Mask R-CNN targets, in Zarr."""
+
+
+@main.command()
+@click.argument("annotations")
+@click.option("-o", "--output", "store", required=True, metavar="STORE", help="The store to write.")
+@click.option("--images", metavar="DIR", help="The photographs' folder, for readers of the store.")
+@click.option("--config", metavar="FILE|PRESET", help="A TOML file of settings, or a preset: dali.")
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="One setting, such as masks.overlap=last. May be repeated.",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Threads of the local cluster.  [default: one for each core]",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead.")
+@click.option("--overwrite", is_flag=True, help="Rebuild STORE if it exists.")
+def run(
+    annotations: str,
+    store: str,
+    images: str | None,
+    config: str | None,
+    assignments: tuple[str, ...],
+    workers: int | None,
+    scheduler: str | None,
+    overwrite: bool,
+) -> None:
+    """Render a COCO instances file into a store."""
+    from workflow.config import load_config
+
+    if workers and scheduler:
+        raise click.UsageError("--workers sizes the local cluster, so it cannot go with --scheduler.")
+    settings = load_config(config, assignments)
+    summary = workflow.run(
+        annotations, store, images, settings, scheduler, workers=workers, overwrite=overwrite
+    )
+    click.echo(summary, err=True)
+
+
+@main.command()
+@click.argument("store")
+@click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+def info(store: str, as_json: bool) -> None:
+    """Describe a store."""
+    from workflow.store.files import absolute
+    from workflow.store.reader import read_manifest
+    from workflow.tools.info import info_as_data, info_as_text
+
+    manifest = read_manifest(absolute(store))
+    if as_json:
+        click.echo(json.dumps(info_as_data(manifest), indent=2))
+    else:
+        click.echo(info_as_text(store, manifest))
+
+
+@main.command()
+@click.argument("folder", metavar="[DIR]", default="demo", type=click.Path(path_type=Path))
+def demo(folder: Path) -> None:
+    """Make a small synthetic data set in DIR (./demo), and run it."""
+    from workflow.tools.demo import write_demo_data
+
+    annotations, images = write_demo_data(folder)
+    store = str(folder / "demo.zarr")
+    click.echo(f"Wrote {annotations} and the pictures in {images}", err=True)
+    click.echo(workflow.run(annotations, store, images), err=True)
+    click.echo(
+        f"""
+Try next:
+  mask-workflow info {shlex.quote(store)}
+  mask-workflow run YOUR_INSTANCES.json -o train.zarr --images YOUR_IMAGES
+
+and in Python:
+  import workflow
+  sample = workflow.open({store!r})[0]
+  sample.image, sample.semantic, sample.boxes, sample.rois.mask_targets""",
+        err=True,
+    )

@@ -1,0 +1,178 @@
+"""Typed settings, from a TOML file, a preset or a mapping, with single keys set on top."""
+
+import math
+import os
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from workflow import limits
+from workflow.errors import ConfigError, suggest
+
+_MaskSide = Annotated[int, Meta(ge=1, le=limits.MAX_MASK_SIZE)]
+_Positive = Annotated[float, Meta(gt=0)]
+_SWITCHES = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
+
+
+class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Images(_Section, frozen=True):
+    order: Literal["file", "id"] = "file"
+    skip_empty: bool = False
+
+
+class Masks(_Section, frozen=True):
+    labels: Literal["contiguous", "listed", "id"] | tuple[str, ...] = "contiguous"
+    unlabelled: Literal["background", "ignore"] = "background"
+    overlap: Literal["smallest", "last", "highest-label", "ignore"] = "smallest"
+    instance: bool = True
+
+
+class Objects(_Section, frozen=True):
+    crowd: Literal["keep", "object", "ignore", "drop"] = "keep"
+    boxes: Literal["file", "mask"] = "file"
+    min_box_size: Annotated[float, Meta(ge=0)] = 0.0
+    missing_mask: Literal["none", "box", "drop"] = "none"
+    invalid: Literal["stop", "skip"] = "stop"
+    unusual: Literal["stop", "allow"] = "stop"
+
+
+class Targets(_Section, frozen=True):
+    rois: Literal["boxes", "none"] = "boxes"
+    mask_size: tuple[_MaskSide, _MaskSide] = (28, 28)
+    sample_ratio: Annotated[int, Meta(le=limits.MAX_SAMPLE_RATIO)] = 2
+    aligned: bool = False
+    dtype: Literal["uint8", "float32", "bool"] = "uint8"
+    box_means: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    box_stds: tuple[_Positive, _Positive, _Positive, _Positive] = (0.1, 0.1, 0.2, 0.2)
+
+
+class Store(_Section, frozen=True):
+    partition_size: Annotated[int, Meta(ge=0, le=65_536)] = 0
+
+
+class Config(_Section, frozen=True):
+    """Every setting of a job. docs/settings.md explains them."""
+
+    images: Images = Images()
+    masks: Masks = Masks()
+    objects: Objects = Objects()
+    targets: Targets = Targets()
+    store: Store = Store()
+
+    def flat(self) -> dict[str, Any]:
+        """The values by dotted key."""
+        return dict(_dotted(msgspec.to_builtins(self)))
+
+
+ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+
+_TYPES = {
+    f"{section.name}.{setting.name}": setting.type
+    for section in msgspec.structs.fields(Config)
+    for setting in msgspec.structs.fields(section.type)
+}
+
+
+def load_config(source: ConfigSource = None, assignments: Iterable[str] = ()) -> Config:
+    """Build the settings from `source`, then apply each "KEY=VALUE" of `assignments`.
+
+    source: a preset's name, a TOML file's path, or a mapping with nested or dotted keys.
+    """
+    settings = [*_read_source(source), *map(_parse_assignment, assignments)]
+    sections: dict[str, dict[str, Any]] = {}
+    for origin, key, value in settings:
+        checked = _check(origin, key, value)
+        section, name = key.split(".")
+        sections.setdefault(section, {})[name] = checked
+    return msgspec.convert(sections, Config)
+
+
+def _presets() -> dict[str, Any]:
+    folder = resources.files("workflow") / "presets"
+    return {entry.name.removesuffix(".toml"): entry for entry in folder.iterdir()}
+
+
+def _dotted(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tables.items():
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _read_source(source: ConfigSource) -> list[tuple[str, str, Any]]:
+    if isinstance(source, Config):
+        source = source.flat()
+    if source is None or isinstance(source, Mapping):
+        return [("config", key, value) for key, value in _dotted(source or {})]
+    name = os.fspath(source)
+    presets = _presets()
+    try:
+        tables = tomllib.loads(presets.get(name, Path(name)).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(
+            f"{name}: no preset has this name, and it cannot be read as a file ({error.strerror})."
+            f"{suggest(name, presets)} The presets are: {', '.join(sorted(presets))}."
+        ) from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{name}: TOML must be UTF-8. Save the file in that encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{name}: not valid TOML: {error}. Correct that line.") from None
+    return [(name, key, value) for key, value in _dotted(tables)]
+
+
+def _parse_assignment(assignment: str) -> tuple[str, str, Any]:
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals:
+        raise ConfigError(f"--set {assignment}: write KEY=VALUE, such as masks.overlap=last.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        # Shells remove the quotes of a string, and of the strings in a list.
+        is_list = text.startswith("[") or "," in text
+        value = [item.strip() for item in text.strip("[]()").split(",")] if is_list else text
+    return "--set", key, value
+
+
+def _check(origin: str, key: str, value: Any) -> Any:
+    if key not in _TYPES:
+        elsewhere = [known for known in _TYPES if known.endswith("." + key.rpartition(".")[2])]
+        hint = suggest(elsewhere[0] if elsewhere else key, _TYPES)
+        raise ConfigError(
+            f"{origin}: there is no setting {key!r}."
+            + (hint or f" The settings are: {', '.join(_TYPES)}.")
+        )
+    if _TYPES[key] is bool and isinstance(value, str):
+        value = _SWITCHES.get(value.lower(), value)
+    elif key == "targets.mask_size" and isinstance(value, int):
+        value = [value, value]
+    elif key == "targets.sample_ratio" and value == "adaptive":
+        value = -1
+    try:
+        checked = msgspec.convert(value, _TYPES[key], strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigError(
+            f"{origin}: {key} cannot be {value!r}. {_remedy(key, value, error)}"
+        ) from None
+    items = checked if isinstance(checked, tuple) else [checked]
+    if any(isinstance(item, float) and not math.isfinite(item) for item in items):
+        raise ConfigError(f"{origin}: {key} cannot be {value!r}. Give finite numbers.")
+    return checked
+
+
+def _remedy(key: str, value: Any, error: msgspec.ValidationError) -> str:
+    kind = msgspec.inspect.type_info(_TYPES[key])
+    for member in getattr(kind, "types", [kind]):
+        if isinstance(member, msgspec.inspect.LiteralType):
+            words = [str(word) for word in member.values]
+            also = ", or a list of class names" if key == "masks.labels" else ""
+            return f"Choose from: {', '.join(words)}{also}.{suggest(str(value), words)}"
+    return f"{error}. Its default is {msgspec.json.encode(Config().flat()[key]).decode()}."

@@ -1,0 +1,130 @@
+"""A store as a sequence of samples."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any, overload
+
+import numpy as np
+
+from workflow.dataset.lazy import lazy
+from workflow.dataset.sample import Sample
+from workflow.ids import Id, Positions
+from workflow.problems import Problem
+from workflow.store.files import Location, absolute
+from workflow.store.layout import SEMANTIC
+from workflow.store.reader import StoreReader, read_manifest
+
+
+class Dataset:
+    """The images of a finished store. It can be pickled, forked and shared between threads."""
+
+    def __init__(self, reader: StoreReader, images: str | None) -> None:
+        self._reader = reader
+        self._images = images
+        self._manifest = reader.manifest
+        self._layout = reader.manifest.layout
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._reader, self._images)
+
+    def __repr__(self) -> str:
+        counts = self._manifest.counts
+        return f"<Dataset of {counts.images:,} images and {counts.objects:,} objects>"
+
+    def __len__(self) -> int:
+        return self._layout.images
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Sample]: ...
+    def __getitem__(self, index: int | slice) -> Sample | list[Sample]:
+        count = self._layout.images
+        if isinstance(index, slice):
+            return [self[position] for position in range(count)[index]]
+        if not -count <= (index := operator.index(index)) < count:
+            raise IndexError(
+                f"There is no image at position {index}: the store has {count:,}. "
+                "To look up an image id, use by_id."
+            )
+        return Sample(self._reader, index % count, self._images)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return map(self.__getitem__, range(len(self)))
+
+    def by_id(self, image_id: Id) -> Sample:
+        """The image with this id in the annotation file."""
+        position = self._positions[image_id]
+        if position < 0:
+            raise KeyError(f"No image has the id {image_id!r}; image_ids lists them.")
+        return self[position]
+
+    @lazy
+    def image_ids(self) -> list[Id]:
+        return self._gather("images/id", Any)
+
+    @lazy
+    def classes(self) -> list[str]:
+        """Each label's name: `classes[label]`. A label that no category has is named ""."""
+        names = [""] * self.num_classes
+        if self._has_background:
+            names[0] = "background"
+        for entry in self._manifest.classes:
+            names[entry.label] = entry.name
+        return names
+
+    @property
+    def num_classes(self) -> int:
+        """One more than the highest label, so background counts where there is one."""
+        labels = (entry.label + 1 for entry in self._manifest.classes)
+        return max(labels, default=int(self._has_background))
+
+    @lazy
+    def category_ids(self) -> dict[int, Id]:
+        """Each label's category id in the annotation file; the first, if several share it."""
+        ids: dict[int, Id] = {}
+        for entry in self._manifest.classes:
+            ids.setdefault(entry.label, entry.category_id)
+        return ids
+
+    @property
+    def ignore_index(self) -> int:
+        """The value of ignored pixels in `semantic`. No class ever has it."""
+        return int(np.iinfo(self._layout.arrays[SEMANTIC].dtype).max)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that the store was made with, by dotted key."""
+        return dict(self._manifest.job.settings)
+
+    @lazy
+    def problems(self) -> list[Problem]:
+        """Every annotation that was left out or noted, in file order."""
+        found = self._gather("input/problems", list[Problem])
+        return sorted(found, key=lambda problem: problem.position)
+
+    @property
+    def _has_background(self) -> bool:
+        return self._manifest.job.settings["masks.unlabelled"] == "background"
+
+    @lazy
+    def _positions(self) -> Positions:
+        return Positions(self.image_ids)
+
+    def _gather(self, path: str, schema: Any) -> list[Any]:
+        partitions = range(self._layout.partitions)
+        return [item for index in partitions for item in self._reader.text(path, index, schema)]
+
+
+def open(
+    store: Location, images: Location | None = None, storage_options: dict[str, Any] | None = None
+) -> Dataset:
+    """Open a finished store, at a path or an fsspec URL.
+
+    images: the folder of the photographs; by default the one that `run` was given.
+    storage_options: for fsspec.
+    """
+    root = absolute(store)
+    manifest = read_manifest(root, storage_options)
+    folder = manifest.job.images if images is None else absolute(images)
+    return Dataset(StoreReader(root, storage_options, manifest), folder)

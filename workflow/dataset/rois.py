@@ -1,0 +1,59 @@
+"""One image's stored RoIs."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.dataset.lazy import lazy
+from workflow.store.reader import StoreReader
+
+
+class Rois:
+    """R RoIs. Positives come first, and first among them those that have a mask target."""
+
+    def __init__(self, reader: StoreReader, partition: int, row: int) -> None:
+        self._reader = reader
+        self._partition = partition
+        self._rows = reader.bounds("rois/offsets", partition, row)
+        self._target_rows = reader.bounds("rois/mask_offsets", partition, row)
+
+    def __len__(self) -> int:
+        return self._rows[1] - self._rows[0]
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} RoIs, {self.has_mask.sum()} with a mask target>"
+
+    @lazy
+    def boxes(self) -> NDArray[np.float32]:
+        """(R, 4), x1 y1 x2 y2 in pixels."""
+        return self._column("boxes")
+
+    @lazy
+    def matches(self) -> NDArray[np.int64]:
+        """(R,), the index of each RoI's object in the sample."""
+        return self._column("matches").astype(np.int64)
+
+    @lazy
+    def labels(self) -> NDArray[np.int64]:
+        """(R,)."""
+        return self._column("labels").astype(np.int64)
+
+    @lazy
+    def box_targets(self) -> NDArray[np.float32]:
+        """(R, 4), dx dy dw dh, less `targets.box_means` and over `targets.box_stds`."""
+        return self._column("box_targets")
+
+    @lazy
+    def has_mask(self) -> NDArray[np.bool_]:
+        """(R,), which RoIs have a mask target: the positives whose object has a mask."""
+        return np.arange(len(self)) < self._target_rows[1] - self._target_rows[0]
+
+    @lazy
+    def mask_targets(self) -> NDArray[np.float32]:
+        """(has_mask.sum(), h, w) in 0..1. Row k belongs to RoI k."""
+        stored = self._reader.rows("rois/mask_targets", self._partition, *self._target_rows)
+        if stored.dtype == np.uint8:
+            return stored / np.float32(255)
+        return stored.astype(np.float32, copy=False)
+
+    def _column(self, name: str) -> NDArray:
+        return self._reader.rows(f"rois/{name}", self._partition, *self._rows)

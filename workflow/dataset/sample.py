@@ -1,0 +1,198 @@
+"""One image of a store."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from workflow.dataset.lazy import lazy
+from workflow.dataset.rois import Rois
+from workflow.errors import InputError, StoreError
+from workflow.ids import Id
+from workflow.store.layout import INSTANCE, SEMANTIC
+from workflow.store.reader import StoreReader
+
+if TYPE_CHECKING:
+    from workflow.kernels.spans import Spans
+
+
+class Sample:
+    """An image of H x W pixels with its M objects, in file order. Arrays load on first use.
+
+    Numba and OpenCV are imported only by the attributes that need them.
+    """
+
+    def __init__(self, reader: StoreReader, index: int, images: str | None) -> None:
+        self.index = index
+        self._reader = reader
+        self._images = images
+        self._partition, self._row = divmod(index, reader.manifest.layout.partition_size)
+        self.height = reader.item("images/height", self._partition, self._row)
+        self.width = reader.item("images/width", self._partition, self._row)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Sample {self.image_id!r} {self.file_name!r}: {self.height} x {self.width}, "
+            f"{len(self.labels)} objects>"
+        )
+
+    @lazy
+    def image_id(self) -> Id:
+        return self._reader.text("images/id", self._partition)[self._row]
+
+    @lazy
+    def file_name(self) -> str:
+        return self._reader.text("images/file_name", self._partition)[self._row]
+
+    @lazy
+    def image(self) -> NDArray[np.uint8]:
+        """(H, W, 3), RGB."""
+        from workflow.dataset.photographs import load_photograph
+
+        if self._images is None:
+            raise InputError(
+                f"The store does not know where {self.file_name!r} is. Give the images' folder: "
+                "workflow.open(store, images=...)."
+            )
+        return load_photograph(self._images, self.file_name, self.height, self.width)
+
+    @lazy
+    def semantic(self) -> NDArray[np.unsignedinteger]:
+        """(H, W, 1), the label of the object on top."""
+        return self._reader.mask(SEMANTIC, self._partition, self._row, self.height, self.width)
+
+    @lazy
+    def instance(self) -> NDArray[np.unsignedinteger]:
+        """(H, W, 1), 1 + the index of the object on top, or 0."""
+        self._require(INSTANCE, "instance masks", "masks.instance")
+        return self._reader.mask(INSTANCE, self._partition, self._row, self.height, self.width)
+
+    @lazy
+    def boxes(self) -> NDArray[np.float32]:
+        """(M, 4), x1 y1 x2 y2 in pixels."""
+        return self._column("boxes")
+
+    def boxes_as(
+        self, format: Literal["xyxy", "xywh"] = "xyxy", *, normalised: bool = False
+    ) -> NDArray[np.float32]:
+        """(M, 4). normalised: x over the image's width, and y over its height."""
+        if format not in ("xyxy", "xywh"):
+            raise ValueError(f'format must be "xyxy" or "xywh", not {format!r}.')
+        boxes = self.boxes.copy()
+        if format == "xywh":
+            boxes[:, 2:] -= boxes[:, :2]
+        return boxes / np.tile(self._extent, 2) if normalised else boxes
+
+    @lazy
+    def labels(self) -> NDArray[np.int64]:
+        """(M,)."""
+        return self._column("labels").astype(np.int64)
+
+    @lazy
+    def is_crowd(self) -> NDArray[np.bool_]:
+        """(M,)."""
+        return self._column("is_crowd")
+
+    @lazy
+    def is_difficult(self) -> NDArray[np.bool_]:
+        """(M,)."""
+        return self._column("is_difficult")
+
+    @lazy
+    def has_mask(self) -> NDArray[np.bool_]:
+        """(M,), False where the annotation is only a box."""
+        return self._column("has_mask")
+
+    @lazy
+    def areas(self) -> NDArray[np.float32]:
+        """(M,), the file's `area`, or else the mask's pixels."""
+        return self._column("areas")
+
+    @lazy
+    def annotation_ids(self) -> list[Id | None]:
+        return self._reader.text("objects/id", self._partition)[slice(*self._objects)]
+
+    @lazy
+    def masks(self) -> NDArray[np.bool_]:
+        """(M, H, W), each object whole, with overlaps kept."""
+        return self._spans.to_bitmaps(self.height, self.width)
+
+    @lazy
+    def rles(self) -> list[dict[str, Any]]:
+        """Each object's mask as a compressed COCO RLE."""
+        text, offsets = self._lists("rle", "rle_offsets", *self._objects)
+        return [
+            {"size": [self.height, self.width], "counts": text[start:stop].tobytes().decode()}
+            for start, stop in pairwise(offsets)
+        ]
+
+    @lazy
+    def polygons(self) -> list[list[NDArray[np.float32]]]:
+        """Each object's polygons, (vertices, 2) x and y in pixels. An RLE has none."""
+        first, last = self._objects
+        rings = self._reader.rows("objects/polygon_offsets", self._partition, first, last + 1)
+        vertices, offsets = self._lists("vertices", "vertex_offsets", rings[0], rings[-1])
+        polygons = [vertices[start:stop] for start, stop in pairwise(offsets)]
+        return [polygons[start:stop] for start, stop in pairwise(rings - rings[0])]
+
+    def polygons_as(self, *, normalised: bool = False) -> list[list[NDArray[np.float32]]]:
+        """normalised: x over the image's width, and y over its height."""
+        scale = self._extent if normalised else np.float32(1)
+        return [[polygon / scale for polygon in polygons] for polygons in self.polygons]
+
+    @lazy
+    def rois(self) -> Rois:
+        self._require("rois/boxes", "RoIs", "targets.rois")
+        return Rois(self._reader, self._partition, self._row)
+
+    def mask_targets(self, rois: ArrayLike, matches: ArrayLike) -> NDArray[np.float32]:
+        """Mask targets for any RoIs, with the store's size, sample ratio and alignment.
+
+        rois: (R, 4), x1 y1 x2 y2 in pixels. matches: (R,), an object's index, or negative.
+        Returns (R, h, w), unquantised; zeros for a negative match.
+        """
+        from workflow.kernels.roi_align import span_targets
+
+        settings = self._reader.manifest.job.settings
+        count = len(self._spans)
+        return span_targets(
+            self._spans,
+            np.full(count, self.height),
+            np.full(count, self.width),
+            np.ascontiguousarray(rois, np.float32),
+            np.ascontiguousarray(matches, np.int64),
+            mask_size=settings["targets.mask_size"],
+            sample_ratio=settings["targets.sample_ratio"],
+            aligned=settings["targets.aligned"],
+        )
+
+    @lazy
+    def _objects(self) -> tuple[int, int]:
+        return self._reader.bounds("objects/offsets", self._partition, self._row)
+
+    @lazy
+    def _spans(self) -> "Spans":
+        from workflow.kernels.rle import spans_from_text
+
+        return spans_from_text(*self._lists("rle", "rle_offsets", *self._objects), self.height)
+
+    @property
+    def _extent(self) -> NDArray[np.float32]:
+        return np.array([self.width, self.height], np.float32)
+
+    def _column(self, name: str) -> NDArray:
+        return self._reader.rows(f"objects/{name}", self._partition, *self._objects)
+
+    def _lists(self, values: str, offsets: str, first: int, last: int) -> tuple[NDArray, NDArray]:
+        """Lists first..last of a ragged column, with offsets that start at 0."""
+        edges = self._reader.rows(f"objects/{offsets}", self._partition, first, last + 1)
+        rows = self._reader.rows(f"objects/{values}", self._partition, edges.item(0), edges.item(-1))
+        return rows, edges - edges[0]
+
+    def _require(self, path: str, what: str, setting: str) -> None:
+        if path not in self._reader.arrays:
+            raise StoreError(
+                f"{self._reader.root}: the store has no {what}. Rebuild it with the default "
+                f"{setting}."
+            )

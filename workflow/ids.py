@@ -1,0 +1,42 @@
+"""Image and category ids, which may be numbers of any size or text."""
+
+import re
+from collections.abc import Sequence
+
+Id = int | float | str
+
+_WHOLE_NUMBER = re.compile(r"\s*([+-]?[0-9]{1,100})(\.0*)?\s*")
+
+
+def canonical(value: Id) -> Id:
+    """The same value for 7, 7.0 and "7"."""
+    if isinstance(value, str):
+        number = _WHOLE_NUMBER.fullmatch(value)
+        return int(number[1]) if number else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def rising(ids: Sequence[Id]) -> list[int]:
+    """The positions of `ids` in rising order: numbers by value, then text."""
+    keys = [(isinstance(value, str), value) for value in map(canonical, ids)]
+    return sorted(range(len(ids)), key=keys.__getitem__)
+
+
+class Positions(dict[Id | None, int]):
+    """Where each id is in a list; -1 if it is not there.
+
+    An id is found as it was written, or else in another spelling that fits just one entry.
+    """
+
+    def __init__(self, ids: Sequence[Id]) -> None:
+        super().__init__(zip(ids, range(len(ids)), strict=True))
+        self._ids = ids
+        self._by_value: dict[Id, int] = {}
+
+    def __missing__(self, key: Id | None) -> int:
+        if not self._by_value:
+            by_value: dict[Id, int] = {}
+            for position, value in enumerate(map(canonical, self._ids)):
+                by_value[value] = -1 if value in by_value else position
+            self._by_value = by_value
+        return -1 if key is None else self._by_value.get(canonical(key), -1)

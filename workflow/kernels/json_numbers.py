@@ -1,0 +1,82 @@
+"""Find the JSON texts that are plain lists of numbers, so that one parser call can read them all."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.kernels.compiler import kernel, scalar
+
+SEPARATOR = b"\0"  # never part of valid JSON
+_OPEN, _CLOSE, _COMMA, _QUOTE, _NINE, _LOWER_E, _UPPER_E = b'[],"9eE'
+
+
+def gather_plain_lists(
+    texts: bytes, count: int, shortest: int
+) -> tuple[NDArray[np.uint8], NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """Pick out the texts that are a list, or a list of lists, of at least `shortest` numbers each,
+    and an even number of them.
+
+    texts: `count` valid or empty JSON texts, each followed by SEPARATOR. shortest: at least 2.
+    Returns the picked texts as one JSON list, the lengths of their inner lists (L,), how many of
+    those each text has (count,), 0 if it was not picked, and where each text starts (count + 1,).
+    """
+    picked = np.empty(len(texts) + 2, np.uint8)
+    lengths = np.empty(len(texts) // (2 * shortest) + 1, np.int64)
+    lists = np.zeros(count, np.int64)
+    starts = np.zeros(count + 1, np.int64)
+    size = _gather(np.frombuffer(texts, np.uint8), shortest, picked, lengths, lists, starts)
+    return picked[:size], lengths[: lists.sum()], lists, starts
+
+
+@scalar
+def _scan(texts: NDArray, at: int, shortest: int, lengths: NDArray, first: int) -> tuple[int, int]:
+    """Returns where scanning stopped, and the number of inner lists; 0 if the text is not plain."""
+    depth = lists = 0
+    before = _CLOSE
+    while True:
+        commas = 0
+        code = texts[np.uint64(at)]
+        while code != 0 and code <= _NINE and code != _QUOTE:
+            commas += int(code == _COMMA)
+            at += 1
+            code = texts[np.uint64(at)]
+            if code in (_LOWER_E, _UPPER_E):
+                code = _NINE
+        if code == _CLOSE and before == _OPEN:
+            if commas + 1 < shortest or commas % 2 == 0:
+                return at, 0
+            lengths[first + lists] = commas + 1
+            lists += 1
+        elif code == 0:
+            return at, lists
+        elif code not in (_OPEN, _CLOSE) or commas != int(code == _OPEN and lists > 0):
+            return at, 0  # something other than numbers, or a number beside a list
+        depth += 1 if code == _OPEN else -1
+        if depth > 2:
+            return at, 0
+        before = code
+        at += 1
+
+
+@kernel
+def _gather(
+    texts: NDArray, shortest: int, picked: NDArray, lengths: NDArray, lists: NDArray,
+    starts: NDArray,
+) -> int:  # fmt: skip
+    size = total = 0
+    for index in range(len(lists)):
+        stop, lists[index] = _scan(texts, starts[index], shortest, lengths, total)
+        while texts[np.uint64(stop)] != 0:
+            stop += 1
+        starts[index + 1] = stop + 1
+        if lists[index] > 0:
+            total += lists[index]
+            picked[size] = _COMMA
+            source = texts[starts[index] : stop]
+            target = picked[size + 1 :]
+            for byte in range(len(source)):
+                target[byte] = source[byte]
+            size += len(source) + 1
+    size = max(size, 1)
+    picked[0] = _OPEN
+    picked[size] = _CLOSE
+    return size + 1

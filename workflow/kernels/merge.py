@@ -1,0 +1,244 @@
+"""Many objects' spans to one merged mask, kept as its changes from each row to the next."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
+from numpy.typing import NDArray
+
+from workflow.kernels.compiler import kernel, scalar
+from workflow.kernels.spans import Spans
+
+# A pixel's owner is one of these, or FIRST_OBJECT plus the index of the object on top.
+NOBODY = 0
+SEVERAL = 1
+FIRST_OBJECT = 2
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The merged masks of T tiles of one shape: every pixel whose owner is not the one above it.
+
+    packed: int64 (C,), row << 48 | column << 32 | owner, in row-major order within each tile.
+        Above the first row, and outside the image, the owner is NOBODY.
+    offsets: int64 (T + 1,), each tile's part of `packed`.
+    """
+
+    packed: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+    tile_shape: tuple[int, int]
+
+    def to_pixels(self, palette: NDArray) -> NDArray:
+        """palette: each owner's value. Returns (T, *tile_shape) of the palette's dtype."""
+        pixels = np.empty((len(self.offsets) - 1, *self.tile_shape), palette.dtype)
+        row = np.empty(self.tile_shape[1], palette.dtype)
+        _paint(self.packed, self.offsets, palette, row, pixels)
+        return pixels
+
+
+def merge(
+    spans: Spans,
+    order: NDArray[np.int64],
+    object_offsets: NDArray[np.int64],
+    tiles: NDArray[np.int64],
+    tile_shape: tuple[int, int],
+    mark_overlaps: bool,
+) -> Changes:
+    """Paint each image's objects over one another.
+
+    order: (M,), the objects in painting order, image by image as in `object_offsets` (N + 1,).
+    tiles: (T, 3), each an image and the row and column of the tile's corner.
+    mark_overlaps: give SEVERAL as the owner wherever objects overlap.
+    """
+    height, width = tile_shape
+    counts = np.empty(len(tiles), np.int64)
+    objects = _count_spans(
+        spans.table, spans.start, spans.stop, order, object_offsets, tiles, height, width, counts
+    )
+    most = counts.max(initial=0)
+    changes = Changes(
+        np.empty(2 * counts.sum(), np.int64), np.zeros(len(tiles) + 1, np.int64), tile_shape
+    )
+    _merge_tiles(
+        spans.table, spans.start, spans.stop, order, object_offsets, tiles, mark_overlaps,
+        np.empty(height + 1, np.int64), np.empty((3, width), np.int64), np.empty(most, np.int64),
+        np.empty(2 * most + 1, np.int64), np.zeros((width, objects // 64 + 1), np.uint64),
+        np.empty(objects + 1, np.int64), changes.packed, changes.offsets,
+    )  # fmt: skip
+    return changes
+
+
+@scalar
+def _first_span_from(table: NDArray, start: int, stop: int, column: int) -> int:
+    """The first of an object's spans that is not left of `column`."""
+    if start == stop or table[start, 0] >= column:
+        return start
+    if table[stop - 1, 0] < column:
+        return stop
+    while start < stop:
+        middle = (start + stop) >> 1
+        if table[middle, 0] < column:
+            start = middle + 1
+        else:
+            stop = middle
+    return start
+
+
+@scalar
+def _clip(row: int, tile_top: int, height: int) -> int:
+    return min(max(np.int64(row) - tile_top, 0), height)
+
+
+@scalar
+def _to_starts(counts: NDArray) -> int:
+    total = 0
+    for index in range(len(counts)):
+        count = counts[index]
+        counts[index] = total
+        total += count
+    return total
+
+
+@scalar
+def _place(value: int, bucket: int, cursors: NDArray, buckets: NDArray) -> None:
+    slot = cursors[np.uint64(bucket)]
+    buckets[np.uint64(slot)] = value
+    cursors[np.uint64(bucket)] = slot + 1
+
+
+@scalar
+def _sort_span_ends(
+    table: NDArray, start: NDArray, stop: NDArray, objects: NDArray, tile_top: int, tile_left: int,
+    row_cursors: NDArray, column_cursors: NDArray, by_column: NDArray, ends: NDArray,
+) -> int:  # fmt: skip
+    """Put both ends of every span in a tile into row-major order, by two counting sorts.
+
+    An end is row << 32 | column << 16 | its object's place in `objects`. Returns their number.
+    """
+    height = len(row_cursors) - 1
+    tile_right = tile_left + len(column_cursors)
+    row_cursors[:] = 0
+    column_cursors[:] = 0
+    count = 0
+    for placing in range(2):
+        for rank in range(len(objects)):
+            first = _first_span_from(table, start[objects[rank]], stop[objects[rank]], tile_left)
+            last = _first_span_from(table, first, stop[objects[rank]], tile_right)
+            for span in range(np.uint64(first), np.uint64(last)):
+                column = np.int64(table[span, 0]) - tile_left
+                top = _clip(table[span, 1], tile_top, height)
+                bottom = _clip(table[span, 2], tile_top, height)
+                if top == bottom:
+                    continue
+                if placing:
+                    packed = top << 48 | bottom << 32 | column << 16 | rank
+                    _place(packed, column, column_cursors, by_column)
+                else:
+                    column_cursors[np.uint64(column)] += 1
+                    row_cursors[np.uint64(top)] += 1
+                    row_cursors[np.uint64(bottom)] += 1
+        if not placing:
+            count = _to_starts(column_cursors)
+    _to_starts(row_cursors)
+    for index in range(count):
+        top = by_column[index] >> 48 & 0xFFFF
+        bottom = by_column[index] >> 32 & 0xFFFF
+        _place(top << 32 | by_column[index] & 0xFFFFFFFF, top, row_cursors, ends)
+        _place(by_column[index] & 0xFFFFFFFFFFFF, bottom, row_cursors, ends)
+    return 2 * count
+
+
+@scalar
+def _sweep(
+    ends: NDArray, count: int, height: int, words: int, mark_overlaps: bool, owner_of_rank: NDArray,
+    covering: NDArray, depths: NDArray, owners: NDArray, packed: NDArray, end: int,
+) -> int:  # fmt: skip
+    """Go through sorted span ends, and append a change wherever a column's owner changes.
+
+    covering: uint64 (width, at least `words`), a bit for each object that covers a column now.
+    Every span ends, so it is all zeros afterwards, as it was before.
+    """
+    depths[:] = 0
+    owners[:] = NOBODY
+    ends[count] = -1
+    for index in range(count):
+        place = ends[index] >> 16
+        column = np.uint64(place & 0xFFFF)
+        rank = ends[index] & 0xFFFF
+        bit = np.uint64(1) << np.uint64(rank & 63)
+        covering[column, rank >> 6] ^= bit
+        word = words - 1
+        while word > 0 and covering[column, word] == 0:
+            word -= 1
+        above_top = 64 * word + 64 - np.int64(leading_zeros(covering[column, np.uint64(word)]))
+        owner = owner_of_rank[np.uint64(above_top)]
+        if mark_overlaps:
+            depths[column] += 1 if covering[column, rank >> 6] & bit else -1
+            if depths[column] > 1:
+                owner = SEVERAL
+        if ends[index + 1] >> 16 != place:
+            packed[np.uint64(end)] = place << 32 | owner
+            end += int(owner != owners[column]) & int(place >> 16 < height)
+            owners[column] = owner
+    return end
+
+
+@kernel
+def _merge_tiles(
+    table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
+    tiles: NDArray, mark_overlaps: bool, row_cursors: NDArray, columns: NDArray, by_column: NDArray,
+    ends: NDArray, covering: NDArray, owner_of_rank: NDArray, packed: NDArray, offsets: NDArray,
+) -> None:  # fmt: skip
+    owner_of_rank[0] = NOBODY
+    for tile in range(len(tiles)):
+        image = tiles[tile, 0]
+        objects = order[object_offsets[image] : object_offsets[image + 1]]
+        for rank in range(len(objects)):
+            owner_of_rank[rank + 1] = FIRST_OBJECT + objects[rank]
+        count = _sort_span_ends(
+            table, start, stop, objects, tiles[tile, 1], tiles[tile, 2], row_cursors, columns[0],
+            by_column, ends,
+        )  # fmt: skip
+        offsets[tile + 1] = _sweep(
+            ends, count, len(row_cursors) - 1, len(objects) // 64 + 1, mark_overlaps, owner_of_rank,
+            covering, columns[1], columns[2], packed, offsets[tile],
+        )  # fmt: skip
+
+
+@kernel
+def _count_spans(
+    table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
+    tiles: NDArray, height: int, width: int, counts: NDArray,
+) -> int:  # fmt: skip
+    """Bound the spans in each tile, and return the most objects that a tile's image has."""
+    most_objects = 0
+    for tile in range(len(tiles)):
+        image = tiles[tile, 0]
+        top = tiles[tile, 1]
+        most_objects = max(most_objects, object_offsets[image + 1] - object_offsets[image])
+        count = 0
+        for place in range(object_offsets[image], object_offsets[image + 1]):
+            first = _first_span_from(table, start[order[place]], stop[order[place]], tiles[tile, 2])
+            last = _first_span_from(table, first, stop[order[place]], tiles[tile, 2] + width)
+            if top == 0:  # Most images are one tile, and need no closer look.
+                count += last - first
+                continue
+            for span in range(np.uint64(first), np.uint64(last)):
+                count += int(table[span, 2] > top) & int(table[span, 1] < top + height)
+        counts[tile] = count
+    return most_objects
+
+
+@kernel
+def _paint(
+    packed: NDArray, offsets: NDArray, palette: NDArray, row: NDArray, pixels: NDArray
+) -> None:
+    for tile in range(len(pixels)):
+        row[:] = palette[NOBODY]
+        change = np.uint64(offsets[tile])
+        for y in range(pixels.shape[1]):
+            while change < offsets[tile + 1] and packed[change] >> 48 & 0xFFFF == y:
+                row[packed[change] >> 32 & 0xFFFF] = palette[packed[change] & 0xFFFFFFFF]
+                change += np.uint64(1)
+            for x in range(len(row)):
+                pixels[tile, y, x] = row[x]

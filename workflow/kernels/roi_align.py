@@ -1,0 +1,198 @@
+"""ROIAlign of object masks: Mask R-CNN's mask targets.
+
+The operator is separable: target = Wy @ mask @ Wx.T. With Wy summed down the rows, a span adds the
+difference of two rows of that table to the bins that sample its column, whatever its length.
+
+Sample positions are float32 and computed in MXNet's and torchvision's order, so that a sample on
+the edge of the image, or a box on the edge of another adaptive ratio, falls as it does there.
+"""
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from workflow.kernels.compiler import kernel, scalar
+from workflow.kernels.spans import Spans
+
+_LANES = 32  # Bins are padded to whole vectors, which spares each short loop its scalar tail.
+
+# The stored value is floor(target * scale + bias); float32 keeps the target itself. A target of
+# exactly a half can be computed a little under it.
+_QUANTISERS = {"float32": (0.0, 0.0), "uint8": (255.0, 0.5), "bool": (1.0, 0.5 + 1e-6)}
+
+
+def span_targets(
+    spans: Spans,
+    heights: NDArray[np.int64],
+    widths: NDArray[np.int64],
+    rois: NDArray[np.float32],
+    matches: NDArray[np.int64],
+    *,
+    mask_size: tuple[int, int],
+    sample_ratio: int,
+    aligned: bool,
+    dtype: DTypeLike = np.float32,
+) -> NDArray:
+    """Crop each RoI's matched mask to a target.
+
+    heights, widths: (M,), of each object's image.
+    rois: (R, 4), x1 y1 x2 y2, finite. matches: (R,), below M; a negative one gives zeros.
+    Returns (R, *mask_size): float32 in 0..1, uint8 in 0..255, or bool (at least a half).
+    """
+    dtype = np.dtype(dtype)
+    targets = np.empty((len(rois), *mask_size), dtype)
+    lanes = -(-mask_size[0] // _LANES) * _LANES
+    rows = heights.max(initial=0) + 2
+    scale, bias = _QUANTISERS[dtype.name]
+    _span_targets(
+        spans.table, spans.start, spans.stop, heights, widths, rois, matches, sample_ratio, aligned,
+        np.float32(scale), np.float32(bias), np.empty((rows, lanes), np.float32),
+        np.empty(rows, np.uint32), np.empty(widths.max(initial=0) + 2, np.uint64),
+        np.empty((mask_size[1], lanes), np.float32),
+        targets.view(np.uint8) if dtype == np.bool_ else targets,
+    )  # fmt: skip
+    return targets
+
+
+@scalar
+def _axis(
+    low: np.float32, high: np.float32, bins: int, sample_ratio: int, aligned: bool
+) -> tuple[np.float32, np.float32, int]:
+    """Where the first bin starts, a bin's length, and the samples in each."""
+    shift = np.float32(0.5 if aligned else 0.0)
+    start = low - shift
+    length = high - shift - start
+    if not aligned:
+        length = max(length, np.float32(1))
+    step = length / np.float32(bins)
+    return start, step, sample_ratio if sample_ratio > 0 else max(int(np.ceil(step)), 0)
+
+
+@scalar
+def _sample(
+    start: np.float32, step: np.float32, samples: int, bin_index: int, sample: int, size: int
+) -> tuple[int, np.float32, np.float32]:
+    """The pixel at or before one sample, its weight in the bin, and the next pixel's weight."""
+    position = start + np.float32(bin_index) * step
+    position += (np.float32(sample) + np.float32(0.5)) * step / np.float32(samples)
+    weight = np.float32(1) / np.float32(samples)
+    if position < -1 or position > size:
+        weight = np.float32(0)
+    position = min(max(position, np.float32(0)), np.float32(size - 1))
+    pixel = int(position)
+    beyond = (position - np.float32(pixel)) * weight
+    return pixel, weight - beyond, beyond
+
+
+@scalar
+def _reach(
+    start: np.float32, step: np.float32, samples: int, bins: int, size: int
+) -> tuple[int, int]:
+    """The pixels that samples can weigh, as a half-open range within 0..size + 1."""
+    first = _sample(start, step, samples, 0, 0, size)[0]
+    last = _sample(start, step, samples, bins - 1, samples - 1, size)[0]
+    return max(min(first, last) - 1, 0), min(max(first, last) + 3, size + 1)
+
+
+@scalar
+def _sum_row_weights(
+    start: np.float32, step: np.float32, samples: int, bins: int, height: int, top: int,
+    bottom: int, entry_of_row: NDArray, summed: NDArray,
+) -> None:  # fmt: skip
+    """Make summed[entry_of_row[y]] each bin's weight on the rows above y, for top <= y <= bottom.
+
+    Rows that no sample weighs share an entry, so a tall RoI costs little more than a short one.
+    """
+    for row in range(np.uint64(top), np.uint64(bottom + 1)):
+        entry_of_row[row] = 0
+    for bin_index in range(bins):
+        for sample in range(samples):
+            row = _sample(start, step, samples, bin_index, sample, height)[0]
+            entry_of_row[np.uint64(row + 1)] = 1
+            entry_of_row[np.uint64(row + 2)] = 1
+    entries = 0
+    for row in range(np.uint64(top), np.uint64(bottom + 1)):
+        entries += entry_of_row[row]
+        entry_of_row[row] = entries
+    summed[: entries + 1] = 0
+    for bin_index in range(bins):
+        for sample in range(samples):
+            row, weight, beyond = _sample(start, step, samples, bin_index, sample, height)
+            entry = entry_of_row[np.uint64(row + 1)]
+            summed[entry, bin_index] += weight
+            summed[entry + np.uint32(1), bin_index] += beyond
+    for entry in range(entries):
+        for lane in range(summed.shape[1]):
+            summed[entry + 1, lane] += summed[entry, lane]
+
+
+@scalar
+def _index_columns(
+    table: NDArray, start: int, stop: int, left: int, right: int, first_span: NDArray
+) -> None:
+    """Make first_span[x] the object's first span that is not left of x, for left <= x <= right."""
+    for column in range(np.uint64(left), np.uint64(right + 1)):
+        first_span[column] = stop
+    for span in range(stop - 1, start - 1, -1):
+        first_span[table[np.uint64(span), 0]] = span
+    following = np.uint64(stop)
+    if start < stop and table[stop - 1, 0] > right:
+        following = np.uint64(start)
+        while table[following, 0] <= right:
+            following += np.uint64(1)
+    for column in range(right, left - 1, -1):
+        following = min(following, first_span[np.uint64(column)])
+        first_span[np.uint64(column)] = following
+
+
+@scalar
+def _span_target(
+    table: NDArray, start: int, stop: int, height: int, width: int, roi: NDArray, rows: int,
+    sample_ratio: int, aligned: bool, summed: NDArray, entry_of_row: NDArray, first_span: NDArray,
+    transposed: NDArray,
+) -> None:  # fmt: skip
+    """Add one RoI's target to `transposed`: float32 (target columns, at least `rows`)."""
+    columns = len(transposed)
+    x_start, x_step, x_samples = _axis(roi[0], roi[2], columns, sample_ratio, aligned)
+    y_start, y_step, y_samples = _axis(roi[1], roi[3], rows, sample_ratio, aligned)
+    if x_samples == 0 or y_samples == 0:
+        return
+    left, right = _reach(x_start, x_step, x_samples, columns, width)
+    top, bottom = _reach(y_start, y_step, y_samples, rows, height)
+    _sum_row_weights(y_start, y_step, y_samples, rows, height, top, bottom, entry_of_row, summed)
+    _index_columns(table, start, stop, left, right, first_span)
+    for bin_index in range(columns):
+        for sample in range(x_samples):
+            column, weight, beyond = _sample(x_start, x_step, x_samples, bin_index, sample, width)
+            for span in range(first_span[np.uint64(column)], first_span[np.uint64(column + 2)]):
+                share = weight if table[span, 0] == column else beyond
+                upper = entry_of_row[np.uint64(min(max(np.int64(table[span, 1]), top), bottom))]
+                lower = entry_of_row[np.uint64(min(max(np.int64(table[span, 2]), top), bottom))]
+                for lane in range(transposed.shape[1]):
+                    transposed[bin_index, lane] += share * (
+                        summed[lower, lane] - summed[upper, lane]
+                    )
+
+
+@kernel
+def _span_targets(
+    table: NDArray, start: NDArray, stop: NDArray, heights: NDArray, widths: NDArray,
+    rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool, scale: np.float32,
+    bias: np.float32, summed: NDArray, entry_of_row: NDArray, first_span: NDArray,
+    transposed: NDArray, targets: NDArray,
+) -> None:  # fmt: skip
+    for index in range(len(rois)):
+        match = matches[index]
+        transposed[:] = 0
+        if match >= 0:
+            _span_target(
+                table, start[match], stop[match], heights[match], widths[match], rois[index],
+                targets.shape[1], sample_ratio, aligned, summed, entry_of_row, first_span,
+                transposed,
+            )  # fmt: skip
+        for column in range(len(transposed)):
+            for lane in range(transposed.shape[1]):
+                value = min(transposed[column, lane], np.float32(1))
+                transposed[column, lane] = np.floor(value * scale + bias) if scale else value
+        for row in range(targets.shape[1]):
+            for column in range(targets.shape[2]):
+                targets[index, row, column] = transposed[column, row]

@@ -1,0 +1,99 @@
+"""Object masks as vertical spans, the form that every other kernel reads or writes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.kernels.compiler import kernel
+
+
+@dataclass(frozen=True)
+class Spans:
+    """The masks of M objects.
+
+    table: uint16 (S, 3), rows of column, top, bottom (exclusive). An object's spans are sorted by
+        column and then top, and never empty or overlapping.
+    start, stop: int64 (M,), each object's rows in `table`. There may be unused rows between them.
+    """
+
+    table: NDArray[np.uint16]
+    start: NDArray[np.int64]
+    stop: NDArray[np.int64]
+
+    @classmethod
+    def reserve(cls, capacity: NDArray[np.int64]) -> Self:
+        """Empty masks with room for `capacity` (M,) spans each."""
+        start = np.cumsum(capacity) - capacity
+        return cls(np.empty((capacity.sum(), 3), np.uint16), start, start.copy())
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def select(self, objects: NDArray) -> Self:
+        """Some of the masks, without copying spans. objects: bool (M,) or int (K,)."""
+        return type(self)(self.table, self.start[objects], self.stop[objects])
+
+    def measure(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Pixel counts (M,) and tight boxes (M, 4), far edges exclusive, zeros if empty."""
+        pixels = np.zeros(len(self), np.int64)
+        boxes = np.zeros((len(self), 4), np.int64)
+        _measure(self.table, self.start, self.stop, pixels, boxes)
+        return pixels, boxes
+
+    def to_bitmaps(self, height: int, width: int) -> NDArray[np.bool_]:
+        """Returns bool (M, height, width). Every span must lie within that size."""
+        bitmaps = np.zeros((len(self), height, width), np.uint8)
+        _paint(self.table, self.start, self.stop, bitmaps)
+        return bitmaps.view(np.bool_)
+
+
+@kernel
+def _measure(
+    table: NDArray, start: NDArray, stop: NDArray, pixels: NDArray, boxes: NDArray
+) -> None:
+    for index in range(len(start)):
+        if start[index] == stop[index]:
+            continue
+        total = 0
+        highest = np.int64(table[start[index], 1])
+        lowest = 0
+        for span in range(np.uint64(start[index]), np.uint64(stop[index])):
+            top = np.int64(table[span, 1])
+            bottom = np.int64(table[span, 2])
+            total += bottom - top
+            highest = min(highest, top)
+            lowest = max(lowest, bottom)
+        pixels[index] = total
+        boxes[index, 0] = table[start[index], 0]
+        boxes[index, 1] = highest
+        boxes[index, 2] = table[stop[index] - 1, 0] + 1
+        boxes[index, 3] = lowest
+
+
+@kernel
+def _paint(table: NDArray, start: NDArray, stop: NDArray, bitmaps: NDArray) -> None:
+    height = bitmaps.shape[1]
+    for index in range(len(start)):
+        if start[index] == stop[index]:
+            continue
+        highest = height
+        lowest = 0
+        for span in range(start[index], stop[index]):
+            column = table[span, 0]
+            top = np.int64(table[span, 1])
+            bottom = np.int64(table[span, 2])
+            bitmaps[index, top, column] ^= 1
+            if bottom < height:
+                bitmaps[index, bottom, column] ^= 1
+            highest = min(highest, top)
+            lowest = max(lowest, bottom)
+        # A running XOR down the rows fills between the marks, a whole row at a time.
+        left = table[start[index], 0]
+        right = table[stop[index] - 1, 0] + 1
+        for row in range(highest + 1, min(lowest + 1, height)):
+            above = bitmaps[index, row - 1, left:right]
+            here = bitmaps[index, row, left:right]
+            for column in range(len(here)):
+                here[column] ^= above[column]

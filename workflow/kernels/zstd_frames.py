@@ -1,0 +1,202 @@
+"""Merged masks to standard zstd frames (RFC 8878), without painting a pixel.
+
+A compressor would spend most of the job searching a mask for repeats that are already known: all
+but its changes is a copy of the row above. So changed pixels become literals, and the stretches
+between them become matches at a distance of one row.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.kernels import zstd_tables
+from workflow.kernels.compiler import kernel, scalar
+from workflow.kernels.merge import Changes
+
+_FRAME_START = 0x38_80_FD2FB528  # magic number; a four-byte content size follows; 128 KiB window
+_BLOCK_BYTES = 1 << 17
+_BLOCK_LITERALS = 8192  # pixels; keeps the noisiest block's encoded size under _BLOCK_BYTES
+_SHORTEST_MATCH = 3
+_RUN_BLOCK = 1
+_COMPRESSED_BLOCK = 2
+_STATE_BITS = 6
+_REPEAT_OFFSET = 1
+
+
+def encode_frames(
+    changes: Changes, palette: NDArray[np.unsignedinteger]
+) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """One frame for each tile's little-endian pixels: the bytes, and their offsets (T + 1,).
+
+    palette: each owner's value, in the pixels' dtype. NOBODY's is 0 or the dtype's maximum.
+    Tiles are at most 4,096 pixels wide.
+    """
+    height, width = changes.tile_shape
+    size = palette.itemsize
+    tiles = len(changes.offsets) - 1
+    for_each_tile = 64 + width * size + 64 * (height * width * size // _BLOCK_BYTES + 2)
+    frames = np.empty(tiles * for_each_tile + changes.offsets[-1] * (3 * size + 8), np.uint8)
+    offsets = np.zeros(tiles + 1, np.int64)
+    room = _BLOCK_LITERALS + width + 2 * _SHORTEST_MATCH
+    _encode_frames(
+        changes.packed, changes.offsets, palette.astype(np.uint32), size, height,
+        np.empty(width, np.uint32), np.empty(room, np.uint32), np.empty((room, 2), np.uint32),
+        (zstd_tables.LITERAL_CODES, zstd_tables.MATCH_CODES,
+         zstd_tables.LITERAL_STATES, zstd_tables.MATCH_STATES),
+        frames, offsets,
+    )  # fmt: skip
+    return frames[: offsets[-1]], offsets
+
+
+@scalar
+def _put(out: NDArray, end: int, value: int, size: int) -> int:
+    """Append `size` little-endian bytes. Eight are written, which compiles to one store."""
+    for byte in range(8):
+        out[np.uint64(end) + np.uint64(byte)] = value >> 8 * byte & 0xFF
+    return end + size
+
+
+@scalar
+def _put_block_header(out: NDArray, at: int, kind: int, size: int, last: bool) -> None:
+    header = size << 3 | kind << 1 | int(last)
+    for byte in range(3):
+        out[at + byte] = header >> 8 * byte & 0xFF
+
+
+@scalar
+def _append_code(bits: int, count: int, code: int) -> tuple[int, int]:
+    return bits | (code >> 16) << count, count + (code >> 8 & 0xFF)
+
+
+@scalar
+def _put_sequences(
+    sequences: NDArray, count: int, offset: int, tables: tuple, out: NDArray, end: int
+) -> int:
+    """Append a sequences section. sequences: (count, 2), literal and match lengths in bytes.
+
+    offset: zstd's offset value for all of them; only _REPEAT_OFFSET can serve more than one.
+    """
+    if count == 0:
+        return _put(out, end, 0, 1)
+    if count < 128:
+        end = _put(out, end, count, 1)
+    else:
+        end = _put(out, end, 128 + (count >> 8) | (count & 0xFF) << 8, 2)
+    offset_bits = 0
+    while offset >> offset_bits > 1:
+        offset_bits += 1
+    end = _put(out, end, 0x10 | offset_bits << 8, 2)  # predefined length codes; one offset code
+
+    literal_codes, match_codes, literal_states, match_states = tables
+    bits = pending = literal_state = match_state = 0
+    for index in range(count - 1, -1, -1):
+        literal = np.int64(literal_codes[sequences[np.uint64(index), 0]])
+        match = np.int64(match_codes[sequences[np.uint64(index), 1]])
+        literal_step = np.int64(literal_states[literal & 0xFF, literal_state & 0xFF])
+        match_step = np.int64(match_states[match & 0xFF, match_state & 0xFF])
+        literal_state = literal_step & 0xFF
+        match_state = match_step & 0xFF
+        if index < count - 1:
+            bits, pending = _append_code(bits, pending, match_step)
+            bits, pending = _append_code(bits, pending, literal_step)
+        bits, pending = _append_code(bits, pending, literal)
+        bits, pending = _append_code(bits, pending, match)
+        end = _put(out, end, bits, pending >> 3)
+        bits >>= pending & ~7
+        pending &= 7
+    closing = (1 << _STATE_BITS | literal_state) << _STATE_BITS | match_state
+    bits |= (closing << offset_bits | offset - (1 << offset_bits)) << pending
+    return _put(out, end, bits, (pending + offset_bits + 2 * _STATE_BITS + 8) >> 3)
+
+
+@scalar
+def _put_literals(literals: NDArray, count: int, size: int, out: NDArray, end: int) -> int:
+    end = _put(out, end, count * size << 4 | 0b1100, 3)  # raw, with a 20-bit size
+    if size == 1:
+        for index in range(count):
+            out[np.uint64(end) + np.uint64(index)] = literals[index]
+        return end + count
+    for index in range(count):
+        end = _put(out, end, np.int64(literals[index]), size)
+    return end
+
+
+@scalar
+def _position(change: int, width: int) -> int:
+    return (change >> 48) * width + (change >> 32 & 0xFFFF)
+
+
+@scalar
+def _encode_frame(
+    packed: NDArray, change: int, last_change: int, palette: NDArray, size: int, height: int,
+    row: NDArray, literals: NDArray, sequences: NDArray, tables: tuple, out: NDArray, end: int,
+) -> int:  # fmt: skip
+    """Append one tile's frame. `row` holds each column's latest value as the changes go by."""
+    width = len(row)
+    total = height * width
+    row[:] = palette[0]
+    end = _put(out, end, _FRAME_START, 6)
+    end = _put(out, end, total * size, 4)
+
+    # The first row has nothing to copy. Until its first change it is one repeated byte.
+    done = width
+    if change < last_change:
+        done = min(done, _position(packed[change], width))
+    if done > 0:
+        _put_block_header(out, end, _RUN_BLOCK, done * size, done == total)
+        end = _put(out, end + 3, np.int64(palette[0]), 1)
+
+    offset = width * size + 3
+    while done < total:
+        block_end = min(done + _BLOCK_BYTES // size, total)
+        most_sequences = _BLOCK_LITERALS if offset == _REPEAT_OFFSET else 1
+        literal_count = sequence_count = matched_literals = 0
+        column = done % width
+        while done < block_end and literal_count < _BLOCK_LITERALS:
+            # Each turn takes one literal, changed or not, then any match up to the next change.
+            upcoming = total
+            if change < last_change:
+                if _position(packed[np.uint64(change)], width) == done:
+                    row[np.uint64(column)] = palette[packed[np.uint64(change)] & 0xFFFFFFFF]
+                    change += 1
+            literals[np.uint64(literal_count)] = row[np.uint64(column)]
+            literal_count += 1
+            done += 1
+            column = column + 1 if column + 1 < width else 0
+            next_column = 0
+            while change < last_change:
+                candidate = packed[np.uint64(change)]
+                next_column = candidate >> 32 & 0xFFFF
+                if palette[candidate & 0xFFFFFFFF] != row[next_column]:
+                    upcoming = _position(candidate, width)
+                    break
+                change += 1
+            match = min(upcoming, block_end) - done
+            if match >= _SHORTEST_MATCH and done >= width:
+                sequences[np.uint64(sequence_count), 0] = (literal_count - matched_literals) * size
+                sequences[np.uint64(sequence_count), 1] = match * size
+                matched_literals = literal_count
+                sequence_count += 1
+                done += match
+                column = next_column
+                if sequence_count == most_sequences:
+                    break
+        header = end
+        end = _put_literals(literals, literal_count, size, out, end + 3)
+        end = _put_sequences(sequences, sequence_count, offset, tables, out, end)
+        _put_block_header(out, header, _COMPRESSED_BLOCK, end - header - 3, done == total)
+        if sequence_count > 0:
+            offset = _REPEAT_OFFSET
+    return end
+
+
+@kernel
+def _encode_frames(
+    packed: NDArray, change_offsets: NDArray, palette: NDArray, size: int, height: int,
+    row: NDArray, literals: NDArray, sequences: NDArray, tables: tuple, out: NDArray,
+    offsets: NDArray,
+) -> None:  # fmt: skip
+    for tile in range(len(offsets) - 1):
+        offsets[tile + 1] = _encode_frame(
+            packed, change_offsets[tile], change_offsets[tile + 1], palette, size, height, row,
+            literals, sequences, tables, out, offsets[tile],
+        )  # fmt: skip

@@ -1,0 +1,46 @@
+"""The predefined entropy codes for a zstd block's sequences (RFC 8878, section 3.1.1.3.2)."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+STATE_BITS = 6
+_STATES = 1 << STATE_BITS
+_LONGEST = 1 << 17
+
+
+def _length_codes(first: int, extra_bits: list[int]) -> NDArray[np.uint32]:
+    """For each length: extra value << 16 | number of extra bits << 8 | symbol."""
+    codes = [np.zeros(first, np.int64)]
+    for symbol, bits in enumerate(extra_bits):
+        codes.append(np.arange(1 << bits) << 16 | bits << 8 | symbol)
+    return np.concatenate(codes)[:_LONGEST].astype(np.uint32)
+
+
+def _transitions(frequencies: list[int]) -> NDArray[np.uint32]:
+    """The decoder's state table turned round, because sequences are written last to first.
+
+    Entry [symbol, next state] is bits' value << 16 | number of bits << 8 | the state that holds
+    the symbol and leads there. A frequency of -1 means less than one in 64.
+    """
+    rare = [symbol for symbol, frequency in enumerate(frequencies) if frequency < 0]
+    common = [symbol for symbol, frequency in enumerate(frequencies) for _ in range(frequency)]
+    stride = (_STATES >> 1) + (_STATES >> 3) + 3
+    spread = [step * stride % _STATES for step in range(_STATES)]
+    symbol_of = dict(zip([state for state in spread if state < len(common)], common, strict=True))
+    symbol_of.update({_STATES - 1 - place: symbol for place, symbol in enumerate(rare)})
+
+    table = np.zeros((len(frequencies), _STATES), np.uint32)
+    counters = [abs(frequency) for frequency in frequencies]
+    for state, symbol in sorted(symbol_of.items()):
+        bits = STATE_BITS + 1 - counters[symbol].bit_length()
+        base = (counters[symbol] << bits) - _STATES
+        table[symbol, base : base + (1 << bits)] = np.arange(1 << bits) << 16 | bits << 8 | state
+        counters[symbol] += 1
+    return table
+
+
+_PAIRED_EXTRA_BITS = [1, 1, 1, 1, 2, 2, 3, 3, 4]
+LITERAL_CODES = _length_codes(0, [0] * 16 + _PAIRED_EXTRA_BITS + list(range(6, 17)))
+MATCH_CODES = _length_codes(3, [0] * 32 + _PAIRED_EXTRA_BITS + [4, 5] + list(range(7, 17)))
+LITERAL_STATES = _transitions([4, 3] + [2] * 11 + [1] * 3 + [2] * 9 + [3, 2] + [1] * 5 + [-1] * 4)
+MATCH_STATES = _transitions([1, 4, 3] + [2] * 6 + [1] * 37 + [-1] * 7)

@@ -1,0 +1,11 @@
+"""The largest input that is accepted. The kernels' packed integers rely on these bounds."""
+
+MAX_SIDE = 65_535
+MAX_PIXELS = 2**30
+MAX_CLASSES = 65_534
+MAX_LABEL = 2**24
+MAX_OBJECTS_PER_IMAGE = 65_534
+MAX_COORDINATE = 10**7
+MAX_SPANS_PER_OBJECT = 2**26
+MAX_MASK_SIZE = 1024
+MAX_SAMPLE_RATIO = 64

@@ -1,0 +1,1 @@
+"""The Zarr layout: its description, writing, reading and completion records."""

@@ -1,0 +1,189 @@
+"""Which arrays a store has, and how each is cut into shards and chunks. See docs/store.md."""
+
+import math
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from workflow.config import Config
+
+SEMANTIC = "masks/semantic"
+INSTANCE = "masks/instance"
+
+_LARGEST_TILE = 1024
+_MOST_TILES_A_SIDE = 32
+_TILE_OVERHEAD = 100_000  # the fixed cost of reading a tile, in pixels
+_FILE_OVERHEAD = 65_536  # the fixed cost of a shard, in bytes
+_CHUNK_BYTES = 32_768
+
+
+class ArraySpec(msgspec.Struct, frozen=True):
+    """One Zarr array. A table's longest partition, shape[1], is 0 until the job is finalised.
+
+    chunk: an inner chunk's shape. chunks_per_shard: along each axis.
+    """
+
+    dtype: str
+    dimensions: tuple[str, ...]
+    shape: tuple[int, ...]
+    chunk: tuple[int, ...]
+    chunks_per_shard: tuple[int, ...]
+    fill: int = 0
+
+    @property
+    def slots(self) -> int:
+        """The number of entries in a shard's index."""
+        return math.prod(self.chunks_per_shard)
+
+    @property
+    def is_table(self) -> bool:
+        return self.dimensions[0] == "partition"
+
+    @property
+    def rows_chunk(self) -> tuple[int, ...]:
+        """A column's chunk without the partition axis: its rows, then one row's shape."""
+        return self.chunk[1:] if self.is_table else self.chunk
+
+    def shard_name(self, *position: int) -> str:
+        """The file of the shard at `position`; the axes that are left out are at 0."""
+        padding = (0,) * (len(self.shape) - len(position))
+        return ".".join(map(str, ("c", *position, *padding)))
+
+
+class Layout(msgspec.Struct, frozen=True):
+    images: int
+    partition_size: int
+    arrays: dict[str, ArraySpec]
+
+    @property
+    def partitions(self) -> int:
+        return -(-self.images // self.partition_size)
+
+    def images_in(self, partition: int) -> int:
+        return min(self.partition_size, self.images - partition * self.partition_size)
+
+
+def mask_dtype(largest_label: int) -> np.dtype:
+    """The smallest unsigned dtype that holds the label, with its maximum left to mean "ignore"."""
+    return np.min_scalar_type(largest_label + 1)
+
+
+def list_tiles(
+    heights: NDArray[np.int64], widths: NDArray[np.int64], tile: Sequence[int]
+) -> NDArray[np.int64]:
+    """The tiles that images of sizes (N,) reach: (T, 3), image, top row and left column."""
+    across = -(-widths // tile[1])
+    counts = -(-heights // tile[0]) * across
+    image = np.repeat(np.arange(len(counts)), counts)
+    row, column = np.divmod(
+        np.arange(len(image)) - (np.cumsum(counts) - counts)[image], across[image]
+    )
+    return np.stack([image, row * tile[0], column * tile[1]], axis=1)
+
+
+def choose_tile(heights: NDArray[np.int64], widths: NDArray[np.int64]) -> tuple[int, int]:
+    """The tile that makes reading every image cheapest: few tiles, with little padding."""
+    packed, counts = np.unique(heights << 16 | widths, return_counts=True)
+
+    def candidates(sides: NDArray[np.int64]) -> set[int]:
+        # Even the largest image gets a bounded number of tiles, and so of index entries.
+        shortest = -(-int(sides.max()) // _MOST_TILES_A_SIDE)
+        usual = np.quantile(sides, [0.5, 0.75, 0.9, 0.99, 1], method="higher")
+        pieces = -(-usual // _LARGEST_TILE)
+        return {max(int(side), shortest) for side in -(-usual // pieces)}
+
+    def cost(tile: tuple[int, int]) -> int:
+        tiles = -(-(packed >> 16) // tile[0]) * -(-(packed & 0xFFFF) // tile[1])
+        return int(tiles @ counts) * (tile[0] * tile[1] + _TILE_OVERHEAD)
+
+    return min(sorted((h, w) for h in candidates(heights) for w in candidates(widths)), key=cost)
+
+
+def _choose_tiles_per_shard(
+    heights: NDArray[np.int64], widths: NDArray[np.int64], tile: tuple[int, int], size: int
+) -> tuple[int, int]:
+    """Trade the files that large images spill into against index entries that all images pay."""
+    starts = np.arange(0, len(heights), size)
+    down = -(-np.maximum.reduceat(heights, starts) // tile[0])
+    across = -(-np.maximum.reduceat(widths, starts) // tile[1])
+
+    def cost(grid: tuple[int, int]) -> int:
+        shards = int(-(-down // grid[0]) @ -(-across // grid[1]))
+        return shards * (_FILE_OVERHEAD + 16 * size * grid[0] * grid[1])
+
+    sides = range(1, _MOST_TILES_A_SIDE + 1)
+    return min(((min(n, int(down.max())), min(n, int(across.max()))) for n in sides), key=cost)
+
+
+def plan_layout(
+    heights: NDArray[np.int64],
+    widths: NDArray[np.int64],
+    tile: tuple[int, int],
+    partition_size: int,
+    largest_label: int,
+    most_objects: int,
+    config: Config,
+) -> Layout:
+    """heights, widths: (N,), of the images in store order. most_objects: in any one image."""
+    images = len(heights)
+    partitions = -(-images // partition_size)
+    grid = _choose_tiles_per_shard(heights, widths, tile, partition_size)
+
+    def mask(dtype: np.dtype, fill: int) -> ArraySpec:
+        shape = (images, int(heights.max()), int(widths.max()), 1)
+        dimensions = ("image", "y", "x", "channel")
+        return ArraySpec(
+            dtype.name, dimensions, shape, (1, *tile, 1), (partition_size, *grid, 1), fill
+        )
+
+    def column(dtype: DTypeLike, rows: str, chunks: int = 32, **item: int) -> ArraySpec:
+        sides = tuple(item.values())
+        length = max(_CHUNK_BYTES // (np.dtype(dtype).itemsize * math.prod(sides)), 1)
+        return ArraySpec(
+            np.dtype(dtype).name,
+            ("partition", rows, *item),
+            (partitions, 0, *sides),
+            (1, length, *sides),
+            (1, chunks, *[1] * len(sides)),
+        )
+
+    semantic = mask_dtype(largest_label)
+    unlabelled = np.iinfo(semantic).max if config.masks.unlabelled == "ignore" else 0
+    side = ArraySpec("int32", ("image",), (images,), (partition_size,), (1,))
+    arrays = {
+        SEMANTIC: mask(semantic, unlabelled),
+        "images/height": side,
+        "images/width": side,
+        "images/id": column("uint8", "id_byte"),
+        "images/file_name": column("uint8", "file_name_byte"),
+        "objects/offsets": column("int64", "image_edge"),
+        "objects/id": column("uint8", "id_byte"),
+        "objects/boxes": column("float32", "object", corner=4),
+        "objects/labels": column("int32", "object"),
+        "objects/areas": column("float32", "object"),
+        "objects/is_crowd": column("bool", "object"),
+        "objects/is_difficult": column("bool", "object"),
+        "objects/has_mask": column("bool", "object"),
+        "objects/rle_offsets": column("int64", "object_edge"),
+        "objects/rle": column("uint8", "rle_byte", 256),
+        "objects/polygon_offsets": column("int64", "object_edge"),
+        "objects/vertex_offsets": column("int64", "polygon_edge"),
+        "objects/vertices": column("float32", "vertex", 256, xy=2),
+        "input/problems": column("uint8", "problem_byte"),
+    }
+    if config.masks.instance:
+        arrays[INSTANCE] = mask(mask_dtype(most_objects), 0)
+    if config.targets.rois != "none":
+        rows, columns = config.targets.mask_size
+        arrays |= {
+            "rois/offsets": column("int64", "image_edge"),
+            "rois/boxes": column("float32", "roi", corner=4),
+            "rois/matches": column("int32", "roi"),
+            "rois/labels": column("int32", "roi"),
+            "rois/box_targets": column("float32", "roi", delta=4),
+            "rois/mask_offsets": column("int64", "image_edge"),
+            "rois/mask_targets": column(config.targets.dtype, "target", 512, y=rows, x=columns),
+        }
+    return Layout(images, partition_size, arrays)

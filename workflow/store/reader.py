@@ -1,0 +1,183 @@
+"""Read masks and table rows from a finished store. Lost or altered bytes raise StoreError."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.errors import StoreError
+from workflow.store import codec
+from workflow.store.files import Files, open_files
+from workflow.store.manifest import (
+    COMMIT_KEY,
+    FORMAT_VERSION,
+    MANIFEST_ATTRIBUTE,
+    OWNER_KEY,
+    Manifest,
+    Record,
+    record_key,
+)
+
+_CACHED_CHUNKS = 2048  # of table columns, about 64 MB
+_CACHED_TEXTS = 256
+_MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+def read_manifest(root: str, storage_options: dict[str, Any] | None = None) -> Manifest:
+    files = open_files(root, storage_options)
+    try:
+        stored = msgspec.json.decode(files.read(COMMIT_KEY))["attributes"][MANIFEST_ATTRIBUTE]
+        if stored["format_version"] > FORMAT_VERSION:
+            raise StoreError(
+                f"{root}: the store has format version {stored['format_version']}, and this "
+                f"release reads up to {FORMAT_VERSION}. Upgrade mask-workflow."
+            )
+        return msgspec.convert(stored, Manifest)
+    except _MISSING:
+        cause = "the store is unfinished. Run the same command again to complete it"
+    except (msgspec.DecodeError, KeyError, TypeError):
+        cause = f"its {COMMIT_KEY} is damaged. Rebuild the store with --overwrite"
+    except OSError as error:
+        raise StoreError(f"{root}: cannot be read: {error}. Check the permissions.") from error
+    if not _exists(files, OWNER_KEY):
+        cause = "there is no mask-workflow store here. Check the path, or make one with `run`"
+    raise StoreError(f"{root}: {cause}.")
+
+
+def _exists(files: Files, key: str) -> bool:
+    try:
+        files.read(key)
+    except _MISSING:
+        return False
+    return True
+
+
+@dataclass(slots=True)
+class _OpenShard:
+    key: str
+    index: NDArray[np.uint64]
+    stamp: Hashable
+
+
+class StoreReader:
+    """Safe to share between threads, to use after a fork, and to pickle."""
+
+    def __init__(
+        self, root: str, storage_options: dict[str, Any] | None, manifest: Manifest
+    ) -> None:
+        self.root = root
+        self.storage_options = storage_options
+        self.manifest = manifest
+        self.arrays = manifest.layout.arrays
+        self._files = open_files(root, storage_options)
+        self._shards: dict[tuple[str, tuple[int, ...]], _OpenShard] = {}
+        self._column_chunk = lru_cache(_CACHED_CHUNKS)(self._read_column_chunk)
+        self.text = lru_cache(_CACHED_TEXTS)(self._read_text)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.root, self.storage_options, self.manifest)
+
+    def mask(self, path: str, partition: int, row: int, height: int, width: int) -> NDArray:
+        """The mask of a partition's image `row`: a new array (height, width, 1)."""
+        spec = self.arrays[path]
+        _, tile_height, tile_width, _ = spec.chunk
+        _, down, across, _ = spec.chunks_per_shard
+        mask = np.empty((height, width, 1), spec.dtype)
+        for y, top in enumerate(range(0, height, tile_height)):
+            for x, left in enumerate(range(0, width, tile_width)):
+                slot = (row * down + y % down) * across + x % across
+                content = self._chunk(path, (partition, y // down, x // across), slot)
+                tile = np.ndarray(spec.chunk[1:], mask.dtype, content)
+                mask[top : top + tile_height, left : left + tile_width] = tile[
+                    : height - top, : width - left
+                ]
+        return mask
+
+    def rows(self, path: str, partition: int, start: int, stop: int) -> NDArray:
+        """Rows start..stop of a partition's column: a new array."""
+        spec = self.arrays[path]
+        length, *row_shape = spec.rows_chunk
+        if start == stop:
+            return np.empty((0, *row_shape), spec.dtype)
+        return np.concatenate(
+            [
+                self._column_chunk(path, partition, chunk)[
+                    max(start - chunk * length, 0) : stop - chunk * length
+                ]
+                for chunk in range(start // length, (stop - 1) // length + 1)
+            ]
+        )
+
+    def item(self, path: str, partition: int, row: int) -> int:
+        """One value of an integer column."""
+        chunk, place = divmod(row, self.arrays[path].rows_chunk[0])
+        return self._column_chunk(path, partition, chunk).item(place)
+
+    def bounds(self, path: str, partition: int, row: int) -> tuple[int, int]:
+        """Where list `row` starts and stops, from a column of offsets."""
+        return self.item(path, partition, row), self.item(path, partition, row + 1)
+
+    def _read_text(self, path: str, partition: int, schema: Any = Any) -> Any:
+        """The JSON document that a partition's column of bytes holds."""
+        size = self._record(partition).rows[path]
+        return msgspec.json.decode(self.rows(path, partition, 0, size).data, type=schema)
+
+    def _read_column_chunk(self, path: str, partition: int, chunk: int) -> NDArray:
+        spec = self.arrays[path]
+        shard, slot = divmod(chunk, spec.slots)
+        content = self._chunk(path, (partition, shard) if spec.is_table else (partition,), slot)
+        return np.ndarray(spec.rows_chunk, spec.dtype, content)
+
+    def _chunk(self, path: str, position: tuple[int, ...], slot: int) -> bytes:
+        try:
+            shard = self._shards.get((path, position)) or self._open_shard(path, position)
+            stored, stamp = self._read_slot(shard, slot)
+            if stamp != shard.stamp:  # Touched or replaced: its record says which.
+                stored, _ = self._read_slot(self._open_shard(path, position), slot)
+            return codec.decode_chunk(stored)
+        except (codec.Damaged, *_MISSING) as error:
+            cause = error if isinstance(error, codec.Damaged) else "the file is missing"
+            name = self.arrays[path].shard_name(*position)
+            raise self._damaged(f"{path}/{name}", cause) from None
+
+    def _read_slot(self, shard: _OpenShard, slot: int) -> tuple[bytes, Hashable]:
+        offset, size = shard.index[slot].tolist()
+        if offset == codec.ABSENT:
+            raise codec.Damaged("a chunk is missing")
+        return self._files.read_range(shard.key, offset, size)
+
+    def _open_shard(self, path: str, position: tuple[int, ...]) -> _OpenShard:
+        spec = self.arrays[path]
+        key = f"{path}/{spec.shard_name(*position)}"
+        recorded = self._record(position[0]).shards.get(key)
+        if recorded is None:
+            raise codec.Damaged("its partition's record does not list it")
+        size = codec.index_size(spec.slots)
+        stored, stamp = self._files.read_range(key, recorded.size - size, size + 1)
+        if len(stored) != size:
+            raise codec.Damaged("its size is not the recorded one")
+        shard = self._shards[path, position] = _OpenShard(key, codec.decode_index(stored), stamp)
+        return shard
+
+    def _record(self, partition: int) -> Record:
+        key = record_key(partition)
+        try:
+            record = msgspec.json.decode(self._files.read(key), type=Record)
+        except (msgspec.DecodeError, *_MISSING):
+            raise self._damaged(key, "the record is missing or unreadable") from None
+        if record.job_id != self.manifest.job.id:
+            raise StoreError(
+                f"{self.root}: another job has written here since the store was opened. "
+                "Open it again."
+            )
+        return record
+
+    def _damaged(self, key: str, cause: object) -> StoreError:
+        return StoreError(
+            f"{self.root}: {key} is damaged: {cause}. Copy the store again, or rebuild it with "
+            "--overwrite."
+        )

@@ -1,0 +1,55 @@
+"""One partition's columns and mask tiles to shard files."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.store import codec
+from workflow.store.layout import ArraySpec
+
+
+def column_shards(spec: ArraySpec, partition: int, rows: NDArray) -> Iterator[tuple[str, bytes]]:
+    """Each shard's name and bytes. rows: all of the partition's, (R, *one row's shape)."""
+    rows = np.ascontiguousarray(rows, np.dtype(spec.dtype).newbyteorder("<"))
+    length = spec.rows_chunk[0]
+    frames = []
+    for start in range(0, len(rows), length):
+        chunk = rows[start : start + length]
+        if len(chunk) < length:
+            chunk = np.zeros(spec.rows_chunk, rows.dtype)
+            chunk[: len(rows) - start] = rows[start:]
+        frames.append(codec.compress(chunk))
+    for shard, start in enumerate(range(0, len(frames), spec.slots)):
+        held = frames[start : start + spec.slots]
+        name = spec.shard_name(partition, shard) if spec.is_table else spec.shard_name(partition)
+        yield name, codec.encode_shard(held, np.arange(len(held)), spec.slots)
+
+
+def tile_shards(
+    spec: ArraySpec,
+    partition: int,
+    tiles: NDArray[np.int64],
+    frames: NDArray[np.uint8],
+    frame_offsets: NDArray[np.int64],
+) -> Iterator[tuple[str, bytes]]:
+    """Each shard's name and bytes.
+
+    tiles: (T, 3), image within the partition, top row and left column.
+    frames, frame_offsets (T + 1,): the tiles' zstd frames.
+    """
+    content = frames.tobytes()
+    pieces = [content[start:stop] for start, stop in pairwise(frame_offsets.tolist())]
+    grid = spec.chunks_per_shard[:3]
+    shards, places = np.divmod(tiles // spec.chunk[:3], grid)
+    slots = np.ravel_multi_index(tuple(places.T), grid)
+    keys = shards[:, 1] << 16 | shards[:, 2]
+    order = np.argsort(keys, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        _, down, across = shards[members[0]].tolist()
+        held = [pieces[member] for member in members.tolist()]
+        yield (
+            spec.shard_name(partition, down, across),
+            codec.encode_shard(held, slots[members], spec.slots),
+        )

@@ -1,0 +1,45 @@
+"""Turn a folder of finished partitions into a store that opens."""
+
+from msgspec.structs import replace
+
+import workflow
+from workflow.annotations.findings import refuse_if_mostly_odd
+from workflow.errors import StoreError
+from workflow.store.layout import Layout
+from workflow.store.manifest import FORMAT_VERSION, Counts, Job, Manifest, Record
+from workflow.store.metadata import metadata_documents
+from workflow.store.writer import StoreWriter
+from workflow.tasks.plan import Plan
+
+
+def finalise(writer: StoreWriter, job: Job, plan: Plan, layout: Layout) -> Manifest:
+    found = [writer.record(partition) for partition in range(layout.partitions)]
+    records = [record for record in found if record and record.job_id == job.id]
+    if len(records) < len(found):
+        raise StoreError(
+            f"{writer.root}: {len(found) - len(records)} of {len(found)} partitions are not here "
+            "although their tasks ended. Every worker must see the same folder at this path."
+        )
+    counts = Counts.total(record.counts for record in records)
+    refuse_if_mostly_odd(plan.file, plan.config.objects, counts.objects, counts.problems)
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        written_by=workflow.__version__,
+        job=job,
+        classes=plan.classes(),
+        layout=_with_table_lengths(layout, records),
+        counts=counts,
+        empty_images_skipped=len(plan.table.images) - layout.images,
+        size=sum(shard.size for record in records for shard in record.shards.values()),
+    )
+    writer.commit(metadata_documents(manifest))
+    return manifest
+
+
+def _with_table_lengths(layout: Layout, records: list[Record]) -> Layout:
+    arrays = dict(layout.arrays)
+    for path, spec in arrays.items():
+        if spec.is_table:
+            longest = max(record.rows[path] for record in records)
+            arrays[path] = replace(spec, shape=(spec.shape[0], longest, *spec.shape[2:]))
+    return replace(layout, arrays=arrays)

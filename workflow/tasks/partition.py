@@ -1,0 +1,114 @@
+"""The tasks that workers run, each on one partition's annotations."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.annotations.objects import Objects, build_objects
+from workflow.annotations.table import Batch
+from workflow.config import Config
+from workflow.kernels.rle import spans_to_text
+from workflow.kernels.zstd_frames import encode_frames
+from workflow.problems import Problem
+from workflow.store.layout import INSTANCE, SEMANTIC, Layout, list_tiles
+from workflow.store.manifest import Counts, Record, record_key
+from workflow.store.shards import column_shards, tile_shards
+from workflow.store.writer import StoreWriter
+from workflow.tasks.painting import instance_palette, merge_objects, semantic_palette
+from workflow.tasks.targets import roi_columns
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What all of a job's tasks share."""
+
+    file: str
+    job_id: str
+    config: Config
+    layout: Layout
+    writer: StoreWriter
+
+
+def survey_partition(
+    file: str, config: Config, batch: Batch
+) -> tuple[NDArray[np.int64], list[Problem]]:
+    """Check the geometry and write nothing. Returns each image's number of objects (N,)."""
+    objects, problems = build_objects(file, batch, config)
+    return np.diff(objects.offsets), problems
+
+
+def write_partition(
+    assignment: Assignment, partition: int, batch: Batch, earlier_problems: list[Problem]
+) -> None:
+    """Publish the partition's shards, then its record. It is safe to run this twice at once."""
+    config, layout, writer = assignment.config, assignment.layout, assignment.writer
+    objects, problems = build_objects(assignment.file, batch, config)
+    problems = earlier_problems + problems
+    columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
+    if config.targets.rois != "none":
+        columns |= roi_columns(objects, config.targets)
+
+    def files() -> Iterator[tuple[str, bytes]]:
+        yield from _mask_files(assignment, partition, batch, objects)
+        for path, rows in columns.items():
+            for name, content in column_shards(layout.arrays[path], partition, rows):
+                yield f"{path}/{name}", content
+
+    rows = {path: len(values) for path, values in columns.items()}
+    counts = Counts(
+        images=len(batch.images),
+        objects=len(objects.labels),
+        rois=rows.get("rois/boxes", 0),
+        mask_targets=rows.get("rois/mask_targets", 0),
+        problems=dict(Counter(problem.kind for problem in problems)),
+    )
+    record = Record(assignment.job_id, writer.publish(files()), rows, counts)
+    writer.publish([(record_key(partition), msgspec.json.encode(record))])
+
+
+def _as_text(values: Any) -> NDArray[np.uint8]:
+    return np.frombuffer(msgspec.json.encode(values), np.uint8)
+
+
+def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
+    rle, rle_offsets = spans_to_text(objects.spans, objects.heights, objects.widths)
+    return {
+        "images/height": batch.images.heights,
+        "images/width": batch.images.widths,
+        "images/id": _as_text(batch.images.ids),
+        "images/file_name": _as_text(batch.images.file_names),
+        "objects/offsets": objects.offsets,
+        "objects/id": _as_text(objects.annotation_ids),
+        "objects/boxes": objects.boxes,
+        "objects/labels": objects.labels,
+        "objects/areas": objects.areas,
+        "objects/is_crowd": objects.is_crowd,
+        "objects/is_difficult": objects.is_difficult,
+        "objects/has_mask": objects.has_mask,
+        "objects/rle_offsets": rle_offsets,
+        "objects/rle": rle,
+        "objects/polygon_offsets": objects.polygons.ring_offsets,
+        "objects/vertex_offsets": objects.polygons.vertex_offsets,
+        "objects/vertices": objects.polygons.vertices,
+    }
+
+
+def _mask_files(
+    assignment: Assignment, partition: int, batch: Batch, objects: Objects
+) -> Iterator[tuple[str, bytes]]:
+    config, arrays = assignment.config, assignment.layout.arrays
+    _, tile_height, tile_width, _ = arrays[SEMANTIC].chunk
+    tiles = list_tiles(batch.images.heights, batch.images.widths, (tile_height, tile_width))
+    changes = merge_objects(objects, tiles, (tile_height, tile_width), config)
+    palettes = {SEMANTIC: semantic_palette(objects, arrays[SEMANTIC].dtype, config)}
+    if INSTANCE in arrays:
+        palettes[INSTANCE] = instance_palette(objects, arrays[INSTANCE].dtype)
+    for path, palette in palettes.items():
+        frames = encode_frames(changes, palette)
+        for name, content in tile_shards(arrays[path], partition, tiles, *frames):
+            yield f"{path}/{name}", content

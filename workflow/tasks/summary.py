@@ -1,0 +1,46 @@
+"""What `run` returns."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from workflow.store.description import describe_contents, describe_size
+from workflow.store.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Summary:
+    """problems: the number of objects of each kind that was left out or noted. size: in bytes.
+
+    written: False if the store already held this job's result, and nothing was done.
+    """
+
+    store: str
+    images: int
+    objects: int
+    rois: int
+    mask_targets: int
+    problems: dict[str, int]
+    size: int
+    seconds: float
+    written: bool
+    _contents: list[str] = field(repr=False)
+
+    @classmethod
+    def of(cls, store: str, manifest: Manifest, seconds: float, written: bool) -> Self:
+        counts = manifest.counts
+        problems = {kind.value: count for kind, count in counts.problems.items()}
+        return cls(
+            store, counts.images, counts.objects, counts.rois, counts.mask_targets, problems,
+            manifest.size, seconds, written, describe_contents(manifest),
+        )  # fmt: skip
+
+    def __str__(self) -> str:
+        size = describe_size(self.size)
+        if self.written:
+            heading = f"Wrote {self.store} ({size}) in {self.seconds:.1f} s"
+        else:
+            heading = (
+                f"{self.store} ({size}) already holds this result, so nothing was done; "
+                "--overwrite rebuilds it"
+            )
+        return "\n  ".join([heading, *self._contents])

@@ -1,0 +1,104 @@
+"""A small synthetic data set: pictures of shapes, with their COCO annotations."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.errors import WorkflowError
+
+_IMAGES = 48
+_DESCRIPTION = "mask-workflow demo"
+# Each class's category id, number of corners, inner radius and BGR colour.
+_SHAPES = {
+    "triangle": (1, 3, 1.0, (70, 90, 225)),
+    "square": (2, 4, 1.0, (90, 190, 80)),
+    "star": (5, 10, 0.45, (50, 200, 240)),
+    "disc": (9, 32, 1.0, (220, 140, 70)),
+}
+
+
+def write_demo_data(folder: Path) -> tuple[Path, Path]:
+    """Returns the annotation file and the images' folder. Nothing of the user's is replaced."""
+    annotation_file, image_folder = folder / "instances.json", folder / "images"
+    random = np.random.default_rng(0)
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    files: dict[Path, bytes] = {}
+    for image_id in range(1, _IMAGES + 1):
+        height, width = random.integers(160, 320, 2).tolist()
+        picture = np.empty((height, width, 3), np.uint8)
+        picture[:] = np.linspace(random.integers(20, 90, 3), random.integers(20, 90, 3), width)
+        drawn = [_draw_crowd(picture, random)] if image_id % 8 == 0 else []
+        # Large shapes are drawn first, as the default overlap rule paints them.
+        radii = np.sort(random.uniform(14, 60, random.integers(1, 6)))[::-1]
+        drawn += [_draw_shape(picture, radius, random) for radius in radii]
+        for annotation in drawn:
+            annotations.append({"id": len(annotations) + 1, "image_id": image_id, **annotation})
+        name = f"{image_id:04}.jpg"
+        images.append({"id": image_id, "file_name": name, "height": height, "width": width})
+        files[image_folder / name] = cv2.imencode(".jpg", picture)[1].tobytes()
+    document = {
+        "info": {"description": _DESCRIPTION},
+        "images": images,
+        "annotations": annotations,
+        "categories": [{"id": shape[0], "name": name} for name, shape in _SHAPES.items()],
+    }
+    try:
+        _refuse_foreign_folder(folder, annotation_file)
+        image_folder.mkdir(parents=True, exist_ok=True)
+        for path, content in ({annotation_file: json.dumps(document).encode()} | files).items():
+            path.write_bytes(content)
+    except OSError as error:
+        raise WorkflowError(
+            f"{folder}: cannot write the demo: {error.strerror}. Name another folder."
+        ) from None
+    return annotation_file, image_folder
+
+
+def _refuse_foreign_folder(folder: Path, annotation_file: Path) -> None:
+    is_ours = annotation_file.is_file() and _DESCRIPTION.encode() in annotation_file.read_bytes()
+    if not is_ours and any((folder / name).exists() for name in ("instances.json", "images")):
+        raise WorkflowError(
+            f"{folder}: the demo would replace its instances.json or images. Name a new folder."
+        )
+
+
+def _draw_shape(
+    picture: NDArray[np.uint8], radius: float, random: np.random.Generator
+) -> dict[str, Any]:
+    category, corners, inner, colour = list(_SHAPES.values())[random.integers(len(_SHAPES))]
+    centre = random.uniform(0.2, 0.8, 2) * picture.shape[1::-1]
+    angles = random.uniform(0, 2 * np.pi) + np.arange(corners) * 2 * np.pi / corners
+    radii = radius * np.where(np.arange(corners) % 2, inner, 1)
+    outline = centre + radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    outline = outline.round(2)
+    # OpenCV puts whole coordinates at pixel centres, and takes them here in sixteenths.
+    sixteenths = ((outline - 0.5) * 16).round().astype(np.int32)
+    cv2.fillPoly(picture, [sixteenths], colour, cv2.LINE_AA, shift=4)
+    return {
+        "category_id": category,
+        "iscrowd": 0,
+        "bbox": [*outline.min(axis=0), *np.ptp(outline, axis=0).round(2)],
+        "segmentation": [outline.ravel().tolist()],
+    }
+
+
+def _draw_crowd(picture: NDArray[np.uint8], random: np.random.Generator) -> dict[str, Any]:
+    """A swarm of small discs, annotated as one uncompressed RLE."""
+    category, _, _, colour = _SHAPES["disc"]
+    mask = np.zeros(picture.shape[:2], np.uint8)
+    for x, y in (random.uniform(0.25, 0.75, (30, 2)) * picture.shape[1::-1]).astype(int).tolist():
+        cv2.circle(mask, (x, y), 6, 1, cv2.FILLED)
+    picture[mask > 0] = colour
+    edges = np.flatnonzero(np.diff(mask.ravel(order="F"), prepend=0))
+    runs = np.diff(edges, prepend=0, append=mask.size)
+    return {
+        "category_id": category,
+        "iscrowd": 1,
+        "bbox": cv2.boundingRect(mask),
+        "segmentation": {"size": mask.shape, "counts": runs.tolist()},
+    }
