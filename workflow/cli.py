@@ -1,5 +1,7 @@
 """The `mask-workflow` command. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import json
 import shlex
 from pathlib import Path
@@ -23,6 +25,9 @@ class _Commands(click.Group):
 @click.version_option(workflow.__version__)
 def main() -> None:
     """Turn COCO-style annotations into exact masks and Mask R-CNN targets, in Zarr."""
+    # Searching the libraries' objects for cycles as they load, and at exit, wastes half a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @main.command()

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.annotations.source import Source
-from workflow.annotations.table import AnnotationTable, Category, ImageTable
+from workflow.annotations.table import Annotations, AnnotationTable, Category, ImageTable
+from workflow.annotations.texts import Texts
 from workflow.errors import InputError
 from workflow.ids import Id, Positions
 
@@ -61,6 +62,7 @@ _FLAGS = _Flags(
 
 
 def index_coco(source: Source) -> AnnotationTable:
+    """This uses the source up: its buffer ends up holding the segmentations alone."""
     try:
         document = source.decode(_Document)
     except msgspec.ValidationError as error:
@@ -73,11 +75,17 @@ def index_coco(source: Source) -> AnnotationTable:
     entries = document.annotations
     invalid: dict[int, str] = {}
 
+    def gather(field: str) -> list[Any]:
+        return list(map(attrgetter(field), entries))
+
     def look_up(field: str, codes: Mapping[Any, int], complaint: str) -> NDArray[np.int64]:
-        values = map(attrgetter(field), entries)
-        column = np.fromiter(map(codes.__getitem__, values), np.int64, len(entries))
+        values = gather(field)
+        if values and values.count(values[0]) == len(values):  # as most optional fields are
+            column = np.full(len(values), codes[values[0]])
+        else:
+            column = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
         for position in np.flatnonzero(column < 0).tolist():
-            value = getattr(entries[position], field)
+            value = values[position]
             invalid.setdefault(
                 position,
                 f"it has no {field}" if value is None else f"its {field} {value!r} {complaint}",
@@ -93,10 +101,14 @@ def index_coco(source: Source) -> AnnotationTable:
         for field in ("iscrowd", "is_crowd", "difficult")
     )
     with np.errstate(over="ignore"):
-        areas = _floats(map(attrgetter("area"), entries)).astype(np.float32)
-    return AnnotationTable(
-        images, categories, entries, image, category, crowd | crowd_alias, difficult, areas, invalid
-    )
+        areas = _floats(gather("area")).astype(np.float32)
+    ids, boxes = Texts.encode(gather("id")), Texts.join(gather("bbox"))
+    segmentations = Texts.join(gather("segmentation"), into=source.surrender())
+    annotations = Annotations(
+        np.arange(len(entries)), image, category, crowd | crowd_alias, difficult, areas, ids, boxes,
+        segmentations,
+    )  # fmt: skip
+    return AnnotationTable(images, categories, annotations, invalid)
 
 
 def _floats(values: Iterable[Any]) -> NDArray[np.float64]:

@@ -1,13 +1,13 @@
 """Collect the problems of one batch of annotations, and judge a whole file by their counts."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.annotations.table import Annotations
 from workflow.config import Objects
 from workflow.errors import InputError
-from workflow.ids import Id
 from workflow.problems import Kind, Problem
 
 # Each is ordinary in a few objects. The more telling causes come first.
@@ -35,23 +35,13 @@ _ODDITIES = {
 
 
 class Findings:
-    """The problems of M annotations, and which of those are still kept.
+    """The problems of M annotations, and which of those are still kept."""
 
-    positions: int64 (M,), in the file. id_of: gives a row's own id.
-    """
-
-    def __init__(
-        self,
-        file: str,
-        settings: Objects,
-        positions: NDArray[np.int64],
-        id_of: Callable[[int], Id | None],
-    ) -> None:
+    def __init__(self, file: str, settings: Objects, annotations: Annotations) -> None:
         self._file = file
         self._stop = settings.invalid == "stop"
-        self._positions = positions
-        self._id_of = id_of
-        self.kept = np.ones(len(positions), np.bool_)
+        self._annotations = annotations
+        self.kept = np.ones(len(annotations), np.bool_)
         self.problems: list[Problem] = []
 
     def note(self, kind: Kind, where: NDArray[np.bool_]) -> None:
@@ -76,7 +66,8 @@ class Findings:
                 self.kept[row] = False
 
     def _problem(self, kind: Kind, row: int | np.intp, detail: str = "") -> Problem:
-        return Problem(kind, int(self._positions[row]), self._id_of(int(row)), detail)
+        position = self._annotations.positions.item(row)
+        return Problem(kind, position, self._annotations.ids.decode(int(row)), detail)
 
 
 def refuse_if_mostly_odd(

@@ -3,16 +3,12 @@
 This is the slow path, for whatever is not a plain list of numbers.
 """
 
+import array
 import math
 import reprlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-
-import msgspec
-import numpy as np
-from numpy.typing import NDArray
-
-from workflow import limits
 
 
 class Invalid(ValueError):
@@ -21,16 +17,9 @@ class Invalid(ValueError):
 
 @dataclass(frozen=True)
 class Rle:
-    """counts: the compressed text, or the run lengths as int64 (L,)."""
+    """counts: the compressed text, or the run lengths."""
 
-    counts: bytes | NDArray[np.int64]
-
-
-def decode(text: bytes) -> Any:
-    try:
-        return msgspec.json.decode(text) if text else None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Invalid(f"its geometry cannot be read ({error})") from None
+    counts: "bytes | array.array[int]"
 
 
 def read_box(value: Any) -> list[float]:
@@ -109,11 +98,10 @@ def _read_rle(rle: dict[str, Any], height: int, width: int) -> Rle:
     counts = rle["counts"]
     if isinstance(counts, str) and counts:
         return Rle(counts.encode())
-    try:
-        lengths = np.array(counts, np.float64)
-    except (TypeError, ValueError, OverflowError):
-        lengths = np.empty(0)
-    whole = (lengths >= 0) & (lengths <= limits.MAX_PIXELS) & (lengths == np.floor(lengths))
-    if lengths.ndim != 1 or not lengths.size or not whole.all():
-        raise Invalid(f"its RLE counts {reprlib.repr(counts)} are not run lengths")
-    return Rle(lengths.astype(np.int64))
+    if isinstance(counts, list) and counts:
+        with suppress(TypeError, OverflowError):
+            return Rle(array.array("q", counts))
+        lengths = [_number(length, "RLE") for length in counts]
+        if all(length.is_integer() and abs(length) < 2**63 for length in lengths):
+            return Rle(array.array("q", map(int, lengths)))
+    raise Invalid(f"its RLE counts {reprlib.repr(counts)} are not run lengths")

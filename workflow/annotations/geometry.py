@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 import simdjson
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from workflow import limits
 from workflow.annotations import forms
 from workflow.annotations.findings import Findings
+from workflow.annotations.texts import Texts
 from workflow.kernels.json_numbers import gather_plain_lists
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import offsets_of, owners_of, take_lists
@@ -38,8 +40,8 @@ class _NumberLists:
     numbers: float64, in order. lengths: (L,), of each list. owners: (L,), the text of each list.
     """
 
-    def __init__(self, texts: bytes, count: int, shortest: int) -> None:
-        plain, self.lengths, self.lists, self._starts = gather_plain_lists(texts, count, shortest)
+    def __init__(self, texts: Texts, shortest: int) -> None:
+        plain, self.lengths, self.lists = gather_plain_lists(texts.content, texts.offsets, shortest)
         try:
             self.numbers = np.frombuffer(_PARSERS.parser.parse(plain.data).as_buffer(of_type="d"))
         except (ValueError, RuntimeError):  # a number too large; the slow path names its annotation
@@ -52,18 +54,19 @@ class _NumberLists:
         self, rows: NDArray[np.bool_], read: Callable[[Any, int], Form], findings: Findings
     ) -> Iterator[tuple[int, Form]]:
         """Decode the marked texts one by one, and `read(value, row)` each."""
-        starts = self._starts.tolist()
         for row in np.flatnonzero(rows & findings.kept).tolist():
             try:
-                yield row, read(forms.decode(self._texts[starts[row] : starts[row + 1] - 1]), row)
+                yield row, read(self._texts.decode(row), row)
             except forms.Invalid as error:
                 findings.reject([(row, str(error))])
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                findings.reject([(row, f"its geometry cannot be read ({error})")])
 
 
-def parse_boxes(texts: bytes, findings: Findings) -> NDArray[np.float64]:
+def parse_boxes(texts: Texts, findings: Findings) -> NDArray[np.float64]:
     """Returns (M, 4) x y width height; NaN where a box is missing or cannot be used."""
     count = len(findings.kept)
-    lists = _NumberLists(texts, count, 4)
+    lists = _NumberLists(texts, 4)
     boxes = np.full((count, 4), np.nan)
     whole = (lists.lengths == 4) & (lists.lists[lists.owners] == 1)
     boxes[lists.owners[whole]] = lists.numbers[np.repeat(whole, lists.lengths)].reshape(-1, 4)
@@ -127,11 +130,11 @@ class Segmentations:
 
 
 def parse_segmentations(
-    texts: bytes, heights: NDArray[np.int64], widths: NDArray[np.int64], findings: Findings
+    texts: Texts, heights: NDArray[np.int64], widths: NDArray[np.int64], findings: Findings
 ) -> Segmentations:
     """heights, widths: (M,), of each annotation's image."""
     count = len(heights)
-    lists = _NumberLists(texts, count, 6)
+    lists = _NumberLists(texts, 6)
     has_short_polygon = np.zeros(count, np.bool_)
     rles: dict[int, forms.Rle] = {}
     numbers: list[float] = []
@@ -197,12 +200,13 @@ def _runs(rles: dict[int, forms.Rle], count: int) -> Runs:
     offsets = len(runs.lengths) + offsets_of([len(lengths) for lengths in listed.values()])
     runs.start[list(listed)] = offsets[:-1]
     runs.stop[list(listed)] = offsets[1:]
-    return Runs(np.concatenate([runs.lengths, *listed.values()]), runs.start, runs.stop)
+    lengths = np.append(runs.lengths, np.frombuffer(b"".join(listed.values()), np.int64))
+    return Runs(lengths, runs.start, runs.stop)
 
 
 def _describe_runs(covered: int, height: int, width: int) -> str:
     if covered == MALFORMED:
-        return "its RLE counts are not valid COCO RLE text"
+        return "its RLE counts are not valid run lengths, or not COCO's text for them"
     return (
         f"its RLE covers {covered:,} pixels, but its {height} x {width} image has "
         f"{height * width:,}"

@@ -22,7 +22,7 @@ def assign_labels(file: str, table: AnnotationTable, masks: Masks) -> NDArray[np
     elif masks.labels == "listed":
         labels = first + np.arange(len(labels))
     elif masks.labels == "id":
-        used = set(np.unique(table.category).tolist())
+        used = set(np.unique(table.annotations.category).tolist())
         for row, category in enumerate(categories):
             labels[row] = _own_id(file, category, first, row in used)
     else:

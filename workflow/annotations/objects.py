@@ -1,16 +1,14 @@
 """A batch's annotations to the objects that are stored, under the `objects.*` settings."""
 
 from dataclasses import dataclass
-from itertools import compress
-from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.findings import Findings
 from workflow.annotations.geometry import parse_boxes, parse_segmentations
 from workflow.annotations.table import Batch
+from workflow.annotations.texts import Texts
 from workflow.config import Config
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import kept_offsets, owners_of
@@ -31,7 +29,7 @@ class Objects:
     image: NDArray[np.int64]
     heights: NDArray[np.int64]
     widths: NDArray[np.int64]
-    annotation_ids: list[Any]
+    annotation_ids: Texts
     boxes: NDArray[np.float32]
     labels: NDArray[np.int64]
     is_crowd: NDArray[np.bool_]
@@ -52,13 +50,13 @@ def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, lis
     settings = config.objects
     image = owners_of(batch.object_offsets)
     heights, widths = batch.images.heights[image], batch.images.widths[image]
-    ids = msgspec.json.decode(batch.annotation_ids)
-    findings = Findings(file, settings, batch.positions, ids.__getitem__)
+    annotations = batch.annotations
+    findings = Findings(file, settings, annotations)
 
-    stated = parse_boxes(batch.boxes, findings)
+    stated = parse_boxes(annotations.boxes, findings)
     has_box = ~np.isnan(stated[:, 0])
     boxes = np.hstack([stated[:, :2], stated[:, :2] + stated[:, 2:]])
-    segmentations = parse_segmentations(batch.segmentations, heights, widths, findings)
+    segmentations = parse_segmentations(annotations.segmentations, heights, widths, findings)
     maskless = ~segmentations.present
     findings.leave_out(Kind.NOTHING, maskless & ~has_box)
     if settings.missing_mask == "drop":
@@ -79,7 +77,7 @@ def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, lis
     sizes = np.where(from_file[:, None], stated[:, 2:], boxes[:, 2:] - boxes[:, :2])
     findings.leave_out(Kind.TOO_SMALL, (sizes < settings.min_box_size).any(axis=1))
     boxes = boxes.astype(np.float32)
-    is_crowd = batch.is_crowd & (settings.crowd != "object")
+    is_crowd = annotations.is_crowd & (settings.crowd != "object")
 
     findings.note(Kind.NO_MASK, ~has_mask)
     findings.note(Kind.MASK_FROM_BOX, maskless & has_mask)
@@ -93,18 +91,19 @@ def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, lis
         findings.note(Kind.FLAT_BOX, ~is_crowd & ~has_area(boxes))
 
     kept = findings.kept
+    areas = np.where(np.isfinite(annotations.areas), annotations.areas, pixels.astype(np.float32))
     objects = Objects(
         offsets=kept_offsets(batch.object_offsets, kept),
         image=image[kept],
         heights=heights[kept],
         widths=widths[kept],
-        annotation_ids=list(compress(ids, kept.tolist())),
+        annotation_ids=annotations.ids.take(np.flatnonzero(kept)),
         boxes=boxes[kept],
         labels=batch.labels[kept],
         is_crowd=is_crowd[kept],
-        is_difficult=batch.is_difficult[kept],
+        is_difficult=annotations.is_difficult[kept],
         has_mask=has_mask[kept],
-        areas=np.where(np.isfinite(batch.areas), batch.areas, pixels.astype(np.float32))[kept],
+        areas=areas[kept],
         pixels=pixels[kept],
         spans=spans.select(kept),
         polygons=segmentations.polygons.select(kept),

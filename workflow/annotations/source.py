@@ -3,13 +3,16 @@
 import gzip
 import hashlib
 import json
+import os
 import re
 import zlib
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from workflow.errors import InputError
 
@@ -21,41 +24,51 @@ _UP_TO_NON_FINITE = re.compile(
 )
 
 
-@dataclass(frozen=True)
 class Source:
-    """name: as the user gave it, for messages. text: UTF-8. digest: SHA-256 of the file."""
+    """name: as the user gave it, for messages. size: of the text as UTF-8, in bytes."""
 
-    name: str
-    text: bytes
-    digest: str
-
-    @classmethod
-    def read(cls, path: str) -> Self:
+    def __init__(self, path: str) -> None:
+        self.name = path
         try:
-            saved = Path(path).expanduser().read_bytes()
-            text = gzip.decompress(saved) if path.lower().endswith(".gz") else saved
+            saved = _read(Path(path).expanduser())
+            text = _as_array(gzip.decompress(saved.data)) if path.lower().endswith(".gz") else saved
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(
                 f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}. "
                 "Give the path of a whole COCO annotation file."
             ) from None
-        encoding = json.detect_encoding(text)
+        hasher = ThreadPoolExecutor(1)  # It runs beside the decoder, which holds the GIL.
+        self._hash = hasher.submit(hashlib.sha256, saved.data)
+        hasher.shutdown(wait=False)
+        encoding = json.detect_encoding(text[:4].tobytes())
         if encoding != "utf-8":
             try:
-                text = text.decode(encoding).encode()
+                text = _as_array(str(text.data, encoding).encode())
             except UnicodeError as error:
                 raise _encoding_error(path, error) from None
-        return cls(path, text, hashlib.sha256(saved).hexdigest())
+        self._text = text
+        self.size = len(text)
+
+    @property
+    def digest(self) -> str:
+        """The file's SHA-256."""
+        return self._hash.result().hexdigest()
+
+    def surrender(self) -> NDArray[np.uint8]:
+        """The buffer that was decoded, to be written over. Nothing can be decoded afterwards."""
+        self._hash.result()
+        text, self._text = self._text, np.empty(0, np.uint8)
+        return text
 
     def decode(self, schema: type[Document]) -> Document:
         """Decode the text, reading NaN and Infinity as null.
 
         Raises msgspec.ValidationError where the JSON is sound but does not fit the schema.
         """
-        text = self.text
+        repaired = False
         while True:
             try:
-                return msgspec.json.decode(text, type=schema)
+                return msgspec.json.decode(self._text.data, type=schema)
             except UnicodeDecodeError as error:
                 raise _encoding_error(self.name, error) from None
             except RecursionError:
@@ -66,8 +79,9 @@ class Source:
             except msgspec.ValidationError:
                 raise
             except msgspec.DecodeError as error:
-                if text is not self.text or (text := _with_nulls(text)) is self.text:
-                    raise self._syntax_error(text, str(error)) from None
+                if repaired or (text := _with_nulls(self._text.data)) is None:
+                    raise self._syntax_error(self._text.tobytes(), str(error)) from None
+                self._text, repaired = _as_array(text), True
 
     def _syntax_error(self, text: bytes, reason: str) -> InputError:
         if "truncated" in reason:
@@ -85,15 +99,27 @@ class Source:
         )
 
 
-def _with_nulls(text: bytes) -> bytes:
-    """`text` itself if it has no NaN or Infinity."""
+def _read(path: Path) -> NDArray[np.uint8]:
+    """NumPy asks for huge pages, which makes this several times faster than reading to bytes."""
+    with path.open("rb") as file:
+        content = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
+        content = content[: file.readinto(content.data)]
+        rest = file.read()  # all of a pipe
+    return np.append(content, _as_array(rest)) if rest else content
+
+
+def _as_array(content: bytes) -> NDArray[np.uint8]:
+    return np.frombuffer(content, np.uint8).copy()
+
+
+def _with_nulls(text: memoryview) -> bytes | None:
+    """None if the text has no NaN or Infinity."""
     parts: list[bytes | memoryview] = []
-    view = memoryview(text)
     done = 0
     while found := _UP_TO_NON_FINITE.match(text, done):
-        parts += [view[done : found.start(1)], b"null"]
+        parts += [text[done : found.start(1)], b"null"]
         done = found.end()
-    return b"".join([*parts, view[done:]]) if parts else text
+    return b"".join([*parts, text[done:]]) if parts else None
 
 
 def _encoding_error(name: str, error: UnicodeError) -> InputError:

@@ -1,16 +1,14 @@
 """The columnar form of a data set's annotations. Geometry stays unparsed text until a worker."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from operator import attrgetter
-from typing import Any, Self
+from dataclasses import dataclass, fields
+from typing import Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.annotations.texts import Texts
 from workflow.ids import Id
-from workflow.kernels.json_numbers import SEPARATOR
 
 
 class Category(msgspec.Struct, frozen=True):
@@ -41,65 +39,49 @@ class ImageTable:
 
 
 @dataclass(frozen=True)
-class AnnotationTable:
-    """A file's images, categories and A annotations, all in file order.
+class Annotations:
+    """A annotations, with their ids and geometry as JSON text.
 
-    entries: each annotation's `id`, and its `bbox` and `segmentation` as JSON text.
-    image, category: int64 (A,), rows of `images` and `categories`; -1 where invalid.
+    positions: int64 (A,), in the file's list.
+    image, category: int64 (A,), rows of the file's images and categories; -1 where invalid.
     is_crowd, is_difficult: bool (A,). areas: float32 (A,), NaN where the file has none.
-    invalid: what is wrong, by position, with the annotations that cannot be used.
     """
 
-    images: ImageTable
-    categories: list[Category]
-    entries: Sequence[Any]
+    positions: NDArray[np.int64]
     image: NDArray[np.int64]
     category: NDArray[np.int64]
     is_crowd: NDArray[np.bool_]
     is_difficult: NDArray[np.bool_]
     areas: NDArray[np.float32]
+    ids: Texts
+    boxes: Texts
+    segmentations: Texts
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, rows: NDArray[np.int64]) -> Self:
+        return type(self)(*(getattr(self, column.name).take(rows) for column in fields(self)))
+
+
+@dataclass(frozen=True)
+class AnnotationTable:
+    """A file's content, in file order. invalid: what is wrong with an annotation, by its row."""
+
+    images: ImageTable
+    categories: list[Category]
+    annotations: Annotations
     invalid: dict[int, str]
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some images with their M annotations and no others: all that one task receives.
+    """N images with their M annotations and no others: all that one task receives.
 
-    object_offsets: int64 (N + 1,), each image's annotations, which keep their file order.
-    positions: int64 (M,), in the file's list. labels: int64 (M,).
-    annotation_ids: a JSON list. boxes, segmentations: M JSON texts, each followed by SEPARATOR.
+    object_offsets: int64 (N + 1,), each image's annotations, in file order. labels: int64 (M,).
     """
 
     images: ImageTable
     object_offsets: NDArray[np.int64]
-    positions: NDArray[np.int64]
+    annotations: Annotations
     labels: NDArray[np.int64]
-    is_crowd: NDArray[np.bool_]
-    is_difficult: NDArray[np.bool_]
-    areas: NDArray[np.float32]
-    annotation_ids: bytes
-    boxes: bytes
-    segmentations: bytes
-
-    @classmethod
-    def cut(
-        cls,
-        table: AnnotationTable,
-        images: NDArray[np.int64],
-        positions: NDArray[np.int64],
-        object_offsets: NDArray[np.int64],
-        label_of_category: NDArray[np.int64],
-    ) -> Self:
-        entries = list(map(table.entries.__getitem__, positions.tolist()))
-        return cls(
-            table.images.take(images),
-            object_offsets,
-            positions,
-            label_of_category[table.category[positions]],
-            table.is_crowd[positions],
-            table.is_difficult[positions],
-            table.areas[positions],
-            msgspec.json.encode(list(map(attrgetter("id"), entries))),
-            SEPARATOR.join([*map(attrgetter("bbox"), entries), b""]),
-            SEPARATOR.join([*map(attrgetter("segmentation"), entries), b""]),
-        )

@@ -1,7 +1,11 @@
 """Index arithmetic for lists of lists that are kept as one flat array with offsets."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from workflow.kernels.compiler import kernel
 
 
 def offsets_of(counts: ArrayLike) -> NDArray[np.int64]:
@@ -19,16 +23,24 @@ def kept_offsets(offsets: NDArray[np.int64], keep: NDArray[np.bool_]) -> NDArray
     return offsets_of(keep)[offsets]
 
 
-def sums_of(values: NDArray, offsets: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Each list's sum, 0 if it is empty. values: int (offsets[-1],). Returns int64 (N,)."""
-    return np.diff(offsets_of(values)[offsets])
-
-
 def take_lists(
     values: NDArray, offsets: NDArray[np.int64], chosen: NDArray[np.int64]
 ) -> tuple[NDArray, NDArray[np.int64]]:
     """The values and offsets of the `chosen` (K,) lists, in that order."""
-    counts = offsets[chosen + 1] - offsets[chosen]
-    taken = offsets_of(counts)
-    rows = np.arange(taken[-1]) + np.repeat(offsets[chosen] - taken[:-1], counts)
-    return values.take(rows, axis=0), taken
+    starts = offsets[chosen]
+    taken = offsets_of(offsets[chosen + 1] - starts)
+    copies = np.empty((taken[-1], *values.shape[1:]), values.dtype)
+    row_bytes = values.itemsize * math.prod(values.shape[1:])
+    source = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    source.flags.writeable = False  # One compiled form then serves every caller.
+    _copy(source, starts * row_bytes, taken * row_bytes, copies.reshape(-1).view(np.uint8))
+    return copies, taken
+
+
+@kernel
+def _copy(source: NDArray, starts: NDArray, offsets: NDArray, target: NDArray) -> None:
+    for index in range(len(starts)):
+        copy = target[offsets[index] : offsets[index + 1]]
+        original = source[starts[index] :]
+        for byte in range(len(copy)):
+            copy[byte] = original[byte]

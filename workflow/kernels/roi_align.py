@@ -104,8 +104,8 @@ def _sum_row_weights(
     """
     for row in range(np.uint64(top), np.uint64(bottom + 1)):
         entry_of_row[row] = 0
-    for bin_index in range(bins):
-        for sample in range(samples):
+    for sample in range(samples):
+        for bin_index in range(bins):
             row = _sample(start, step, samples, bin_index, sample, height)[0]
             entry_of_row[np.uint64(row + 1)] = 1
             entry_of_row[np.uint64(row + 2)] = 1
@@ -114,8 +114,8 @@ def _sum_row_weights(
         entries += entry_of_row[row]
         entry_of_row[row] = entries
     summed[: entries + 1] = 0
-    for bin_index in range(bins):
-        for sample in range(samples):
+    for sample in range(samples):
+        for bin_index in range(bins):
             row, weight, beyond = _sample(start, step, samples, bin_index, sample, height)
             entry = entry_of_row[np.uint64(row + 1)]
             summed[entry, bin_index] += weight
@@ -160,8 +160,8 @@ def _span_target(
     top, bottom = _reach(y_start, y_step, y_samples, rows, height)
     _sum_row_weights(y_start, y_step, y_samples, rows, height, top, bottom, entry_of_row, summed)
     _index_columns(table, start, stop, left, right, first_span)
-    for bin_index in range(columns):
-        for sample in range(x_samples):
+    for sample in range(x_samples):
+        for bin_index in range(columns):
             column, weight, beyond = _sample(x_start, x_step, x_samples, bin_index, sample, width)
             for span in range(first_span[np.uint64(column)], first_span[np.uint64(column + 2)]):
                 share = weight if table[span, 0] == column else beyond

@@ -18,7 +18,7 @@ _BLOCK_LITERALS = 8192  # pixels; keeps the noisiest block's encoded size under 
 _SHORTEST_MATCH = 3
 _RUN_BLOCK = 1
 _COMPRESSED_BLOCK = 2
-_STATE_BITS = 6
+_STATE_BITS = zstd_tables.STATE_BITS
 _REPEAT_OFFSET = 1
 
 
@@ -126,6 +126,11 @@ def _position(change: int, width: int) -> int:
 
 
 @scalar
+def _next_column(column: int, width: int) -> int:
+    return (column + 1) * (column + 1 < width)
+
+
+@scalar
 def _encode_frame(
     packed: NDArray, change: int, last_change: int, palette: NDArray, size: int, height: int,
     row: NDArray, literals: NDArray, sequences: NDArray, tables: tuple, out: NDArray, end: int,
@@ -148,38 +153,45 @@ def _encode_frame(
     offset = width * size + 3
     while done < total:
         block_end = min(done + _BLOCK_BYTES // size, total)
-        most_sequences = _BLOCK_LITERALS if offset == _REPEAT_OFFSET else 1
-        literal_count = sequence_count = matched_literals = 0
+        # A block opens with a literal, changed or not, or with the rest of the first row.
         column = done % width
-        while done < block_end and literal_count < _BLOCK_LITERALS:
-            # Each turn takes one literal, changed or not, then any match up to the next change.
-            upcoming = total
-            if change < last_change:
-                if _position(packed[np.uint64(change)], width) == done:
-                    row[np.uint64(column)] = palette[packed[np.uint64(change)] & 0xFFFFFFFF]
-                    change += 1
-            literals[np.uint64(literal_count)] = row[np.uint64(column)]
-            literal_count += 1
-            done += 1
-            column = column + 1 if column + 1 < width else 0
-            next_column = 0
-            while change < last_change:
-                candidate = packed[np.uint64(change)]
-                next_column = candidate >> 32 & 0xFFFF
-                if palette[candidate & 0xFFFFFFFF] != row[next_column]:
-                    upcoming = _position(candidate, width)
-                    break
+        literal_count = max(width - done, 1)
+        for index in range(literal_count):
+            if change < last_change and _position(packed[change], width) == done:
+                row[column] = palette[packed[change] & 0xFFFFFFFF]
                 change += 1
-            match = min(upcoming, block_end) - done
-            if match >= _SHORTEST_MATCH and done >= width:
-                sequences[np.uint64(sequence_count), 0] = (literal_count - matched_literals) * size
-                sequences[np.uint64(sequence_count), 1] = match * size
-                matched_literals = literal_count
-                sequence_count += 1
-                done += match
-                column = next_column
-                if sequence_count == most_sequences:
-                    break
+            literals[index] = row[column]
+            column = _next_column(column, width)
+            done += 1
+
+        most_sequences = _BLOCK_LITERALS if offset == _REPEAT_OFFSET else 1
+        sequence_count = matched_literals = 0
+        while literal_count < _BLOCK_LITERALS and sequence_count < most_sequences:
+            upcoming = packed[np.uint64(change)] if change < last_change else height << 48
+            gap = min(_position(upcoming, width), block_end) - done
+            sequences[np.uint64(sequence_count), 0] = (literal_count - matched_literals) * size
+            sequences[np.uint64(sequence_count), 1] = gap * size
+            is_match = gap >= _SHORTEST_MATCH
+            if done + gap == block_end:
+                sequence_count += int(is_match)
+                done += gap * is_match
+                break
+            change += 1
+            value = palette[upcoming & 0xFFFFFFFF]
+            if value == row[upcoming >> 32 & 0xFFFF]:
+                continue
+            # Short gaps become literals. Which gaps are short is too random to branch on.
+            sequence_count += int(is_match)
+            matched_literals += (literal_count - matched_literals) * is_match
+            literals[np.uint64(literal_count)] = row[np.uint64(column)]
+            literals[np.uint64(literal_count + 1)] = row[np.uint64(_next_column(column, width))]
+            literal_count += gap * (1 - is_match)
+            literals[np.uint64(literal_count)] = value
+            literal_count += 1
+            row[upcoming >> 32 & 0xFFFF] = value
+            column = _next_column(upcoming >> 32 & 0xFFFF, width)
+            done += gap + 1
+
         header = end
         end = _put_literals(literals, literal_count, size, out, end + 3)
         end = _put_sequences(sequences, sequence_count, offset, tables, out, end)

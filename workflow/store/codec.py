@@ -11,7 +11,7 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-ZSTD_LEVEL = 1
+ZSTD_LEVEL = -1  # Level 1 takes half as long again, and saves a twentieth of the store.
 ABSENT = 2**64 - 1
 _CHECKSUM_BYTES = 4
 _INTACT = 0x48674BC7  # the crc32c of any bytes that are followed by their own crc32c

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Self
 
+import google_crc32c
 import msgspec
 
 from workflow.ids import Id
@@ -84,6 +85,10 @@ class Counts(msgspec.Struct, frozen=True):
 class Shard(msgspec.Struct, frozen=True, array_like=True):
     size: int
     crc32c: int
+
+    @classmethod
+    def of(cls, content: bytes) -> Self:
+        return cls(len(content), google_crc32c.value(content))
 
 
 class Record(msgspec.Struct, frozen=True):

@@ -6,11 +6,10 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import google_crc32c
 import msgspec
 
 from workflow.errors import StoreError
@@ -82,11 +81,19 @@ class StoreWriter:
     def publish(self, files: Iterable[tuple[str, bytes]]) -> dict[str, Shard]:
         """Create each file unless it exists, durably. Returns what is then stored under each key."""
         stored = {}
-        with self._explained():
+        with self._explained(), ExitStack() as leftovers:
+            staged = {}
             for key, content in files:
-                if not self._create(key, content):
-                    content = (self.root / key).read_bytes()
-                stored[key] = Shard(len(content), google_crc32c.value(content))
+                staged[key] = Path(f"{self._staging}/{uuid.uuid4().hex}")
+                leftovers.callback(staged[key].unlink, missing_ok=True)
+                staged[key].write_bytes(content)
+                stored[key] = Shard.of(content)
+            # Syncing them together lets the file system commit its journal once, not once each.
+            for path in staged.values():
+                _sync(path, os.O_RDWR)
+            for key, path in staged.items():
+                if not _link(path, self.root / key):
+                    stored[key] = Shard.of((self.root / key).read_bytes())
             for folder in {os.path.dirname(key) for key in stored}:
                 _sync_folder(self.root / folder)
         return stored
@@ -145,29 +152,6 @@ class StoreWriter:
     def _only_staging(self, folder: Path) -> bool:
         return folder.is_dir() and all(entry == self.root / _STAGING for entry in folder.iterdir())
 
-    def _create(self, key: str, content: bytes) -> bool:
-        staged = f"{self._staging}/{uuid.uuid4().hex}"
-        final = f"{self.root}/{key}"
-        try:
-            with open(staged, "xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            try:
-                os.link(staged, final)
-            except FileExistsError:
-                return False
-            except OSError as error:
-                if error.errno not in _NO_HARD_LINKS:
-                    raise
-                if os.path.exists(final):
-                    return False
-                os.rename(staged, final)
-            return True
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(staged)
-
     def _revoke_staging(self) -> None:
         # Renamed first, because a running task may add files faster than they are removed.
         with suppress(FileNotFoundError):
@@ -188,10 +172,29 @@ class StoreWriter:
             raise StoreError(f"{self.root}: cannot write: {error.strerror}. {remedy}") from error
 
 
+def _link(staged: Path, final: Path) -> bool:
+    """Give a file its final name, unless that is taken."""
+    try:
+        os.link(staged, final)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        if final.exists():
+            return False
+        os.rename(staged, final)
+    return True
+
+
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def _sync_folder(folder: Path) -> None:
     with suppress(PermissionError):  # Windows cannot open a folder, and has no need to.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        _sync(folder, os.O_RDONLY)

@@ -19,7 +19,7 @@ from workflow.store.layout import Layout
 from workflow.store.manifest import FORMAT_VERSION, Input, Job, Manifest
 from workflow.store.reader import read_manifest
 from workflow.store.writer import StoreWriter
-from workflow.tasks.cluster import connect, run_tasks
+from workflow.tasks.cluster import Cluster, connect
 from workflow.tasks.finalise import finalise
 from workflow.tasks.partition import Assignment, survey_partition, write_partition
 from workflow.tasks.plan import Plan
@@ -54,7 +54,8 @@ def run(
     writer = _writer_for(store)
     owner = writer.owner()
     folder = _images_folder(images)
-    source = Source.read(os.fspath(annotations))
+    source = Source(os.fspath(annotations))
+    plan = Plan.make(source, settings)
     job = Job(
         FORMAT_VERSION, [Input(Path(source.name).name, source.digest)], settings.flat(), folder
     )
@@ -67,7 +68,6 @@ def run(
         if writer.is_finished():
             return summary(read_manifest(str(writer.root)), written=False)
 
-    plan = Plan.make(source, settings)
     replacing = owner is not None and overwrite
     reporter = Progress(progress)
     with connect(client, workers) as cluster, on_first_compile(lambda: reporter.say(_COMPILING)):
@@ -106,7 +106,7 @@ def _refuse_other_job(writer: StoreWriter, owner: Job, job: Job) -> None:
         )
 
 
-def _survey(client: Client, plan: Plan, progress: Progress) -> Plan:
+def _survey(cluster: Cluster, plan: Plan, progress: Progress) -> Plan:
     """Check all the geometry before anything is written, and learn which images are empty."""
     layout = plan.layout()
     arguments = (
@@ -115,7 +115,7 @@ def _survey(client: Client, plan: Plan, progress: Progress) -> Plan:
     )
     results = {}
     with progress.stage("Checking", layout.images) as advance:
-        for partition, result in run_tasks(client, survey_partition, arguments):
+        for partition, result in cluster.run(survey_partition, arguments):
             results[partition] = result
             advance(layout.images_in(partition))
     in_order = [results[partition] for partition in range(layout.partitions)]
@@ -127,13 +127,13 @@ def _survey(client: Client, plan: Plan, progress: Progress) -> Plan:
 
 
 def _build(
-    client: Client, writer: StoreWriter, job: Job, plan: Plan, progress: Progress
+    cluster: Cluster, writer: StoreWriter, job: Job, plan: Plan, progress: Progress
 ) -> Manifest:
     layout = plan.layout()
     existed = writer.root.exists()
     writer.claim(job, layout.arrays)
     try:
-        _write_partitions(client, writer, job, plan, layout, progress)
+        _write_partitions(cluster, writer, job, plan, layout, progress)
         return finalise(writer, job, plan, layout)
     except InputError:
         # This job can never finish, and what it wrote would be in the corrected one's way.
@@ -146,7 +146,7 @@ def _build(
 
 
 def _write_partitions(
-    client: Client, writer: StoreWriter, job: Job, plan: Plan, layout: Layout, progress: Progress
+    cluster: Cluster, writer: StoreWriter, job: Job, plan: Plan, layout: Layout, progress: Progress
 ) -> None:
     assignment = Assignment(plan.file, job.id, plan.config, layout, writer)
     pending = [index for index in range(layout.partitions) if writer.record(index) is None]
@@ -156,5 +156,5 @@ def _write_partitions(
     )
     done = layout.images - sum(map(layout.images_in, pending))
     with progress.stage("Rendering", layout.images, done) as advance:
-        for partition, _ in run_tasks(client, write_partition, arguments):
+        for partition, _ in cluster.run(write_partition, arguments):
             advance(layout.images_in(partition))

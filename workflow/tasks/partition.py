@@ -83,7 +83,7 @@ def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
         "images/id": _as_text(batch.images.ids),
         "images/file_name": _as_text(batch.images.file_names),
         "objects/offsets": objects.offsets,
-        "objects/id": _as_text(objects.annotation_ids),
+        "objects/id": np.frombuffer(objects.annotation_ids.as_list(), np.uint8),
         "objects/boxes": objects.boxes,
         "objects/labels": objects.labels,
         "objects/areas": objects.areas,

@@ -21,8 +21,8 @@ from workflow.problems import Kind, Problem
 from workflow.store.layout import Layout, choose_tile, plan_layout
 from workflow.store.manifest import Class
 
-# Large enough to make a task's fixed costs small, and small enough for Dask to send unasked.
-_PARTITION_BYTES = 24_000_000
+# A task's working memory: enough to make its fixed costs, such as syncing its files, small.
+_PARTITION_BYTES = 44_000_000
 _SMALLEST_WORTHWHILE_PARTITION = 128
 _LARGEST_PARTITION = 8192
 
@@ -51,19 +51,15 @@ class Plan:
     def make(cls, source: Source, config: Config) -> Self:
         table = index_coco(source)
         labels = assign_labels(source.name, table, config.masks)
-        findings = Findings(
-            source.name,
-            config.objects,
-            np.arange(len(table.entries)),
-            lambda position: table.entries[position].id,
-        )
+        annotations = table.annotations
+        findings = Findings(source.name, config.objects, annotations)
         findings.reject(table.invalid.items())
-        findings.leave_out(Kind.OTHER_CLASS, np.append(labels, 0)[table.category] == UNLISTED)
+        findings.leave_out(Kind.OTHER_CLASS, np.append(labels, 0)[annotations.category] == UNLISTED)
         if config.objects.crowd == "drop":
-            findings.leave_out(Kind.CROWD_DROPPED, table.is_crowd)
+            findings.leave_out(Kind.CROWD_DROPPED, annotations.is_crowd)
 
         kept = np.flatnonzero(findings.kept)
-        counts = np.bincount(table.image[kept], minlength=len(table.images))
+        counts = np.bincount(annotations.image[kept], minlength=len(table.images))
         if counts.max() > limits.MAX_OBJECTS_PER_IMAGE:
             raise InputError(
                 f"{source.name}: image {table.images.ids[counts.argmax()]!r} has {counts.max():,} "
@@ -72,13 +68,13 @@ class Plan:
         by_id = config.images.order == "id"
         return cls(
             file=source.name,
-            file_size=len(source.text),
+            file_size=source.size,
             config=config,
             table=table,
             labels=labels,
             images=np.array(rising(table.images.ids)) if by_id else np.arange(len(counts)),
             # Sorting image and position as one number is several times faster than a stable sort.
-            positions=np.sort(table.image[kept] << 32 | kept) & 0xFFFFFFFF,
+            positions=np.sort(annotations.image[kept] << 32 | kept) & 0xFFFFFFFF,
             offsets=offsets_of(counts),
             most_objects=int(counts.max()),
             problems=findings.problems,
@@ -93,7 +89,8 @@ class Plan:
             )
         skipped = np.zeros(len(self.table.images), np.bool_)
         skipped[self.images[objects == 0]] = True
-        unseen = [problem for problem in problems if skipped[self.table.image[problem.position]]]
+        image = self.table.annotations.image
+        unseen = [problem for problem in problems if skipped[image[problem.position]]]
         return replace(
             self,
             images=self.images[objects > 0],
@@ -123,7 +120,9 @@ class Plan:
         size = layout.partition_size
         images = self.images[partition * size : (partition + 1) * size]
         positions, offsets = take_lists(self.positions, self.offsets, images)
-        return Batch.cut(self.table, images, positions, offsets, self.labels)
+        annotations = self.table.annotations.take(positions)
+        labels = self.labels[annotations.category]
+        return Batch(self.table.images.take(images), offsets, annotations, labels)
 
     def _partition_size(
         self, heights: NDArray[np.int64], widths: NDArray[np.int64], tile: tuple[int, int]

@@ -1,0 +1,60 @@
+"""The way this job is usually done, written with care: the peer of `mask-workflow run`.
+
+pycocotools indexes the file and renders the masks. Each image gets two level-1 PNGs, semantic and
+instance, and each object a 28 x 28 target rasterised from its polygons, as in Detectron2.
+"""
+
+import argparse
+import multiprocessing
+from pathlib import Path
+
+import cv2
+import numpy as np
+from pycocotools import mask as coco_mask
+from pycocotools.coco import COCO
+
+SIZE = 28
+IMAGES_PER_TASK = 256
+FAST_PNG = [cv2.IMWRITE_PNG_COMPRESSION, 1]
+
+
+def polygon_target(polygons: list[list[float]], box: list[float]) -> np.ndarray:
+    scale = SIZE / np.maximum(box[2:], 0.1)
+    moved = [((np.reshape(polygon, (-1, 2)) - box[:2]) * scale).ravel() for polygon in polygons]
+    return coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(moved, SIZE, SIZE)))
+
+
+def write_images(image_ids: list[int]) -> None:
+    targets = []
+    for image_id in image_ids:
+        image, annotations = coco.imgs[image_id], coco.imgToAnns[image_id]
+        instance = np.zeros((image["height"], image["width"]), np.uint8, order="F")
+        palette = np.zeros(256, np.uint8)
+        ranked = sorted(enumerate(annotations, 1), key=lambda a: (-a[1]["iscrowd"], -a[1]["area"]))
+        for number, annotation in ranked:
+            np.copyto(instance, number, where=coco.annToMask(annotation).view(bool))
+            palette[number] = labels[annotation["category_id"]]
+            if not annotation["iscrowd"]:
+                targets.append(polygon_target(annotation["segmentation"], annotation["bbox"]))
+        instance = cv2.transpose(instance.T)
+        cv2.imwrite(f"{output}/{image_id}-semantic.png", cv2.LUT(instance, palette), FAST_PNG)
+        cv2.imwrite(f"{output}/{image_id}-instance.png", instance, FAST_PNG)
+    np.save(f"{output}/{image_ids[0]}-targets.npy", np.array(targets))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("annotations")
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--processes", type=int, default=2)
+    arguments = parser.parse_args()
+    cv2.setNumThreads(0)
+    # Forked processes inherit these three, which saves sending them.
+    output = arguments.output
+    coco = COCO(arguments.annotations)
+    labels = {category: label for label, category in enumerate(sorted(coco.cats), 1)}
+    output.mkdir()
+    ids = list(coco.imgs)
+    tasks = [ids[start : start + IMAGES_PER_TASK] for start in range(0, len(ids), IMAGES_PER_TASK)]
+    with multiprocessing.get_context("fork").Pool(arguments.processes) as pool:
+        pool.map(write_images, tasks, chunksize=1)

@@ -1,0 +1,53 @@
+"""A column of JSON texts in one buffer, which is cut and sent without touching each text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.kernels.json_numbers import SEPARATOR
+from workflow.kernels.ragged import offsets_of, take_lists
+
+_JOINED_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Texts:
+    """content: uint8 (T,), M texts, each followed by SEPARATOR. offsets: int64 (M + 1,)."""
+
+    content: NDArray[np.uint8]
+    offsets: NDArray[np.int64]
+
+    @classmethod
+    def join(cls, texts: Sequence[Any], into: NDArray[np.uint8] | None = None) -> Self:
+        """texts: bytes-like. into: a buffer to reuse; it may be the one that holds them, in order."""
+        offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+        content = np.empty(offsets[-1], np.uint8) if into is None else into[: offsets[-1]]
+        for first in range(0, len(texts), _JOINED_AT_ONCE):
+            joined = SEPARATOR.join([*texts[first : first + _JOINED_AT_ONCE], b""])
+            content.data[offsets[first] : offsets[first] + len(joined)] = joined
+        return cls(content, offsets)
+
+    @classmethod
+    def encode(cls, values: Sequence[Any]) -> Self:
+        lines = msgspec.json.Encoder().encode_lines(values).replace(b"\n", SEPARATOR)
+        content = np.frombuffer(lines, np.uint8)
+        return cls(content, np.append(0, np.flatnonzero(content == ord(SEPARATOR)) + 1))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def decode(self, row: int) -> Any:
+        """One text's value; None if it is empty."""
+        text = self.content.data[self.offsets.item(row) : self.offsets.item(row + 1) - 1]
+        return msgspec.json.decode(text) if len(text) else None
+
+    def take(self, rows: NDArray[np.int64]) -> Self:
+        return type(self)(*take_lists(self.content, self.offsets, rows))
+
+    def as_list(self) -> bytes:
+        """All the texts, none of them empty, as one JSON list."""
+        return b"[" + self.content[:-1].tobytes().replace(SEPARATOR, b",") + b"]"
