@@ -17,7 +17,7 @@ from measuring import best_times, folder_size, print_comparison, print_machine, 
 from pycocotools import mask as coco_mask
 
 import workflow
-from workflow.kernels.merge import Changes, merge
+from workflow.kernels.merge import merge
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import offsets_of
 from workflow.kernels.spans import Spans
@@ -108,7 +108,7 @@ def our_renderer(scenes: list):
         palette = np.array([0, 255, *(label for label, _ in objects)], np.uint8)
         return polygons, *np.repeat(sizes, counts, axis=0).T.copy(), counts, sizes, palette
 
-    batches = [prepare(scenes[start : start + 100]) for start in range(0, len(scenes), 100)]
+    batches = [prepare(scenes[start : start + 128]) for start in range(0, len(scenes), 128)]
 
     def render():
         for polygons, heights, widths, counts, sizes, palette in batches:
@@ -119,8 +119,7 @@ def our_renderer(scenes: list):
             largest = (int(heights.max()), int(widths.max()))
             changes = merge(spans, np.arange(len(room)), offsets_of(counts), tiles, largest, False)
             for image, size in enumerate(sizes):
-                one = Changes(changes.packed, changes.offsets[image : image + 2], size)
-                yield one.to_pixels(palette)[0]
+                yield changes.to_pixels(image, size, palette)
 
     return render
 

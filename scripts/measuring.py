@@ -37,7 +37,9 @@ def run_process(command: Sequence[object]) -> tuple[float, int]:
                 peak = max(peak, sum(member.memory_info().rss for member in family))
 
     started = time.perf_counter()
-    process = psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    process = psutil.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
     threading.Thread(target=watch).start()
     output, _ = process.communicate()
     seconds = time.perf_counter() - started

@@ -64,7 +64,9 @@ def run(
     from workflow.config import load_config
 
     if workers and scheduler:
-        raise click.UsageError("--workers sizes the local cluster, so it cannot go with --scheduler.")
+        raise click.UsageError(
+            "--workers sizes the local cluster, so it cannot go with --scheduler."
+        )
     settings = load_config(config, assignments)
     summary = workflow.run(
         annotations, store, images, settings, scheduler, workers=workers, overwrite=overwrite

@@ -48,10 +48,10 @@ class _Document(msgspec.Struct):
     categories: list[_Category]
 
 
-class _Flags(dict[_Scalar, int]):
+class _Flags(dict[object, int]):
     """1 or 0 for each way of writing a flag, and -1 for anything else."""
 
-    def __missing__(self, key: _Scalar) -> int:
+    def __missing__(self, key: object) -> int:
         return self.get(key.strip().lower(), -1) if isinstance(key, str) else -1
 
 

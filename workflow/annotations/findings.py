@@ -1,6 +1,7 @@
 """Collect the problems of one batch of annotations, and judge a whole file by their counts."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +53,7 @@ class Findings:
         self.note(kind, where)
         self.kept &= ~where
 
-    def reject(self, complaints: Iterable[tuple[int, str]]) -> None:
+    def reject(self, complaints: Iterable[tuple[Any, str]]) -> None:
         """Stop at the first invalid annotation, or skip them all, as the settings say."""
         for row, complaint in sorted(complaints):
             problem = self._problem(Kind.INVALID, row, complaint)

@@ -178,7 +178,7 @@ def _with_rings(
 
 
 def _within_range(polygons: Polygons, findings: Findings) -> Polygons:
-    """Reject objects with a vertex out of range, and move those vertices out of the kernels' way."""
+    """Reject objects with a vertex out of range, and keep such vertices from the kernels."""
     vertices = polygons.vertices
     limit = limits.MAX_COORDINATE
     if vertices.min(initial=0) >= -limit and vertices.max(initial=0) <= limit:

@@ -75,8 +75,8 @@ def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, lis
     boxes = np.where(from_file[:, None], boxes, np.where(from_mask[:, None], tight, extents))
     # The stated size is compared where there is one: x + width - x can round below it.
     sizes = np.where(from_file[:, None], stated[:, 2:], boxes[:, 2:] - boxes[:, :2])
-    findings.leave_out(Kind.TOO_SMALL, (sizes < settings.min_box_size).any(axis=1))
-    boxes = boxes.astype(np.float32)
+    findings.leave_out(Kind.TOO_SMALL, sizes.min(axis=1) < settings.min_box_size)
+    corners = boxes.astype(np.float32)
     is_crowd = annotations.is_crowd & (settings.crowd != "object")
 
     findings.note(Kind.NO_MASK, ~has_mask)
@@ -88,7 +88,7 @@ def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, lis
     _note_misplaced(findings, np.where(has_mask[:, None], extents, boxes), heights, widths, pixels)
     if config.targets.rois != "none":
         findings.note(Kind.CROWD, is_crowd)
-        findings.note(Kind.FLAT_BOX, ~is_crowd & ~has_area(boxes))
+        findings.note(Kind.FLAT_BOX, ~is_crowd & ~has_area(corners))
 
     kept = findings.kept
     areas = np.where(np.isfinite(annotations.areas), annotations.areas, pixels.astype(np.float32))
@@ -98,7 +98,7 @@ def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, lis
         heights=heights[kept],
         widths=widths[kept],
         annotation_ids=annotations.ids.take(np.flatnonzero(kept)),
-        boxes=boxes[kept],
+        boxes=corners[kept],
         labels=batch.labels[kept],
         is_crowd=is_crowd[kept],
         is_difficult=annotations.is_difficult[kept],

@@ -79,6 +79,8 @@ class Source:
             except msgspec.ValidationError:
                 raise
             except msgspec.DecodeError as error:
+                if "UTF-8" in str(error):
+                    raise _encoding_error(self.name, error) from None
                 if repaired or (text := _with_nulls(self._text.data)) is None:
                     raise self._syntax_error(self._text.tobytes(), str(error)) from None
                 self._text, repaired = _as_array(text), True
@@ -122,5 +124,5 @@ def _with_nulls(text: memoryview) -> bytes | None:
     return b"".join([*parts, text[done:]]) if parts else None
 
 
-def _encoding_error(name: str, error: UnicodeError) -> InputError:
+def _encoding_error(name: str, error: Exception) -> InputError:
     return InputError(f"{name}: the text is not valid Unicode ({error}). Save the file as UTF-8.")

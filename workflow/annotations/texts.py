@@ -23,7 +23,7 @@ class Texts:
 
     @classmethod
     def join(cls, texts: Sequence[Any], into: NDArray[np.uint8] | None = None) -> Self:
-        """texts: bytes-like. into: a buffer to reuse; it may be the one that holds them, in order."""
+        """texts: bytes-like. into: a buffer to reuse, even one that holds them in order."""
         offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
         content = np.empty(offsets[-1], np.uint8) if into is None else into[: offsets[-1]]
         for first in range(0, len(texts), _JOINED_AT_ONCE):

@@ -82,7 +82,9 @@ class Sample:
         boxes = self.boxes.copy()
         if format == "xywh":
             boxes[:, 2:] -= boxes[:, :2]
-        return boxes / np.tile(self._extent, 2) if normalised else boxes
+        if normalised:
+            boxes /= np.tile(self._extent, 2)
+        return boxes
 
     @lazy
     def labels(self) -> NDArray[np.int64]:
@@ -187,7 +189,9 @@ class Sample:
     def _lists(self, values: str, offsets: str, first: int, last: int) -> tuple[NDArray, NDArray]:
         """Lists first..last of a ragged column, with offsets that start at 0."""
         edges = self._reader.rows(f"objects/{offsets}", self._partition, first, last + 1)
-        rows = self._reader.rows(f"objects/{values}", self._partition, edges.item(0), edges.item(-1))
+        rows = self._reader.rows(
+            f"objects/{values}", self._partition, edges.item(0), edges.item(-1)
+        )
         return rows, edges - edges[0]
 
     def _require(self, path: str, what: str, setting: str) -> None:

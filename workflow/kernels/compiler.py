@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 from numba.extending import register_jitable
 
@@ -16,6 +17,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so reference counting (NRT) would only slow every call between them.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+
+# Casts for use inside kernels. An index that is cast to u64 skips the test for counting from the
+# end; other arithmetic stays in i64, because Numba makes a float of a signed plus an unsigned.
+i64 = cast(Callable[[Any], int], np.int64)
+u64 = cast(Callable[[Any], int], np.uint64)
+f32 = cast(Callable[[Any], float], np.float32)
 
 
 def kernel(function: Function) -> Function:

@@ -1,9 +1,9 @@
-"""Find the JSON texts that are plain lists of numbers, so that one parser call can read them all."""
+"""Find the JSON texts that are plain lists of numbers, so that one parser call reads them all."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import kernel, scalar
+from workflow.kernels.compiler import kernel, scalar, u64
 
 SEPARATOR = b"\0"  # never part of valid JSON
 _OPEN, _CLOSE, _COMMA, _QUOTE, _NINE, _LOWER_E, _UPPER_E = b'[],"9eE'
@@ -35,11 +35,11 @@ def _scan(texts: NDArray, at: int, shortest: int, lengths: NDArray, first: int) 
     before = _CLOSE
     while True:
         commas = 0
-        code = texts[np.uint64(at)]
+        code = texts[u64(at)]
         while code != 0 and code <= _NINE and code != _QUOTE:
             commas += int(code == _COMMA)
             at += 1
-            code = texts[np.uint64(at)]
+            code = texts[u64(at)]
             if code in (_LOWER_E, _UPPER_E):
                 code = _NINE
         if code == _CLOSE and before == _OPEN:

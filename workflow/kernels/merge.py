@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numba.core.unsafe.bytes import memcpy_region
 from numba.cpython.unsafe.numbers import leading_zeros
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import kernel, scalar
+from workflow.kernels.compiler import i64, kernel, scalar, u64
 from workflow.kernels.spans import Spans
 
 # A pixel's owner is one of these, or FIRST_OBJECT plus the index of the object on top.
@@ -28,11 +29,13 @@ class Changes:
     offsets: NDArray[np.int64]
     tile_shape: tuple[int, int]
 
-    def to_pixels(self, palette: NDArray) -> NDArray:
-        """palette: each owner's value. Returns (T, *tile_shape) of the palette's dtype."""
-        pixels = np.empty((len(self.offsets) - 1, *self.tile_shape), palette.dtype)
-        row = np.empty(self.tile_shape[1], palette.dtype)
-        _paint(self.packed, self.offsets, palette, row, pixels)
+    def to_pixels(self, tile: int, shape: tuple[int, int], palette: NDArray) -> NDArray:
+        """One tile's pixels: `shape`, which holds the image, of the palette's dtype.
+
+        palette: each owner's value.
+        """
+        pixels = np.empty(shape, palette.dtype)
+        _paint(self.packed, self.offsets, tile, palette, pixels)
         return pixels
 
 
@@ -62,7 +65,7 @@ def merge(
     _merge_tiles(
         spans.table, spans.start, spans.stop, order, object_offsets, tiles, mark_overlaps,
         np.empty(height + 1, np.int64), np.empty((3, width), np.int64), np.empty(most, np.int64),
-        np.empty(2 * most + 1, np.int64), np.zeros((width, objects // 64 + 1), np.uint64),
+        np.empty(2 * most + 1, np.int64), np.zeros(width * (objects // 64 + 1), np.uint64),
         np.empty(objects + 1, np.int64), changes.packed, changes.offsets,
     )  # fmt: skip
     return changes
@@ -85,25 +88,19 @@ def _first_span_from(table: NDArray, start: int, stop: int, column: int) -> int:
 
 
 @scalar
-def _clip(row: int, tile_top: int, height: int) -> int:
-    return min(max(np.int64(row) - tile_top, 0), height)
-
-
-@scalar
-def _to_starts(counts: NDArray) -> int:
+def _to_starts(counts: NDArray) -> None:
     total = 0
     for index in range(len(counts)):
         count = counts[index]
         counts[index] = total
         total += count
-    return total
 
 
 @scalar
 def _place(value: int, bucket: int, cursors: NDArray, buckets: NDArray) -> None:
-    slot = cursors[np.uint64(bucket)]
-    buckets[np.uint64(slot)] = value
-    cursors[np.uint64(bucket)] = slot + 1
+    slot = cursors[u64(bucket)]
+    buckets[u64(slot)] = value
+    cursors[u64(bucket)] = slot + 1
 
 
 @scalar
@@ -120,31 +117,28 @@ def _sort_span_ends(
     row_cursors[:] = 0
     column_cursors[:] = 0
     count = 0
-    for placing in range(2):
-        for rank in range(len(objects)):
-            first = _first_span_from(table, start[objects[rank]], stop[objects[rank]], tile_left)
-            last = _first_span_from(table, first, stop[objects[rank]], tile_right)
-            for span in range(np.uint64(first), np.uint64(last)):
-                column = np.int64(table[span, 0]) - tile_left
-                top = _clip(table[span, 1], tile_top, height)
-                bottom = _clip(table[span, 2], tile_top, height)
-                if top == bottom:
-                    continue
-                if placing:
-                    packed = top << 48 | bottom << 32 | column << 16 | rank
-                    _place(packed, column, column_cursors, by_column)
-                else:
-                    column_cursors[np.uint64(column)] += 1
-                    row_cursors[np.uint64(top)] += 1
-                    row_cursors[np.uint64(bottom)] += 1
-        if not placing:
-            count = _to_starts(column_cursors)
+    for rank in range(len(objects)):
+        first = _first_span_from(table, start[objects[rank]], stop[objects[rank]], tile_left)
+        last = _first_span_from(table, first, stop[objects[rank]], tile_right)
+        for span in range(u64(first), u64(last)):
+            column = i64(table[span, 0]) - tile_left
+            top = max(i64(table[span, 1]) - tile_top, 0)
+            bottom = min(i64(table[span, 2]) - tile_top, height)
+            if top < bottom:
+                ends[u64(count)] = top << 48 | bottom << 32 | column << 16 | rank
+                count += 1
+                column_cursors[u64(column)] += 1
+                row_cursors[u64(top)] += 1
+                row_cursors[u64(bottom)] += 1
+    _to_starts(column_cursors)
     _to_starts(row_cursors)
     for index in range(count):
-        top = by_column[index] >> 48 & 0xFFFF
-        bottom = by_column[index] >> 32 & 0xFFFF
-        _place(top << 32 | by_column[index] & 0xFFFFFFFF, top, row_cursors, ends)
-        _place(by_column[index] & 0xFFFFFFFFFFFF, bottom, row_cursors, ends)
+        _place(ends[index], ends[index] >> 16 & 0xFFFF, column_cursors, by_column)
+    for index in range(count):
+        packed = by_column[index]
+        top = packed >> 48 & 0xFFFF
+        _place(top << 32 | packed & 0xFFFFFFFF, top, row_cursors, ends)
+        _place(packed & 0xFFFFFFFFFFFF, packed >> 32 & 0xFFFF, row_cursors, ends)
     return 2 * count
 
 
@@ -155,30 +149,33 @@ def _sweep(
 ) -> int:  # fmt: skip
     """Go through sorted span ends, and append a change wherever a column's owner changes.
 
-    covering: uint64 (width, at least `words`), a bit for each object that covers a column now.
+    covering: uint64 (at least width * words,), a bit for each object that covers a column now.
     Every span ends, so it is all zeros afterwards, as it was before.
     """
-    depths[:] = 0
+    if mark_overlaps:
+        depths[:] = 0
     owners[:] = NOBODY
     ends[count] = -1
+    following = ends[0]
     for index in range(count):
-        place = ends[index] >> 16
-        column = np.uint64(place & 0xFFFF)
-        rank = ends[index] & 0xFFFF
-        bit = np.uint64(1) << np.uint64(rank & 63)
-        covering[column, rank >> 6] ^= bit
+        place = following >> 16
+        rank = following & 0xFFFF if words > 1 else following & 63
+        following = ends[index + 1]
+        column = place & 0xFFFF
+        bit = u64(1) << u64(rank & 63)
+        covering[column * words + (rank >> 6)] ^= bit
         word = words - 1
-        while word > 0 and covering[column, word] == 0:
+        while word > 0 and covering[column * words + word] == 0:
             word -= 1
-        above_top = 64 * word + 64 - np.int64(leading_zeros(covering[column, np.uint64(word)]))
-        owner = owner_of_rank[np.uint64(above_top)]
+        unused = i64(leading_zeros(covering[u64(column * words + word)]))
+        owner = owner_of_rank[u64(64 * word + 64 - unused)]
         if mark_overlaps:
-            depths[column] += 1 if covering[column, rank >> 6] & bit else -1
+            depths[column] += 1 if covering[column * words + (rank >> 6)] & bit else -1
             if depths[column] > 1:
                 owner = SEVERAL
-        if ends[index + 1] >> 16 != place:
-            packed[np.uint64(end)] = place << 32 | owner
-            end += int(owner != owners[column]) & int(place >> 16 < height)
+        if following >> 16 != place and place >> 16 < height:
+            packed[u64(end)] = place << 32 | owner
+            end += int(owner != owners[column])
             owners[column] = owner
     return end
 
@@ -199,10 +196,13 @@ def _merge_tiles(
             table, start, stop, objects, tiles[tile, 1], tiles[tile, 2], row_cursors, columns[0],
             by_column, ends,
         )  # fmt: skip
-        offsets[tile + 1] = _sweep(
-            ends, count, len(row_cursors) - 1, len(objects) // 64 + 1, mark_overlaps, owner_of_rank,
-            covering, columns[1], columns[2], packed, offsets[tile],
-        )  # fmt: skip
+        height = len(row_cursors) - 1
+        state = (owner_of_rank, covering, columns[1], columns[2], packed, offsets[tile])
+        if len(objects) <= 64 and not mark_overlaps:  # The usual case compiles to a tighter loop.
+            offsets[tile + 1] = _sweep(ends, count, height, 1, False, *state)
+        else:
+            words = len(objects) // 64 + 1
+            offsets[tile + 1] = _sweep(ends, count, height, words, mark_overlaps, *state)
 
 
 @kernel
@@ -223,22 +223,33 @@ def _count_spans(
             if top == 0:  # Most images are one tile, and need no closer look.
                 count += last - first
                 continue
-            for span in range(np.uint64(first), np.uint64(last)):
+            for span in range(u64(first), u64(last)):
                 count += int(table[span, 2] > top) & int(table[span, 1] < top + height)
         counts[tile] = count
     return most_objects
 
 
+@scalar
+def _copy_last_row(pixels: NDArray, start: int, stop: int) -> int:
+    """Copy the last row to rows start..stop. LLVM would not make a loop over pixels a memcpy."""
+    size = pixels.strides[0]
+    address = pixels.ctypes.data
+    while start < min(stop, len(pixels) - 1):
+        memcpy_region(address, start * size, address, (len(pixels) - 1) * size, size, 1)
+        start += 1
+    return start
+
+
 @kernel
-def _paint(
-    packed: NDArray, offsets: NDArray, palette: NDArray, row: NDArray, pixels: NDArray
-) -> None:
-    for tile in range(len(pixels)):
-        row[:] = palette[NOBODY]
-        change = np.uint64(offsets[tile])
-        for y in range(pixels.shape[1]):
-            while change < offsets[tile + 1] and packed[change] >> 48 & 0xFFFF == y:
-                row[packed[change] >> 32 & 0xFFFF] = palette[packed[change] & 0xFFFFFFFF]
-                change += np.uint64(1)
-            for x in range(len(row)):
-                pixels[tile, y, x] = row[x]
+def _paint(packed: NDArray, offsets: NDArray, tile: int, palette: NDArray, pixels: NDArray) -> None:
+    """Keep the last row up to date with the changes, and copy it to each row in its turn."""
+    values = pixels[len(pixels) - 1]
+    values[:] = palette[NOBODY]
+    painted = 0
+    for change in range(u64(offsets[tile]), u64(offsets[tile + 1])):
+        row = packed[change] >> 48 & 0xFFFF
+        if row >= len(pixels):
+            break
+        painted = _copy_last_row(pixels, painted, row)
+        values[packed[change] >> 32 & 0xFFFF] = palette[packed[change] & 0xFFFFFFFF]
+    _copy_last_row(pixels, painted, len(pixels))

@@ -11,9 +11,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import kernel, scalar
+from workflow.kernels.compiler import kernel, scalar, u64
 from workflow.kernels.ragged import offsets_of, owners_of, take_lists
 from workflow.kernels.spans import Spans
+
+_HANDFUL = 16
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def _fine(coordinate: float) -> int:
 @scalar
 def _pixel(fine: int, size: int) -> int:
     """The first pixel whose middle is not before a fine position, within 0..size."""
-    return min(np.int64(np.uint32(max(fine + 2, 0)) // np.uint32(5)), size)
+    return min(max(fine + 2, 0) * 0xCCCCCCCD >> 34, size)  # an exact division by five
 
 
 @scalar
@@ -82,9 +84,9 @@ def _along(origin: int, slope: float, step: int) -> int:
 
 @scalar
 def _add_crossing(column: int, key: int, cursors: NDArray, crossings: NDArray) -> None:
-    slot = cursors[np.uint64(column)]
-    crossings[np.uint64(slot)] = key
-    cursors[np.uint64(column)] = slot + 1
+    slot = cursors[u64(column)]
+    crossings[u64(slot)] = key
+    cursors[u64(column)] = slot + 1
 
 
 @scalar
@@ -124,7 +126,14 @@ def _cross_edge(
 
 @scalar
 def _sort(values: NDArray, start: int, stop: int) -> None:
-    """Shell sort: an insertion sort for the usual handful, yet not quadratic for thousands."""
+    """Sort the usual handful without a branch on their values, and thousands by Shell's method."""
+    if stop - start <= _HANDFUL:
+        for index in range(u64(start + 1), u64(stop)):
+            value = values[index]
+            for slot in range(u64(start), index):
+                values[slot], value = min(values[slot], value), max(values[slot], value)
+            values[index] = value
+        return
     gap = 1
     while 9 * gap < stop - start:
         gap = 3 * gap + 1
@@ -141,9 +150,9 @@ def _sort(values: NDArray, start: int, stop: int) -> None:
 
 @scalar
 def _add_span(table: NDArray, end: int, column: int, top: int, bottom: int) -> int:
-    table[np.uint64(end), 0] = column
-    table[np.uint64(end), 1] = top
-    table[np.uint64(end), 2] = bottom
+    table[u64(end), 0] = column
+    table[u64(end), 1] = top
+    table[u64(end), 2] = bottom
     return end + int(bottom > top)
 
 
@@ -153,12 +162,17 @@ def _fill_column(
 ) -> int:
     """Pair each ring's crossings of one column, and append the union of those spans."""
     if stop - start == 2:
-        one = crossings[np.uint64(start)] & 0xFFFF
-        other = crossings[np.uint64(start + 1)] & 0xFFFF
+        one = crossings[u64(start)] & 0xFFFF
+        other = crossings[u64(start + 1)] & 0xFFFF
         return _add_span(table, end, column, min(one, other), max(one, other))
     if stop == start:
         return end
     _sort(crossings, start, stop)
+    if crossings[u64(start)] >> 16 == crossings[u64(stop - 1)] >> 16:  # one ring
+        for pair in range(start, stop, 2):
+            top = crossings[u64(pair)] & 0xFFFF
+            end = _add_span(table, end, column, top, crossings[u64(pair + 1)] & 0xFFFF)
+        return end
     pairs = (stop - start) >> 1
     for pair in range(pairs):
         top = crossings[start + 2 * pair] & 0xFFFF
@@ -185,7 +199,7 @@ def _rasterise_object(
         column = _pixel(_fine(vertices[vertex, 0]), width)
         left = min(left, column)
         right = max(right, column)
-    for column in range(np.uint64(left), np.uint64(right + 1)):
+    for column in range(u64(left), u64(right + 1)):
         cursors[column] = 0
 
     # Size one bucket for each column: mark where edges begin and end, then sum twice.
@@ -197,7 +211,7 @@ def _rasterise_object(
             cursors[max(before, column)] -= 1
             before = column
     edges = total = 0
-    for column in range(np.uint64(left), np.uint64(right)):
+    for column in range(u64(left), u64(right)):
         edges += cursors[column]
         cursors[column] = total
         total += edges
@@ -213,7 +227,7 @@ def _rasterise_object(
 
     start = 0
     for column in range(left, right):
-        stop = cursors[np.uint64(column)]
+        stop = cursors[u64(column)]
         end = _fill_column(column, crossings, start, stop, table, end)
         start = stop
     return end

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import kernel, scalar
+from workflow.kernels.compiler import i64, kernel, scalar, u64
 from workflow.kernels.spans import Spans
 
 _MOST_CHARACTERS = 7  # of one run: 35 bits hold any difference within 2**30 pixels
@@ -84,7 +84,7 @@ def _read_text(text: NDArray, start: int, stop: int, lengths: NDArray) -> int:
     end = start
     value = shift = 0
     for position in range(start, stop):
-        code = np.int64(text[np.uint64(position)]) - 48
+        code = i64(text[u64(position)]) - 48
         if code < 0 or code > 63 or shift == 5 * _MOST_CHARACTERS:
             return MALFORMED
         value |= (code & 31) << shift
@@ -92,8 +92,8 @@ def _read_text(text: NDArray, start: int, stop: int, lengths: NDArray) -> int:
         if code < 32:
             value -= (code >> 4) << shift
             if end - start > 2:
-                value += lengths[np.uint64(end - 2)]
-            lengths[np.uint64(end)] = value
+                value += lengths[u64(end - 2)]
+            lengths[u64(end)] = value
             end += 1
             value = shift = 0
     if shift > 0:
@@ -118,7 +118,7 @@ def _measure(
     for index in range(len(start)):
         total = spans = 0
         for run in range(start[index], stop[index]):
-            length = lengths[np.uint64(run)]
+            length = lengths[u64(run)]
             if length < 0 or length > 2**32:
                 total = MALFORMED
                 break
@@ -136,19 +136,19 @@ def _rasterise_object(
 ) -> int:
     column = row = 0
     for run in range(start, stop - 1, 2):
-        row += lengths[np.uint64(run)]
+        row += lengths[u64(run)]
         if row >= 2 * height:
             column += row // height
             row %= height
-        remaining = lengths[np.uint64(run + 1)]
+        remaining = lengths[u64(run + 1)]
         while remaining > 0:
             if row >= height:
                 column += 1
                 row -= height
             bottom = min(row + remaining, height)
-            table[np.uint64(end), 0] = column
-            table[np.uint64(end), 1] = row
-            table[np.uint64(end), 2] = bottom
+            table[u64(end), 0] = column
+            table[u64(end), 1] = row
+            table[u64(end), 2] = bottom
             end += 1
             remaining -= bottom - row
             row = bottom
@@ -173,14 +173,14 @@ def _runs_of_object(
 ) -> int:
     """Write one object's runs from `lengths[0]` on, and return their number."""
     count = reached = 0
-    for span in range(np.uint64(start), np.uint64(stop)):
-        begins = np.int64(table[span, 0]) * height + np.int64(table[span, 1])
-        length = np.int64(table[span, 2]) - np.int64(table[span, 1])
+    for span in range(u64(start), u64(stop)):
+        begins = i64(table[span, 0]) * height + i64(table[span, 1])
+        length = i64(table[span, 2]) - i64(table[span, 1])
         if begins == reached and count > 0:
             lengths[count - 1] += length
         else:
-            lengths[np.uint64(count)] = begins - reached
-            lengths[np.uint64(count + 1)] = length
+            lengths[u64(count)] = begins - reached
+            lengths[u64(count + 1)] = length
             count += 2
         reached = begins + length
     if reached < height * width:
@@ -194,12 +194,12 @@ def _write_text(lengths: NDArray, count: int, text: NDArray, end: int) -> int:
     for run in range(count):
         value = lengths[run]
         if run > 2:
-            value -= lengths[np.uint64(run - 2)]
+            value -= lengths[u64(run - 2)]
         while value < -16 or value > 15:
-            text[np.uint64(end)] = 48 + 32 + (value & 31)
+            text[u64(end)] = 48 + 32 + (value & 31)
             end += 1
             value >>= 5
-        text[np.uint64(end)] = 48 + (value & 31)
+        text[u64(end)] = 48 + (value & 31)
         end += 1
     return end
 

@@ -10,7 +10,7 @@ the edge of the image, or a box on the edge of another adaptive ratio, falls as 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from workflow.kernels.compiler import kernel, scalar
+from workflow.kernels.compiler import f32, i64, kernel, scalar, u64
 from workflow.kernels.spans import Spans
 
 _LANES = 32  # Bins are padded to whole vectors, which spares each short loop its scalar tail.
@@ -45,7 +45,7 @@ def span_targets(
     scale, bias = _QUANTISERS[dtype.name]
     _span_targets(
         spans.table, spans.start, spans.stop, heights, widths, rois, matches, sample_ratio, aligned,
-        np.float32(scale), np.float32(bias), np.empty((rows, lanes), np.float32),
+        f32(scale), f32(bias), np.empty((rows, lanes), np.float32),
         np.empty(rows, np.uint32), np.empty(widths.max(initial=0) + 2, np.uint64),
         np.empty((mask_size[1], lanes), np.float32),
         targets.view(np.uint8) if dtype == np.bool_ else targets,
@@ -55,38 +55,36 @@ def span_targets(
 
 @scalar
 def _axis(
-    low: np.float32, high: np.float32, bins: int, sample_ratio: int, aligned: bool
-) -> tuple[np.float32, np.float32, int]:
+    low: float, high: float, bins: int, sample_ratio: int, aligned: bool
+) -> tuple[float, float, int]:
     """Where the first bin starts, a bin's length, and the samples in each."""
-    shift = np.float32(0.5 if aligned else 0.0)
+    shift = f32(0.5 if aligned else 0.0)
     start = low - shift
     length = high - shift - start
     if not aligned:
-        length = max(length, np.float32(1))
-    step = length / np.float32(bins)
+        length = max(length, f32(1))
+    step = length / f32(bins)
     return start, step, sample_ratio if sample_ratio > 0 else max(int(np.ceil(step)), 0)
 
 
 @scalar
 def _sample(
-    start: np.float32, step: np.float32, samples: int, bin_index: int, sample: int, size: int
-) -> tuple[int, np.float32, np.float32]:
+    start: float, step: float, samples: int, bin_index: int, sample: int, size: int
+) -> tuple[int, float, float]:
     """The pixel at or before one sample, its weight in the bin, and the next pixel's weight."""
-    position = start + np.float32(bin_index) * step
-    position += (np.float32(sample) + np.float32(0.5)) * step / np.float32(samples)
-    weight = np.float32(1) / np.float32(samples)
+    position = start + f32(bin_index) * step
+    position += (f32(sample) + f32(0.5)) * step / f32(samples)
+    weight = f32(1) / f32(samples)
     if position < -1 or position > size:
-        weight = np.float32(0)
-    position = min(max(position, np.float32(0)), np.float32(size - 1))
+        weight = f32(0)
+    position = min(max(position, f32(0)), f32(size - 1))
     pixel = int(position)
-    beyond = (position - np.float32(pixel)) * weight
+    beyond = (position - f32(pixel)) * weight
     return pixel, weight - beyond, beyond
 
 
 @scalar
-def _reach(
-    start: np.float32, step: np.float32, samples: int, bins: int, size: int
-) -> tuple[int, int]:
+def _reach(start: float, step: float, samples: int, bins: int, size: int) -> tuple[int, int]:
     """The pixels that samples can weigh, as a half-open range within 0..size + 1."""
     first = _sample(start, step, samples, 0, 0, size)[0]
     last = _sample(start, step, samples, bins - 1, samples - 1, size)[0]
@@ -95,29 +93,29 @@ def _reach(
 
 @scalar
 def _sum_row_weights(
-    start: np.float32, step: np.float32, samples: int, bins: int, height: int, top: int,
+    start: float, step: float, samples: int, bins: int, height: int, top: int,
     bottom: int, entry_of_row: NDArray, summed: NDArray,
 ) -> None:  # fmt: skip
     """Make summed[entry_of_row[y]] each bin's weight on the rows above y, for top <= y <= bottom.
 
     Rows that no sample weighs share an entry, so a tall RoI costs little more than a short one.
     """
-    for row in range(np.uint64(top), np.uint64(bottom + 1)):
+    for row in range(u64(top), u64(bottom + 1)):
         entry_of_row[row] = 0
     for sample in range(samples):
         for bin_index in range(bins):
             row = _sample(start, step, samples, bin_index, sample, height)[0]
-            entry_of_row[np.uint64(row + 1)] = 1
-            entry_of_row[np.uint64(row + 2)] = 1
+            entry_of_row[u64(row + 1)] = 1
+            entry_of_row[u64(row + 2)] = 1
     entries = 0
-    for row in range(np.uint64(top), np.uint64(bottom + 1)):
+    for row in range(u64(top), u64(bottom + 1)):
         entries += entry_of_row[row]
         entry_of_row[row] = entries
     summed[: entries + 1] = 0
     for sample in range(samples):
         for bin_index in range(bins):
             row, weight, beyond = _sample(start, step, samples, bin_index, sample, height)
-            entry = entry_of_row[np.uint64(row + 1)]
+            entry = entry_of_row[u64(row + 1)]
             summed[entry, bin_index] += weight
             summed[entry + np.uint32(1), bin_index] += beyond
     for entry in range(entries):
@@ -130,18 +128,18 @@ def _index_columns(
     table: NDArray, start: int, stop: int, left: int, right: int, first_span: NDArray
 ) -> None:
     """Make first_span[x] the object's first span that is not left of x, for left <= x <= right."""
-    for column in range(np.uint64(left), np.uint64(right + 1)):
+    for column in range(u64(left), u64(right + 1)):
         first_span[column] = stop
     for span in range(stop - 1, start - 1, -1):
-        first_span[table[np.uint64(span), 0]] = span
-    following = np.uint64(stop)
+        first_span[table[u64(span), 0]] = span
+    following = u64(stop)
     if start < stop and table[stop - 1, 0] > right:
-        following = np.uint64(start)
+        following = u64(start)
         while table[following, 0] <= right:
-            following += np.uint64(1)
+            following += u64(1)
     for column in range(right, left - 1, -1):
-        following = min(following, first_span[np.uint64(column)])
-        first_span[np.uint64(column)] = following
+        following = min(following, first_span[u64(column)])
+        first_span[u64(column)] = following
 
 
 @scalar
@@ -163,10 +161,10 @@ def _span_target(
     for sample in range(x_samples):
         for bin_index in range(columns):
             column, weight, beyond = _sample(x_start, x_step, x_samples, bin_index, sample, width)
-            for span in range(first_span[np.uint64(column)], first_span[np.uint64(column + 2)]):
+            for span in range(first_span[u64(column)], first_span[u64(column + 2)]):
                 share = weight if table[span, 0] == column else beyond
-                upper = entry_of_row[np.uint64(min(max(np.int64(table[span, 1]), top), bottom))]
-                lower = entry_of_row[np.uint64(min(max(np.int64(table[span, 2]), top), bottom))]
+                upper = entry_of_row[u64(min(max(i64(table[span, 1]), top), bottom))]
+                lower = entry_of_row[u64(min(max(i64(table[span, 2]), top), bottom))]
                 for lane in range(transposed.shape[1]):
                     transposed[bin_index, lane] += share * (
                         summed[lower, lane] - summed[upper, lane]
@@ -176,8 +174,8 @@ def _span_target(
 @kernel
 def _span_targets(
     table: NDArray, start: NDArray, stop: NDArray, heights: NDArray, widths: NDArray,
-    rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool, scale: np.float32,
-    bias: np.float32, summed: NDArray, entry_of_row: NDArray, first_span: NDArray,
+    rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool, scale: float,
+    bias: float, summed: NDArray, entry_of_row: NDArray, first_span: NDArray,
     transposed: NDArray, targets: NDArray,
 ) -> None:  # fmt: skip
     for index in range(len(rois)):
@@ -191,7 +189,7 @@ def _span_targets(
             )  # fmt: skip
         for column in range(len(transposed)):
             for lane in range(transposed.shape[1]):
-                value = min(transposed[column, lane], np.float32(1))
+                value = min(transposed[column, lane], f32(1))
                 transposed[column, lane] = np.floor(value * scale + bias) if scale else value
         for row in range(targets.shape[1]):
             for column in range(targets.shape[2]):

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import kernel
+from workflow.kernels.compiler import i64, kernel, u64
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ def _measure(
         if start[index] == stop[index]:
             continue
         total = 0
-        highest = np.int64(table[start[index], 1])
+        highest = i64(table[start[index], 1])
         lowest = 0
-        for span in range(np.uint64(start[index]), np.uint64(stop[index])):
-            top = np.int64(table[span, 1])
-            bottom = np.int64(table[span, 2])
+        for span in range(u64(start[index]), u64(stop[index])):
+            top = i64(table[span, 1])
+            bottom = i64(table[span, 2])
             total += bottom - top
             highest = min(highest, top)
             lowest = max(lowest, bottom)
@@ -82,8 +82,8 @@ def _paint(table: NDArray, start: NDArray, stop: NDArray, bitmaps: NDArray) -> N
         lowest = 0
         for span in range(start[index], stop[index]):
             column = table[span, 0]
-            top = np.int64(table[span, 1])
-            bottom = np.int64(table[span, 2])
+            top = i64(table[span, 1])
+            bottom = i64(table[span, 2])
             bitmaps[index, top, column] ^= 1
             if bottom < height:
                 bitmaps[index, bottom, column] ^= 1

@@ -5,11 +5,13 @@ but its changes is a copy of the row above. So changed pixels become literals, a
 between them become matches at a distance of one row.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels import zstd_tables
-from workflow.kernels.compiler import kernel, scalar
+from workflow.kernels.compiler import i64, kernel, scalar, u64
 from workflow.kernels.merge import Changes
 
 _FRAME_START = 0x38_80_FD2FB528  # magic number; a four-byte content size follows; 128 KiB window
@@ -22,10 +24,8 @@ _STATE_BITS = zstd_tables.STATE_BITS
 _REPEAT_OFFSET = 1
 
 
-def encode_frames(
-    changes: Changes, palette: NDArray[np.unsignedinteger]
-) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """One frame for each tile's little-endian pixels: the bytes, and their offsets (T + 1,).
+def encode_frames(changes: Changes, palette: NDArray[np.unsignedinteger]) -> list[bytes]:
+    """A frame of each tile's little-endian pixels.
 
     palette: each owner's value, in the pixels' dtype. NOBODY's is 0 or the dtype's maximum.
     Tiles are at most 4,096 pixels wide.
@@ -44,14 +44,15 @@ def encode_frames(
          zstd_tables.LITERAL_STATES, zstd_tables.MATCH_STATES),
         frames, offsets,
     )  # fmt: skip
-    return frames[: offsets[-1]], offsets
+    content = frames[: offsets[-1]].tobytes()
+    return [content[start:stop] for start, stop in pairwise(offsets.tolist())]
 
 
 @scalar
 def _put(out: NDArray, end: int, value: int, size: int) -> int:
     """Append `size` little-endian bytes. Eight are written, which compiles to one store."""
     for byte in range(8):
-        out[np.uint64(end) + np.uint64(byte)] = value >> 8 * byte & 0xFF
+        out[u64(end) + u64(byte)] = value >> 8 * byte & 0xFF
     return end + size
 
 
@@ -89,10 +90,10 @@ def _put_sequences(
     literal_codes, match_codes, literal_states, match_states = tables
     bits = pending = literal_state = match_state = 0
     for index in range(count - 1, -1, -1):
-        literal = np.int64(literal_codes[sequences[np.uint64(index), 0]])
-        match = np.int64(match_codes[sequences[np.uint64(index), 1]])
-        literal_step = np.int64(literal_states[literal & 0xFF, literal_state & 0xFF])
-        match_step = np.int64(match_states[match & 0xFF, match_state & 0xFF])
+        literal = i64(literal_codes[sequences[u64(index), 0]])
+        match = i64(match_codes[sequences[u64(index), 1]])
+        literal_step = i64(literal_states[literal & 0xFF, literal_state & 0xFF])
+        match_step = i64(match_states[match & 0xFF, match_state & 0xFF])
         literal_state = literal_step & 0xFF
         match_state = match_step & 0xFF
         if index < count - 1:
@@ -113,10 +114,10 @@ def _put_literals(literals: NDArray, count: int, size: int, out: NDArray, end: i
     end = _put(out, end, count * size << 4 | 0b1100, 3)  # raw, with a 20-bit size
     if size == 1:
         for index in range(count):
-            out[np.uint64(end) + np.uint64(index)] = literals[index]
+            out[u64(end) + u64(index)] = literals[index]
         return end + count
     for index in range(count):
-        end = _put(out, end, np.int64(literals[index]), size)
+        end = _put(out, end, i64(literals[index]), size)
     return end
 
 
@@ -148,7 +149,7 @@ def _encode_frame(
         done = min(done, _position(packed[change], width))
     if done > 0:
         _put_block_header(out, end, _RUN_BLOCK, done * size, done == total)
-        end = _put(out, end + 3, np.int64(palette[0]), 1)
+        end = _put(out, end + 3, i64(palette[0]), 1)
 
     offset = width * size + 3
     while done < total:
@@ -167,10 +168,10 @@ def _encode_frame(
         most_sequences = _BLOCK_LITERALS if offset == _REPEAT_OFFSET else 1
         sequence_count = matched_literals = 0
         while literal_count < _BLOCK_LITERALS and sequence_count < most_sequences:
-            upcoming = packed[np.uint64(change)] if change < last_change else height << 48
+            upcoming = packed[u64(change)] if change < last_change else height << 48
             gap = min(_position(upcoming, width), block_end) - done
-            sequences[np.uint64(sequence_count), 0] = (literal_count - matched_literals) * size
-            sequences[np.uint64(sequence_count), 1] = gap * size
+            sequences[u64(sequence_count), 0] = (literal_count - matched_literals) * size
+            sequences[u64(sequence_count), 1] = gap * size
             is_match = gap >= _SHORTEST_MATCH
             if done + gap == block_end:
                 sequence_count += int(is_match)
@@ -183,10 +184,10 @@ def _encode_frame(
             # Short gaps become literals. Which gaps are short is too random to branch on.
             sequence_count += int(is_match)
             matched_literals += (literal_count - matched_literals) * is_match
-            literals[np.uint64(literal_count)] = row[np.uint64(column)]
-            literals[np.uint64(literal_count + 1)] = row[np.uint64(_next_column(column, width))]
+            literals[u64(literal_count)] = row[u64(column)]
+            literals[u64(literal_count + 1)] = row[u64(_next_column(column, width))]
             literal_count += gap * (1 - is_match)
-            literals[np.uint64(literal_count)] = value
+            literals[u64(literal_count)] = value
             literal_count += 1
             row[upcoming >> 32 & 0xFFFF] = value
             column = _next_column(upcoming >> 32 & 0xFFFF, width)

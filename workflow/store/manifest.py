@@ -16,12 +16,13 @@ FORMAT_VERSION = 1
 
 OWN_FOLDER = "_workflow"
 OWNER_KEY = f"{OWN_FOLDER}/job.json"
+RECORDS = f"{OWN_FOLDER}/records"
 COMMIT_KEY = "zarr.json"
 MANIFEST_ATTRIBUTE = "mask_workflow"
 
 
 def record_key(partition: int) -> str:
-    return f"{OWN_FOLDER}/records/{partition}.json"
+    return f"{RECORDS}/{partition}.json"
 
 
 class Input(msgspec.Struct, frozen=True):

@@ -1,7 +1,6 @@
 """One partition's columns and mask tiles to shard files."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,19 +27,13 @@ def column_shards(spec: ArraySpec, partition: int, rows: NDArray) -> Iterator[tu
 
 
 def tile_shards(
-    spec: ArraySpec,
-    partition: int,
-    tiles: NDArray[np.int64],
-    frames: NDArray[np.uint8],
-    frame_offsets: NDArray[np.int64],
+    spec: ArraySpec, partition: int, tiles: NDArray[np.int64], frames: list[bytes]
 ) -> Iterator[tuple[str, bytes]]:
     """Each shard's name and bytes.
 
     tiles: (T, 3), image within the partition, top row and left column.
-    frames, frame_offsets (T + 1,): the tiles' zstd frames.
+    frames: each tile's zstd frame.
     """
-    content = frames.tobytes()
-    pieces = [content[start:stop] for start, stop in pairwise(frame_offsets.tolist())]
     grid = spec.chunks_per_shard[:3]
     shards, places = np.divmod(tiles // spec.chunk[:3], grid)
     slots = np.ravel_multi_index(tuple(places.T), grid)
@@ -48,7 +41,7 @@ def tile_shards(
     order = np.argsort(keys, kind="stable")
     for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         _, down, across = shards[members[0]].tolist()
-        held = [pieces[member] for member in members.tolist()]
+        held = [frames[member] for member in members.tolist()]
         yield (
             spec.shard_name(partition, down, across),
             codec.encode_shard(held, slots[members], spec.slots),

@@ -17,6 +17,7 @@ from workflow.store.manifest import (
     COMMIT_KEY,
     OWN_FOLDER,
     OWNER_KEY,
+    RECORDS,
     Job,
     Record,
     Shard,
@@ -62,7 +63,7 @@ class StoreWriter:
         return (self.root / COMMIT_KEY).exists()
 
     def claim(self, job: Job, arrays: Iterable[str]) -> None:
-        """Mark the folder as `job`'s, unless it already is, and make the folders that tasks need."""
+        """Mark the folder as `job`'s, unless it already is, and make the tasks' folders."""
         with self._explained():
             self._staging.mkdir(parents=True)
             self.publish([(OWNER_KEY, msgspec.json.encode(job))])
@@ -72,14 +73,14 @@ class StoreWriter:
                     f"{self.root}: another job has just started writing here. "
                     "Choose another output path."
                 )
-            folders = [self.root / path for path in (*arrays, Path(record_key(0)).parent)]
+            folders = [self.root / path for path in (*arrays, RECORDS)]
             for folder in folders:
                 folder.mkdir(parents=True, exist_ok=True)
             for parent in {self.root, *(folder.parent for folder in folders)}:
                 _sync_folder(parent)
 
     def publish(self, files: Iterable[tuple[str, bytes]]) -> dict[str, Shard]:
-        """Create each file unless it exists, durably. Returns what is then stored under each key."""
+        """Create each file unless it exists, durably. Returns what each key then holds."""
         stored = {}
         with self._explained(), ExitStack() as leftovers:
             staged = {}
@@ -124,7 +125,7 @@ class StoreWriter:
             arrays = [folder for group in groups for folder in group.glob("*/")]
             for folder in (*groups, *arrays):
                 (folder / COMMIT_KEY).unlink(missing_ok=True)
-            shutil.rmtree((self.root / record_key(0)).parent, ignore_errors=True)
+            shutil.rmtree(self.root / RECORDS, ignore_errors=True)
             for folder in arrays:
                 for file in folder.iterdir():
                     if _SHARD_NAME.fullmatch(file.name):

@@ -3,7 +3,7 @@
 import logging
 import pickle
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _LOCAL_SETTINGS = {
 }
 
 # The arguments of tasks that run in this process. Only their keys go through the scheduler.
-_AT_HAND: dict[tuple[str, int], Arguments] = {}
+_AT_HAND: dict[Hashable, Arguments] = {}
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,9 @@ def _attempt(task: Callable[..., Result], parcel: bytes | list[Any]) -> Result |
 def connect(client: Client | str | None, workers: int | None) -> Iterator[Cluster]:
     """The caller's client, left as it is; or one for an address, or for a new local cluster."""
     if workers is not None and (client is not None or workers < 1):
-        raise ConfigError("workers sizes the local cluster: give at least 1, and no client with it.")
+        raise ConfigError(
+            "workers sizes the local cluster: give at least 1, and no client with it."
+        )
     if client is None:
         with (
             dask.config.set(_LOCAL_SETTINGS),

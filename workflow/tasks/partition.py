@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from workflow.annotations.objects import Objects, build_objects
 from workflow.annotations.table import Batch
 from workflow.config import Config
+from workflow.kernels.merge import merge
 from workflow.kernels.rle import spans_to_text
 from workflow.kernels.zstd_frames import encode_frames
 from workflow.problems import Problem
@@ -19,8 +20,10 @@ from workflow.store.layout import INSTANCE, SEMANTIC, Layout, list_tiles
 from workflow.store.manifest import Counts, Record, record_key
 from workflow.store.shards import column_shards, tile_shards
 from workflow.store.writer import StoreWriter
-from workflow.tasks.painting import instance_palette, merge_objects, semantic_palette
+from workflow.tasks.painting import instance_palette, painting_order, semantic_palette
 from workflow.tasks.targets import roi_columns
+
+_TILES_AT_ONCE = 128  # Their changes stay in the processor's cache until they are encoded.
 
 
 @dataclass(frozen=True)
@@ -102,13 +105,19 @@ def _mask_files(
     assignment: Assignment, partition: int, batch: Batch, objects: Objects
 ) -> Iterator[tuple[str, bytes]]:
     config, arrays = assignment.config, assignment.layout.arrays
-    _, tile_height, tile_width, _ = arrays[SEMANTIC].chunk
-    tiles = list_tiles(batch.images.heights, batch.images.widths, (tile_height, tile_width))
-    changes = merge_objects(objects, tiles, (tile_height, tile_width), config)
+    _, height, width, _ = arrays[SEMANTIC].chunk
+    tiles = list_tiles(batch.images.heights, batch.images.widths, (height, width))
+    order = painting_order(objects, config)
+    mark_overlaps = config.masks.overlap == "ignore"
     palettes = {SEMANTIC: semantic_palette(objects, arrays[SEMANTIC].dtype, config)}
     if INSTANCE in arrays:
         palettes[INSTANCE] = instance_palette(objects, arrays[INSTANCE].dtype)
-    for path, palette in palettes.items():
-        frames = encode_frames(changes, palette)
-        for name, content in tile_shards(arrays[path], partition, tiles, *frames):
+    frames: dict[str, list[bytes]] = {path: [] for path in palettes}
+    for first in range(0, len(tiles), _TILES_AT_ONCE):
+        some = tiles[first : first + _TILES_AT_ONCE]
+        changes = merge(objects.spans, order, objects.offsets, some, (height, width), mark_overlaps)
+        for path, palette in palettes.items():
+            frames[path] += encode_frames(changes, palette)
+    for path in palettes:
+        for name, content in tile_shards(arrays[path], partition, tiles, frames[path]):
             yield f"{path}/{name}", content

@@ -56,5 +56,7 @@ def info_as_text(store: str, manifest: Manifest) -> str:
         for key, value in job.settings.items()
         if (text := msgspec.json.encode(value)) != msgspec.json.encode(defaults.get(key))
     ]
-    lines.append(f"Settings: {', '.join([*changed, 'otherwise ' * bool(changed) + 'the defaults'])}")
+    lines.append(
+        f"Settings: {', '.join([*changed, 'otherwise ' * bool(changed) + 'the defaults'])}"
+    )
     return "\n  ".join(lines)

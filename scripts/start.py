@@ -1,0 +1,54 @@
+"""Set up ./.venv if need be, then run `mask-workflow` with these arguments, or the tests.
+
+python scripts/start.py demo
+python scripts/start.py test [PYTEST ARGUMENTS]
+python scripts/start.py lint
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+ENVIRONMENT = ROOT / ".venv"
+PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+CHECKS = {
+    "test": [["pytest"]],
+    "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]],
+}
+
+
+def install(extra: str) -> None:
+    """Install the project with `extra`, unless that was done for this pyproject.toml."""
+    stamp = ENVIRONMENT / f"installed-{extra or 'base'}"
+    wanted = (ROOT / "pyproject.toml").read_bytes()
+    if stamp.exists() and stamp.read_bytes() == wanted:
+        return
+    print(f"Installing into {ENVIRONMENT}. This takes a minute, once.", file=sys.stderr)
+    if not any(PROGRAMS.glob("pip*")):
+        venv.create(ENVIRONMENT, with_pip=True)
+    run("pip", "install", "--quiet", "--editable", f".[{extra}]" if extra else ".", folder=ROOT)
+    stamp.write_bytes(wanted)
+
+
+def run(*module_and_arguments: str, folder: Path | None = None) -> None:
+    if status := subprocess.call([PROGRAMS / "python", "-m", *module_and_arguments], cwd=folder):
+        sys.exit(status)
+
+
+def main(command: str = "--help", *arguments: str) -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("mask-workflow needs Python 3.11 or later. Run this script with one.")
+    install(command if command in CHECKS else "")
+    if command in CHECKS:
+        for check in CHECKS[command]:
+            run(*check, *arguments, folder=ROOT)
+    else:
+        run("workflow", command, *arguments)
+        print(f"\nThe mask-workflow and python commands are in {PROGRAMS}.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

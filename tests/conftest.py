@@ -1,0 +1,75 @@
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from distributed import Client, LocalCluster
+
+import workflow
+from workflow.cli import main
+
+REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not REAL_DATA.is_dir():
+        pytest.skip("the public samples are not beside this checkout")
+    return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def client():
+    with (
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=2,
+            processes=False,
+            memory_limit=0,
+            host="127.0.0.1",
+            protocol="tcp",
+            dashboard_address="127.0.0.1:0",
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Write a document as JSON, and return its path."""
+    numbers = itertools.count()
+
+    def write(document):
+        path = tmp_path / f"annotations{next(numbers)}.json"
+        path.write_text(json.dumps(document))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def build(tmp_path, client, save):
+    """Run a document or a file, and open the store. Random geometry is allowed to be unusual."""
+    numbers = itertools.count()
+
+    def run(source, config=None, **options):
+        store = tmp_path / f"store{next(numbers)}.zarr"
+        if isinstance(source, dict):
+            source = save(source)
+            config = {"objects.unusual": "allow", **(config or {})}
+        summary = workflow.run(source, store, config=config, client=client, **options)
+        dataset = workflow.open(store)
+        dataset.path, dataset.summary = store, summary
+        return dataset
+
+    return run
+
+
+@pytest.fixture
+def cli():
+    def invoke(*arguments):
+        return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+    return invoke

@@ -1,0 +1,75 @@
+import asyncio
+import subprocess
+import sys
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster, default_client
+from documents import random_document
+from numpy.testing import assert_array_equal
+from oracles import CASES
+
+import workflow
+from workflow.annotations.source import Source
+from workflow.config import Config
+from workflow.tasks.cluster import connect
+from workflow.tasks.plan import Plan
+
+CLEAN = CASES / "clean.json"
+
+
+def test_the_local_cluster_listens_on_loopback_only():
+    def listening():
+        sockets = psutil.Process().net_connections()
+        return {socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN}
+
+    before = listening()
+    with connect(None, 2):
+        opened = listening() - before
+    assert len(opened) >= 3
+    assert {address.ip for address in opened} == {"127.0.0.1"}
+    assert listening() == before
+    with pytest.raises(ValueError, match="No clients"):
+        default_client()
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(f"import workflow\nprint(workflow.run({str(CLEAN)!r}, 'out.zarr').objects)")
+    assert subprocess.check_output([sys.executable, script], cwd=tmp_path).split() == [b"4"]
+
+
+def test_inside_an_event_loop_as_in_a_notebook(tmp_path):
+    async def cell():
+        return workflow.run(CLEAN, tmp_path / "out.zarr")
+
+    assert asyncio.run(cell()).objects == 4
+
+
+def test_worker_processes_need_only_the_output(build, save, tmp_path, monkeypatch, cli):
+    source = random_document(13)
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        monkeypatch.chdir(tmp_path)  # The workers stay where they were started.
+        config = {"store.partition_size": 5, "objects.unusual": "allow"}
+        workflow.run(save(source).name, "out.zarr", config=config, client=client)
+        assert client.submit(sum, [1, 2]).result() == 3
+        assert cli("run", CLEAN, "-o", "b", "--scheduler", cluster.scheduler_address).exit_code == 0
+    for sample, expected in zip(workflow.open("out.zarr"), build(source), strict=True):
+        assert_array_equal(sample.instance, expected.instance)
+        assert_array_equal(sample.rois.mask_targets, expected.rois.mask_targets)
+
+
+def test_a_task_receives_its_own_annotations_as_text(save):
+    source = random_document(14, images=300)
+    plan = Plan.make(Source(str(save(source))), Config())
+    batch = plan.batch(plan.layout(), 1)
+    own = [entry for entry in source["annotations"] if entry["image_id"] in batch.images.ids]
+    assert 0 < len(own) == len(batch.annotations) < len(source["annotations"])
+    own.sort(key=lambda entry: entry["image_id"])
+    for row, entry in enumerate(own):
+        if isinstance(entry["segmentation"], list):
+            assert batch.annotations.segmentations.decode(row) == entry["segmentation"]

@@ -1,0 +1,152 @@
+import errno
+import json
+import os
+
+import pytest
+import zarr
+from documents import clean, random_document
+from numpy.testing import assert_array_equal
+from oracles import CASES
+
+import workflow
+from workflow import InputError, StoreError
+
+CLEAN = CASES / "clean.json"
+BROKEN = CASES / "stop" / "rle_too_long.json"
+
+
+def snapshot(folder):
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "out.zarr"
+
+
+@pytest.fixture
+def run(client, store):
+    return lambda source=CLEAN, **options: workflow.run(source, store, client=client, **options)
+
+
+def test_a_finished_store_is_left_alone(run, store, save):
+    assert run().written
+    before = snapshot(store)
+    assert "nothing was done" in str(run())
+    with pytest.raises(StoreError, match=r'masks.overlap = "smallest", not "last".*--overwrite'):
+        run(config={"masks.overlap": "last"})
+    with pytest.raises(StoreError, match="other annotations"):
+        run(save(clean() | {"info": 1}))
+    assert snapshot(store) == before
+
+
+def test_overwrite_always_rebuilds_and_keeps_the_users_files(run, store):
+    run()
+    (store / "masks" / "semantic" / "c.0.0.0.0").write_bytes(b"damaged")
+    (store / "images" / "photo.jpg").write_bytes(b"mine")
+    assert run(overwrite=True).written
+    assert workflow.open(store)[0].semantic.any()
+    run(config={"masks.instance": False, "targets.rois": "none"}, overwrite=True)
+    assert not (store / "rois").exists()
+    assert (store / "images" / "photo.jpg").read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize("source", [BROKEN, CASES / "stop" / "all_crowd.json", CASES / "absent"])
+def test_overwrite_with_bad_input_loses_nothing(run, store, source):
+    run()
+    before = snapshot(store)
+    with pytest.raises(InputError):
+        run(source, overwrite=True)
+    assert snapshot(store) == before
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "zarr.json", "_workflow/notes.txt"])
+def test_a_foreign_folder_is_never_replaced(run, store, name):
+    (store / name).parent.mkdir(parents=True)
+    (store / name).write_text("{}")
+    before = snapshot(store)
+    with pytest.raises(StoreError, match="not a mask-workflow store"):
+        run(overwrite=True)
+    assert snapshot(store) == before
+    with pytest.raises(StoreError, match="no mask-workflow store"):
+        workflow.open(store)
+
+
+def test_bad_input_does_not_block_the_corrected_run(run, store, save):
+    source = random_document(11, images=200)
+    config = {"store.partition_size": 4, "objects.unusual": "allow"}
+    last = {"image_id": 150, "category_id": 7, "segmentation": [[1, 2, 3]]}
+    with pytest.raises(InputError):
+        run(save(source | {"annotations": [*source["annotations"], last]}), config=config)
+    with pytest.raises(StoreError):
+        workflow.open(store)
+    assert run(save(source), config=config).images == 200
+
+
+def test_an_interrupted_run_does_not_open_and_continues(run, store, monkeypatch, build):
+    config = {"store.partition_size": 1}
+    link = os.link
+
+    def full_disk(staged, final):
+        if str(final).endswith("c.2.0.0.0"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        link(staged, final)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "link", full_disk)
+        with pytest.raises(StoreError, match="Free some space"):
+            run(config=config)
+    with pytest.raises(StoreError, match="unfinished"):
+        workflow.open(store)
+    with pytest.raises(FileNotFoundError):
+        zarr.open(store, mode="r")
+    written = snapshot(store / "masks")
+    run(config=config)
+    assert written and written.items() <= snapshot(store / "masks").items()
+    for sample, expected in zip(workflow.open(store), build(CLEAN), strict=True):
+        assert_array_equal(sample.semantic, expected.semantic)
+
+
+def test_a_file_system_without_hard_links(run, store, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+
+    monkeypatch.setattr(os, "link", refuse)
+    run()
+    assert workflow.open(store)[0].semantic.any()
+
+
+@pytest.mark.parametrize("key", ["masks/semantic/c.0.0.0.0", "objects/boxes/c.0.0.0"])
+def test_damage_never_reads_as_data(run, store, key):
+    run()
+    path = store / key
+    original = path.read_bytes()
+    flips = [
+        original[:at] + bytes([original[at] ^ 4]) + original[at + 1 :]
+        for at in range(len(original))
+    ]
+    for content in [*flips, original[:-1], original + b"0", b"", None]:
+        path.unlink() if content is None else path.write_bytes(content)
+        with pytest.raises(StoreError, match=f"{key} is damaged"):
+            [(sample.semantic, sample.boxes) for sample in workflow.open(store)]
+
+
+def test_an_open_dataset_notices_another_job(run, store):
+    run()
+    dataset = workflow.open(store)
+    expected = dataset[0].semantic
+    os.utime(store / "masks" / "semantic" / "c.0.0.0.0", (1, 1))
+    assert_array_equal(dataset[0].semantic, expected)
+    run(config={"masks.labels": "id"}, overwrite=True)
+    with pytest.raises(StoreError, match="Open it again"):
+        _ = dataset[0].semantic
+
+
+def test_a_newer_format_is_refused(run, store):
+    run()
+    root = json.loads((store / "zarr.json").read_bytes())
+    root["attributes"]["mask_workflow"]["format_version"] += 1
+    (store / "zarr.json").write_text(json.dumps(root))
+    with pytest.raises(StoreError, match="Upgrade mask-workflow"):
+        workflow.open(store)
