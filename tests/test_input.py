@@ -175,6 +175,12 @@ def test_ids_and_names_are_kept_as_written(build):
         assert dataset.by_id(value).annotation_ids == [value]
 
 
+def test_whole_ids_lose_their_point(build):
+    source = clean()
+    source["images"][0]["id"] = 1.0
+    assert repr(build(source).image_ids) == "[1, 2, 3]"
+
+
 def test_a_file_without_annotations(build):
     sample = build(document(((5, 6), [])))[0]
     assert not sample.semantic.any()

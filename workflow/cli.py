@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import logging
 import shlex
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ def main() -> None:
     # Searching the libraries' objects for cycles as they load, and at exit, wastes half a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Dask can leave a timer behind as it shuts down, which asyncio would report as an error.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
 
 
 @main.command()

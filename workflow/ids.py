@@ -8,12 +8,15 @@ Id = int | float | str
 _WHOLE_NUMBER = re.compile(r"\s*([+-]?[0-9]{1,100})(\.0*)?\s*")
 
 
+def without_point(value: Id) -> Id:
+    """7 for 7.0, as spreadsheets write it."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def canonical(value: Id) -> Id:
     """The same value for 7, 7.0 and "7"."""
-    if isinstance(value, str):
-        number = _WHOLE_NUMBER.fullmatch(value)
-        return int(number[1]) if number else value
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    number = _WHOLE_NUMBER.fullmatch(value) if isinstance(value, str) else None
+    return int(number[1]) if number else without_point(value)
 
 
 def rising(ids: Sequence[Id]) -> list[int]:

@@ -13,7 +13,7 @@ from workflow.annotations.source import Source
 from workflow.annotations.table import Annotations, AnnotationTable, Category, ImageTable
 from workflow.annotations.texts import Texts
 from workflow.errors import InputError
-from workflow.ids import Id, Positions
+from workflow.ids import Id, Positions, without_point
 
 _Scalar = bool | int | float | str | None
 
@@ -166,7 +166,7 @@ def _index_images(file: str, images: list[_Image]) -> ImageTable:
                 f"{image.height!r} and width {image.width!r}. {complaint}"
             )
     return ImageTable(
-        [image.id for image in images],
+        [without_point(image.id) for image in images],
         ["" if image.file_name is None else str(image.file_name) for image in images],
         heights.astype(np.int64),
         widths.astype(np.int64),
@@ -177,7 +177,7 @@ def _index_categories(file: str, listed: list[_Category]) -> list[Category]:
     # Files that were merged by concatenation repeat whole entries, which is harmless.
     categories = list(
         dict.fromkeys(
-            Category(entry.id, str(entry.id if entry.name is None else entry.name))
+            Category(without_point(entry.id), str(entry.id if entry.name is None else entry.name))
             for entry in listed
         )
     )
