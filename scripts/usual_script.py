@@ -24,37 +24,45 @@ def polygon_target(polygons: list[list[float]], box: list[float]) -> np.ndarray:
     return coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(moved, SIZE, SIZE)))
 
 
+def write_pngs(coco: COCO, image_id: int, output: Path) -> list[np.ndarray]:
+    """Returns the objects' masks."""
+    image, annotations = coco.imgs[image_id], coco.imgToAnns[image_id]
+    masks = [coco.annToMask(annotation) for annotation in annotations]
+    instance = np.zeros((image["height"], image["width"]), np.uint8, order="F")
+    palette = np.zeros(256, np.uint8)
+    ranked = sorted(enumerate(annotations), key=lambda a: (-a[1]["iscrowd"], -a[1]["area"]))
+    for index, annotation in ranked:
+        np.copyto(instance, index + 1, where=masks[index].view(bool))
+        palette[index + 1] = annotation["category_id"]
+    instance = cv2.transpose(instance.T)
+    cv2.imwrite(f"{output}/{image_id}-semantic.png", cv2.LUT(instance, palette), FAST_PNG)
+    cv2.imwrite(f"{output}/{image_id}-instance.png", instance, FAST_PNG)
+    return masks
+
+
 def write_images(image_ids: list[int]) -> None:
     targets = []
     for image_id in image_ids:
-        image, annotations = coco.imgs[image_id], coco.imgToAnns[image_id]
-        instance = np.zeros((image["height"], image["width"]), np.uint8, order="F")
-        palette = np.zeros(256, np.uint8)
-        ranked = sorted(enumerate(annotations, 1), key=lambda a: (-a[1]["iscrowd"], -a[1]["area"]))
-        for number, annotation in ranked:
-            np.copyto(instance, number, where=coco.annToMask(annotation).view(bool))
-            palette[number] = labels[annotation["category_id"]]
-            if not annotation["iscrowd"]:
-                targets.append(polygon_target(annotation["segmentation"], annotation["bbox"]))
-        instance = cv2.transpose(instance.T)
-        cv2.imwrite(f"{output}/{image_id}-semantic.png", cv2.LUT(instance, palette), FAST_PNG)
-        cv2.imwrite(f"{output}/{image_id}-instance.png", instance, FAST_PNG)
+        write_pngs(coco, image_id, output)
+        things = [entry for entry in coco.imgToAnns[image_id] if not entry["iscrowd"]]
+        targets += [polygon_target(entry["segmentation"], entry["bbox"]) for entry in things]
     np.save(f"{output}/{image_ids[0]}-targets.npy", np.array(targets))
+
+
+def in_tasks(coco: COCO) -> list[list[int]]:
+    ids = list(coco.imgs)
+    return [ids[start : start + IMAGES_PER_TASK] for start in range(0, len(ids), IMAGES_PER_TASK)]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("annotations")
     parser.add_argument("output", type=Path)
-    parser.add_argument("--processes", type=int, default=2)
     arguments = parser.parse_args()
     cv2.setNumThreads(0)
-    # Forked processes inherit these three, which saves sending them.
+    # Forked processes inherit these two, which saves sending them.
     output = arguments.output
     coco = COCO(arguments.annotations)
-    labels = {category: label for label, category in enumerate(sorted(coco.cats), 1)}
     output.mkdir()
-    ids = list(coco.imgs)
-    tasks = [ids[start : start + IMAGES_PER_TASK] for start in range(0, len(ids), IMAGES_PER_TASK)]
-    with multiprocessing.get_context("fork").Pool(arguments.processes) as pool:
-        pool.map(write_images, tasks, chunksize=1)
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        pool.map(write_images, in_tasks(coco), chunksize=1)

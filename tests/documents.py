@@ -76,3 +76,10 @@ def random_document(seed, images=40, sides=(1, 2, 3, 17, 50, 90), categories=(7,
     result = document(*scenes, categories=categories)
     random.shuffle(result["annotations"])
     return result
+
+
+def random_boxes(random, *shape, extent=100, whole=False):
+    """Corners with an area. Whole coordinates make many IoUs tie."""
+    corners = random.uniform(0, extent, (*shape, 2))
+    boxes = np.concatenate([corners, corners + random.uniform(1, extent / 2, (*shape, 2))], axis=-1)
+    return (np.floor(boxes) if whole else boxes).astype(np.float32)

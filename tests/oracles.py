@@ -74,3 +74,40 @@ def roi_align(mask, roi, size=(28, 28), ratio=2, aligned=False):
     down = weights(roi[1], roi[3], size[0], mask.shape[0])
     across = weights(roi[0], roi[2], size[1], mask.shape[1])
     return down @ mask.astype(float) @ across.T
+
+
+def iou(boxes, others):
+    boxes, others = boxes[:, None], others[None]
+    sides = (np.minimum(boxes, others)[..., 2:] - np.maximum(boxes, others)[..., :2]).clip(0)
+    shared = sides.prod(axis=-1)
+    areas = [(box[..., 2:] - box[..., :2]).prod(axis=-1) for box in (boxes, others)]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.where(shared > 0, shared / (areas[0] + areas[1] - shared), 0)
+
+
+def match(boxes, candidates, low, high, low_quality=False):
+    if not len(boxes):
+        return np.full(len(candidates), -1)
+    ious = iou(boxes, candidates)
+    best = ious.max(axis=0)
+    kept = best >= high
+    if low_quality:
+        kept |= ((ious == ious.max(axis=1, keepdims=True, initial=0)) & (ious > 0)).any(axis=0)
+    return np.where(kept, ious.argmax(axis=0), np.where(best < low, -1, -2))
+
+
+def caffe_match(boxes, priors, threshold=0.5):
+    matches = match(boxes, priors, threshold, threshold)
+    remaining = iou(boxes, priors).T
+    while remaining.max(initial=0) > 1e-6:
+        prior, box = np.unravel_index(remaining.argmax(), remaining.shape)
+        matches[prior] = box
+        remaining[prior] = remaining[:, box] = 0
+    return matches
+
+
+def encode(rois, boxes, means=0, stds=(0.1, 0.1, 0.2, 0.2)):
+    rois, boxes = rois.astype(float), boxes.astype(float)
+    roi_sizes, sizes = rois[:, 2:] - rois[:, :2], boxes[:, 2:] - boxes[:, :2]
+    shifts = (boxes[:, :2] + sizes / 2 - rois[:, :2] - roi_sizes / 2) / roi_sizes
+    return (np.hstack([shifts, np.log(sizes / roi_sizes)]) - means) / stds

@@ -88,7 +88,7 @@ def test_an_invalid_annotation_is_named_or_skipped(build, name, cause):
         {"segmentation": [[0, 0, 1e8, 0, 5, 5]]},
         {"segmentation": [[0, 0, 10**400, 0, 5, 5]]},
         {"segmentation": [[0, 0, "nan", 0, 5, 5]]},
-        {"segmentation": [[0, 0, True, 0, 5, 5]]},
+        {"segmentation": [[0, 0, [], 0, 5, 5]]},
         {"segmentation": [TRIANGLE, 3]},
         {"segmentation": [3, TRIANGLE]},
         {"segmentation": [TRIANGLE, 3, TRIANGLE]},

@@ -36,7 +36,7 @@ def test_a_finished_store_is_left_alone(run, store, save):
     assert "nothing was done" in str(run())
     with pytest.raises(StoreError, match=r'masks.overlap = "smallest", not "last".*--overwrite'):
         run(config={"masks.overlap": "last"})
-    with pytest.raises(StoreError, match="other annotations"):
+    with pytest.raises(StoreError, match="other input files"):
         run(save(clean() | {"info": 1}))
     assert snapshot(store) == before
 

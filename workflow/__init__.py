@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from workflow.errors import ClusterError, ConfigError, InputError, StoreError, WorkflowError
 
 if TYPE_CHECKING:
+    from workflow import ops
     from workflow.config import Config
     from workflow.dataset import Dataset, Sample, open
     from workflow.tasks import Summary, run
@@ -22,6 +23,7 @@ __all__ = [
     "Summary",
     "WorkflowError",
     "open",
+    "ops",
     "run",
 ]
 
@@ -37,6 +39,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module(f"{__name__}.ops")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -37,7 +37,11 @@ def main() -> None:
 @click.argument("annotations")
 @click.option("-o", "--output", "store", required=True, metavar="STORE", help="The store to write.")
 @click.option("--images", metavar="DIR", help="The photographs' folder, for readers of the store.")
-@click.option("--config", metavar="FILE|PRESET", help="A TOML file of settings, or a preset: dali.")
+@click.option(
+    "--config",
+    metavar="FILE|PRESET",
+    help="A TOML file of settings, or a preset: dali, detectron2, mxnet, torchvision.",
+)
 @click.option(
     "--set",
     "assignments",

@@ -15,8 +15,23 @@ from workflow import limits
 from workflow.errors import ConfigError, suggest
 
 _MaskSide = Annotated[int, Meta(ge=1, le=limits.MAX_MASK_SIZE)]
-_Positive = Annotated[float, Meta(gt=0)]
+_Positive = Annotated[float, Meta(ge=1e-9, le=1e9)]
+_Mean = Annotated[float, Meta(ge=-1e9, le=1e9)]
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
+_Length = Annotated[float, Meta(gt=0, le=limits.MAX_SIDE)]
 _SWITCHES = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
+
+# The defaults below are those of Faster R-CNN's second stage. Anchors have their own.
+_RPN_DEFAULTS = {
+    "append_boxes": False,
+    "matcher": "low-quality",
+    "iou_low": 0.3,
+    "iou_high": 0.7,
+    "num_rois": 256,
+    "positive_fraction": 0.5,
+    "box_stds": (1.0, 1.0, 1.0, 1.0),
+}
+_SSD_DEFAULTS = {"append_boxes": False, "matcher": "bipartite"}
 
 
 class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -45,13 +60,27 @@ class Objects(_Section, frozen=True):
 
 
 class Targets(_Section, frozen=True):
-    rois: Literal["boxes", "none"] = "boxes"
+    rois: Literal["boxes", "jitter", "proposals", "anchors", "none"] = "boxes"
     mask_size: tuple[_MaskSide, _MaskSide] = (28, 28)
     sample_ratio: Annotated[int, Meta(le=limits.MAX_SAMPLE_RATIO)] = 2
     aligned: bool = False
     dtype: Literal["uint8", "float32", "bool"] = "uint8"
-    box_means: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    box_means: tuple[_Mean, _Mean, _Mean, _Mean] = (0.0, 0.0, 0.0, 0.0)
     box_stds: tuple[_Positive, _Positive, _Positive, _Positive] = (0.1, 0.1, 0.2, 0.2)
+    jitter_copies: Annotated[int, Meta(ge=1, le=1024)] = 16
+    jitter_scale: _Fraction = 0.25
+    proposals: str = ""
+    anchors: Literal["fpn", "fpn-torchvision", "ssd300-coco", "ssd300-voc"] = "fpn"
+    anchor_sizes: tuple[_Length, ...] = (32.0, 64.0, 128.0, 256.0, 512.0)
+    anchor_strides: tuple[Annotated[int, Meta(ge=1)], ...] = (4, 8, 16, 32, 64)
+    anchor_ratios: tuple[_Length, ...] = (0.5, 1.0, 2.0)
+    append_boxes: bool = True
+    matcher: Literal["threshold", "low-quality", "bipartite"] = "threshold"
+    iou_low: _Fraction = 0.5
+    iou_high: Annotated[float, Meta(gt=0, le=1)] = 0.5
+    num_rois: Annotated[int, Meta(ge=1, le=limits.MAX_ROIS)] = 512
+    positive_fraction: _Fraction = 0.25
+    seed: int = 0
 
 
 class Store(_Section, frozen=True):
@@ -92,7 +121,39 @@ def load_config(source: ConfigSource = None, assignments: Iterable[str] = ()) ->
         checked = _check(origin, key, value)
         section, name = key.split(".")
         sections.setdefault(section, {})[name] = checked
-    return msgspec.convert(sections, Config)
+    sections["targets"] = _with_implied_values(sections.get("targets", {}))
+    config = msgspec.convert(sections, Config)
+    _check_together(config.targets)
+    return config
+
+
+def _with_implied_values(targets: dict[str, Any]) -> dict[str, Any]:
+    if targets.get("proposals"):
+        return {"rois": "proposals"} | targets
+    if targets.get("rois") == "anchors":
+        is_ssd = targets.get("anchors", "").startswith("ssd")
+        return {**(_SSD_DEFAULTS if is_ssd else _RPN_DEFAULTS), **targets}
+    return targets
+
+
+def _check_together(targets: Targets) -> None:
+    if (targets.rois == "proposals") != bool(targets.proposals):
+        raise ConfigError(
+            'targets.rois = "proposals" and the path in targets.proposals go together. Give both '
+            "or neither."
+        )
+    if targets.iou_low > targets.iou_high:
+        raise ConfigError(
+            f"targets.iou_low ({targets.iou_low}) is above targets.iou_high ({targets.iou_high}). "
+            "Set both."
+        )
+    if not (
+        len(targets.anchor_sizes) == len(targets.anchor_strides) > 0 < len(targets.anchor_ratios)
+    ):
+        raise ConfigError(
+            "Give targets.anchor_sizes and targets.anchor_strides one value for each level, and "
+            "targets.anchor_ratios at least one."
+        )
 
 
 def _presets() -> dict[str, Any]:
@@ -139,7 +200,7 @@ def _parse_assignment(assignment: str) -> tuple[str, str, Any]:
         # Shells remove the quotes of a string, and of the strings in a list.
         is_list = text.startswith("[") or "," in text
         value = [item.strip() for item in text.strip("[]()").split(",")] if is_list else text
-    return "--set", key, value
+    return "--set", key, text if _TYPES.get(key) is str and not isinstance(value, str) else value
 
 
 def _check(origin: str, key: str, value: Any) -> Any:
@@ -152,6 +213,8 @@ def _check(origin: str, key: str, value: Any) -> Any:
         )
     if _TYPES[key] is bool and isinstance(value, str):
         value = _SWITCHES.get(value.lower(), value)
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
     elif key == "targets.mask_size" and isinstance(value, int):
         value = [value, value]
     elif key == "targets.sample_ratio" and value == "adaptive":

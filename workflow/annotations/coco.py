@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
+from workflow.annotations.forms import FLAGS
 from workflow.annotations.source import Source
 from workflow.annotations.table import Annotations, AnnotationTable, Category, ImageTable
 from workflow.annotations.texts import Texts
@@ -48,19 +49,6 @@ class _Document(msgspec.Struct):
     categories: list[_Category]
 
 
-class _Flags(dict[object, int]):
-    """1 or 0 for each way of writing a flag, and -1 for anything else."""
-
-    def __missing__(self, key: object) -> int:
-        return self.get(key.strip().lower(), -1) if isinstance(key, str) else -1
-
-
-_FLAGS = _Flags(
-    dict.fromkeys([None, 0, "0", "0.0", "", "false", "no"], 0)
-    | dict.fromkeys([1, "1", "1.0", "true", "yes"], 1)
-)
-
-
 def index_coco(source: Source) -> AnnotationTable:
     """This uses the source up: its buffer ends up holding the segmentations alone."""
     try:
@@ -97,7 +85,7 @@ def index_coco(source: Source) -> AnnotationTable:
     image = look_up("image_id", image_rows, "is not among the file's images")
     category = look_up("category_id", category_rows, "is not among the file's categories")
     crowd, crowd_alias, difficult = (
-        look_up(field, _FLAGS, "is neither 0 nor 1") > 0
+        look_up(field, FLAGS, "is neither 0 nor 1") > 0
         for field in ("iscrowd", "is_crowd", "difficult")
     )
     with np.errstate(over="ignore"):

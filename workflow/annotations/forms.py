@@ -1,6 +1,6 @@
-"""One box or segmentation in any of the forms that tools write, normalised or refused.
+"""One box, segmentation or flag in any of the forms that tools write, normalised or refused.
 
-This is the slow path, for whatever is not a plain list of numbers.
+In a job this is the slow path, for whatever is not a plain list of numbers.
 """
 
 import array
@@ -8,7 +8,7 @@ import math
 import reprlib
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 
 class Invalid(ValueError):
@@ -22,6 +22,22 @@ class Rle:
     counts: "bytes | array.array[int]"
 
 
+Form: TypeAlias = "Rle | list[array.array[float]]"
+
+
+class _Flags(dict[object, int]):
+    """1 or 0 for each way of writing a flag, and -1 for anything else."""
+
+    def __missing__(self, key: object) -> int:
+        return self.get(key.strip().lower(), -1) if isinstance(key, str) else -1
+
+
+FLAGS = _Flags(
+    dict.fromkeys([None, 0, "0", "0.0", "", "false", "no"], 0)
+    | dict.fromkeys([1, "1", "1.0", "true", "yes"], 1)
+)
+
+
 def read_box(value: Any) -> list[float]:
     """x, y, width, height; all NaN where there is no box, or a part of it is missing."""
     if not value:
@@ -33,8 +49,14 @@ def read_box(value: Any) -> list[float]:
     return [math.nan if part in (None, "") else _number(part, "bbox") for part in value]
 
 
-def read_segmentation(value: Any, height: int, width: int) -> Rle | list[list[float]]:
+def read_segmentation(value: Any, height: int, width: int) -> Form:
     """An RLE, or polygons of x, y, x, y, ...; none if there is no mask."""
+    if type(value) is list:
+        with suppress(TypeError, OverflowError):  # Most are plain polygons.
+            polygons = [array.array("d", polygon) for polygon in value if type(polygon) is list]
+            sizes = [len(polygon) for polygon in polygons]
+            if len(sizes) == len(value) and all(size >= 6 and size % 2 == 0 for size in sizes):
+                return polygons
     if not value:
         return []
     if isinstance(value, list) and len(value) == 1 and _is_rle(value[0]):
@@ -57,15 +79,14 @@ def _is_point(value: Any) -> bool:
 
 def _number(value: Any, field: str) -> float:
     try:
-        if not isinstance(value, bool):
-            return float(value)
+        return float(value)
     except (TypeError, ValueError, OverflowError):
         pass
     shown = "NaN, Infinity or null" if value is None else reprlib.repr(value)
     raise Invalid(f"its {field} has {shown} where a finite number belongs")
 
 
-def _read_polygon(polygon: Any) -> list[float]:
+def _read_polygon(polygon: Any) -> "array.array[float]":
     if not isinstance(polygon, list):
         raise Invalid(f"its segmentation has {reprlib.repr(polygon)} where a polygon belongs")
     coordinates: list[Any] = []
@@ -82,7 +103,7 @@ def _read_polygon(polygon: Any) -> list[float]:
         coordinates = polygon
     if len(coordinates) % 2:
         raise Invalid(f"its polygon has an odd number of coordinates ({len(coordinates)})")
-    return [_number(coordinate, "polygon") for coordinate in coordinates]
+    return array.array("d", [_number(coordinate, "polygon") for coordinate in coordinates])
 
 
 def _read_rle(rle: dict[str, Any], height: int, width: int) -> Rle:
@@ -96,8 +117,8 @@ def _read_rle(rle: dict[str, Any], height: int, width: int) -> Rle:
                 f"[{height}, {width}]{swapped}"
             )
     counts = rle["counts"]
-    if isinstance(counts, str) and counts:
-        return Rle(counts.encode())
+    if isinstance(counts, str | bytes) and counts:
+        return Rle(counts.encode() if isinstance(counts, str) else counts)
     if isinstance(counts, list) and counts:
         with suppress(TypeError, OverflowError):
             return Rle(array.array("q", counts))

@@ -62,8 +62,7 @@ def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, lis
     if settings.missing_mask == "drop":
         findings.leave_out(Kind.MASKLESS_DROPPED, maskless)
     elif settings.missing_mask == "box":
-        filled = np.flatnonzero(maskless & findings.kept)
-        segmentations.add_rectangles(filled, boxes[filled])
+        segmentations.add_rectangles(maskless & findings.kept, boxes)
     has_mask = segmentations.present
 
     spans, vertex_extents = segmentations.rasterise(heights, widths, findings)
@@ -82,7 +81,7 @@ def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, lis
     findings.note(Kind.NO_MASK, ~has_mask)
     findings.note(Kind.MASK_FROM_BOX, maskless & has_mask)
     findings.note(Kind.BOX_FROM_GEOMETRY, ~has_box & ~from_mask)
-    findings.note(Kind.SHORT_POLYGON, segmentations.has_short_polygon)
+    findings.note(Kind.SHORT_POLYGON, np.isin(np.arange(len(image)), segmentations.short))
     findings.note(Kind.EMPTY_MASK, has_mask & (pixels == 0))
     findings.note(Kind.BOX_DISAGREES, from_file & has_area(extents) & _disagree(boxes, extents))
     _note_misplaced(findings, np.where(has_mask[:, None], extents, boxes), heights, widths, pixels)

@@ -35,7 +35,7 @@ class Source:
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(
                 f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}. "
-                "Give the path of a whole COCO annotation file."
+                "Give the path of a whole COCO file."
             ) from None
         hasher = ThreadPoolExecutor(1)  # It runs beside the decoder, which holds the GIL.
         self._hash = hasher.submit(hashlib.sha256, saved.data)
@@ -60,7 +60,7 @@ class Source:
         text, self._text = self._text, np.empty(0, np.uint8)
         return text
 
-    def decode(self, schema: type[Document]) -> Document:
+    def decode(self, schema: type[Document], strict: bool = True) -> Document:
         """Decode the text, reading NaN and Infinity as null.
 
         Raises msgspec.ValidationError where the JSON is sound but does not fit the schema.
@@ -68,7 +68,7 @@ class Source:
         repaired = False
         while True:
             try:
-                return msgspec.json.decode(self._text.data, type=schema)
+                return msgspec.json.decode(self._text.data, type=schema, strict=strict)
             except UnicodeDecodeError as error:
                 raise _encoding_error(self.name, error) from None
             except RecursionError:

@@ -79,9 +79,11 @@ class Batch:
     """N images with their M annotations and no others: all that one task receives.
 
     object_offsets: int64 (N + 1,), each image's annotations, in file order. labels: int64 (M,).
+    proposals: if the job has any, their boxes (T, 4) and offsets by image (N + 1,).
     """
 
     images: ImageTable
     object_offsets: NDArray[np.int64]
     annotations: Annotations
     labels: NDArray[np.int64]
+    proposals: tuple[NDArray[np.float32], NDArray[np.int64]] | None

@@ -1,10 +1,11 @@
 """A store as a sequence of samples."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workflow.dataset.lazy import lazy
 from workflow.dataset.sample import Sample
@@ -58,6 +59,33 @@ class Dataset:
         if position < 0:
             raise KeyError(f"No image has the id {image_id!r}; image_ids lists them.")
         return self[position]
+
+    def dense_mask_targets(
+        self, samples: Sequence[Sample], num_rois: int | None = None, *, copy: bool = False
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The samples' stored targets as `ops.mrcnn_mask_target` gives them.
+
+        num_rois: N; by default the most that a sample has. It may cut off RoIs without a target.
+        Returns the targets and the weights, both (B, N, num_classes, h, w), as broadcast views
+        unless `copy` is set. The weights are zeros for padding and for RoIs without a target.
+        """
+        from workflow.ops.arrays import Call
+        from workflow.ops.targets import with_class_axis
+
+        call = Call("dense_mask_targets")
+        tables = [sample.rois for sample in samples]
+        needed = max((len(rois.mask_targets) for rois in tables), default=0)
+        count = max(map(len, tables), default=0)
+        if num_rois is not None:
+            count = call.integer("num_rois, to hold every mask target,", num_rois, needed)
+        size = self._manifest.job.settings["targets.mask_size"]
+        targets = np.zeros((len(tables), count, *size), np.float32)
+        classes = np.full((len(tables), count), -1)
+        for image, rois in enumerate(tables):
+            stored = len(rois.mask_targets)
+            targets[image, :stored] = rois.mask_targets
+            classes[image, :stored] = rois.labels[:stored]
+        return with_class_axis(call, targets, classes, self.num_classes, copy)
 
     @lazy
     def image_ids(self) -> list[Id]:

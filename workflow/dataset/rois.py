@@ -29,12 +29,12 @@ class Rois:
 
     @lazy
     def matches(self) -> NDArray[np.int64]:
-        """(R,), the index of each RoI's object in the sample."""
+        """(R,), the index of each RoI's object in the sample; -1 for background."""
         return self._column("matches").astype(np.int64)
 
     @lazy
     def labels(self) -> NDArray[np.int64]:
-        """(R,)."""
+        """(R,). Background is 0 or, where 0 is a class, the number of classes."""
         return self._column("labels").astype(np.int64)
 
     @lazy

@@ -148,25 +148,33 @@ class Sample:
         self._require("rois/boxes", "RoIs", "targets.rois")
         return Rois(self._reader, self._partition, self._row)
 
-    def mask_targets(self, rois: ArrayLike, matches: ArrayLike) -> NDArray[np.float32]:
-        """Mask targets for any RoIs, with the store's size, sample ratio and alignment.
+    def mask_targets(
+        self,
+        rois: ArrayLike,
+        matches: ArrayLike,
+        *,
+        mask_size: int | tuple[int, int] | None = None,
+        sample_ratio: int | None = None,
+        aligned: bool | None = None,
+    ) -> Any:
+        """`ops.mask_targets` on this image's objects, without painting their masks.
 
         rois: (R, 4), x1 y1 x2 y2 in pixels. matches: (R,), an object's index, or negative.
-        Returns (R, h, w), unquantised; zeros for a negative match.
+        The other arguments default to the store's settings.
+        Returns float32 (R, h, w), not quantised or thresholded; a tensor if given one. It is zeros
+        for a negative match, and for an object without a mask (see `has_mask`).
         """
-        from workflow.kernels.roi_align import span_targets
+        from workflow.ops.targets import targets_from_spans
 
         settings = self._reader.manifest.job.settings
-        count = len(self._spans)
-        return span_targets(
+        return targets_from_spans(
             self._spans,
-            np.full(count, self.height),
-            np.full(count, self.width),
-            np.ascontiguousarray(rois, np.float32),
-            np.ascontiguousarray(matches, np.int64),
-            mask_size=settings["targets.mask_size"],
-            sample_ratio=settings["targets.sample_ratio"],
-            aligned=settings["targets.aligned"],
+            (self.height, self.width),
+            rois,
+            matches,
+            settings["targets.mask_size"] if mask_size is None else mask_size,
+            settings["targets.sample_ratio"] if sample_ratio is None else sample_ratio,
+            settings["targets.aligned"] if aligned is None else aligned,
         )
 
     @lazy

@@ -23,6 +23,7 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 i64 = cast(Callable[[Any], int], np.int64)
 u64 = cast(Callable[[Any], int], np.uint64)
 f32 = cast(Callable[[Any], float], np.float32)
+f64 = cast(Callable[[Any], float], np.float64)
 
 
 def kernel(function: Function) -> Function:

@@ -31,6 +31,18 @@ class Polygons:
     vertex_offsets: NDArray[np.int64]
     ring_offsets: NDArray[np.int64]
 
+    def joined(self, other: Self) -> Self:
+        """The same M objects, each with its rings here and then those in `other`."""
+        if not len(other.vertices):
+            return self
+        owners = np.append(owners_of(self.ring_offsets), owners_of(other.ring_offsets))
+        vertices, vertex_offsets = take_lists(
+            np.concatenate([self.vertices, other.vertices]),
+            np.append(self.vertex_offsets[:-1], len(self.vertices) + other.vertex_offsets),
+            np.argsort(owners, kind="stable"),
+        )
+        return type(self)(vertices, vertex_offsets, self.ring_offsets + other.ring_offsets)
+
     def select(self, keep: NDArray[np.bool_]) -> Self:
         """Only the objects that `keep` (M,) marks."""
         rings = keep[owners_of(self.ring_offsets)]

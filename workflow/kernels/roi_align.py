@@ -1,11 +1,14 @@
 """ROIAlign of object masks: Mask R-CNN's mask targets.
 
 The operator is separable: target = Wy @ mask @ Wx.T. With Wy summed down the rows, a span adds the
-difference of two rows of that table to the bins that sample its column, whatever its length.
+difference of two rows of that table to the bins that sample its column, whatever its length. A
+bitmap is blended down its rows first, and then along the one line that remains.
 
 Sample positions are float32 and computed in MXNet's and torchvision's order, so that a sample on
 the edge of the image, or a box on the edge of another adaptive ratio, falls as it does there.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -27,7 +30,7 @@ def span_targets(
     rois: NDArray[np.float32],
     matches: NDArray[np.int64],
     *,
-    mask_size: tuple[int, int],
+    mask_size: Sequence[int],
     sample_ratio: int,
     aligned: bool,
     dtype: DTypeLike = np.float32,
@@ -51,6 +54,26 @@ def span_targets(
         targets.view(np.uint8) if dtype == np.bool_ else targets,
     )  # fmt: skip
     return targets
+
+
+def bitmap_targets(
+    masks: NDArray,
+    rois: NDArray[np.float32],
+    matches: NDArray[np.int64],
+    sample_ratio: int,
+    aligned: bool,
+    targets: NDArray,
+) -> None:
+    """As `span_targets`, for masks (M, H, W) of any numbers, into `targets`: float (R, h, w)."""
+    columns = targets.shape[2]
+    taps = columns * sample_ratio
+    if sample_ratio <= 0:
+        taps = int((rois[:, 2] - rois[:, 0]).max(initial=1) * 1.001) + 2 * columns
+    _bitmap_targets(
+        masks.view(np.uint8) if masks.dtype == np.bool_ else masks, rois, matches, sample_ratio,
+        aligned, np.empty(masks.shape[2] + 1, targets.dtype), np.empty(taps, np.uint32),
+        np.empty(2 * taps, np.float32), targets,
+    )  # fmt: skip
 
 
 @scalar
@@ -194,3 +217,69 @@ def _span_targets(
         for row in range(targets.shape[1]):
             for column in range(targets.shape[2]):
                 targets[index, row, column] = transposed[column, row]
+
+
+@scalar
+def _blend_rows(
+    mask: NDArray, left: int, start: float, step: float, samples: int, bin_index: int, line: NDArray
+) -> None:
+    """Set `line` to one bin's weighted sum of the mask's rows, from column `left` on."""
+    height = len(mask)
+    for sample in range(0, samples, 2):  # Two samples a pass halve the traffic through `line`.
+        first, w0, w1 = _sample(start, step, samples, bin_index, sample, height)
+        second, w2, w3 = _sample(start, step, samples, bin_index, sample + 1, height)
+        if sample + 1 == samples:
+            second, w2, w3 = first, f32(0), f32(0)
+        a, b = mask[u64(first), left:], mask[u64(min(first + 1, height - 1)), left:]
+        c, d = mask[u64(second), left:], mask[u64(min(second + 1, height - 1)), left:]
+        for x in range(len(line)):
+            earlier = line[x] if sample > 0 else f32(0)
+            line[x] = earlier + ((w0 * a[x] + w1 * b[x]) + (w2 * c[x] + w3 * d[x]))
+
+
+@scalar
+def _blend_columns(
+    line: NDArray, pixels: NDArray, weights: NDArray, samples: int, target_row: NDArray
+) -> None:
+    for bin_index in range(len(target_row)):
+        total = f32(0)
+        for sample in range(samples):
+            tap = u64(bin_index * samples + sample)
+            pixel = u64(pixels[tap])
+            total += weights[u64(2) * tap] * line[pixel]
+            total += weights[u64(2) * tap + u64(1)] * line[pixel + u64(1)]
+        target_row[bin_index] = total
+
+
+@kernel
+def _bitmap_targets(
+    masks: NDArray, rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool,
+    line: NDArray, pixels: NDArray, weights: NDArray, targets: NDArray,
+) -> None:  # fmt: skip
+    width = masks.shape[2]
+    _, rows, columns = targets.shape
+    for index in range(len(rois)):
+        roi = rois[index]
+        x_start, x_step, x_samples = _axis(roi[0], roi[2], columns, sample_ratio, aligned)
+        y_start, y_step, y_samples = _axis(roi[1], roi[3], rows, sample_ratio, aligned)
+        if matches[index] < 0 or x_samples == 0 or y_samples == 0:
+            targets[index] = 0
+            continue
+        left, right = _reach(x_start, x_step, x_samples, columns, width)
+        # Whole vectors are quicker than a few pixels fewer.
+        length = min(-((left - min(right, width)) // _LANES) * _LANES, width)
+        left = min(left, width - length)
+        line[length] = 0
+        for sample in range(x_samples):
+            for column in range(columns):
+                tap = column * x_samples + sample
+                pixel, weight, beyond = _sample(x_start, x_step, x_samples, column, sample, width)
+                pixels[tap], weights[2 * tap], weights[2 * tap + 1] = pixel - left, weight, beyond
+        mask = masks[matches[index]]
+        for row in range(rows):
+            if x_samples == 2 and y_samples == 2:  # The usual ratio compiles to tighter loops.
+                _blend_rows(mask, left, y_start, y_step, 2, row, line[:length])
+                _blend_columns(line, pixels, weights, 2, targets[index, row])
+            else:
+                _blend_rows(mask, left, y_start, y_step, y_samples, row, line[:length])
+                _blend_columns(line, pixels, weights, x_samples, targets[index, row])

@@ -21,8 +21,11 @@ def describe_contents(manifest: Manifest) -> list[str]:
         counted(counts.rois, "RoI"),
         counted(counts.mask_targets, "mask target"),
     ]
-    lines = [", ".join(totals)]
-    if manifest.empty_images_skipped:
-        skipped = counted(manifest.empty_images_skipped, "image")
-        lines.append(f"Left out: {skipped} without objects (images.skip_empty)")
-    return lines + describe_counts(counts.problems)
+    omitted = manifest.omissions
+    notes = [
+        (omitted.empty_images, "image", "Left out: {} without objects (images.skip_empty)"),
+        (omitted.proposals, "proposal", 'Left out: {} invalid (objects.invalid = "skip")'),
+        (omitted.images_without_proposals, "image", "Noted: {} without proposals"),
+    ]
+    lines = [line.format(counted(count, noun)) for count, noun, line in notes if count]
+    return [", ".join(totals), *lines, *describe_counts(counts.problems)]

@@ -179,10 +179,10 @@ def plan_layout(
         rows, columns = config.targets.mask_size
         arrays |= {
             "rois/offsets": column("int64", "image_edge"),
-            "rois/boxes": column("float32", "roi", corner=4),
+            "rois/boxes": column("float32", "roi", 256, corner=4),
             "rois/matches": column("int32", "roi"),
             "rois/labels": column("int32", "roi"),
-            "rois/box_targets": column("float32", "roi", delta=4),
+            "rois/box_targets": column("float32", "roi", 256, delta=4),
             "rois/mask_offsets": column("int64", "image_edge"),
             "rois/mask_targets": column(config.targets.dtype, "target", 512, y=rows, x=columns),
         }

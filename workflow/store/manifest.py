@@ -47,7 +47,7 @@ class Job(msgspec.Struct, frozen=True):
         """How this job differs from `other`, in words."""
         found = []
         if [source.sha256 for source in self.inputs] != [source.sha256 for source in other.inputs]:
-            found.append("other annotations")
+            found.append("other input files")
         ours, theirs = (
             {**job.settings, "images folder": job.images, "format": job.format_version}
             for job in (self, other)
@@ -83,6 +83,14 @@ class Counts(msgspec.Struct, frozen=True):
         return cls(**sums, problems=dict(sorted(problems.items())))
 
 
+class Omissions(msgspec.Struct, frozen=True):
+    """What the input lacks or the store leaves out, other than annotations."""
+
+    empty_images: int
+    proposals: int
+    images_without_proposals: int
+
+
 class Shard(msgspec.Struct, frozen=True, array_like=True):
     size: int
     crc32c: int
@@ -110,5 +118,5 @@ class Manifest(msgspec.Struct, frozen=True):
     classes: list[Class]
     layout: Layout
     counts: Counts
-    empty_images_skipped: int
+    omissions: Omissions
     size: int

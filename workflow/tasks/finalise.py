@@ -29,7 +29,7 @@ def finalise(writer: StoreWriter, job: Job, plan: Plan, layout: Layout) -> Manif
         classes=plan.classes(),
         layout=_with_table_lengths(layout, records),
         counts=counts,
-        empty_images_skipped=len(plan.table.images) - layout.images,
+        omissions=plan.omissions(),
         size=sum(shard.size for record in records for shard in record.shards.values()),
     )
     writer.commit(metadata_documents(manifest))

@@ -56,9 +56,7 @@ def run(
     folder = _images_folder(images)
     source = Source(os.fspath(annotations))
     plan = Plan.make(source, settings)
-    job = Job(
-        FORMAT_VERSION, [Input(Path(source.name).name, source.digest)], settings.flat(), folder
-    )
+    job = _describe_job(source, plan, folder)
 
     def summary(manifest: Manifest, written: bool) -> Summary:
         return Summary.of(os.fspath(store), manifest, time.monotonic() - started, written)
@@ -77,6 +75,16 @@ def run(
             writer.clear()
             writer.release()
         return summary(_build(cluster, writer, job, plan, reporter), written=True)
+
+
+def _describe_job(source: Source, plan: Plan, images: str | None) -> Job:
+    inputs = [Input(Path(source.name).name, source.digest)]
+    # A job is the same wherever its input files are, so they count by their content.
+    settings = plan.config.flat()
+    settings["targets.proposals"] = Path(plan.config.targets.proposals).name
+    if plan.proposals:
+        inputs.append(Input(settings["targets.proposals"], plan.proposals.digest))
+    return Job(FORMAT_VERSION, inputs, settings, images)
 
 
 def _writer_for(store: Location) -> StoreWriter:
@@ -148,7 +156,7 @@ def _build(
 def _write_partitions(
     cluster: Cluster, writer: StoreWriter, job: Job, plan: Plan, layout: Layout, progress: Progress
 ) -> None:
-    assignment = Assignment(plan.file, job.id, plan.config, layout, writer)
+    assignment = Assignment(plan.file, job.id, plan.config, layout, plan.background_label, writer)
     pending = [index for index in range(layout.partitions) if writer.record(index) is None]
     arguments = (
         (index, (assignment, index, plan.batch(layout, index), [] if index else plan.problems))

@@ -15,12 +15,12 @@ from workflow.config import Config
 from workflow.kernels.merge import merge
 from workflow.kernels.rle import spans_to_text
 from workflow.kernels.zstd_frames import encode_frames
+from workflow.ops.painting import make_palette, painting_order
 from workflow.problems import Problem
 from workflow.store.layout import INSTANCE, SEMANTIC, Layout, list_tiles
 from workflow.store.manifest import Counts, Record, record_key
 from workflow.store.shards import column_shards, tile_shards
 from workflow.store.writer import StoreWriter
-from workflow.tasks.painting import instance_palette, painting_order, semantic_palette
 from workflow.tasks.targets import roi_columns
 
 _TILES_AT_ONCE = 128  # Their changes stay in the processor's cache until they are encoded.
@@ -34,6 +34,7 @@ class Assignment:
     job_id: str
     config: Config
     layout: Layout
+    background_label: int
     writer: StoreWriter
 
 
@@ -54,7 +55,7 @@ def write_partition(
     problems = earlier_problems + problems
     columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
     if config.targets.rois != "none":
-        columns |= roi_columns(objects, config.targets)
+        columns |= roi_columns(batch, objects, config.targets, assignment.background_label)
 
     def files() -> Iterator[tuple[str, bytes]]:
         yield from _mask_files(assignment, partition, batch, objects)
@@ -107,15 +108,19 @@ def _mask_files(
     config, arrays = assignment.config, assignment.layout.arrays
     _, height, width, _ = arrays[SEMANTIC].chunk
     tiles = list_tiles(batch.images.heights, batch.images.widths, (height, width))
-    order = painting_order(objects, config)
-    mark_overlaps = config.masks.overlap == "ignore"
-    palettes = {SEMANTIC: semantic_palette(objects, arrays[SEMANTIC].dtype, config)}
+    overlap = config.masks.overlap
+    order = painting_order(overlap, objects.image, objects.labels, objects.is_crowd, objects.pixels)
+    labels = np.where(objects.is_crowd & (config.objects.crowd == "ignore"), -1, objects.labels)
+    palettes = {SEMANTIC: make_palette(labels, arrays[SEMANTIC].dtype, arrays[SEMANTIC].fill)}
     if INSTANCE in arrays:
-        palettes[INSTANCE] = instance_palette(objects, arrays[INSTANCE].dtype)
+        numbers = 1 + np.arange(len(labels)) - objects.offsets[objects.image]
+        palettes[INSTANCE] = make_palette(numbers, arrays[INSTANCE].dtype)
     frames: dict[str, list[bytes]] = {path: [] for path in palettes}
     for first in range(0, len(tiles), _TILES_AT_ONCE):
         some = tiles[first : first + _TILES_AT_ONCE]
-        changes = merge(objects.spans, order, objects.offsets, some, (height, width), mark_overlaps)
+        changes = merge(
+            objects.spans, order, objects.offsets, some, (height, width), overlap == "ignore"
+        )
         for path, palette in palettes.items():
             frames[path] += encode_frames(changes, palette)
     for path in palettes:

@@ -11,6 +11,7 @@ from workflow import limits
 from workflow.annotations.coco import index_coco
 from workflow.annotations.findings import Findings
 from workflow.annotations.labels import UNLISTED, assign_labels
+from workflow.annotations.proposals import Proposals
 from workflow.annotations.source import Source
 from workflow.annotations.table import AnnotationTable, Batch
 from workflow.config import Config
@@ -19,10 +20,11 @@ from workflow.ids import rising
 from workflow.kernels.ragged import offsets_of, take_lists
 from workflow.problems import Kind, Problem
 from workflow.store.layout import Layout, choose_tile, plan_layout
-from workflow.store.manifest import Class
+from workflow.store.manifest import Class, Omissions
 
 # A task's working memory: enough to make its fixed costs, such as syncing its files, small.
 _PARTITION_BYTES = 44_000_000
+_BYTES_A_ROI = 100
 _SMALLEST_WORTHWHILE_PARTITION = 128
 _LARGEST_PARTITION = 8192
 
@@ -40,6 +42,7 @@ class Plan:
     file_size: int
     config: Config
     table: AnnotationTable
+    proposals: Proposals | None
     labels: NDArray[np.int64]
     images: NDArray[np.int64]
     positions: NDArray[np.int64]
@@ -65,12 +68,14 @@ class Plan:
                 f"{source.name}: image {table.images.ids[counts.argmax()]!r} has {counts.max():,} "
                 f"objects, and the limit is {limits.MAX_OBJECTS_PER_IMAGE:,}. Cut it into tiles."
             )
+        path = config.targets.proposals
         by_id = config.images.order == "id"
         return cls(
             file=source.name,
             file_size=source.size,
             config=config,
             table=table,
+            proposals=Proposals.read(path, table.images, config.objects) if path else None,
             labels=labels,
             images=np.array(rising(table.images.ids)) if by_id else np.arange(len(counts)),
             # Sorting image and position as one number is several times faster than a stable sort.
@@ -106,6 +111,21 @@ class Plan:
             if label != UNLISTED
         ]
 
+    @property
+    def background_label(self) -> int:
+        """Of RoIs. Where 0 is a class, it is the number of classes, as in Detectron2."""
+        has_background = self.config.masks.unlabelled == "background"
+        return 0 if has_background else int(self.labels.max(initial=-1)) + 1
+
+    def omissions(self) -> Omissions:
+        return Omissions(
+            empty_images=len(self.table.images) - len(self.images),
+            proposals=self.proposals.skipped if self.proposals else 0,
+            images_without_proposals=(
+                self.proposals.images_without(self.images) if self.proposals else 0
+            ),
+        )
+
     def layout(self) -> Layout:
         heights = self.table.images.heights[self.images]
         widths = self.table.images.widths[self.images]
@@ -122,16 +142,24 @@ class Plan:
         positions, offsets = take_lists(self.positions, self.offsets, images)
         annotations = self.table.annotations.take(positions)
         labels = self.labels[annotations.category]
-        return Batch(self.table.images.take(images), offsets, annotations, labels)
+        proposals = self.proposals.of(images) if self.proposals else None
+        return Batch(self.table.images.take(images), offsets, annotations, labels, proposals)
 
     def _partition_size(
         self, heights: NDArray[np.int64], widths: NDArray[np.int64], tile: tuple[int, int]
     ) -> int:
         """As many images as make a task's working memory about _PARTITION_BYTES on average."""
-        targets = self.config.targets
-        target_bytes = math.prod(targets.mask_size) * np.dtype(targets.dtype).itemsize
         tiles = int(-(-heights // tile[0]) @ -(-widths // tile[1]))
-        total = 4 * self.file_size + len(self.positions) * target_bytes + 1000 * tiles
+        total = 4 * self.file_size + 1000 * tiles + self._roi_bytes()
         fitting = _PARTITION_BYTES * len(heights) // total
         shared_out = max(len(heights) // 16, _SMALLEST_WORTHWHILE_PARTITION)
         return max(min(fitting, shared_out, _LARGEST_PARTITION, len(heights)), 1)
+
+    def _roi_bytes(self) -> int:
+        targets = self.config.targets
+        target = math.prod(targets.mask_size) * np.dtype(targets.dtype).itemsize
+        if targets.rois in ("boxes", "none"):
+            return len(self.positions) * target * (targets.rois == "boxes")
+        rois = len(self.images) * targets.num_rois
+        proposals = self.proposals.boxes.nbytes if self.proposals else 0
+        return int(rois * (_BYTES_A_ROI + targets.positive_fraction * target)) + proposals

@@ -19,7 +19,7 @@ def info_as_data(manifest: Manifest) -> dict[str, Any]:
             "format_version": manifest.format_version,
             "written_by": manifest.written_by,
             **msgspec.structs.asdict(manifest.counts),
-            "empty_images_skipped": manifest.empty_images_skipped,
+            "omissions": manifest.omissions,
             "size": manifest.size,
             "partitions": manifest.layout.partitions,
             "inputs": manifest.job.inputs,

@@ -1,0 +1,141 @@
+"""Parsed segmentations, polygons and RLEs alike, checked and turned into spans."""
+
+import array
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow import limits
+from workflow.annotations import forms
+from workflow.kernels.boxes import count_outside
+from workflow.kernels.polygons import Polygons
+from workflow.kernels.ragged import offsets_of, owners_of
+from workflow.kernels.rle import MALFORMED, Runs
+from workflow.kernels.spans import Spans
+
+OUT_OF_RANGE = f"a coordinate that is not within ±{limits.MAX_COORDINATE:,}"
+
+
+class Judge(Protocol):
+    """Decides what becomes of invalid annotations. kept: bool (M,)."""
+
+    kept: NDArray[np.bool_]
+
+    def reject(self, complaints: Iterable[tuple[Any, str]]) -> None: ...
+
+
+@dataclass
+class Segmentations:
+    """The segmentations of M annotations, each polygons, an RLE or neither.
+
+    runs: None if there is no RLE. short: the rows that had a polygon of under three points.
+    """
+
+    polygons: Polygons
+    runs: Runs | None
+    short: list[int]
+
+    @classmethod
+    def gather(
+        cls, count: int, read: Mapping[int, forms.Form], judge: Judge, bulk: Polygons | None = None
+    ) -> Self:
+        """read: what `forms` made of some rows, in rising order. bulk: the other rows' polygons."""
+        rles = {}
+        numbers = array.array("d")
+        vertex_offsets, rings, short = [0], [0] * (count + 1), []
+        for row, form in read.items():
+            if isinstance(form, forms.Rle):
+                rles[row] = form
+                continue
+            for ring in form:
+                if len(ring) < 6:
+                    short.append(row)
+                else:
+                    numbers += ring
+                    vertex_offsets.append(len(numbers) // 2)
+                    rings[row + 1] += 1
+        polygons = Polygons(
+            np.frombuffer(numbers).reshape(-1, 2),
+            np.array(vertex_offsets),
+            np.array(list(accumulate(rings))),
+        )
+        polygons = polygons if bulk is None else bulk.joined(polygons)
+        return cls(_within_range(polygons, judge), _runs(rles, count) if rles else None, short)
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        present = np.diff(self.polygons.ring_offsets) > 0
+        return present if self.runs is None else present | (self.runs.stop > self.runs.start)
+
+    def add_rectangles(self, rows: NDArray[np.bool_], corners: NDArray[np.float64]) -> None:
+        """Give each annotation that `rows` (M,) marks its box, from `corners` (M, 4), to fill."""
+        vertices = corners[rows][:, [0, 1, 0, 3, 2, 3, 2, 1]].reshape(-1, 2)
+        rectangles = Polygons(vertices, 4 * np.arange(rows.sum() + 1), offsets_of(rows))
+        self.polygons = self.polygons.joined(rectangles)
+
+    def rasterise(
+        self, heights: NDArray[np.int64], widths: NDArray[np.int64], judge: Judge
+    ) -> tuple[Spans, NDArray[np.float64]]:
+        """The kept annotations' masks, and the extents (M, 4) of those that are polygons.
+
+        heights, widths: (M,), of each annotation's image.
+        """
+        polygon_room, extents = self.polygons.measure(widths)
+        room = polygon_room
+        if self.runs is not None:
+            run_room, covered = self.runs.measure(heights)
+            wrong = (self.runs.stop > self.runs.start) & (covered != heights * widths)
+            judge.reject(
+                (row, _describe_runs(covered[row], heights[row], widths[row]))
+                for row in wrong.nonzero()[0]
+            )
+            room = room + run_room
+        judge.reject(
+            (row, f"its outline has over {limits.MAX_SPANS_PER_OBJECT:,} vertical runs, the limit")
+            for row in (room > limits.MAX_SPANS_PER_OBJECT).nonzero()[0]
+        )
+        spans = Spans.reserve(room * judge.kept)
+        if len(self.polygons.vertices):
+            self.polygons.rasterise(heights, widths, spans, polygon_room * judge.kept)
+        if self.runs is not None:
+            self.runs.rasterise(heights, spans, run_room * judge.kept)
+        return spans, extents
+
+
+def _within_range(polygons: Polygons, judge: Judge) -> Polygons:
+    """Reject objects with a vertex out of range, and keep such vertices from the kernels."""
+    vertices = polygons.vertices
+    if not count_outside(vertices.ravel(), float(limits.MAX_COORDINATE)):
+        return polygons
+    near = np.abs(vertices) <= limits.MAX_COORDINATE
+    rings = owners_of(polygons.vertex_offsets)[~near.all(axis=1)]
+    rows = np.unique(owners_of(polygons.ring_offsets)[rings])
+    judge.reject((row, f"its polygon has {OUT_OF_RANGE}") for row in rows)
+    return Polygons(np.where(near, vertices, 0), polygons.vertex_offsets, polygons.ring_offsets)
+
+
+def _runs(rles: dict[int, forms.Rle], count: int) -> Runs:
+    texts = {row: rle.counts for row, rle in rles.items() if isinstance(rle.counts, bytes)}
+    sizes = np.zeros(count, np.int64)
+    sizes[list(texts)] = [len(text) for text in texts.values()]
+    runs = Runs.from_text(np.frombuffer(b"".join(texts.values()), np.uint8), offsets_of(sizes))
+
+    listed = {row: rle.counts for row, rle in rles.items() if row not in texts}
+    offsets = len(runs.lengths) + offsets_of([len(lengths) for lengths in listed.values()])
+    runs.start[list(listed)] = offsets[:-1]
+    runs.stop[list(listed)] = offsets[1:]
+    lengths = np.append(runs.lengths, np.frombuffer(b"".join(listed.values()), np.int64))
+    return Runs(lengths, runs.start, runs.stop)
+
+
+def _describe_runs(covered: int, height: int, width: int) -> str:
+    if covered == MALFORMED:
+        return "its RLE counts are not valid run lengths, or not COCO's text for them"
+    return (
+        f"its RLE covers {covered:,} pixels, but its {height} x {width} image has "
+        f"{height * width:,}"
+    )

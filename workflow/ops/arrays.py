@@ -1,0 +1,160 @@
+"""Take the caller's arrays as NumPy, check them, and give results back in the caller's kind."""
+
+import math
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.errors import InputError
+from workflow.kernels.boxes import LARGEST_VALUE, count_outside
+
+Array = Any  # a NumPy array, a CPU torch tensor, or nested sequences of numbers
+
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Call:
+    """One call of the operator `name`. If any argument is a tensor, the results are tensors."""
+
+    __slots__ = ("_torch", "name")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._torch: Any = None
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.name}: {message}")
+
+    def array(self, argument: str, value: Array) -> NDArray:
+        """A view of `value`. Only half-precision and foreign-endian numbers are copied."""
+        if type(value) is not np.ndarray:
+            value = self._convert(argument, value)
+        if value.dtype is _FLOAT32:
+            return value
+        if value.dtype.kind not in "fiub":
+            raise self.error(f"{argument} must hold numbers, not {value.dtype}.")
+        if value.dtype.kind == "f" and value.itemsize != 8:
+            return value.astype(np.float32)
+        return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder())
+
+    def boxes(self, argument: str, value: Array, least_axes: int = 2) -> NDArray:
+        """C-contiguous (..., N, 4): float64 if given so, else float32. The values are unchecked."""
+        boxes = self.array(argument, value)
+        if boxes.shape == (0,):
+            boxes = boxes.reshape(0, 4)
+        if boxes.ndim < least_axes or boxes.shape[-1] != 4:
+            raise self.error(f"{argument} must have the shape (..., N, 4), not {boxes.shape}.")
+        return np.ascontiguousarray(boxes, _FLOAT64 if boxes.dtype == _FLOAT64 else _FLOAT32)
+
+    def finite(self, argument: str, values: NDArray, limit: float = LARGEST_VALUE) -> NDArray:
+        """`values`, once they are known to be within ±limit."""
+        if count_outside(values.ravel(), values.dtype.type(limit)):
+            place = np.argwhere(~(np.abs(values) <= limit))[0].tolist()
+            raise self.error(
+                f"{argument}{place} is {values[tuple(place)]}. Give numbers within ±{limit:g}."
+            )
+        return values
+
+    def box_pair(
+        self, names: tuple[str, str], one: Array, other: Array, least_axes: int = 2
+    ) -> tuple[NDArray, NDArray]:
+        """Two arrays of finite boxes, of one dtype."""
+        one = self.finite(names[0], self.boxes(names[0], one, least_axes))
+        other = self.finite(names[1], self.boxes(names[1], other, least_axes))
+        if one.dtype != other.dtype:
+            return one.astype(np.float64, copy=False), other.astype(np.float64, copy=False)
+        return one, other
+
+    def shaped(self, argument: str, value: Array, shape: tuple[int, ...]) -> NDArray:
+        array = self.array(argument, value)
+        if array.shape != shape:
+            raise self.error(
+                f"{argument} has the shape {array.shape}, but the other arguments need {shape}."
+            )
+        return array
+
+    def whole(self, argument: str, values: NDArray, end: float = math.inf) -> NDArray[np.int64]:
+        """Indices under `end`, which MXNet keeps in floats, as C-contiguous int64."""
+        if values.dtype.kind != "i" or values.max(initial=-1) >= end:
+            wrong = ~((values < min(end, 2.0**63)) & (values > -(2.0**63)))
+            if values.dtype.kind == "f":
+                wrong |= values != np.floor(values)
+            if wrong.any():
+                place = np.argwhere(wrong)[0].tolist()
+                bound = f" under {end}, the number of objects" if end < math.inf else ""
+                raise self.error(
+                    f"{argument}{place} is {values[tuple(place)]}. Give whole numbers{bound}."
+                )
+        return np.ascontiguousarray(values, np.int64)
+
+    def integer(self, argument: str, value: Any, least: float, most: float = math.inf) -> int:
+        try:
+            if least <= operator.index(value) <= most:
+                return operator.index(value)
+        except TypeError:
+            pass
+        bounds = [
+            f"at {word} {n:,}"
+            for word, n in (("least", least), ("most", most))
+            if abs(n) < math.inf
+        ]
+        raise self.error(
+            ", ".join([f"{argument} must be a whole number", *bounds]) + f", not {value!r}."
+        )
+
+    def four(
+        self, argument: str, value: Array, above: float = -LARGEST_VALUE
+    ) -> NDArray[np.float64]:
+        """One finite number for each of dx, dy, dw and dh."""
+        try:
+            x, y, w, h = numbers = value.tolist() if hasattr(value, "tolist") else value
+            if min(numbers) > above and abs(x) + abs(y) + abs(w) + abs(h) < LARGEST_VALUE:
+                return np.array(numbers, np.float64)
+        except (TypeError, ValueError):
+            pass
+        kind = "positive" if above == 0 else "finite"
+        raise self.error(f"{argument} must be four {kind} numbers, not {value!r}.")
+
+    def choice(self, argument: str, value: str, allowed: Sequence[str]) -> str:
+        if value not in allowed:
+            raise self.error(f"{argument} must be one of {', '.join(allowed)}; not {value!r}.")
+        return value
+
+    def result(self, array: NDArray, like: Array = None) -> Array:
+        """`array` in the caller's kind, and in the dtype of `like` if that has half precision."""
+        dtype = getattr(like, "dtype", None)
+        if self._torch is None:
+            return array.astype(dtype) if dtype == np.float16 else array
+        tensor = self._torch.from_numpy(array)
+        return tensor.to(dtype) if dtype in (self._torch.float16, self._torch.bfloat16) else tensor
+
+    def _convert(self, argument: str, value: Array) -> NDArray:
+        torch = sys.modules.get("torch")
+        if torch is None or not isinstance(value, torch.Tensor):
+            try:
+                return np.asarray(value)
+            except (TypeError, ValueError) as error:
+                raise self.error(f"{argument} is not an array of numbers: {error}") from None
+        if not value.is_cpu:
+            raise self.error(f"{argument} is on {value.device}. Move it to the CPU.")
+        self._torch = torch
+        return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
+
+
+def broadcast(array: Array, shape: tuple[int, ...], copy: bool) -> Array:
+    """A NumPy array or tensor, repeated to `shape`: a view, read-only in NumPy, unless `copy`."""
+    if isinstance(array, np.ndarray):
+        view = np.broadcast_to(array, shape)
+        return view.copy() if copy else view
+    return array.expand(shape).contiguous() if copy else array.expand(shape)
+
+
+def stacked(boxes: NDArray) -> NDArray:
+    """(..., N, 4) as (B, N, 4)."""
+    return (
+        boxes if boxes.ndim == 3 else boxes.reshape(math.prod(boxes.shape[:-2]), *boxes.shape[-2:])
+    )

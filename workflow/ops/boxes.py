@@ -1,0 +1,130 @@
+"""MXNet's box operators."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.errors import InputError
+from workflow.kernels.boxes import ALL_ENCODED, decode_boxes, encode_boxes
+from workflow.kernels.matching import fill_ious
+from workflow.ops.arrays import Array, Call, stacked
+
+Format = Literal["corner", "center"]
+_FORMATS = ("corner", "center")
+_LARGEST_EXPONENT = 200.0  # Past it a box has saturated anyway, and float64 would soon overflow.
+
+
+def box_encode(
+    samples: Array,
+    matches: Array,
+    anchors: Array,
+    refs: Array,
+    means: Array = (0.0, 0.0, 0.0, 0.0),
+    stds: Array = (0.1, 0.1, 0.2, 0.2),
+) -> tuple[Array, Array]:
+    """The regression targets that take each sampled anchor to its matched box.
+
+    samples: (..., N), over 0.5 for a positive. matches: (..., N), indices into `refs`.
+    anchors: (..., N, 4), or (N, 4) for all images. refs: (..., M, 4). Both are corners.
+    Returns the targets and their masks, both (..., N, 4): zeros, except at positives whose match
+    is not negative. `box_decode` undoes this, once the means are added back.
+    """
+    call = Call("box_encode")
+    rois, boxes = call.boxes("anchors", anchors), call.boxes("refs", refs)
+    shape = boxes.shape[:-2] + rois.shape[-2:-1]
+    _check_anchors(call, rois, shape)
+    samples, matches = (
+        call.shaped("samples", samples, shape),
+        call.shaped("matches", matches, shape),
+    )
+    rois, boxes = stacked(rois), stacked(boxes)
+    flat = (len(boxes), shape[-1])
+    encoded = np.zeros((2, *flat, 4), rois.dtype)
+    if len(shape) != 2:
+        samples, matches = samples.reshape(flat), matches.reshape(flat)
+    means, stds = call.four("means", means), call.four("stds", stds, 0)
+    failed = encode_boxes(samples, matches, rois, boxes, means, stds, encoded)
+    if failed != ALL_ENCODED:
+        raise _explain_failure(call, failed, shape, matches, rois, boxes)
+    encoded = encoded.reshape(2, *shape, 4)
+    return call.result(encoded[0], anchors), call.result(encoded[1], anchors)
+
+
+def box_decode(
+    data: Array,
+    anchors: Array,
+    std0: float = 1.0,
+    std1: float = 1.0,
+    std2: float = 1.0,
+    std3: float = 1.0,
+    clip: float = -1.0,
+    format: Format = "center",
+) -> Array:
+    """Apply regression targets to anchors.
+
+    data: (..., N, 4). anchors: (..., N, 4), or (N, 4) or (1, N, 4) for all images, in `format`.
+    clip: if positive, the most that dw and dh can be once they are multiplied by their stds.
+    Returns corners (..., N, 4), not clipped to any image. They saturate at ±1e18.
+    """
+    call = Call("box_decode")
+    deltas = call.finite("data", call.boxes("data", data))
+    priors = call.finite("anchors", call.boxes("anchors", anchors))
+    _check_anchors(call, priors, deltas.shape[:-1])
+    centred = call.choice("format", format, _FORMATS) == "center"
+    stds = call.four("std0 to std3", (std0, std1, std2, std3), 0)
+    largest = min(float(clip), _LARGEST_EXPONENT) if clip > 0 else _LARGEST_EXPONENT
+    boxes = np.empty_like(deltas)
+    decode_boxes(stacked(deltas), stacked(priors), centred, stds, largest, stacked(boxes))
+    return call.result(boxes, data)
+
+
+def box_iou(lhs: Array, rhs: Array, format: Format = "corner") -> Array:
+    """The IoU of every pair; 0 without a positive intersection.
+
+    lhs: (*A, 4). rhs: (*B, 4). Returns (*A, *B).
+    """
+    call = Call("box_iou")
+    one, other = call.box_pair(("lhs", "rhs"), lhs, rhs, least_axes=1)
+    shape = one.shape[:-1] + other.shape[:-1]
+    one, other = one.reshape(-1, 4), other.reshape(-1, 4)
+    if call.choice("format", format, _FORMATS) == "center":
+        one, other = _corners(one), _corners(other)
+    # IoU is symmetric, and the kernel is quick along its second argument.
+    swap = len(one) > len(other)
+    few, many = (other, one) if swap else (one, other)
+    ious = np.empty((len(few), len(many)), one.dtype)
+    fill_ious(few, np.ascontiguousarray(many.T), ious)
+    return call.result(np.ascontiguousarray(ious.T if swap else ious).reshape(shape), lhs)
+
+
+def _corners(centred: NDArray) -> NDArray:
+    half = centred[:, 2:] / 2
+    return np.hstack([centred[:, :2] - half, centred[:, :2] + half])
+
+
+def _check_anchors(call: Call, anchors: NDArray, shape: tuple[int, ...]) -> None:
+    given = anchors.shape[:-1]
+    if given != shape and (given[-1] != shape[-1] or anchors.size != 4 * shape[-1]):
+        raise call.error(
+            f"anchors has the shape {anchors.shape}, but the other arguments need {(*shape, 4)}, "
+            f"or {(shape[-1], 4)} for all images."
+        )
+
+
+def _explain_failure(
+    call: Call, flat: int, shape: tuple[int, ...], matches: NDArray, rois: NDArray, boxes: NDArray
+) -> InputError:
+    image, index = divmod(flat, shape[-1])
+    place = list(map(int, np.unravel_index(flat, shape)))
+    match = matches.item(image, index)
+    if not (match < boxes.shape[1] and match == int(match)):
+        return call.error(
+            f"matches{place} is {match}. Give whole numbers under {boxes.shape[1]}, the number of "
+            "refs."
+        )
+    return call.error(
+        f"samples{place} is positive, but its anchor {rois[image % len(rois), index].tolist()} or "
+        f"its matched box {boxes[image, int(match)].tolist()} is degenerate. Sample only finite "
+        "boxes that have a positive width and height."
+    )

@@ -1,0 +1,168 @@
+"""Match candidates to ground truth, and sample the matches."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.kernels.matching import Rule, match_boxes, pair_in_order
+from workflow.kernels.sampling import derive_seeds, sample_matches
+from workflow.ops.arrays import Array, Call
+from workflow.ops.boxes import box_encode
+
+_SSD_RULES: dict[str, Rule] = {"caffe": "bipartite", "torchvision": "first-best"}
+
+
+def match(
+    gt_boxes: Array,
+    candidates: Array,
+    low: float = 0.5,
+    high: float = 0.5,
+    allow_low_quality: bool = False,
+) -> Array:
+    """Each candidate's best ground truth, the first on ties, as in Faster R-CNN.
+
+    gt_boxes: (..., M, 4). candidates: (..., N, 4), or (N, 4) for all images. Both are corners.
+    allow_low_quality: also match every candidate that ties for some ground truth's best IoU, if
+        that is above 0. So boxes without area can pad a batch.
+    Returns int64 (..., N): the index if the IoU is at least `high`, -1 under `low`, -2 between.
+    """
+    call = Call("match")
+    boxes, others = call.box_pair(("gt_boxes", "candidates"), gt_boxes, candidates)
+    rule: Rule = "low-quality" if allow_low_quality else "threshold"
+    return call.result(_match(call, boxes, others, low, high, rule))
+
+
+def ssd_match(
+    gt_boxes: Array,
+    priors: Array,
+    threshold: float = 0.5,
+    method: Literal["caffe", "torchvision"] = "caffe",
+) -> Array:
+    """SSD's matching: a prior for each box first, then every prior's best box from `threshold` on.
+
+    method: Caffe pairs boxes with priors greedily, so each box gets a prior of its own. In
+        torchvision each box takes its best prior, and the later box wins a shared one.
+    Shapes are as for `match`. Returns int64 (..., N): the index, or -1.
+    """
+    call = Call("ssd_match")
+    boxes, others = call.box_pair(("gt_boxes", "priors"), gt_boxes, priors)
+    rule = _SSD_RULES[call.choice("method", method, list(_SSD_RULES))]
+    return call.result(_match(call, boxes, others, threshold, threshold, rule))
+
+
+def box_encoder(
+    boxes: Array,
+    labels: Array,
+    anchors: Array,
+    criteria: float = 0.5,
+    offset: bool = False,
+    scale: float = 1.0,
+    means: Array = (0.0, 0.0, 0.0, 0.0),
+    stds: Array = (1.0, 1.0, 1.0, 1.0),
+) -> tuple[Array, Array]:
+    """DALI's `box_encoder`. An anchor matches above `criteria`, or as some box's best anchor.
+
+    boxes: (..., M, 4). labels: (..., M). anchors: (N, 4). Both kinds of box are corners.
+    scale: has no effect; in DALI too it cancels out.
+    Returns (..., N, 4) and int64 labels (..., N), 0 where unmatched. The first is the matched box,
+    or else the anchor, as centre and size; with `offset`, it is `box_encode`'s targets.
+    """
+    call = Call("box_encoder")
+    refs, priors = call.box_pair(("boxes", "anchors"), boxes, anchors)
+    labels = call.whole("labels", call.shaped("labels", labels, refs.shape[:-1]))
+    above = float(np.nextafter(refs.dtype.type(criteria), refs.dtype.type(1)))
+    matches = _match(call, refs, priors, above, above, "last-best")
+    *images, positives = places = np.nonzero(matches >= 0)
+    owners = (*images, matches[places])
+    matched_labels = np.zeros_like(matches)
+    matched_labels[places] = labels[owners]
+    if offset:
+        encoded = box_encode(matches >= 0, matches, priors, refs, means, stds)[0]
+    else:
+        encoded = np.empty((*matches.shape, 4), refs.dtype)
+        encoded[...] = _centred(priors)
+        encoded[(*images, positives)] = _centred(refs[owners])
+    return call.result(encoded, boxes), call.result(matched_labels)
+
+
+def bipartite_matching(
+    data: Array, is_ascend: bool = False, threshold: float | None = None, topk: int = -1
+) -> tuple[Array, Array]:
+    """Pair rows with columns greedily: best score first, ties in row-major order.
+
+    data: (..., N, M). threshold: a pair's score must be above it, or below with `is_ascend`.
+    topk: if positive, the most pairs in each matrix.
+    Returns int64 (..., N), each row's column, and (..., M), each column's row; -1 if unmatched.
+    """
+    call = Call("bipartite_matching")
+    scores = call.array("data", data)
+    if scores.ndim < 2:
+        raise call.error(f"data must have the shape (..., N, M), not {scores.shape}.")
+    if threshold is None or math.isnan(threshold):
+        raise call.error("give a threshold, such as 1e-12.")
+    if scores.dtype.kind != "f":
+        scores = scores.astype(np.float64)
+    call.finite("data", scores, math.inf)
+    *batch, rows, columns = scores.shape
+    most = topk if call.integer("topk", topk, -math.inf) > 0 else min(rows, columns)
+    column_of_row, row_of_column = np.full((*batch, rows), -1), np.full((*batch, columns), -1)
+    for index in np.ndindex(*batch):
+        keys = scores[index].ravel() if is_ascend else -scores[index].ravel()
+        eligible = np.flatnonzero(keys < (float(threshold) if is_ascend else -float(threshold)))
+        order = eligible[np.argsort(keys[eligible], kind="stable")]
+        pair_in_order(order, most, column_of_row[index], row_of_column[index])
+    return call.result(column_of_row), call.result(row_of_column)
+
+
+def balanced_sample(
+    matches: Array, num_samples: int = 512, positive_fraction: float = 0.25, *, seed: object
+) -> Array:
+    """Draw up to ⌊num_samples * positive_fraction⌋ positives, and fill up with background.
+
+    matches: (..., N), from `match`; -2 is never drawn.
+    seed: a number, text, or a tuple such as (epoch, step). Each image gets its own stream of it.
+    Returns int8 (..., N), `box_encode`'s samples: 1 positive, -1 negative, 0 not drawn.
+    """
+    call = Call("balanced_sample")
+    given = call.array("matches", matches)
+    if given.ndim == 0 or not 0 <= positive_fraction <= 1:
+        raise call.error("give matches of the shape (..., N), and a positive_fraction in 0..1.")
+    images = math.prod(given.shape[:-1])
+    samples = sample_matches(
+        call.whole("matches", given).ravel(),
+        np.arange(images + 1) * given.shape[-1],
+        derive_seeds(seed, range(images)),
+        call.integer("num_samples", num_samples, 0, 2**31),
+        positive_fraction,
+    )
+    return call.result(samples.reshape(given.shape))
+
+
+def _centred(corners: NDArray) -> NDArray:
+    # As a product, because arithmetic on pairs of columns is slow in NumPy.
+    change = [[0.5, 0, -1, 0], [0, 0.5, 0, -1], [0.5, 0, 1, 0], [0, 0.5, 0, 1]]
+    return corners @ np.array(change, corners.dtype)
+
+
+def _match(
+    call: Call, boxes: NDArray, candidates: NDArray, low: float, high: float, rule: Rule
+) -> NDArray[np.int64]:
+    batch, count = boxes.shape[:-2], candidates.shape[-2]
+    shared = candidates.size == 4 * count and candidates.ndim <= boxes.ndim
+    if candidates.shape[:-2] != batch and not shared:
+        raise call.error(
+            f"the boxes have the shapes {boxes.shape} and {candidates.shape}. Give both the same "
+            "leading axes, or one list of candidates for all images."
+        )
+    if not 0 <= low <= high <= 1:
+        raise call.error(f"IoU thresholds must rise within 0..1, not be {low} and {high}.")
+    images, each = range(math.prod(batch)), boxes.shape[-2]
+    box_ranges = [(image * each, (image + 1) * each) for image in images]
+    ranges = [(0, count) if shared else (image * count, (image + 1) * count) for image in images]
+    both = np.array([box_ranges, ranges], np.int64).reshape(2, -1, 2)
+    matches = match_boxes(
+        boxes.reshape(-1, 4), both[0], candidates.reshape(-1, 4), both[1], low, high, rule
+    )
+    return matches.reshape(*batch, count)

@@ -1,0 +1,143 @@
+"""Mask R-CNN's mask targets, from bitmaps or from spans."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow import limits
+from workflow.kernels.roi_align import bitmap_targets, span_targets
+from workflow.kernels.spans import Spans
+from workflow.ops.arrays import Array, Call, broadcast
+
+MaskSize = int | Sequence[int]
+
+
+def mask_targets(
+    rois: Array,
+    gt_masks: Array,
+    matches: Array,
+    *,
+    mask_size: MaskSize = (28, 28),
+    sample_ratio: int = 2,
+    aligned: bool = False,
+) -> Array:
+    """ROIAlign of each RoI's matched mask, without a class axis.
+
+    rois: (..., N, 4), corners in pixels. gt_masks: (..., M, H, W), of any numbers.
+    matches: (..., N), indices into `gt_masks`; a negative one gives zeros.
+    sample_ratio: samples to a bin along each axis; 0 or less for about one a pixel.
+    Returns (..., N, h, w), not thresholded: the masks' dtype if that is a float, else float32.
+    """
+    call = Call("mask_targets")
+    sampling = _sampling(call, mask_size, sample_ratio, aligned)
+    return call.result(_from_bitmaps(call, rois, gt_masks, matches, sampling), gt_masks)
+
+
+def mrcnn_mask_target(
+    rois: Array,
+    gt_masks: Array,
+    matches: Array,
+    cls_targets: Array,
+    *,
+    num_rois: int,
+    num_classes: int,
+    mask_size: MaskSize,
+    sample_ratio: int = 2,
+    aligned: bool = False,
+    copy: bool = False,
+) -> tuple[Array, Array]:
+    """MXNet's operator: `mask_targets` repeated for every class, and the weights that pick one.
+
+    cls_targets: (..., N). Class 0 is not special: give background a value outside 0..C - 1.
+    Returns the targets and the weights, both (..., N, C, h, w). They are broadcast views unless
+    `copy` is set.
+    """
+    call = Call("mrcnn_mask_target")
+    sampling = _sampling(call, mask_size, sample_ratio, aligned)
+    targets = _from_bitmaps(call, rois, gt_masks, matches, sampling)
+    if targets.shape[-3] != num_rois:
+        raise call.error(f"num_rois is {num_rois!r}, but rois has {targets.shape[-3]} an image.")
+    classes = call.whole("cls_targets", call.shaped("cls_targets", cls_targets, targets.shape[:-2]))
+    count = call.integer("num_classes", num_classes, 1, limits.MAX_LABEL + 1)
+    return with_class_axis(call, targets, classes, count, copy, gt_masks)
+
+
+def with_class_axis(
+    call: Call, targets: NDArray, classes: NDArray, count: int, copy: bool, like: Array = None
+) -> tuple[Array, Array]:
+    """MXNet's pair, both (..., N, count, h, w). targets: (..., N, h, w). classes: (..., N)."""
+    shape = (*classes.shape, count, *targets.shape[-2:])
+    weights = (classes[..., None] == np.arange(count)).astype(targets.dtype)
+    return (
+        broadcast(call.result(targets[..., None, :, :], like), shape, copy),
+        broadcast(call.result(weights[..., None, None], like), shape, copy),
+    )
+
+
+def targets_from_spans(
+    spans: Spans,
+    size: tuple[int, int],
+    rois: Array,
+    matches: Array,
+    mask_size: MaskSize,
+    sample_ratio: int,
+    aligned: bool,
+) -> Array:
+    """`mask_targets` for the objects of one image of `size`, height and width."""
+    call = Call("Sample.mask_targets")
+    boxes, indices = _rois_and_matches(call, rois, matches, len(spans))
+    targets = span_targets(
+        spans,
+        np.full(len(spans), size[0]),
+        np.full(len(spans), size[1]),
+        boxes.reshape(-1, 4),
+        indices.ravel(),
+        **_sampling(call, mask_size, sample_ratio, aligned),
+    )
+    return call.result(targets.reshape(*indices.shape, *targets.shape[1:]))
+
+
+def _sampling(call: Call, mask_size: Any, sample_ratio: int, aligned: bool) -> dict[str, Any]:
+    sides = mask_size if hasattr(mask_size, "__len__") else (mask_size, mask_size)
+    if len(sides) != 2:
+        raise call.error(f"mask_size must be a height and a width, not {mask_size!r}.")
+    return {
+        "mask_size": [call.integer("mask_size", side, 1, limits.MAX_MASK_SIZE) for side in sides],
+        "sample_ratio": max(
+            call.integer("sample_ratio", sample_ratio, -math.inf, limits.MAX_SAMPLE_RATIO), 0
+        ),
+        "aligned": bool(aligned),
+    }
+
+
+def _rois_and_matches(
+    call: Call, rois: Array, matches: Array, objects: int
+) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    boxes = call.finite("rois", call.boxes("rois", rois), limits.MAX_COORDINATE)
+    indices = call.whole("matches", call.shaped("matches", matches, boxes.shape[:-1]), objects)
+    return boxes.astype(np.float32, copy=False), indices
+
+
+def _from_bitmaps(
+    call: Call, rois: Array, gt_masks: Array, matches: Array, sampling: dict[str, Any]
+) -> NDArray:
+    masks = call.array("gt_masks", gt_masks)
+    if masks.ndim < 3 or (masks.shape[-3] and 0 in masks.shape[-2:]):
+        raise call.error(f"gt_masks must have the shape (..., M, H, W), not {masks.shape}.")
+    boxes, indices = _rois_and_matches(call, rois, matches, masks.shape[-3])
+    if masks.shape[:-3] != boxes.shape[:-2]:
+        raise call.error(
+            f"rois has the shape {boxes.shape} and gt_masks {masks.shape}. Give (..., N, 4) and "
+            "(..., M, H, W) with the same leading axes."
+        )
+    dtype = np.float64 if masks.dtype == np.float64 else np.float32
+    targets = np.empty((*indices.shape, *sampling["mask_size"]), dtype)
+    for image in np.ndindex(*boxes.shape[:-2]):
+        bitmap_targets(
+            masks[image], boxes[image], indices[image], sampling["sample_ratio"],
+            sampling["aligned"], targets[image],
+        )  # fmt: skip
+    return targets
