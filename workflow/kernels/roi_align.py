@@ -9,6 +9,7 @@ the edge of the image, or a box on the edge of another adaptive ratio, falls as 
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,11 +17,32 @@ from numpy.typing import DTypeLike, NDArray
 from workflow.kernels.compiler import f32, i64, kernel, scalar, u64
 from workflow.kernels.spans import Spans
 
-_LANES = 32  # Bins are padded to whole vectors, which spares each short loop its scalar tail.
+_LANES = 32  # Short loops are padded to whole vectors, which spares them a scalar tail.
+_X, _Y = 0, 1
 
 # The stored value is floor(target * scale + bias); float32 keeps the target itself. A target of
 # exactly a half can be computed a little under it.
-_QUANTISERS = {"float32": (0.0, 0.0), "uint8": (255.0, 0.5), "bool": (1.0, 0.5 + 1e-6)}
+_QUANTISERS = {"f": (0.0, 0.0), "B": (255.0, 0.5), "?": (1.0, 0.5 + 1e-6)}
+
+
+class _Taps(NamedTuple):
+    """One RoI's samples along each axis. Sample s of bin b is entry s * bins + b.
+
+    pixels: uint32 (2, T), the pixel at or before each sample.
+    weights, beyond: float32 (2, T), that pixel's weight in the bin, and the next pixel's.
+    """
+
+    pixels: NDArray[np.uint32]
+    weights: NDArray[np.float32]
+    beyond: NDArray[np.float32]
+
+
+def _reserve_taps(rois: NDArray[np.float32], bins: int, sample_ratio: int) -> _Taps:
+    count = bins * sample_ratio
+    if sample_ratio <= 0:
+        count = int((rois[:, 2:] - rois[:, :2]).max(initial=1) * 1.001) + 2 * bins
+    shape = (2, count + _LANES)
+    return _Taps(np.empty(shape, np.uint32), np.empty(shape, np.float32), np.empty(shape, np.float32))
 
 
 def span_targets(
@@ -41,17 +63,16 @@ def span_targets(
     rois: (R, 4), x1 y1 x2 y2, finite. matches: (R,), below M; a negative one gives zeros.
     Returns (R, *mask_size): float32 in 0..1, uint8 in 0..255, or bool (at least a half).
     """
-    dtype = np.dtype(dtype)
     targets = np.empty((len(rois), *mask_size), dtype)
     lanes = -(-mask_size[0] // _LANES) * _LANES
     rows = heights.max(initial=0) + 2
-    scale, bias = _QUANTISERS[dtype.name]
+    scale, bias = _QUANTISERS[targets.dtype.char]
     _span_targets(
         spans.table, spans.start, spans.stop, heights, widths, rois, matches, sample_ratio, aligned,
-        f32(scale), f32(bias), np.empty((rows, lanes), np.float32),
-        np.empty(rows, np.uint32), np.empty(widths.max(initial=0) + 2, np.uint64),
-        np.empty((mask_size[1], lanes), np.float32),
-        targets.view(np.uint8) if dtype == np.bool_ else targets,
+        f32(scale), f32(bias), *_reserve_taps(rois, max(mask_size), sample_ratio),
+        np.empty((rows, lanes), np.float32), np.empty(rows, np.uint32),
+        np.empty(widths.max(initial=0) + 2, np.uint32), np.empty((mask_size[1], lanes), np.float32),
+        targets.view(np.uint8) if targets.dtype == np.bool_ else targets,
     )  # fmt: skip
     return targets
 
@@ -65,59 +86,51 @@ def bitmap_targets(
     targets: NDArray,
 ) -> None:
     """As `span_targets`, for masks (M, H, W) of any numbers, into `targets`: float (R, h, w)."""
-    columns = targets.shape[2]
-    taps = columns * sample_ratio
-    if sample_ratio <= 0:
-        taps = int((rois[:, 2] - rois[:, 0]).max(initial=1) * 1.001) + 2 * columns
     _bitmap_targets(
         masks.view(np.uint8) if masks.dtype == np.bool_ else masks, rois, matches, sample_ratio,
-        aligned, np.empty(masks.shape[2] + 1, targets.dtype), np.empty(taps, np.uint32),
-        np.empty(2 * taps, np.float32), targets,
+        aligned, *_reserve_taps(rois, max(targets.shape[1:]), sample_ratio),
+        np.empty(masks.shape[2] + 1, targets.dtype), targets,
     )  # fmt: skip
 
 
 @scalar
-def _axis(
-    low: float, high: float, bins: int, sample_ratio: int, aligned: bool
-) -> tuple[float, float, int]:
-    """Where the first bin starts, a bin's length, and the samples in each."""
+def _place_samples(
+    roi: NDArray, axis: int, bins: int, size: int, sample_ratio: int, aligned: bool, taps: _Taps
+) -> tuple[int, int, int]:
+    """Fill one axis of `taps`.
+
+    Returns the samples in each bin, and the half-open range within 0..size + 1 that they weigh.
+    """
     shift = f32(0.5 if aligned else 0.0)
-    start = low - shift
-    length = high - shift - start
+    start = roi[axis] - shift
+    length = roi[axis + 2] - shift - start
     if not aligned:
         length = max(length, f32(1))
     step = length / f32(bins)
-    return start, step, sample_ratio if sample_ratio > 0 else max(int(np.ceil(step)), 0)
-
-
-@scalar
-def _sample(
-    start: float, step: float, samples: int, bin_index: int, sample: int, size: int
-) -> tuple[int, float, float]:
-    """The pixel at or before one sample, its weight in the bin, and the next pixel's weight."""
-    position = start + f32(bin_index) * step
-    position += (f32(sample) + f32(0.5)) * step / f32(samples)
-    weight = f32(1) / f32(samples)
-    if position < -1 or position > size:
-        weight = f32(0)
-    position = min(max(position, f32(0)), f32(size - 1))
-    pixel = int(position)
-    beyond = (position - f32(pixel)) * weight
-    return pixel, weight - beyond, beyond
-
-
-@scalar
-def _reach(start: float, step: float, samples: int, bins: int, size: int) -> tuple[int, int]:
-    """The pixels that samples can weigh, as a half-open range within 0..size + 1."""
-    first = _sample(start, step, samples, 0, 0, size)[0]
-    last = _sample(start, step, samples, bins - 1, samples - 1, size)[0]
-    return max(min(first, last) - 1, 0), min(max(first, last) + 3, size + 1)
+    samples = sample_ratio if sample_ratio > 0 else max(i64(np.ceil(step)), 0)
+    if samples == 0:
+        return 0, 0, 0
+    share = f32(1) / f32(samples)
+    for sample in range(samples):
+        within_bin = (f32(sample) + f32(0.5)) * step / f32(samples)
+        for bin_index in range(-(-bins // _LANES) * _LANES):
+            position = start + f32(bin_index) * step + within_bin
+            weight = share if (position >= f32(-1)) & (position <= f32(size)) else f32(0)
+            position = min(max(position, f32(0)), f32(size - 1))
+            beyond = (position - np.floor(position)) * weight
+            tap = u64(sample * bins) + u64(bin_index)
+            taps.pixels[axis, tap] = np.int32(position)
+            taps.weights[axis, tap] = weight - beyond
+            taps.beyond[axis, tap] = beyond
+    first, last = i64(taps.pixels[axis, 0]), i64(taps.pixels[axis, samples * bins - 1])
+    # One more on each side, as rounding can put a sample a little out of order.
+    return samples, max(min(first, last) - 1, 0), min(max(first, last) + 3, size + 1)
 
 
 @scalar
 def _sum_row_weights(
-    start: float, step: float, samples: int, bins: int, height: int, top: int,
-    bottom: int, entry_of_row: NDArray, summed: NDArray,
+    taps: _Taps, samples: int, bins: int, top: int, bottom: int, entry_of_row: NDArray,
+    summed: NDArray,
 ) -> None:  # fmt: skip
     """Make summed[entry_of_row[y]] each bin's weight on the rows above y, for top <= y <= bottom.
 
@@ -125,161 +138,171 @@ def _sum_row_weights(
     """
     for row in range(u64(top), u64(bottom + 1)):
         entry_of_row[row] = 0
-    for sample in range(samples):
-        for bin_index in range(bins):
-            row = _sample(start, step, samples, bin_index, sample, height)[0]
-            entry_of_row[u64(row + 1)] = 1
-            entry_of_row[u64(row + 2)] = 1
+    for tap in range(samples * bins):
+        entry_of_row[taps.pixels[_Y, tap] + u64(1)] = 1
+        entry_of_row[taps.pixels[_Y, tap] + u64(2)] = 1
     entries = 0
     for row in range(u64(top), u64(bottom + 1)):
         entries += entry_of_row[row]
         entry_of_row[row] = entries
-    summed[: entries + 1] = 0
+    summed[: entries + 1].reshape(-1)[:] = 0
     for sample in range(samples):
         for bin_index in range(bins):
-            row, weight, beyond = _sample(start, step, samples, bin_index, sample, height)
-            entry = entry_of_row[u64(row + 1)]
-            summed[entry, bin_index] += weight
-            summed[entry + np.uint32(1), bin_index] += beyond
+            tap = u64(sample * bins + bin_index)
+            entry = entry_of_row[taps.pixels[_Y, tap] + u64(1)]
+            summed[entry, bin_index] += taps.weights[_Y, tap]
+            summed[entry + u64(1), bin_index] += taps.beyond[_Y, tap]
     for entry in range(entries):
         for lane in range(summed.shape[1]):
             summed[entry + 1, lane] += summed[entry, lane]
 
 
 @scalar
-def _index_columns(
-    table: NDArray, start: int, stop: int, left: int, right: int, first_span: NDArray
-) -> None:
-    """Make first_span[x] the object's first span that is not left of x, for left <= x <= right."""
-    for column in range(u64(left), u64(right + 1)):
-        first_span[column] = stop
+def _index_columns(table: NDArray, start: int, stop: int, width: int, first_span: NDArray) -> None:
+    """Make start + first_span[x] the object's first span that is not left of column x."""
+    for column in range(width + 2):
+        first_span[column] = stop - start
+    if start == stop:
+        return
     for span in range(stop - 1, start - 1, -1):
-        first_span[table[u64(span), 0]] = span
-    following = u64(stop)
-    if start < stop and table[stop - 1, 0] > right:
-        following = u64(start)
-        while table[following, 0] <= right:
-            following += u64(1)
-    for column in range(right, left - 1, -1):
+        first_span[table[u64(span), 0]] = span - start
+    following = first_span[width]
+    for column in range(i64(table[stop - 1, 0]), i64(table[start, 0]), -1):
         following = min(following, first_span[u64(column)])
         first_span[u64(column)] = following
+    for column in range(table[start, 0]):
+        first_span[column] = 0
 
 
 @scalar
-def _span_target(
-    table: NDArray, start: int, stop: int, height: int, width: int, roi: NDArray, rows: int,
-    sample_ratio: int, aligned: bool, summed: NDArray, entry_of_row: NDArray, first_span: NDArray,
-    transposed: NDArray,
+def _entry(row: int, top: int, bottom: int, entry_of_row: NDArray) -> int:
+    return entry_of_row[u64(min(max(i64(row), top), bottom))]
+
+
+@scalar
+def _add_spans(
+    spans: NDArray, first_span: NDArray, taps: _Taps, samples: int, top: int, bottom: int,
+    entry_of_row: NDArray, summed: NDArray, transposed: NDArray,
 ) -> None:  # fmt: skip
-    """Add one RoI's target to `transposed`: float32 (target columns, at least `rows`)."""
-    columns = len(transposed)
-    x_start, x_step, x_samples = _axis(roi[0], roi[2], columns, sample_ratio, aligned)
-    y_start, y_step, y_samples = _axis(roi[1], roi[3], rows, sample_ratio, aligned)
-    if x_samples == 0 or y_samples == 0:
-        return
-    left, right = _reach(x_start, x_step, x_samples, columns, width)
-    top, bottom = _reach(y_start, y_step, y_samples, rows, height)
-    _sum_row_weights(y_start, y_step, y_samples, rows, height, top, bottom, entry_of_row, summed)
-    _index_columns(table, start, stop, left, right, first_span)
-    for sample in range(x_samples):
-        for bin_index in range(columns):
-            column, weight, beyond = _sample(x_start, x_step, x_samples, bin_index, sample, width)
-            for span in range(first_span[u64(column)], first_span[u64(column + 2)]):
-                share = weight if table[span, 0] == column else beyond
-                upper = entry_of_row[u64(min(max(i64(table[span, 1]), top), bottom))]
-                lower = entry_of_row[u64(min(max(i64(table[span, 2]), top), bottom))]
+    """Add one object's `spans` to `transposed`: float32 (target columns, at least its rows)."""
+    for sample in range(samples):
+        for bin_index in range(len(transposed)):
+            tap = u64(sample * len(transposed) + bin_index)
+            column = taps.pixels[_X, tap]
+            weight, beyond = taps.weights[_X, tap], taps.beyond[_X, tap]
+            one, stop = i64(first_span[column]), i64(first_span[column + u64(2)])
+            while one < stop:  # Two spans a turn: most samples have one in each of their columns.
+                other = u64(min(one + 1, stop - 1))
+                a = weight if spans[u64(one), 0] == column else beyond
+                b = weight if spans[other, 0] == column else beyond
+                b = b if one + 1 < stop else f32(0)
+                a_top = _entry(spans[u64(one), 1], top, bottom, entry_of_row)
+                a_end = _entry(spans[u64(one), 2], top, bottom, entry_of_row)
+                b_top = _entry(spans[other, 1], top, bottom, entry_of_row)
+                b_end = _entry(spans[other, 2], top, bottom, entry_of_row)
                 for lane in range(transposed.shape[1]):
-                    transposed[bin_index, lane] += share * (
-                        summed[lower, lane] - summed[upper, lane]
-                    )
+                    from_a = a * (summed[a_end, lane] - summed[a_top, lane])
+                    from_b = b * (summed[b_end, lane] - summed[b_top, lane])
+                    transposed[bin_index, lane] += from_a + from_b
+                one += 2
+
+
+@scalar
+def _store_target(transposed: NDArray, scale: float, bias: float, target: NDArray) -> None:
+    values = transposed.reshape(-1)
+    for index in range(len(values)):
+        value = min(values[index], f32(1))
+        values[index] = np.floor(value * scale + bias) if scale else value
+    rows, columns = target.shape
+    for row in range(0, rows, 2):
+        below = min(row + 1, rows - 1)
+        for column in range(columns):
+            target[u64(row), column] = transposed[column, u64(row)]
+            target[u64(below), column] = transposed[column, u64(below)]
 
 
 @kernel
 def _span_targets(
     table: NDArray, start: NDArray, stop: NDArray, heights: NDArray, widths: NDArray,
-    rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool, scale: float,
-    bias: float, summed: NDArray, entry_of_row: NDArray, first_span: NDArray,
-    transposed: NDArray, targets: NDArray,
+    rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool, scale: float, bias: float,
+    pixels: NDArray, weights: NDArray, beyond: NDArray, summed: NDArray, entry_of_row: NDArray,
+    first_span: NDArray, transposed: NDArray, targets: NDArray,
 ) -> None:  # fmt: skip
+    _, rows, columns = targets.shape
+    taps = _Taps(pixels, weights, beyond)
+    indexed = -1
     for index in range(len(rois)):
-        match = matches[index]
-        transposed[:] = 0
+        match, roi = matches[index], rois[index]
+        transposed.reshape(-1)[:] = 0
         if match >= 0:
-            _span_target(
-                table, start[match], stop[match], heights[match], widths[match], rois[index],
-                targets.shape[1], sample_ratio, aligned, summed, entry_of_row, first_span,
+            across, _, _ = _place_samples(roi, _X, columns, widths[match], sample_ratio, aligned, taps)
+            down, top, bottom = _place_samples(roi, _Y, rows, heights[match], sample_ratio, aligned, taps)
+            _sum_row_weights(taps, down, rows, top, bottom, entry_of_row, summed)
+            if match != indexed:
+                _index_columns(table, start[match], stop[match], widths[match], first_span)
+                indexed = match
+            _add_spans(
+                table[start[match] :], first_span, taps, across, top, bottom, entry_of_row, summed,
                 transposed,
             )  # fmt: skip
-        for column in range(len(transposed)):
-            for lane in range(transposed.shape[1]):
-                value = min(transposed[column, lane], f32(1))
-                transposed[column, lane] = np.floor(value * scale + bias) if scale else value
-        for row in range(targets.shape[1]):
-            for column in range(targets.shape[2]):
-                targets[index, row, column] = transposed[column, row]
+        _store_target(transposed, scale, bias, targets[index])
 
 
 @scalar
 def _blend_rows(
-    mask: NDArray, left: int, start: float, step: float, samples: int, bin_index: int, line: NDArray
+    mask: NDArray, left: int, taps: _Taps, samples: int, bins: int, bin_index: int, line: NDArray
 ) -> None:
     """Set `line` to one bin's weighted sum of the mask's rows, from column `left` on."""
-    height = len(mask)
-    for sample in range(0, samples, 2):  # Two samples a pass halve the traffic through `line`.
-        first, w0, w1 = _sample(start, step, samples, bin_index, sample, height)
-        second, w2, w3 = _sample(start, step, samples, bin_index, sample + 1, height)
-        if sample + 1 == samples:
-            second, w2, w3 = first, f32(0), f32(0)
-        a, b = mask[u64(first), left:], mask[u64(min(first + 1, height - 1)), left:]
-        c, d = mask[u64(second), left:], mask[u64(min(second + 1, height - 1)), left:]
+    last = len(mask) - 1
+    for sample in range(0, samples, 2):  # Two samples a turn halve the traffic through `line`.
+        one = u64(sample * bins + bin_index)
+        other = u64(min(sample + 1, samples - 1) * bins + bin_index)
+        is_real = f32(sample + 1 < samples)
+        w0, w1 = taps.weights[_Y, one], taps.beyond[_Y, one]
+        w2, w3 = taps.weights[_Y, other] * is_real, taps.beyond[_Y, other] * is_real
+        r0, r2 = taps.pixels[_Y, one], taps.pixels[_Y, other]
+        r1, r3 = u64(min(i64(r0) + 1, last)), u64(min(i64(r2) + 1, last))
         for x in range(len(line)):
-            earlier = line[x] if sample > 0 else f32(0)
-            line[x] = earlier + ((w0 * a[x] + w1 * b[x]) + (w2 * c[x] + w3 * d[x]))
+            column = u64(left) + u64(x)
+            from_one = w0 * mask[r0, column] + w1 * mask[r1, column]
+            from_other = w2 * mask[r2, column] + w3 * mask[r3, column]
+            line[x] = (line[x] if sample > 0 else f32(0)) + (from_one + from_other)
 
 
 @scalar
-def _blend_columns(
-    line: NDArray, pixels: NDArray, weights: NDArray, samples: int, target_row: NDArray
-) -> None:
+def _blend_columns(line: NDArray, taps: _Taps, samples: int, target_row: NDArray) -> None:
     for bin_index in range(len(target_row)):
         total = f32(0)
         for sample in range(samples):
-            tap = u64(bin_index * samples + sample)
-            pixel = u64(pixels[tap])
-            total += weights[u64(2) * tap] * line[pixel]
-            total += weights[u64(2) * tap + u64(1)] * line[pixel + u64(1)]
+            tap = u64(sample * len(target_row) + bin_index)
+            pixel = taps.pixels[_X, tap]
+            total += taps.weights[_X, tap] * line[pixel] + taps.beyond[_X, tap] * line[pixel + u64(1)]
         target_row[bin_index] = total
 
 
 @kernel
 def _bitmap_targets(
     masks: NDArray, rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool,
-    line: NDArray, pixels: NDArray, weights: NDArray, targets: NDArray,
+    pixels: NDArray, weights: NDArray, beyond: NDArray, line: NDArray, targets: NDArray,
 ) -> None:  # fmt: skip
-    width = masks.shape[2]
+    _, height, width = masks.shape
     _, rows, columns = targets.shape
+    taps = _Taps(pixels, weights, beyond)
+    line[width] = 0
     for index in range(len(rois)):
         roi = rois[index]
-        x_start, x_step, x_samples = _axis(roi[0], roi[2], columns, sample_ratio, aligned)
-        y_start, y_step, y_samples = _axis(roi[1], roi[3], rows, sample_ratio, aligned)
-        if matches[index] < 0 or x_samples == 0 or y_samples == 0:
-            targets[index] = 0
+        across, left, right = _place_samples(roi, _X, columns, width, sample_ratio, aligned, taps)
+        down, _, _ = _place_samples(roi, _Y, rows, height, sample_ratio, aligned, taps)
+        if matches[index] < 0 or across == 0 or down == 0:
+            targets[index].reshape(-1)[:] = 0
             continue
-        left, right = _reach(x_start, x_step, x_samples, columns, width)
-        # Whole vectors are quicker than a few pixels fewer.
         length = min(-((left - min(right, width)) // _LANES) * _LANES, width)
         left = min(left, width - length)
-        line[length] = 0
-        for sample in range(x_samples):
-            for column in range(columns):
-                tap = column * x_samples + sample
-                pixel, weight, beyond = _sample(x_start, x_step, x_samples, column, sample, width)
-                pixels[tap], weights[2 * tap], weights[2 * tap + 1] = pixel - left, weight, beyond
-        mask = masks[matches[index]]
+        mask, needed = masks[matches[index]], line[left : left + length]
         for row in range(rows):
-            if x_samples == 2 and y_samples == 2:  # The usual ratio compiles to tighter loops.
-                _blend_rows(mask, left, y_start, y_step, 2, row, line[:length])
-                _blend_columns(line, pixels, weights, 2, targets[index, row])
+            if across == 2 and down == 2:  # The usual ratio compiles to tighter loops.
+                _blend_rows(mask, left, taps, 2, rows, row, needed)
+                _blend_columns(line, taps, 2, targets[index, row])
             else:
-                _blend_rows(mask, left, y_start, y_step, y_samples, row, line[:length])
-                _blend_columns(line, pixels, weights, x_samples, targets[index, row])
+                _blend_rows(mask, left, taps, down, rows, row, needed)
+                _blend_columns(line, taps, across, targets[index, row])
