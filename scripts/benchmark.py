@@ -35,9 +35,9 @@ def compare_jobs(sample: Path, folder: Path, images: int) -> None:
     ours = []
     for _ in range(3):
         shutil.rmtree(store, ignore_errors=True)
-        ours.append(run_process([*command, annotations, "-o", store]))
+        ours.append(run_process([*command, annotations, "-o", store])[:2])
     seconds = statistics.median(seconds for seconds, _ in ours)
-    theirs, _ = run_process([sys.executable, SCRIPTS / "usual_script.py", annotations, pngs])
+    theirs, *_ = run_process([sys.executable, SCRIPTS / "usual_script.py", annotations, pngs])
     print_comparison("Whole job", {"ours": seconds, "the usual script": theirs}, images, "an image")
     print(f"    runs of {', '.join(f'{seconds:.1f}' for seconds, _ in ours)} s; {theirs:.0f} s")
     print(f"    peak memory {max(peak for _, peak in ours) / 1e9:.2f} GB")

@@ -119,17 +119,23 @@ def compare_operators(dataset: workflow.Dataset, folder: Path, mxnet_python: str
     )
 
 
-def compare_jobs(sample: Path, dataset: workflow.Dataset, folder: Path, images: int) -> None:
+def write_job_input(sample: Path, dataset: workflow.Dataset, folder: Path, images: int) -> tuple:
+    """The paths of the grown annotations, and of 1,000 proposals for each of their images."""
     annotations, proposals = folder / "grown.json", folder / "proposals.npz"
     grow(sample, annotations, images)
-    random = np.random.default_rng(0)
-    boxes = [propose(dataset[index % len(dataset)], 1000, random) for index in range(images)]
+    random, samples = np.random.default_rng(0), list(dataset)
+    boxes = [propose(samples[index % len(samples)], 1000, random) for index in range(images)]
     np.savez(proposals, ids=np.arange(1, images + 1), boxes=boxes)
+    return annotations, proposals
+
+
+def compare_jobs(sample: Path, dataset: workflow.Dataset, folder: Path, images: int) -> None:
+    annotations, proposals = write_job_input(sample, dataset, folder, images)
     workflow.run(sample, folder / "warm-up.zarr", config={"targets.rois": "jitter"}, progress=False)
     command = [sys.executable, "-m", "workflow", "run", annotations, "-o", folder / "rois.zarr"]
-    ours, peak = run_process([*command, "--set", f"targets.proposals={proposals}"])
+    ours, peak, _ = run_process([*command, "--set", f"targets.proposals={proposals}"])
     script = SCRIPTS / "torchvision_script.py"
-    theirs, _ = run_process([sys.executable, script, annotations, proposals, folder / "peer"])
+    theirs, *_ = run_process([sys.executable, script, annotations, proposals, folder / "peer"])
     seconds = {"ours": ours, "pycocotools and torchvision": theirs}
     print_comparison("The job, 1,000 proposals and 512 sampled", seconds, images, "an image")
     print(f"    {ours:.1f} s and {theirs:.0f} s; peak memory {peak / 1e9:.2f} GB")

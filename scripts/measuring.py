@@ -23,8 +23,8 @@ def best_times(contenders: Mapping[str, Callable[[], object]], rounds: int = 7) 
     return best
 
 
-def run_process(command: Sequence[object]) -> tuple[float, int]:
-    """Seconds from start to exit, and the peak bytes of the process and its children together."""
+def run_process(command: Sequence[object]) -> tuple[float, int, str]:
+    """Seconds from start to exit, the peak bytes of it and its children together, and its output."""
     os.sync()
     peak = 0
     ended = threading.Event()
@@ -46,7 +46,7 @@ def run_process(command: Sequence[object]) -> tuple[float, int]:
     ended.set()
     if process.returncode:
         raise SystemExit(output.decode())
-    return seconds, peak
+    return seconds, peak, output.decode()
 
 
 def folder_size(folder: Path) -> int:

@@ -1,15 +1,21 @@
 import itertools
 import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from distributed import Client, LocalCluster
+from host_gpu import HostGpu
 
 import workflow
+from workflow import gpu
 from workflow.cli import main
 
-REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
+REAL_DATA = Path(
+    os.environ.get("MASK_WORKFLOW_SAMPLES", Path(__file__).parents[2] / "shared" / "data")
+)
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +71,35 @@ def build(tmp_path, client, save):
         return dataset
 
     return run
+
+
+@pytest.fixture
+def host_gpu(monkeypatch):
+    """Returns a function that makes a HostGpu, and makes it this process's GPU."""
+    if not shutil.which("g++"):
+        pytest.skip("g++ is needed to run the CUDA source on the host")
+
+    def install(**options):
+        device = HostGpu(**options)
+        monkeypatch.setattr(gpu, "open_gpu", lambda number=0: device)
+        return device
+
+    return install
+
+
+@pytest.fixture
+def real_gpu():
+    try:
+        return gpu.open_gpu()
+    except workflow.DeviceError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(params=["host", pytest.param("real", marks=pytest.mark.gpu)])
+def any_gpu(request):
+    if request.param == "host":
+        return request.getfixturevalue("host_gpu")()
+    return request.getfixturevalue("real_gpu")
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import zarr
 from pycocotools import mask as coco_mask
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -111,3 +112,13 @@ def encode(rois, boxes, means=0, stds=(0.1, 0.1, 0.2, 0.2)):
     roi_sizes, sizes = rois[:, 2:] - rois[:, :2], boxes[:, 2:] - boxes[:, :2]
     shifts = (boxes[:, :2] + sizes / 2 - rois[:, :2] - roi_sizes / 2) / roi_sizes
     return (np.hstack([shifts, np.log(sizes / roi_sizes)]) - means) / stds
+
+
+def assert_same_values(store, other):
+    """Every array of two stores, as stock Zarr reads it, bit for bit."""
+    arrays = dict(zarr.open_group(store, mode="r").members(max_depth=None))
+    others = dict(zarr.open_group(other, mode="r").members(max_depth=None))
+    assert arrays.keys() == others.keys()
+    for path, array in arrays.items():
+        if isinstance(array, zarr.Array):
+            assert np.array_equal(array[...], others[path][...]), path

@@ -24,7 +24,8 @@ def test_the_local_cluster_listens_on_loopback_only():
         return {socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN}
 
     before = listening()
-    with connect(None, 2):
+    with connect(None, 2, "auto") as start:
+        start()
         opened = listening() - before
     assert len(opened) >= 3
     assert {address.ip for address in opened} == {"127.0.0.1"}

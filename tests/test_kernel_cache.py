@@ -34,6 +34,9 @@ def test_compiled_code_stays_within_its_module():
             assert function.__module__ == module.__name__
             checked += 1
             called = [vars(module).get(name) for name in function.__code__.co_names]
+            called = [
+                form for value in called for form in getattr(value, "forms", {0: value}).values()
+            ]
             pending += [
                 getattr(value, "py_func", value)
                 for value in called

@@ -13,6 +13,7 @@ def test_the_wheel_holds_all_that_a_preset_run_needs(tmp_path):
         directory=str(tmp_path), versions=["standard"]
     )
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    assert (tmp_path / "site" / "workflow" / "gpu" / "kernels.cu").is_file()
     program = (
         "import sys, workflow; from workflow.config import load_config; import workflow.cli;"
         "print(workflow.__file__, load_config('dali').masks.overlap); workflow.run"

@@ -3,7 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from workflow.errors import ClusterError, ConfigError, InputError, StoreError, WorkflowError
+from workflow.errors import (
+    ClusterError,
+    ConfigError,
+    DeviceError,
+    InputError,
+    StoreError,
+    WorkflowError,
+)
 
 if TYPE_CHECKING:
     from workflow import ops
@@ -17,6 +24,7 @@ __all__ = [
     "Config",
     "ConfigError",
     "Dataset",
+    "DeviceError",
     "InputError",
     "Sample",
     "StoreError",

@@ -6,7 +6,7 @@ import json
 import logging
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -56,6 +56,13 @@ def main() -> None:
     help="Threads of the local cluster.  [default: one for each core]",
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead.")
+@click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"]),
+    default="auto",
+    help="cuda: use this machine's GPUs, or the cluster's.  [default: auto, the GPU on dask-cuda "
+    "workers and the CPU elsewhere]",
+)
 @click.option("--overwrite", is_flag=True, help="Rebuild STORE if it exists.")
 def run(
     annotations: str,
@@ -65,6 +72,7 @@ def run(
     assignments: tuple[str, ...],
     workers: int | None,
     scheduler: str | None,
+    device: Literal["auto", "cpu", "cuda"],
     overwrite: bool,
 ) -> None:
     """Render a COCO instances file into a store."""
@@ -76,7 +84,14 @@ def run(
         )
     settings = load_config(config, assignments)
     summary = workflow.run(
-        annotations, store, images, settings, scheduler, workers=workers, overwrite=overwrite
+        annotations,
+        store,
+        images,
+        settings,
+        scheduler,
+        workers=workers,
+        device=device,
+        overwrite=overwrite,
     )
     click.echo(summary, err=True)
 

@@ -24,6 +24,10 @@ class ClusterError(WorkflowError):
     """The Dask cluster cannot do the job."""
 
 
+class DeviceError(WorkflowError):
+    """A GPU is missing, has failed, or does not give the CPU's results."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known name; empty if none is."""
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)

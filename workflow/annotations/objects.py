@@ -10,6 +10,7 @@ from workflow.annotations.geometry import parse_boxes, parse_segmentations
 from workflow.annotations.table import Batch
 from workflow.annotations.texts import Texts
 from workflow.config import Config
+from workflow.kernels.backend import Backend
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import kept_offsets, owners_of
 from workflow.kernels.spans import Spans
@@ -46,7 +47,9 @@ def has_area(boxes: NDArray) -> NDArray[np.bool_]:
     return (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
 
 
-def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, list[Problem]]:
+def build_objects(
+    file: str, batch: Batch, config: Config, backend: Backend
+) -> tuple[Objects, list[Problem]]:
     settings = config.objects
     image = owners_of(batch.object_offsets)
     heights, widths = batch.images.heights[image], batch.images.widths[image]
@@ -65,7 +68,7 @@ def build_objects(file: str, batch: Batch, config: Config) -> tuple[Objects, lis
         segmentations.add_rectangles(maskless & findings.kept, boxes)
     has_mask = segmentations.present
 
-    spans, vertex_extents = segmentations.rasterise(heights, widths, findings)
+    spans, vertex_extents = segmentations.rasterise(heights, widths, findings, backend)
     pixels, tight = spans.measure()
     is_polygon = ~np.isnan(vertex_extents[:, 0])
     extents = np.where(is_polygon[:, None], vertex_extents, tight)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.annotations import forms
+from workflow.kernels.backend import CPU, Backend
 from workflow.kernels.boxes import count_outside
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import offsets_of, owners_of
@@ -78,7 +79,11 @@ class Segmentations:
         self.polygons = self.polygons.joined(rectangles)
 
     def rasterise(
-        self, heights: NDArray[np.int64], widths: NDArray[np.int64], judge: Judge
+        self,
+        heights: NDArray[np.int64],
+        widths: NDArray[np.int64],
+        judge: Judge,
+        backend: Backend = CPU,
     ) -> tuple[Spans, NDArray[np.float64]]:
         """The kept annotations' masks, and the extents (M, 4) of those that are polygons.
 
@@ -100,9 +105,11 @@ class Segmentations:
         )
         spans = Spans.reserve(room * judge.kept)
         if len(self.polygons.vertices):
-            self.polygons.rasterise(heights, widths, spans, polygon_room * judge.kept)
+            backend.rasterise_polygons(
+                self.polygons, heights, widths, spans, polygon_room * judge.kept
+            )
         if self.runs is not None:
-            self.runs.rasterise(heights, spans, run_room * judge.kept)
+            backend.rasterise_runs(self.runs, heights, spans, run_room * judge.kept)
         return spans, extents
 
 

@@ -3,12 +3,51 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import f64, i64, kernel, scalar, u64
+from workflow.kernels.compiler import (
+    bits_of,
+    by_precision,
+    f32,
+    f64,
+    float_of,
+    i32,
+    i64,
+    kernel,
+    scalar,
+    u64,
+)
 
 # The area of any box within this range is finite in float32.
 LARGEST_VALUE = 1e18
 ALL_ENCODED = -1
+_SHORTEST_SIDE = 1e-18  # Shorter ones count as this, which keeps every ratio of sides finite.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SQRT_HALF_BITS = int(np.float32(0.5**0.5).view(np.int32))
+_LOG_2 = float(np.log(2))
+
+# Sampled RoIs are gathered a block at a time, so that the arithmetic on them vectorises.
+_BLOCK = 128
+_ROIS, _BOXES, _TARGETS, _PLACES = range(0, 16 * _BLOCK, 4 * _BLOCK)
+_MEANS, _STDS = _PLACES + _BLOCK, _PLACES + _BLOCK + 4
+
+
+def encode_boxes(
+    samples: NDArray, matches: NDArray, rois: NDArray, boxes: NDArray, norms: tuple
+) -> tuple[NDArray, int]:
+    """The targets that take each sampled RoI to its matched box. `decode_boxes` undoes this.
+
+    samples, matches: (B, N). rois: (B or 1, N, 4). boxes: (B, M, 4), of the same dtype.
+    norms: eight floats, the means and then the stds.
+    Returns (2, B, N, 4), the targets and ones where there is a target; then ALL_ENCODED, or the
+    flat index of a RoI whose match or boxes cannot be used.
+    """
+    encoded = np.empty((2, *samples.shape, 4), rois.dtype)
+    block = np.empty(_STDS + 4, rois.dtype)
+    return encoded, _encode_boxes(samples, matches, rois, boxes, norms, block, encoded)
+
+
+@scalar
+def is_within(value: float, limit: float) -> bool:
+    return (value <= limit) & (value >= -limit)
 
 
 @kernel
@@ -16,68 +55,142 @@ def count_outside(values: NDArray, limit: float) -> int:
     """How many of `values` (N,) are NaN or not within ±limit."""
     inside = 0
     for index in range(len(values)):
-        inside += int(values[index] <= limit) & int(values[index] >= -limit)
+        inside += int(is_within(values[index], limit))
     return len(values) - inside
 
 
 @scalar
-def _is_proper(low: float, high: float) -> bool:
-    return (low < high) & (low >= -LARGEST_VALUE) & (high <= LARGEST_VALUE)
+def _saturate(value: float, limit: float) -> float:
+    value = value if value < limit else limit
+    return value if value > -limit else -limit
+
+
+def _log32(value: float) -> float:
+    """Unlike a library's, this vectorises, and gives the same bits on every processor and GPU."""
+    exponent = i32(i32(bits_of(value) - _SQRT_HALF_BITS) >> 23)
+    near_one = float_of(i32(bits_of(value) - (exponent << 23)))
+    odd = (near_one - f32(1)) / (near_one + f32(1))
+    even = odd * odd
+    series = f32(2) + even * f32(2 / 3) + even * even * (f32(2 / 5) + even * f32(2 / 7))
+    return f32(exponent) * f32(_LOG_2) + odd * series
+
+
+def _log64(value: float) -> float:
+    return np.log(value)
+
+
+_log = by_precision(_log32, _log64)
 
 
 @scalar
-def _within(value: float, limit: float) -> float:
-    return min(max(value, -limit), limit)
+def is_sampled(sample: float, match: float) -> bool:
+    return sample > 0.5 and not match < 0
+
+
+@scalar
+def is_index(match: float, end: float) -> bool:
+    """Whether a number that is not negative is whole, and under `end`."""
+    return match < end and i64(match) == match
+
+
+@scalar
+def _is_proper(low: float, high: float) -> bool:
+    return (low < high) & (low >= f32(-LARGEST_VALUE)) & (high <= f32(LARGEST_VALUE))
+
+
+@scalar
+def _side(low: float, high: float) -> float:
+    return high - low if high - low > f32(_SHORTEST_SIDE) else f32(_SHORTEST_SIDE)
 
 
 @scalar
 def _encode_axis(
-    roi_low: float, roi_high: float, low: float, high: float, means: NDArray, stds: NDArray,
-    axis: int,
-) -> tuple[float, float]:  # fmt: skip
-    roi_size = f64(roi_high) - roi_low
-    size = f64(high) - low
-    shift = (low + 0.5 * size - (roi_low + 0.5 * roi_size)) / roi_size
-    stretch = np.log(size / roi_size)
+    roi_low: float, roi_high: float, low: float, high: float
+) -> tuple[float, float, bool]:
+    roi_side, side = _side(roi_low, roi_high), _side(low, high)
+    shift = (low - roi_low + f32(0.5) * (side - roi_side)) / roi_side
+    return shift, _log(side / roi_side), _is_proper(roi_low, roi_high) & _is_proper(low, high)
+
+
+@scalar
+def _normalise(value: float, mean: float, std: float) -> float:
+    return _saturate((value - mean) * (f32(1) / std), f32(_FLOAT32_MAX))
+
+
+@scalar
+def encode_box(roi: tuple, box: tuple, means: tuple, stds: tuple) -> tuple[float, ...]:
+    """dx, dy, dw and dh. dx is NaN unless both boxes are proper."""
+    dx, dw, wide = _encode_axis(roi[0], roi[2], box[0], box[2])
+    dy, dh, high = _encode_axis(roi[1], roi[3], box[1], box[3])
+    dx = _normalise(dx, means[0], stds[0])
     return (
-        _within((shift - means[axis]) / stds[axis], _FLOAT32_MAX),
-        _within((stretch - means[axis + 2]) / stds[axis + 2], _FLOAT32_MAX),
+        dx if wide & high else f32(np.nan),
+        _normalise(dy, means[1], stds[1]),
+        _normalise(dw, means[2], stds[2]),
+        _normalise(dh, means[3], stds[3]),
     )
 
 
-@kernel
-def encode_boxes(
-    samples: NDArray, matches: NDArray, rois: NDArray, boxes: NDArray, means: NDArray,
-    stds: NDArray, encoded: NDArray,
-) -> int:  # fmt: skip
-    """Write the targets that take each sampled RoI to its matched box. `decode_boxes` undoes this.
+@scalar
+def load_four(values: NDArray, at: int) -> tuple[float, float, float, float]:
+    return values[u64(at)], values[u64(at + 1)], values[u64(at + 2)], values[u64(at + 3)]
 
-    samples, matches: (B, N). A RoI is encoded if its sample is over a half and its match is not
-        negative. rois: (B or 1, N, 4). boxes: (B, M, 4). means, stds: float64 (4,).
-    encoded: zeros (2, B, N, 4), for the targets and for ones where there is a target.
-    Returns ALL_ENCODED, or the flat index of a RoI whose match or boxes cannot be used.
-    """
-    for image in range(samples.shape[0]):
-        own = u64(min(image, len(rois) - 1))
-        for index in range(samples.shape[1]):
-            if not samples[image, index] > 0.5 or matches[image, index] < 0:
-                continue
-            if not matches[image, index] < boxes.shape[1] or (
-                i64(matches[image, index]) != matches[image, index]
-            ):
-                return image * samples.shape[1] + index
-            match = u64(matches[image, index])
-            for axis in range(2):
-                roi_low, roi_high = rois[own, index, axis], rois[own, index, axis + 2]
-                low, high = boxes[image, match, axis], boxes[image, match, axis + 2]
-                if not (_is_proper(roi_low, roi_high) & _is_proper(low, high)):
-                    return image * samples.shape[1] + index
-                shift, stretch = _encode_axis(roi_low, roi_high, low, high, means, stds, axis)
-                encoded[0, image, index, axis] = shift
-                encoded[0, image, index, axis + 2] = stretch
-                encoded[1, image, index, axis] = 1
-                encoded[1, image, index, axis + 2] = 1
+
+@scalar
+def store_four(values: NDArray, at: int, four: tuple) -> None:
+    values[u64(at)], values[u64(at + 1)], values[u64(at + 2)], values[u64(at + 3)] = four
+
+
+@kernel
+def _encode_boxes(
+    samples: NDArray, matches: NDArray, rois: NDArray, boxes: NDArray, norms: tuple,
+    block: NDArray, encoded: NDArray,
+) -> int:  # fmt: skip
+    images, count = samples.shape
+    encoded.reshape(-1)[:] = 0
+    for index in range(8):  # Passing through the block gives them the boxes' dtype.
+        block[_MEANS + index] = norms[index]
+    means, stds = load_four(block, _MEANS), load_four(block, _STDS)
+    for image in range(images):
+        own, refs = rois[min(image, len(rois) - 1)].reshape(-1), boxes[image].reshape(-1)
+        targets, masks = encoded[0, image].reshape(-1), encoded[1, image].reshape(-1)
+        for start in range(0, count, _BLOCK):
+            size = 0
+            for step in range(min(_BLOCK, count - start)):
+                match = matches[image, u64(start + step)]
+                if not is_sampled(samples[image, u64(start + step)], match):
+                    continue
+                if not is_index(match, boxes.shape[1]):
+                    return image * count + start + step
+                store_four(block, _ROIS + 4 * size, load_four(own, 4 * (start + step)))
+                store_four(block, _BOXES + 4 * size, load_four(refs, 4 * i64(match)))
+                block[u64(_PLACES + size)] = step
+                size += 1
+            for lane in range(size):
+                roi, box = load_four(block, _ROIS + 4 * lane), load_four(block, _BOXES + 4 * lane)
+                store_four(block, _TARGETS + 4 * lane, encode_box(roi, box, means, stds))
+            for lane in range(size):
+                index = start + i64(block[_PLACES + lane])
+                if np.isnan(block[_TARGETS + 4 * lane]):
+                    return image * count + index
+                store_four(targets, 4 * index, load_four(block, _TARGETS + 4 * lane))
+                store_four(masks, 4 * index, (1, 1, 1, 1))
     return ALL_ENCODED
+
+
+@scalar
+def decode_box(
+    delta: NDArray, anchor: NDArray, centred: bool, stds: NDArray, clip: float, box: NDArray
+) -> None:
+    for axis in range(2):
+        centre, size = f64(anchor[axis]), f64(anchor[axis + 2])
+        if not centred:
+            size -= centre
+            centre += 0.5 * size
+        centre += delta[axis] * stds[axis] * size
+        half = 0.5 * size * np.exp(min(delta[axis + 2] * stds[axis + 2], clip))
+        box[axis] = _saturate(centre - half, LARGEST_VALUE)
+        box[axis + 2] = _saturate(centre + half, LARGEST_VALUE)
 
 
 @kernel
@@ -89,17 +202,7 @@ def decode_boxes(
     deltas, boxes: (B, N, 4). anchors: (B or 1, N, 4), corners, or centre and size if `centred`.
     stds: float64 (4,). clip: the largest log of a change of size.
     """
-    for image in range(deltas.shape[0]):
-        own = u64(min(image, len(anchors) - 1))
-        for index in range(deltas.shape[1]):
-            for axis in range(2):
-                centre, size = f64(anchors[own, index, axis]), f64(anchors[own, index, axis + 2])
-                if not centred:
-                    size -= centre
-                    centre += 0.5 * size
-                centre += deltas[image, index, axis] * stds[axis] * size
-                half = (
-                    0.5 * size * np.exp(min(deltas[image, index, axis + 2] * stds[axis + 2], clip))
-                )
-                boxes[image, index, axis] = _within(centre - half, LARGEST_VALUE)
-                boxes[image, index, axis + 2] = _within(centre + half, LARGEST_VALUE)
+    for image in range(len(deltas)):
+        own = anchors[min(image, len(anchors) - 1)]
+        for index in range(len(own)):
+            decode_box(deltas[image, index], own[index], centred, stds, clip, boxes[image, index])

@@ -11,7 +11,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
-from numba.extending import register_jitable
+from numba.cpython.unsafe import numbers
+from numba.extending import intrinsic, overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,10 +21,31 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 # Casts for use inside kernels. An index that is cast to u64 skips the test for counting from the
 # end; other arithmetic stays in i64, because Numba makes a float of a signed plus an unsigned.
+i32 = cast(Callable[[Any], int], np.int32)
 i64 = cast(Callable[[Any], int], np.int64)
 u64 = cast(Callable[[Any], int], np.uint64)
 f32 = cast(Callable[[Any], float], np.float32)
 f64 = cast(Callable[[Any], float], np.float64)
+
+
+# The GPU's code is translated from the scalar functions, and has its own form of these three.
+leading_zeros = cast(Callable[[Any], int], numbers.leading_zeros)
+
+
+@intrinsic
+def bits_of(context: Any, value: Any) -> Any:
+    """A float32's bits as an int32."""
+    return numba.int32(numba.float32), _reinterpret
+
+
+@intrinsic
+def float_of(context: Any, bits: Any) -> Any:
+    """The inverse of `bits_of`."""
+    return numba.float32(numba.int32), _reinterpret
+
+
+def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
 def kernel(function: Function) -> Function:
@@ -32,8 +54,23 @@ def kernel(function: Function) -> Function:
 
 
 def scalar(function: Function) -> Function:
-    """Mark plain Python that kernels of the same module call."""
+    """Mark plain Python that kernels of the same module call. The GPU's threads call those
+    with public names too.
+    """
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def by_precision(single: Function, double: Function) -> Function:
+    """A scalar function of one float, which is `single` for float32 and `double` for float64."""
+
+    def either(value: float) -> float:
+        raise NotImplementedError("only compiled code can call this")
+
+    forms = either.forms = {numba.float32: single, numba.float64: double}  # type: ignore[attr-defined]
+    overload(either, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(
+        lambda value: forms[value]
+    )
+    return cast(Function, either)
 
 
 class _FirstCompile(event.Listener):

@@ -3,7 +3,7 @@
 IoUs are computed in the boxes' own dtype and in torchvision's order, so that ties fall as there.
 """
 
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,8 @@ Rule = Literal[
     "last-best",  # the same, but with every tie going to the last index
     "bipartite",  # pairs are taken greedily, best first, each candidate once
 ]
-_LOW_QUALITY, _FIRST_BEST, _LAST_BEST, _BIPARTITE = 1, 2, 3, 4
-_RULES = {"threshold": 0, "low-quality": 1, "first-best": 2, "last-best": 3, "bipartite": 4}
+THRESHOLD, LOW_QUALITY, FIRST_BEST, LAST_BEST, BIPARTITE = range(5)
+RULE_NUMBERS = {rule: number for number, rule in enumerate(get_args(Rule))}
 _SMALLEST_BIPARTITE_IOU = 1e-6
 
 # Candidates are taken a block at a time, one coordinate after another, so that loops vectorise.
@@ -49,7 +49,7 @@ def match_boxes(
     matches = np.empty(_total(candidate_ranges), np.int64)
     real = candidates.dtype.type
     _match_images(
-        boxes, box_ranges, candidates, candidate_ranges, real(low), real(high), _RULES[rule],
+        boxes, box_ranges, candidates, candidate_ranges, real(low), real(high), RULE_NUMBERS[rule],
         np.empty(7 * _BLOCK, real), np.empty(len(boxes), real), np.empty((len(boxes), 2), np.int64),
         matches,
     )  # fmt: skip
@@ -65,7 +65,7 @@ def _total(ranges: NDArray) -> int:
 
 
 @scalar
-def _corners(boxes: NDArray, index: int) -> tuple[float, float, float, float]:
+def corners_of(boxes: NDArray, index: int) -> tuple[float, float, float, float]:
     return boxes[u64(index), 0], boxes[u64(index), 1], boxes[u64(index), 2], boxes[u64(index), 3]
 
 
@@ -87,10 +87,22 @@ def _shared(one: tuple, other: tuple) -> float:
 
 
 @scalar
-def _iou(one: tuple, other: tuple) -> float:
+def iou_of(one: tuple, other: tuple) -> float:
     shared = _shared(one, other)
     iou = shared / (_area(one) + _area(other) - shared)
     return iou if shared > f32(0) else f32(0)
+
+
+@scalar
+def beats(iou: float, best: float, last_wins: bool) -> bool:
+    return (iou > best) | (last_wins & (iou == best))
+
+
+@scalar
+def verdict(best: float, nearest: int, low: float, high: float) -> int:
+    """The match of a candidate whose `best` IoU is with the box `nearest`."""
+    unmatched = BACKGROUND if best < low else IGNORED
+    return nearest if best >= high else unmatched
 
 
 @scalar
@@ -100,11 +112,11 @@ def _compare_block(
     """Update a block's best boxes with one more. Returns how many IoUs reach its `record`."""
     reached = 0
     for lane in range(size):
-        iou = _iou(
+        iou = iou_of(
             box, (block[_X1 + lane], block[_Y1 + lane], block[_X2 + lane], block[_Y2 + lane])
         )
         best = block[_BEST + lane]
-        better = (iou > best) | (last_wins & (iou == best))
+        better = beats(iou, best, last_wins)
         block[_IOU + lane] = iou
         block[_BEST + lane] = iou if better else best
         block[_NEAREST + lane] = number if better else block[_NEAREST + lane]
@@ -131,7 +143,7 @@ def _threshold(
             block[_BEST + lane] = -1
         for index in range(len(boxes)):
             record = records[index]
-            if _compare_block(_corners(boxes, index), f32(index), record, last_wins, block, size):
+            if _compare_block(corners_of(boxes, index), f32(index), record, last_wins, block, size):
                 for lane in range(size):
                     if block[_IOU + lane] >= record:
                         if block[_IOU + lane] > record:
@@ -141,17 +153,16 @@ def _threshold(
                 records[index] = record
         results = matches[start:]
         for lane in range(size):
-            unmatched = BACKGROUND if block[_BEST + lane] < low else IGNORED
-            results[lane] = (
-                i64(block[_NEAREST + lane]) if block[_BEST + lane] >= high else unmatched
-            )
+            results[lane] = verdict(block[_BEST + lane], i64(block[_NEAREST + lane]), low, high)
 
 
 @scalar
 def _nearest_box(boxes: NDArray, candidate: tuple) -> int:
     nearest = 0
     for index in range(1, len(boxes)):
-        if _iou(_corners(boxes, index), candidate) > _iou(_corners(boxes, nearest), candidate):
+        if iou_of(corners_of(boxes, index), candidate) > iou_of(
+            corners_of(boxes, nearest), candidate
+        ):
             nearest = index
     return nearest
 
@@ -162,10 +173,10 @@ def _restore_ties(
 ) -> None:
     for index in range(len(boxes)):
         if records[index] > 0:
-            box = _corners(boxes, index)
+            box = corners_of(boxes, index)
             for other in range(u64(holders[index, 0]), u64(holders[index, 1] + 1)):
-                candidate = _corners(candidates, other)
-                if _iou(box, candidate) == records[index] and matches[other] < 0:
+                candidate = corners_of(candidates, other)
+                if iou_of(box, candidate) == records[index] and matches[other] < 0:
                     matches[other] = _nearest_box(boxes, candidate)
 
 
@@ -187,9 +198,9 @@ def _pair_greedily(
         if matches[holders[best, 0]] >= IGNORED:
             matches[holders[best, 0]] = IGNORED - 1 - best
             continue
-        box = _corners(boxes, best)
+        box = corners_of(boxes, best)
         for other in range(len(candidates)):
-            iou = _iou(box, _corners(candidates, other))
+            iou = iou_of(box, corners_of(candidates, other))
             if iou > records[best] and matches[other] >= IGNORED:
                 records[best] = iou
                 holders[best, 0] = other
@@ -197,6 +208,20 @@ def _pair_greedily(
         matches[other] = (
             IGNORED - 1 - matches[other] if matches[other] < IGNORED else matches[other]
         )
+
+
+@scalar
+def give_each_box_a_candidate(
+    boxes: NDArray, candidates: NDArray, rule: int, records: NDArray, holders: NDArray,
+    matches: NDArray,
+) -> None:  # fmt: skip
+    """Apply one of the last three rules. `_threshold` explains `records` and `holders`."""
+    if rule == BIPARTITE:
+        _pair_greedily(boxes, candidates, records, holders, matches)
+        return
+    for index in range(len(boxes)):
+        if records[index] > 0:
+            matches[holders[index, int(rule == LAST_BEST)]] = index
 
 
 @kernel
@@ -215,57 +240,66 @@ def _match_images(
         if len(boxes) == 0:
             matches[:] = BACKGROUND
             continue
-        last_wins = rule == _LAST_BEST
-        _threshold(boxes, candidates, low, high, last_wins, block, records, holders, matches)
-        if rule == _LOW_QUALITY:
+        _threshold(
+            boxes, candidates, low, high, rule == LAST_BEST, block, records, holders, matches
+        )
+        if rule == LOW_QUALITY:
             _restore_ties(boxes, candidates, records, holders, matches)
-        elif rule == _BIPARTITE:
-            _pair_greedily(boxes, candidates, records, holders, matches)
-        elif rule == _FIRST_BEST or last_wins:
-            for index in range(len(boxes)):
-                if records[index] > 0:
-                    matches[holders[index, int(last_wins)]] = index
+        elif rule != THRESHOLD:
+            give_each_box_a_candidate(boxes, candidates, rule, records, holders, matches)
 
 
 @kernel
 def fill_ious(boxes: NDArray, others: NDArray, ious: NDArray) -> None:
     """boxes: (M, 4). others: (4, N), one coordinate after another. ious: (M, N)."""
     for index in range(len(boxes)):
-        box = _corners(boxes, index)
+        box = corners_of(boxes, index)
         for other in range(others.shape[1]):
             corners = (others[0, other], others[1, other], others[2, other], others[3, other])
-            ious[index, other] = _iou(box, corners)
+            ious[index, other] = iou_of(box, corners)
+
+
+@scalar
+def is_false_background(candidate: tuple, match: int, crowds: NDArray) -> bool:
+    """Whether a candidate has no area, or is background but mostly on one of `crowds` (C, 4)."""
+    if not (candidate[2] > candidate[0] and candidate[3] > candidate[1]):
+        return True
+    for crowd in range(len(crowds)):
+        if 2 * _shared(candidate, corners_of(crowds, crowd)) > _area(candidate):
+            return match == BACKGROUND
+    return False
 
 
 @kernel
 def ignore_false_background(
     crowds: NDArray, crowd_offsets: NDArray, candidates: NDArray, offsets: NDArray, matches: NDArray
 ) -> None:
-    """Mark as IGNORED each candidate that has no area, or is background but mostly on a crowd.
+    """Mark as IGNORED each candidate that `is_false_background`.
 
     crowds: (C, 4). candidates: (N, 4). matches: (N,). Both offsets are (B + 1,), by image.
     """
     for image in range(len(offsets) - 1):
+        own = crowds[crowd_offsets[image] : crowd_offsets[image + 1]]
         for index in range(u64(offsets[image]), u64(offsets[image + 1])):
-            candidate = _corners(candidates, index)
-            if not (candidate[2] > candidate[0] and candidate[3] > candidate[1]):
+            if is_false_background(corners_of(candidates, index), matches[index], own):
                 matches[index] = IGNORED
-            for crowd in range(crowd_offsets[image], crowd_offsets[image + 1]):
-                mostly = 2 * _shared(candidate, _corners(crowds, crowd)) > _area(candidate)
-                if mostly and matches[index] == BACKGROUND:
-                    matches[index] = IGNORED
+
+
+@scalar
+def pair_matrix(order: NDArray, most: int, column_of_row: NDArray, row_of_column: NDArray) -> None:
+    """Accept up to `most` of a matrix's flat indices, in `order`, whose row and column are free."""
+    for place in range(len(order)):
+        if most == 0:
+            break
+        row, column = order[place] // len(row_of_column), order[place] % len(row_of_column)
+        if column_of_row[row] < 0 and row_of_column[column] < 0:
+            column_of_row[row] = column
+            row_of_column[column] = row
+            most -= 1
 
 
 @kernel
 def pair_in_order(
     order: NDArray, most: int, column_of_row: NDArray, row_of_column: NDArray
 ) -> None:
-    """Accept up to `most` of a matrix's flat indices, in `order`, whose row and column are free."""
-    for flat in order:
-        if most == 0:
-            break
-        row, column = divmod(flat, len(row_of_column))
-        if column_of_row[row] < 0 and row_of_column[column] < 0:
-            column_of_row[row] = column
-            row_of_column[column] = row
-            most -= 1
+    pair_matrix(order, most, column_of_row, row_of_column)

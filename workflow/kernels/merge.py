@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numba.core.unsafe.bytes import memcpy_region
-from numba.cpython.unsafe.numbers import leading_zeros
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import i64, kernel, scalar, u64
+from workflow.kernels.compiler import i64, kernel, leading_zeros, scalar, u64
 from workflow.kernels.spans import Spans
 
 # A pixel's owner is one of these, or FIRST_OBJECT plus the index of the object on top.
@@ -54,10 +53,7 @@ def merge(
     mark_overlaps: give SEVERAL as the owner wherever objects overlap.
     """
     height, width = tile_shape
-    counts = np.empty(len(tiles), np.int64)
-    objects = _count_spans(
-        spans.table, spans.start, spans.stop, order, object_offsets, tiles, height, width, counts
-    )
+    counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
     most = counts.max(initial=0)
     changes = Changes(
         np.empty(2 * counts.sum(), np.int64), np.zeros(len(tiles) + 1, np.int64), tile_shape
@@ -71,8 +67,22 @@ def merge(
     return changes
 
 
+def count_spans(
+    spans: Spans,
+    order: NDArray[np.int64],
+    object_offsets: NDArray[np.int64],
+    tiles: NDArray[np.int64],
+    tile_shape: tuple[int, int],
+) -> tuple[NDArray[np.int64], int]:
+    """A bound on the spans in each tile (T,), and the most objects that a tile's image has."""
+    counts = np.empty(len(tiles), np.int64)
+    return counts, _count_spans(
+        spans.table, spans.start, spans.stop, order, object_offsets, tiles, *tile_shape, counts
+    )
+
+
 @scalar
-def _first_span_from(table: NDArray, start: int, stop: int, column: int) -> int:
+def first_span_from(table: NDArray, start: int, stop: int, column: int) -> int:
     """The first of an object's spans that is not left of `column`."""
     if start == stop or table[start, 0] >= column:
         return start
@@ -118,8 +128,8 @@ def _sort_span_ends(
     column_cursors[:] = 0
     count = 0
     for rank in range(len(objects)):
-        first = _first_span_from(table, start[objects[rank]], stop[objects[rank]], tile_left)
-        last = _first_span_from(table, first, stop[objects[rank]], tile_right)
+        first = first_span_from(table, start[objects[rank]], stop[objects[rank]], tile_left)
+        last = first_span_from(table, first, stop[objects[rank]], tile_right)
         for span in range(u64(first), u64(last)):
             column = i64(table[span, 0]) - tile_left
             top = max(i64(table[span, 1]) - tile_top, 0)
@@ -180,29 +190,42 @@ def _sweep(
     return end
 
 
+@scalar
+def merge_tile(
+    table: NDArray, start: NDArray, stop: NDArray, objects: NDArray, top: int, left: int,
+    mark_overlaps: bool, row_cursors: NDArray, columns: NDArray, by_column: NDArray, ends: NDArray,
+    covering: NDArray, owner_of_rank: NDArray, packed: NDArray, end: int,
+) -> int:  # fmt: skip
+    """Append the changes of the tile at `top`, `left` to `packed`, and return their end.
+
+    objects: those of its image, in painting order. `merge` shows the sizes of the other arrays.
+    """
+    owner_of_rank[0] = NOBODY
+    for rank in range(len(objects)):
+        owner_of_rank[rank + 1] = FIRST_OBJECT + objects[rank]
+    count = _sort_span_ends(
+        table, start, stop, objects, top, left, row_cursors, columns[0], by_column, ends
+    )
+    height = len(row_cursors) - 1
+    state = (owner_of_rank, covering, columns[1], columns[2], packed, end)
+    if len(objects) <= 64 and not mark_overlaps:  # The usual case compiles to a tighter loop.
+        return _sweep(ends, count, height, 1, False, *state)
+    return _sweep(ends, count, height, len(objects) // 64 + 1, mark_overlaps, *state)
+
+
 @kernel
 def _merge_tiles(
     table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
     tiles: NDArray, mark_overlaps: bool, row_cursors: NDArray, columns: NDArray, by_column: NDArray,
     ends: NDArray, covering: NDArray, owner_of_rank: NDArray, packed: NDArray, offsets: NDArray,
 ) -> None:  # fmt: skip
-    owner_of_rank[0] = NOBODY
     for tile in range(len(tiles)):
         image = tiles[tile, 0]
-        objects = order[object_offsets[image] : object_offsets[image + 1]]
-        for rank in range(len(objects)):
-            owner_of_rank[rank + 1] = FIRST_OBJECT + objects[rank]
-        count = _sort_span_ends(
-            table, start, stop, objects, tiles[tile, 1], tiles[tile, 2], row_cursors, columns[0],
-            by_column, ends,
+        offsets[tile + 1] = merge_tile(
+            table, start, stop, order[object_offsets[image] : object_offsets[image + 1]],
+            tiles[tile, 1], tiles[tile, 2], mark_overlaps, row_cursors, columns, by_column, ends,
+            covering, owner_of_rank, packed, offsets[tile],
         )  # fmt: skip
-        height = len(row_cursors) - 1
-        state = (owner_of_rank, covering, columns[1], columns[2], packed, offsets[tile])
-        if len(objects) <= 64 and not mark_overlaps:  # The usual case compiles to a tighter loop.
-            offsets[tile + 1] = _sweep(ends, count, height, 1, False, *state)
-        else:
-            words = len(objects) // 64 + 1
-            offsets[tile + 1] = _sweep(ends, count, height, words, mark_overlaps, *state)
 
 
 @kernel
@@ -210,7 +233,6 @@ def _count_spans(
     table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
     tiles: NDArray, height: int, width: int, counts: NDArray,
 ) -> int:  # fmt: skip
-    """Bound the spans in each tile, and return the most objects that a tile's image has."""
     most_objects = 0
     for tile in range(len(tiles)):
         image = tiles[tile, 0]
@@ -218,8 +240,8 @@ def _count_spans(
         most_objects = max(most_objects, object_offsets[image + 1] - object_offsets[image])
         count = 0
         for place in range(object_offsets[image], object_offsets[image + 1]):
-            first = _first_span_from(table, start[order[place]], stop[order[place]], tiles[tile, 2])
-            last = _first_span_from(table, first, stop[order[place]], tiles[tile, 2] + width)
+            first = first_span_from(table, start[order[place]], stop[order[place]], tiles[tile, 2])
+            last = first_span_from(table, first, stop[order[place]], tiles[tile, 2] + width)
             if top == 0:  # Most images are one tile, and need no closer look.
                 count += last - first
                 continue

@@ -200,7 +200,7 @@ def _fill_column(
 
 
 @scalar
-def _rasterise_object(
+def rasterise_rings(
     vertices: NDArray, vertex_offsets: NDArray, first_ring: int, last_ring: int, height: int,
     width: int, cursors: NDArray, crossings: NDArray, table: NDArray, end: int,
 ) -> int:  # fmt: skip
@@ -253,7 +253,7 @@ def _rasterise(
 ) -> None:  # fmt: skip
     for index in range(len(room)):
         if room[index] > 0:
-            stop[index] = _rasterise_object(
+            stop[index] = rasterise_rings(
                 vertices, vertex_offsets, ring_offsets[index], ring_offsets[index + 1],
                 heights[index], widths[index], cursors, crossings, table, start[index],
             )  # fmt: skip

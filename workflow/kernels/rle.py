@@ -131,7 +131,7 @@ def _measure(
 
 
 @scalar
-def _rasterise_object(
+def rasterise_runs(
     lengths: NDArray, start: int, stop: int, height: int, table: NDArray, end: int
 ) -> int:
     column = row = 0
@@ -162,7 +162,7 @@ def _rasterise(
 ) -> None:  # fmt: skip
     for index in range(len(room)):
         if room[index] > 0:
-            stop[index] = _rasterise_object(
+            stop[index] = rasterise_runs(
                 lengths, first[index], last[index], heights[index], table, start[index]
             )
 

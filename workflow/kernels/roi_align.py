@@ -6,6 +6,8 @@ bitmap is blended down its rows first, and then along the one line that remains.
 
 Sample positions are float32 and computed in MXNet's and torchvision's order, so that a sample on
 the edge of the image, or a box on the edge of another adaptive ratio, falls as it does there.
+Weights are rounded so that sums of them are exact. The order of adding them then makes no
+difference, and a GPU, which keeps no table, gets the same bits.
 """
 
 from collections.abc import Sequence
@@ -14,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from workflow.kernels.compiler import f32, i64, kernel, scalar, u64
+from workflow.kernels.compiler import f32, i32, i64, kernel, scalar, u64
 from workflow.kernels.spans import Spans
 
 _LANES = 32  # Short loops are padded to whole vectors, which spares them a scalar tail.
@@ -22,14 +24,14 @@ _X, _Y = 0, 1
 
 # The stored value is floor(target * scale + bias); float32 keeps the target itself. A target of
 # exactly a half can be computed a little under it.
-_QUANTISERS = {"f": (0.0, 0.0), "B": (255.0, 0.5), "?": (1.0, 0.5 + 1e-6)}
+QUANTISERS = {"f": (0.0, 0.0), "B": (255.0, 0.5), "?": (1.0, 0.5 + 1e-6)}
 
 
 class _Taps(NamedTuple):
     """One RoI's samples along each axis. Sample s of bin b is entry s * bins + b.
 
     pixels: uint32 (2, T), the pixel at or before each sample.
-    weights, beyond: float32 (2, T), that pixel's weight in the bin, and the next pixel's.
+    weights, beyond: float32 (2, T), that pixel's weight, and the next pixel's.
     """
 
     pixels: NDArray[np.uint32]
@@ -42,7 +44,9 @@ def _reserve_taps(rois: NDArray[np.float32], bins: int, sample_ratio: int) -> _T
     if sample_ratio <= 0:
         count = int((rois[:, 2:] - rois[:, :2]).max(initial=1) * 1.001) + 2 * bins
     shape = (2, count + _LANES)
-    return _Taps(np.empty(shape, np.uint32), np.empty(shape, np.float32), np.empty(shape, np.float32))
+    return _Taps(
+        np.empty(shape, np.uint32), np.empty(shape, np.float32), np.empty(shape, np.float32)
+    )
 
 
 def span_targets(
@@ -66,7 +70,7 @@ def span_targets(
     targets = np.empty((len(rois), *mask_size), dtype)
     lanes = -(-mask_size[0] // _LANES) * _LANES
     rows = heights.max(initial=0) + 2
-    scale, bias = _QUANTISERS[targets.dtype.char]
+    scale, bias = QUANTISERS[targets.dtype.char]
     _span_targets(
         spans.table, spans.start, spans.stop, heights, widths, rois, matches, sample_ratio, aligned,
         f32(scale), f32(bias), *_reserve_taps(rois, max(mask_size), sample_ratio),
@@ -85,12 +89,71 @@ def bitmap_targets(
     aligned: bool,
     targets: NDArray,
 ) -> None:
-    """As `span_targets`, for masks (M, H, W) of any numbers, into `targets`: float (R, h, w)."""
-    _bitmap_targets(
-        masks.view(np.uint8) if masks.dtype == np.bool_ else masks, rois, matches, sample_ratio,
-        aligned, *_reserve_taps(rois, max(targets.shape[1:]), sample_ratio),
-        np.empty(masks.shape[2] + 1, targets.dtype), targets,
-    )  # fmt: skip
+    """As `span_targets`, for masks (..., M, H, W) of any numbers.
+
+    rois: (..., R, 4). matches: (..., R). targets: float (..., R, h, w), to be filled.
+    """
+    masks = masks.view(np.uint8) if masks.dtype == np.bool_ else masks
+    taps = _reserve_taps(rois.reshape(-1, 4), max(targets.shape[-2:]), sample_ratio)
+    line = np.empty(masks.shape[-1] + 1, targets.dtype)
+    for image in np.ndindex(*matches.shape[:-1]):
+        _bitmap_targets(
+            masks[image], rois[image], matches[image], sample_ratio, aligned, *taps, line,
+            targets[image],
+        )  # fmt: skip
+
+
+@scalar
+def cut_into_bins(
+    low: float, high: float, bins: int, sample_ratio: int, aligned: bool
+) -> tuple[float, float, int]:
+    """One axis of a RoI: where its bins start, their length, and the samples in each."""
+    shift = f32(0.5) if aligned else f32(0)
+    start = low - shift
+    length = high - shift - start
+    if not aligned:
+        length = max(length, f32(1))
+    step = length / f32(bins)
+    return start, step, sample_ratio if sample_ratio > 0 else max(i64(np.ceil(step)), 0)
+
+
+@scalar
+def place_sample(
+    start: float, step: float, samples: int, bin_index: int, sample: int, size: int
+) -> tuple[int, float, float]:
+    """The pixel at or before a sample, its weight and the next one's; 0 off the image."""
+    position = start + f32(bin_index) * step + (f32(sample) + f32(0.5)) * step / f32(samples)
+    whole = f32(1) if (position >= f32(-1)) & (position <= f32(size)) else f32(0)
+    position = min(max(position, f32(0)), f32(size - 1))
+    # Adding the largest sum and taking it away again does the rounding.
+    beyond = (position - np.floor(position) + f32(samples) - f32(samples)) * whole
+    return i32(position), whole - beyond, beyond
+
+
+@scalar
+def share_of_a_sample(across: int, down: int) -> float:
+    return f32(1) / f32(max(across * down, 1))
+
+
+@scalar
+def quantise(total: float, share: float, scale: float, bias: float) -> float:
+    """A bin's summed samples to the value that is stored. See QUANTISERS."""
+    value = min(total * share, f32(1))
+    return np.floor(value * scale + bias) if scale else value
+
+
+@scalar
+def weigh_two_spans(
+    spans: NDArray, one: int, stop: int, column: int, weight: float, beyond: float
+) -> tuple[float, int, float]:
+    """A sample's weight on span `one`; then the next span before `stop` and the weight on that.
+
+    Spans are added two at a time, because most samples have one in each of their two columns.
+    """
+    other = u64(min(one + 1, stop - 1))
+    on_one = weight if spans[u64(one), 0] == column else beyond
+    on_other = weight if spans[other, 0] == column else beyond
+    return on_one, other, on_other if one + 1 < stop else f32(0)
 
 
 @scalar
@@ -101,26 +164,15 @@ def _place_samples(
 
     Returns the samples in each bin, and the half-open range within 0..size + 1 that they weigh.
     """
-    shift = f32(0.5 if aligned else 0.0)
-    start = roi[axis] - shift
-    length = roi[axis + 2] - shift - start
-    if not aligned:
-        length = max(length, f32(1))
-    step = length / f32(bins)
-    samples = sample_ratio if sample_ratio > 0 else max(i64(np.ceil(step)), 0)
+    start, step, samples = cut_into_bins(roi[axis], roi[axis + 2], bins, sample_ratio, aligned)
     if samples == 0:
         return 0, 0, 0
-    share = f32(1) / f32(samples)
     for sample in range(samples):
-        within_bin = (f32(sample) + f32(0.5)) * step / f32(samples)
         for bin_index in range(-(-bins // _LANES) * _LANES):
-            position = start + f32(bin_index) * step + within_bin
-            weight = share if (position >= f32(-1)) & (position <= f32(size)) else f32(0)
-            position = min(max(position, f32(0)), f32(size - 1))
-            beyond = (position - np.floor(position)) * weight
+            pixel, weight, beyond = place_sample(start, step, samples, i32(bin_index), sample, size)
             tap = u64(sample * bins) + u64(bin_index)
-            taps.pixels[axis, tap] = np.int32(position)
-            taps.weights[axis, tap] = weight - beyond
+            taps.pixels[axis, tap] = pixel
+            taps.weights[axis, tap] = weight
             taps.beyond[axis, tap] = beyond
     first, last = i64(taps.pixels[axis, 0]), i64(taps.pixels[axis, samples * bins - 1])
     # One more on each side, as rounding can put a sample a little out of order.
@@ -191,11 +243,8 @@ def _add_spans(
             column = taps.pixels[_X, tap]
             weight, beyond = taps.weights[_X, tap], taps.beyond[_X, tap]
             one, stop = i64(first_span[column]), i64(first_span[column + u64(2)])
-            while one < stop:  # Two spans a turn: most samples have one in each of their columns.
-                other = u64(min(one + 1, stop - 1))
-                a = weight if spans[u64(one), 0] == column else beyond
-                b = weight if spans[other, 0] == column else beyond
-                b = b if one + 1 < stop else f32(0)
+            while one < stop:
+                a, other, b = weigh_two_spans(spans, one, stop, column, weight, beyond)
                 a_top = _entry(spans[u64(one), 1], top, bottom, entry_of_row)
                 a_end = _entry(spans[u64(one), 2], top, bottom, entry_of_row)
                 b_top = _entry(spans[other, 1], top, bottom, entry_of_row)
@@ -208,11 +257,12 @@ def _add_spans(
 
 
 @scalar
-def _store_target(transposed: NDArray, scale: float, bias: float, target: NDArray) -> None:
+def _store_target(
+    transposed: NDArray, share: float, scale: float, bias: float, target: NDArray
+) -> None:
     values = transposed.reshape(-1)
     for index in range(len(values)):
-        value = min(values[index], f32(1))
-        values[index] = np.floor(value * scale + bias) if scale else value
+        values[index] = quantise(values[index], share, scale, bias)
     rows, columns = target.shape
     for row in range(0, rows, 2):
         below = min(row + 1, rows - 1)
@@ -234,9 +284,14 @@ def _span_targets(
     for index in range(len(rois)):
         match, roi = matches[index], rois[index]
         transposed.reshape(-1)[:] = 0
+        across = down = 0
         if match >= 0:
-            across, _, _ = _place_samples(roi, _X, columns, widths[match], sample_ratio, aligned, taps)
-            down, top, bottom = _place_samples(roi, _Y, rows, heights[match], sample_ratio, aligned, taps)
+            across, _, _ = _place_samples(
+                roi, _X, columns, widths[match], sample_ratio, aligned, taps
+            )
+            down, top, bottom = _place_samples(
+                roi, _Y, rows, heights[match], sample_ratio, aligned, taps
+            )
             _sum_row_weights(taps, down, rows, top, bottom, entry_of_row, summed)
             if match != indexed:
                 _index_columns(table, start[match], stop[match], widths[match], first_span)
@@ -245,7 +300,7 @@ def _span_targets(
                 table[start[match] :], first_span, taps, across, top, bottom, entry_of_row, summed,
                 transposed,
             )  # fmt: skip
-        _store_target(transposed, scale, bias, targets[index])
+        _store_target(transposed, share_of_a_sample(across, down), scale, bias, targets[index])
 
 
 @scalar
@@ -270,14 +325,18 @@ def _blend_rows(
 
 
 @scalar
-def _blend_columns(line: NDArray, taps: _Taps, samples: int, target_row: NDArray) -> None:
+def _blend_columns(
+    line: NDArray, taps: _Taps, samples: int, share: float, target_row: NDArray
+) -> None:
     for bin_index in range(len(target_row)):
         total = f32(0)
         for sample in range(samples):
             tap = u64(sample * len(target_row) + bin_index)
             pixel = taps.pixels[_X, tap]
-            total += taps.weights[_X, tap] * line[pixel] + taps.beyond[_X, tap] * line[pixel + u64(1)]
-        target_row[bin_index] = total
+            total += (
+                taps.weights[_X, tap] * line[pixel] + taps.beyond[_X, tap] * line[pixel + u64(1)]
+            )
+        target_row[bin_index] = total * share
 
 
 @kernel
@@ -299,10 +358,11 @@ def _bitmap_targets(
         length = min(-((left - min(right, width)) // _LANES) * _LANES, width)
         left = min(left, width - length)
         mask, needed = masks[matches[index]], line[left : left + length]
+        share = share_of_a_sample(across, down)
         for row in range(rows):
             if across == 2 and down == 2:  # The usual ratio compiles to tighter loops.
                 _blend_rows(mask, left, taps, 2, rows, row, needed)
-                _blend_columns(line, taps, 2, targets[index, row])
+                _blend_columns(line, taps, 2, share, targets[index, row])
             else:
                 _blend_rows(mask, left, taps, down, rows, row, needed)
-                _blend_columns(line, taps, across, targets[index, row])
+                _blend_columns(line, taps, across, share, targets[index, row])

@@ -77,15 +77,24 @@ def _draw(
     return wanted
 
 
+@scalar
+def sample_image(
+    matches: NDArray, start: int, stop: int, seed: int, count: int, positives: int, pool: NDArray,
+    samples: NDArray,
+) -> None:  # fmt: skip
+    """Draw from candidates start..stop. pool: int32, with room for one more than those."""
+    drawn = _draw(matches, start, stop, POSITIVE, positives, seed, 0, pool, samples)
+    _draw(matches, start, stop, NEGATIVE, count - drawn, seed, drawn, pool, samples)
+
+
 @kernel
 def _sample(
     matches: NDArray, offsets: NDArray, seeds: NDArray, count: int, positives: int, pool: NDArray,
     samples: NDArray,
 ) -> None:  # fmt: skip
     for image in range(len(seeds)):
-        start, stop, seed = offsets[image], offsets[image + 1], seeds[image]
-        drawn = _draw(matches, start, stop, POSITIVE, positives, seed, 0, pool, samples)
-        _draw(matches, start, stop, NEGATIVE, count - drawn, seed, drawn, pool, samples)
+        start, stop = offsets[image], offsets[image + 1]
+        sample_image(matches, start, stop, seeds[image], count, positives, pool, samples)
 
 
 @kernel

@@ -35,6 +35,13 @@ class Spans:
         """Some of the masks, without copying spans. objects: bool (M,) or int (K,)."""
         return type(self)(self.table, self.start[objects], self.stop[objects])
 
+    def window(self, first: int, last: int) -> Self:
+        """The same M masks with a table that holds only objects first..last, to send to a GPU."""
+        if first >= last:
+            return type(self)(self.table[:0], self.start, self.stop)
+        begins, ends = self.start[first:last].min(), self.stop[first:last].max()
+        return type(self)(self.table[begins:ends], self.start - begins, self.stop - begins)
+
     def measure(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Pixel counts (M,) and tight boxes (M, 4), far edges exclusive, zeros if empty."""
         pixels = np.zeros(len(self), np.int64)

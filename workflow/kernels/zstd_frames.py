@@ -22,6 +22,12 @@ _RUN_BLOCK = 1
 _COMPRESSED_BLOCK = 2
 _STATE_BITS = zstd_tables.STATE_BITS
 _REPEAT_OFFSET = 1
+TABLES = (
+    zstd_tables.LITERAL_CODES,
+    zstd_tables.MATCH_CODES,
+    zstd_tables.LITERAL_STATES,
+    zstd_tables.MATCH_STATES,
+)
 
 
 def encode_frames(changes: Changes, palette: NDArray[np.unsignedinteger]) -> list[bytes]:
@@ -32,20 +38,31 @@ def encode_frames(changes: Changes, palette: NDArray[np.unsignedinteger]) -> lis
     """
     height, width = changes.tile_shape
     size = palette.itemsize
-    tiles = len(changes.offsets) - 1
-    for_each_tile = 64 + width * size + 64 * (height * width * size // _BLOCK_BYTES + 2)
-    frames = np.empty(tiles * for_each_tile + changes.offsets[-1] * (3 * size + 8), np.uint8)
-    offsets = np.zeros(tiles + 1, np.int64)
-    room = _BLOCK_LITERALS + width + 2 * _SHORTEST_MATCH
+    frames = np.empty(frame_room(np.diff(changes.offsets), height, width, size).sum(), np.uint8)
+    offsets = np.zeros_like(changes.offsets)
+    room = block_room(width)
     _encode_frames(
         changes.packed, changes.offsets, palette.astype(np.uint32), size, height,
         np.empty(width, np.uint32), np.empty(room, np.uint32), np.empty((room, 2), np.uint32),
-        (zstd_tables.LITERAL_CODES, zstd_tables.MATCH_CODES,
-         zstd_tables.LITERAL_STATES, zstd_tables.MATCH_STATES),
-        frames, offsets,
+        TABLES, frames, offsets,
     )  # fmt: skip
-    content = frames[: offsets[-1]].tobytes()
-    return [content[start:stop] for start, stop in pairwise(offsets.tolist())]
+    return split_frames(frames, offsets)
+
+
+def frame_room(changes: NDArray[np.int64], height: int, width: int, size: int) -> NDArray[np.int64]:
+    """The most bytes in the frames of tiles with so many `changes` (T,). size: of a pixel."""
+    blocks = height * width * size // _BLOCK_BYTES + 2
+    return 64 + width * size + 64 * blocks + changes * (3 * size + 8)
+
+
+def block_room(width: int) -> int:
+    """The length of `encode_frame`'s `literals` and `sequences`."""
+    return _BLOCK_LITERALS + width + 2 * _SHORTEST_MATCH
+
+
+def split_frames(content: NDArray[np.uint8], offsets: NDArray[np.int64]) -> list[bytes]:
+    view = content.data
+    return [view[start:stop].tobytes() for start, stop in pairwise(offsets.tolist())]
 
 
 @scalar
@@ -132,7 +149,7 @@ def _next_column(column: int, width: int) -> int:
 
 
 @scalar
-def _encode_frame(
+def encode_frame(
     packed: NDArray, change: int, last_change: int, palette: NDArray, size: int, height: int,
     row: NDArray, literals: NDArray, sequences: NDArray, tables: tuple, out: NDArray, end: int,
 ) -> int:  # fmt: skip
@@ -209,7 +226,7 @@ def _encode_frames(
     offsets: NDArray,
 ) -> None:  # fmt: skip
     for tile in range(len(offsets) - 1):
-        offsets[tile + 1] = _encode_frame(
+        offsets[tile + 1] = encode_frame(
             packed, change_offsets[tile], change_offsets[tile + 1], palette, size, height, row,
             literals, sequences, tables, out, offsets[tile],
         )  # fmt: skip

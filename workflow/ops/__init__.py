@@ -1,4 +1,4 @@
-"""Array operators for Mask R-CNN and SSD, on NumPy arrays and CPU torch tensors.
+"""Array operators for Mask R-CNN and SSD, on NumPy arrays, CuPy arrays and torch tensors.
 
 They keep MXNet's names and arguments where it has the operator. See docs/operators.md.
 """

@@ -4,27 +4,40 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
+from workflow.kernels.backend import CPU, Backend
 from workflow.kernels.boxes import LARGEST_VALUE, count_outside
 
-Array = Any  # a NumPy array, a CPU torch tensor, or nested sequences of numbers
+Array = Any  # a NumPy or CuPy array, a torch tensor, or nested sequences of numbers
 
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_FLOAT16, _FLOAT32, _FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+_READY = {_FLOAT32, _FLOAT64, np.dtype(np.int64), np.dtype(np.uint8), np.dtype(np.bool_)}
 
 
 class Call:
     """One call of the operator `name`. If any argument is a tensor, the results are tensors."""
 
-    __slots__ = ("_torch", "name")
+    xp: Any = np
+    _torch: Any = None
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._torch: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        pass
+
+    @property
+    def backend(self) -> Backend:
+        """The kernels of the call's device."""
+        return CPU
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.name}: {message}")
@@ -33,22 +46,16 @@ class Call:
         """A view of `value`. Only half-precision and foreign-endian numbers are copied."""
         if type(value) is not np.ndarray:
             value = self._convert(argument, value)
-        if value.dtype is _FLOAT32:
-            return value
-        if value.dtype.kind not in "fiub":
-            raise self.error(f"{argument} must hold numbers, not {value.dtype}.")
-        if value.dtype.kind == "f" and value.itemsize != 8:
-            return value.astype(np.float32)
-        return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder())
+        return value if value.dtype in _READY else self._as_numbers(argument, value)
 
     def boxes(self, argument: str, value: Array, least_axes: int = 2) -> NDArray:
         """C-contiguous (..., N, 4): float64 if given so, else float32. The values are unchecked."""
         boxes = self.array(argument, value)
-        if boxes.shape == (0,):
-            boxes = boxes.reshape(0, 4)
         if boxes.ndim < least_axes or boxes.shape[-1] != 4:
-            raise self.error(f"{argument} must have the shape (..., N, 4), not {boxes.shape}.")
-        return np.ascontiguousarray(boxes, _FLOAT64 if boxes.dtype == _FLOAT64 else _FLOAT32)
+            if boxes.shape != (0,):
+                raise self.error(f"{argument} must have the shape (..., N, 4), not {boxes.shape}.")
+            boxes = boxes.reshape(0, 4)
+        return self.xp.ascontiguousarray(boxes, _FLOAT64 if boxes.dtype == _FLOAT64 else _FLOAT32)
 
     def finite(self, argument: str, values: NDArray, limit: float = LARGEST_VALUE) -> NDArray:
         """`values`, once they are known to be within ±limit."""
@@ -106,17 +113,16 @@ class Call:
             ", ".join([f"{argument} must be a whole number", *bounds]) + f", not {value!r}."
         )
 
-    def four(
-        self, argument: str, value: Array, above: float = -LARGEST_VALUE
-    ) -> NDArray[np.float64]:
+    def four(self, argument: str, value: Array, above: float = -LARGEST_VALUE) -> tuple[float, ...]:
         """One finite number for each of dx, dy, dw and dh."""
         try:
-            x, y, w, h = numbers = value.tolist() if hasattr(value, "tolist") else value
-            if min(numbers) > above and abs(x) + abs(y) + abs(w) + abs(h) < LARGEST_VALUE:
-                return np.array(numbers, np.float64)
+            x, y, w, h = value.tolist() if hasattr(value, "tolist") else value
+            most = LARGEST_VALUE
+            if above < x < most and above < y < most and above < w < most and above < h < most:
+                return float(x), float(y), float(w), float(h)
         except (TypeError, ValueError):
             pass
-        kind = "positive" if above == 0 else "finite"
+        kind = "positive" if above > 0 else "finite"
         raise self.error(f"{argument} must be four {kind} numbers, not {value!r}.")
 
     def choice(self, argument: str, value: str, allowed: Sequence[str]) -> str:
@@ -128,8 +134,8 @@ class Call:
         """`array` in the caller's kind, and in the dtype of `like` if that has half precision."""
         dtype = getattr(like, "dtype", None)
         if self._torch is None:
-            return array.astype(dtype) if dtype == np.float16 else array
-        tensor = self._torch.from_numpy(array)
+            return array.astype(dtype) if dtype is _FLOAT16 else array
+        tensor = self._to_tensor(array)
         return tensor.to(dtype) if dtype in (self._torch.float16, self._torch.bfloat16) else tensor
 
     def _convert(self, argument: str, value: Array) -> NDArray:
@@ -140,17 +146,30 @@ class Call:
             except (TypeError, ValueError) as error:
                 raise self.error(f"{argument} is not an array of numbers: {error}") from None
         if not value.is_cpu:
-            raise self.error(f"{argument} is on {value.device}. Move it to the CPU.")
+            raise self.error(f"{argument} is on {value.device}. Move it to the CPU, or to CUDA.")
         self._torch = torch
-        return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
+        return self._exportable(value).numpy(force=True)
 
+    def _exportable(self, tensor: Array) -> Array:
+        return tensor.float() if tensor.dtype is self._torch.bfloat16 else tensor
 
-def broadcast(array: Array, shape: tuple[int, ...], copy: bool) -> Array:
-    """A NumPy array or tensor, repeated to `shape`: a view, read-only in NumPy, unless `copy`."""
-    if isinstance(array, np.ndarray):
-        view = np.broadcast_to(array, shape)
-        return view.copy() if copy else view
-    return array.expand(shape).contiguous() if copy else array.expand(shape)
+    def _to_tensor(self, array: NDArray) -> Array:
+        return self._torch.from_numpy(array)
+
+    def _as_numbers(self, argument: str, value: NDArray) -> NDArray:
+        dtype = value.dtype
+        if dtype.kind not in "fiub":
+            raise self.error(f"{argument} must hold numbers, not {dtype}.")
+        if dtype.kind == "f" and dtype.itemsize != 8:
+            return value.astype(np.float32, copy=False)
+        return value if dtype.isnative else value.astype(dtype.newbyteorder())
+
+    def broadcast(self, result: Array, shape: tuple[int, ...], copy: bool) -> Array:
+        """A result, repeated to `shape`: a view, read-only in NumPy, unless `copy`."""
+        if self._torch is None:
+            view = self.xp.broadcast_to(result, shape)
+            return view.copy() if copy else view
+        return result.expand(shape).contiguous() if copy else result.expand(shape)
 
 
 def stacked(boxes: NDArray) -> NDArray:

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
-from workflow.kernels.boxes import ALL_ENCODED, decode_boxes, encode_boxes
-from workflow.kernels.matching import fill_ious
+from workflow.kernels.boxes import ALL_ENCODED
 from workflow.ops.arrays import Array, Call, stacked
+from workflow.ops.dispatch import begin
 
 Format = Literal["corner", "center"]
 _FORMATS = ("corner", "center")
+_LEAST_STD = 1e-36
 _LARGEST_EXPONENT = 200.0  # Past it a box has saturated anyway, and float64 would soon overflow.
 
 
@@ -30,25 +31,24 @@ def box_encode(
     Returns the targets and their masks, both (..., N, 4): zeros, except at positives whose match
     is not negative. `box_decode` undoes this, once the means are added back.
     """
-    call = Call("box_encode")
-    rois, boxes = call.boxes("anchors", anchors), call.boxes("refs", refs)
-    shape = boxes.shape[:-2] + rois.shape[-2:-1]
-    _check_anchors(call, rois, shape)
-    samples, matches = (
-        call.shaped("samples", samples, shape),
-        call.shaped("matches", matches, shape),
-    )
-    rois, boxes = stacked(rois), stacked(boxes)
-    flat = (len(boxes), shape[-1])
-    encoded = np.zeros((2, *flat, 4), rois.dtype)
-    if len(shape) != 2:
-        samples, matches = samples.reshape(flat), matches.reshape(flat)
-    means, stds = call.four("means", means), call.four("stds", stds, 0)
-    failed = encode_boxes(samples, matches, rois, boxes, means, stds, encoded)
-    if failed != ALL_ENCODED:
-        raise _explain_failure(call, failed, shape, matches, rois, boxes)
-    encoded = encoded.reshape(2, *shape, 4)
-    return call.result(encoded[0], anchors), call.result(encoded[1], anchors)
+    with begin("box_encode", samples, matches, anchors, refs) as call:
+        rois, boxes = call.boxes("anchors", anchors), call.boxes("refs", refs)
+        if boxes.dtype != rois.dtype:
+            boxes = boxes.astype(rois.dtype)
+        shape = boxes.shape[:-2] + rois.shape[-2:-1]
+        _check_anchors(call, rois, shape)
+        samples = call.shaped("samples", samples, shape)
+        matches = call.shaped("matches", matches, shape)
+        if len(shape) != 2 or rois.ndim != 3:
+            rois, boxes = stacked(rois), stacked(boxes)
+            samples, matches = (each.reshape(len(boxes), shape[-1]) for each in (samples, matches))
+        norms = call.four("means", means) + call.four("stds", stds, _LEAST_STD)
+        encoded, failed = call.backend.encode_boxes(samples, matches, rois, boxes, norms)
+        if failed != ALL_ENCODED:
+            raise _explain_failure(call, failed, shape, matches, rois, boxes)
+        if len(shape) != 2:
+            encoded = encoded.reshape(2, *shape, 4)
+        return call.result(encoded[0], anchors), call.result(encoded[1], anchors)
 
 
 def box_decode(
@@ -67,16 +67,18 @@ def box_decode(
     clip: if positive, the most that dw and dh can be once they are multiplied by their stds.
     Returns corners (..., N, 4), not clipped to any image. They saturate at ±1e18.
     """
-    call = Call("box_decode")
-    deltas = call.finite("data", call.boxes("data", data))
-    priors = call.finite("anchors", call.boxes("anchors", anchors))
-    _check_anchors(call, priors, deltas.shape[:-1])
-    centred = call.choice("format", format, _FORMATS) == "center"
-    stds = call.four("std0 to std3", (std0, std1, std2, std3), 0)
-    largest = min(float(clip), _LARGEST_EXPONENT) if clip > 0 else _LARGEST_EXPONENT
-    boxes = np.empty_like(deltas)
-    decode_boxes(stacked(deltas), stacked(priors), centred, stds, largest, stacked(boxes))
-    return call.result(boxes, data)
+    with begin("box_decode", data, anchors) as call:
+        deltas = call.finite("data", call.boxes("data", data))
+        priors = call.finite("anchors", call.boxes("anchors", anchors))
+        _check_anchors(call, priors, deltas.shape[:-1])
+        centred = call.choice("format", format, _FORMATS) == "center"
+        stds = np.array(call.four("std0 to std3", (std0, std1, std2, std3), _LEAST_STD))
+        largest = min(float(clip), _LARGEST_EXPONENT) if clip > 0 else _LARGEST_EXPONENT
+        boxes = call.xp.empty_like(deltas)
+        call.backend.decode_boxes(
+            stacked(deltas), stacked(priors), centred, stds, largest, stacked(boxes)
+        )
+        return call.result(boxes, data)
 
 
 def box_iou(lhs: Array, rhs: Array, format: Format = "corner") -> Array:
@@ -84,23 +86,23 @@ def box_iou(lhs: Array, rhs: Array, format: Format = "corner") -> Array:
 
     lhs: (*A, 4). rhs: (*B, 4). Returns (*A, *B).
     """
-    call = Call("box_iou")
-    one, other = call.box_pair(("lhs", "rhs"), lhs, rhs, least_axes=1)
-    shape = one.shape[:-1] + other.shape[:-1]
-    one, other = one.reshape(-1, 4), other.reshape(-1, 4)
-    if call.choice("format", format, _FORMATS) == "center":
-        one, other = _corners(one), _corners(other)
-    # IoU is symmetric, and the kernel is quick along its second argument.
-    swap = len(one) > len(other)
-    few, many = (other, one) if swap else (one, other)
-    ious = np.empty((len(few), len(many)), one.dtype)
-    fill_ious(few, np.ascontiguousarray(many.T), ious)
-    return call.result(np.ascontiguousarray(ious.T if swap else ious).reshape(shape), lhs)
+    with begin("box_iou", lhs, rhs) as call:
+        one, other = call.box_pair(("lhs", "rhs"), lhs, rhs, least_axes=1)
+        shape = one.shape[:-1] + other.shape[:-1]
+        one, other = one.reshape(-1, 4), other.reshape(-1, 4)
+        if call.choice("format", format, _FORMATS) == "center":
+            one, other = _corners(call, one), _corners(call, other)
+        # IoU is symmetric, and the kernel is quick along its second argument.
+        swap = len(one) > len(other)
+        few, many = (other, one) if swap else (one, other)
+        ious = call.xp.empty((len(few), len(many)), one.dtype)
+        call.backend.fill_ious(few, call.xp.ascontiguousarray(many.T), ious)
+        return call.result(call.xp.ascontiguousarray(ious.T if swap else ious).reshape(shape), lhs)
 
 
-def _corners(centred: NDArray) -> NDArray:
+def _corners(call: Call, centred: NDArray) -> NDArray:
     half = centred[:, 2:] / 2
-    return np.hstack([centred[:, :2] - half, centred[:, :2] + half])
+    return call.xp.hstack([centred[:, :2] - half, centred[:, :2] + half])
 
 
 def _check_anchors(call: Call, anchors: NDArray, shape: tuple[int, ...]) -> None:
@@ -117,7 +119,7 @@ def _explain_failure(
 ) -> InputError:
     image, index = divmod(flat, shape[-1])
     place = list(map(int, np.unravel_index(flat, shape)))
-    match = matches.item(image, index)
+    match = matches[image, index].item()
     if not (match < boxes.shape[1] and match == int(match)):
         return call.error(
             f"matches{place} is {match}. Give whole numbers under {boxes.shape[1]}, the number of "

@@ -6,10 +6,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.matching import Rule, match_boxes, pair_in_order
-from workflow.kernels.sampling import derive_seeds, sample_matches
+from workflow.kernels.matching import Rule
+from workflow.kernels.sampling import derive_seeds
 from workflow.ops.arrays import Array, Call
 from workflow.ops.boxes import box_encode
+from workflow.ops.dispatch import begin
 
 _SSD_RULES: dict[str, Rule] = {"caffe": "bipartite", "torchvision": "first-best"}
 
@@ -28,10 +29,10 @@ def match(
         that is above 0. So boxes without area can pad a batch.
     Returns int64 (..., N): the index if the IoU is at least `high`, -1 under `low`, -2 between.
     """
-    call = Call("match")
-    boxes, others = call.box_pair(("gt_boxes", "candidates"), gt_boxes, candidates)
-    rule: Rule = "low-quality" if allow_low_quality else "threshold"
-    return call.result(_match(call, boxes, others, low, high, rule))
+    with begin("match", gt_boxes, candidates) as call:
+        boxes, others = call.box_pair(("gt_boxes", "candidates"), gt_boxes, candidates)
+        rule: Rule = "low-quality" if allow_low_quality else "threshold"
+        return call.result(_match(call, boxes, others, low, high, rule))
 
 
 def ssd_match(
@@ -46,10 +47,10 @@ def ssd_match(
         torchvision each box takes its best prior, and the later box wins a shared one.
     Shapes are as for `match`. Returns int64 (..., N): the index, or -1.
     """
-    call = Call("ssd_match")
-    boxes, others = call.box_pair(("gt_boxes", "priors"), gt_boxes, priors)
-    rule = _SSD_RULES[call.choice("method", method, list(_SSD_RULES))]
-    return call.result(_match(call, boxes, others, threshold, threshold, rule))
+    with begin("ssd_match", gt_boxes, priors) as call:
+        boxes, others = call.box_pair(("gt_boxes", "priors"), gt_boxes, priors)
+        rule = _SSD_RULES[call.choice("method", method, list(_SSD_RULES))]
+        return call.result(_match(call, boxes, others, threshold, threshold, rule))
 
 
 def box_encoder(
@@ -69,22 +70,22 @@ def box_encoder(
     Returns (..., N, 4) and int64 labels (..., N), 0 where unmatched. The first is the matched box,
     or else the anchor, as centre and size; with `offset`, it is `box_encode`'s targets.
     """
-    call = Call("box_encoder")
-    refs, priors = call.box_pair(("boxes", "anchors"), boxes, anchors)
-    labels = call.whole("labels", call.shaped("labels", labels, refs.shape[:-1]))
-    above = float(np.nextafter(refs.dtype.type(criteria), refs.dtype.type(1)))
-    matches = _match(call, refs, priors, above, above, "last-best")
-    *images, positives = places = np.nonzero(matches >= 0)
-    owners = (*images, matches[places])
-    matched_labels = np.zeros_like(matches)
-    matched_labels[places] = labels[owners]
-    if offset:
-        encoded = box_encode(matches >= 0, matches, priors, refs, means, stds)[0]
-    else:
-        encoded = np.empty((*matches.shape, 4), refs.dtype)
-        encoded[...] = _centred(priors)
-        encoded[(*images, positives)] = _centred(refs[owners])
-    return call.result(encoded, boxes), call.result(matched_labels)
+    with begin("box_encoder", boxes, labels, anchors) as call:
+        refs, priors = call.box_pair(("boxes", "anchors"), boxes, anchors)
+        labels = call.whole("labels", call.shaped("labels", labels, refs.shape[:-1]))
+        above = float(np.nextafter(refs.dtype.type(criteria), refs.dtype.type(1)))
+        matches = _match(call, refs, priors, above, above, "last-best")
+        *images, positives = places = call.xp.nonzero(matches >= 0)
+        owners = (*images, matches[places])
+        matched_labels = call.xp.zeros_like(matches)
+        matched_labels[places] = labels[owners]
+        if offset:
+            encoded = box_encode(matches >= 0, matches, priors, refs, means, stds)[0]
+        else:
+            encoded = call.xp.empty((*matches.shape, 4), refs.dtype)
+            encoded[...] = _centred(call, priors)
+            encoded[(*images, positives)] = _centred(call, refs[owners])
+        return call.result(encoded, boxes), call.result(matched_labels)
 
 
 def bipartite_matching(
@@ -96,24 +97,28 @@ def bipartite_matching(
     topk: if positive, the most pairs in each matrix.
     Returns int64 (..., N), each row's column, and (..., M), each column's row; -1 if unmatched.
     """
-    call = Call("bipartite_matching")
-    scores = call.array("data", data)
-    if scores.ndim < 2:
-        raise call.error(f"data must have the shape (..., N, M), not {scores.shape}.")
-    if threshold is None or math.isnan(threshold):
-        raise call.error("give a threshold, such as 1e-12.")
-    if scores.dtype.kind != "f":
-        scores = scores.astype(np.float64)
-    call.finite("data", scores, math.inf)
-    *batch, rows, columns = scores.shape
-    most = topk if call.integer("topk", topk, -math.inf) > 0 else min(rows, columns)
-    column_of_row, row_of_column = np.full((*batch, rows), -1), np.full((*batch, columns), -1)
-    for index in np.ndindex(*batch):
-        keys = scores[index].ravel() if is_ascend else -scores[index].ravel()
-        eligible = np.flatnonzero(keys < (float(threshold) if is_ascend else -float(threshold)))
-        order = eligible[np.argsort(keys[eligible], kind="stable")]
-        pair_in_order(order, most, column_of_row[index], row_of_column[index])
-    return call.result(column_of_row), call.result(row_of_column)
+    with begin("bipartite_matching", data) as call:
+        scores = call.array("data", data)
+        if scores.ndim < 2:
+            raise call.error(f"data must have the shape (..., N, M), not {scores.shape}.")
+        if threshold is None or math.isnan(threshold):
+            raise call.error("give a threshold, such as 1e-12.")
+        if scores.dtype.kind != "f":
+            scores = scores.astype(np.float64)
+        call.finite("data", scores, math.inf)
+        *batch, rows, columns = scores.shape
+        most = topk if call.integer("topk", topk, -math.inf) > 0 else min(rows, columns)
+        column_of_row, row_of_column = (
+            call.xp.full((*batch, side), -1) for side in (rows, columns)
+        )
+        bound = float(threshold) if is_ascend else -float(threshold)
+        backend = call.backend
+        for index in np.ndindex(*batch):
+            keys = scores[index].ravel() if is_ascend else -scores[index].ravel()
+            eligible = call.xp.flatnonzero(keys < bound)
+            order = eligible[call.xp.argsort(keys[eligible], kind="stable")]
+            backend.pair_in_order(order, most, column_of_row[index], row_of_column[index])
+        return call.result(column_of_row), call.result(row_of_column)
 
 
 def balanced_sample(
@@ -125,25 +130,27 @@ def balanced_sample(
     seed: a number, text, or a tuple such as (epoch, step). Each image gets its own stream of it.
     Returns int8 (..., N), `box_encode`'s samples: 1 positive, -1 negative, 0 not drawn.
     """
-    call = Call("balanced_sample")
-    given = call.array("matches", matches)
-    if given.ndim == 0 or not 0 <= positive_fraction <= 1:
-        raise call.error("give matches of the shape (..., N), and a positive_fraction in 0..1.")
-    images = math.prod(given.shape[:-1])
-    samples = sample_matches(
-        call.whole("matches", given).ravel(),
-        np.arange(images + 1) * given.shape[-1],
-        derive_seeds(seed, range(images)),
-        call.integer("num_samples", num_samples, 0, 2**31),
-        positive_fraction,
-    )
-    return call.result(samples.reshape(given.shape))
+    with begin("balanced_sample", matches) as call:
+        given = call.array("matches", matches)
+        if given.ndim == 0 or not 0 <= positive_fraction <= 1:
+            raise call.error("give matches of the shape (..., N), and a positive_fraction in 0..1.")
+        images = math.prod(given.shape[:-1])
+        flat = call.whole("matches", given).ravel()
+        samples = call.backend.sample_matches(
+            flat,
+            np.arange(images + 1) * given.shape[-1],
+            derive_seeds(seed, range(images)),
+            call.integer("num_samples", num_samples, 0, 2**31),
+            positive_fraction,
+        )
+        return call.result(samples.reshape(given.shape))
 
 
-def _centred(corners: NDArray) -> NDArray:
-    # As a product, because arithmetic on pairs of columns is slow in NumPy.
-    change = [[0.5, 0, -1, 0], [0, 0.5, 0, -1], [0.5, 0, 1, 0], [0, 0.5, 0, 1]]
-    return corners @ np.array(change, corners.dtype)
+def _centred(call: Call, corners: NDArray) -> NDArray:
+    # Points are taken as complex numbers, because arithmetic on pairs of columns is slow in NumPy.
+    low, high = corners.view(np.result_type(corners.dtype, np.complex64)).reshape(-1, 2).T
+    centred = call.xp.stack([(low + high) * 0.5, high - low], axis=1)
+    return centred.view(corners.dtype).reshape(corners.shape)
 
 
 def _match(
@@ -162,7 +169,7 @@ def _match(
     box_ranges = [(image * each, (image + 1) * each) for image in images]
     ranges = [(0, count) if shared else (image * count, (image + 1) * count) for image in images]
     both = np.array([box_ranges, ranges], np.int64).reshape(2, -1, 2)
-    matches = match_boxes(
+    matches = call.backend.match_boxes(
         boxes.reshape(-1, 4), both[0], candidates.reshape(-1, 4), both[1], low, high, rule
     )
     return matches.reshape(*batch, count)

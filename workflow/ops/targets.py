@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.kernels.roi_align import bitmap_targets, span_targets
 from workflow.kernels.spans import Spans
-from workflow.ops.arrays import Array, Call, broadcast
+from workflow.ops.arrays import Array, Call
+from workflow.ops.dispatch import begin
 
 MaskSize = int | Sequence[int]
 
@@ -31,9 +31,9 @@ def mask_targets(
     sample_ratio: samples to a bin along each axis; 0 or less for about one a pixel.
     Returns (..., N, h, w), not thresholded: the masks' dtype if that is a float, else float32.
     """
-    call = Call("mask_targets")
-    sampling = _sampling(call, mask_size, sample_ratio, aligned)
-    return call.result(_from_bitmaps(call, rois, gt_masks, matches, sampling), gt_masks)
+    with begin("mask_targets", rois, gt_masks, matches) as call:
+        sampling = _sampling(call, mask_size, sample_ratio, aligned)
+        return call.result(_from_bitmaps(call, rois, gt_masks, matches, sampling), gt_masks)
 
 
 def mrcnn_mask_target(
@@ -55,14 +55,15 @@ def mrcnn_mask_target(
     Returns the targets and the weights, both (..., N, C, h, w). They are broadcast views unless
     `copy` is set.
     """
-    call = Call("mrcnn_mask_target")
-    sampling = _sampling(call, mask_size, sample_ratio, aligned)
-    targets = _from_bitmaps(call, rois, gt_masks, matches, sampling)
-    if targets.shape[-3] != num_rois:
-        raise call.error(f"num_rois is {num_rois!r}, but rois has {targets.shape[-3]} an image.")
-    classes = call.whole("cls_targets", call.shaped("cls_targets", cls_targets, targets.shape[:-2]))
-    count = call.integer("num_classes", num_classes, 1, limits.MAX_LABEL + 1)
-    return with_class_axis(call, targets, classes, count, copy, gt_masks)
+    with begin("mrcnn_mask_target", rois, gt_masks, matches, cls_targets) as call:
+        sampling = _sampling(call, mask_size, sample_ratio, aligned)
+        shape = call.boxes("rois", rois).shape[:-1]
+        if shape[-1] != num_rois:
+            raise call.error(f"num_rois is {num_rois!r}, but rois has {shape[-1]} an image.")
+        classes = call.whole("cls_targets", call.shaped("cls_targets", cls_targets, shape))
+        count = call.integer("num_classes", num_classes, 1, limits.MAX_LABEL + 1)
+        targets = _from_bitmaps(call, rois, gt_masks, matches, sampling)
+        return with_class_axis(call, targets, classes, count, copy, gt_masks)
 
 
 def with_class_axis(
@@ -70,10 +71,10 @@ def with_class_axis(
 ) -> tuple[Array, Array]:
     """MXNet's pair, both (..., N, count, h, w). targets: (..., N, h, w). classes: (..., N)."""
     shape = (*classes.shape, count, *targets.shape[-2:])
-    weights = (classes[..., None] == np.arange(count)).astype(targets.dtype)
+    weights = (classes[..., None] == call.xp.arange(count)).astype(targets.dtype)
     return (
-        broadcast(call.result(targets[..., None, :, :], like), shape, copy),
-        broadcast(call.result(weights[..., None, None], like), shape, copy),
+        call.broadcast(call.result(targets[..., None, :, :], like), shape, copy),
+        call.broadcast(call.result(weights[..., None, None], like), shape, copy),
     )
 
 
@@ -87,17 +88,17 @@ def targets_from_spans(
     aligned: bool,
 ) -> Array:
     """`mask_targets` for the objects of one image of `size`, height and width."""
-    call = Call("Sample.mask_targets")
-    boxes, indices = _rois_and_matches(call, rois, matches, len(spans))
-    targets = span_targets(
-        spans,
-        np.full(len(spans), size[0]),
-        np.full(len(spans), size[1]),
-        boxes.reshape(-1, 4),
-        indices.ravel(),
-        **_sampling(call, mask_size, sample_ratio, aligned),
-    )
-    return call.result(targets.reshape(*indices.shape, *targets.shape[1:]))
+    with begin("Sample.mask_targets", rois, matches) as call:
+        boxes, indices = _rois_and_matches(call, rois, matches, len(spans))
+        targets = call.backend.span_targets(
+            spans,
+            np.full(len(spans), size[0]),
+            np.full(len(spans), size[1]),
+            boxes.reshape(-1, 4),
+            indices.ravel(),
+            **_sampling(call, mask_size, sample_ratio, aligned),
+        )
+        return call.result(targets.reshape(*indices.shape, *targets.shape[1:]))
 
 
 def _sampling(call: Call, mask_size: Any, sample_ratio: int, aligned: bool) -> dict[str, Any]:
@@ -134,10 +135,8 @@ def _from_bitmaps(
             "(..., M, H, W) with the same leading axes."
         )
     dtype = np.float64 if masks.dtype == np.float64 else np.float32
-    targets = np.empty((*indices.shape, *sampling["mask_size"]), dtype)
-    for image in np.ndindex(*boxes.shape[:-2]):
-        bitmap_targets(
-            masks[image], boxes[image], indices[image], sampling["sample_ratio"],
-            sampling["aligned"], targets[image],
-        )  # fmt: skip
+    targets = call.xp.empty((*indices.shape, *sampling["mask_size"]), dtype)
+    call.backend.bitmap_targets(
+        masks, boxes, indices, sampling["sample_ratio"], sampling["aligned"], targets
+    )
     return targets

@@ -11,6 +11,7 @@ from workflow.config import Config
 
 SEMANTIC = "masks/semantic"
 INSTANCE = "masks/instance"
+MASK_TARGETS = "rois/mask_targets"
 
 _LARGEST_TILE = 1024
 _MOST_TILES_A_SIDE = 32
@@ -184,6 +185,6 @@ def plan_layout(
             "rois/labels": column("int32", "roi"),
             "rois/box_targets": column("float32", "roi", 256, delta=4),
             "rois/mask_offsets": column("int64", "image_edge"),
-            "rois/mask_targets": column(config.targets.dtype, "target", 512, y=rows, x=columns),
+            MASK_TARGETS: column(config.targets.dtype, "target", 512, y=rows, x=columns),
         }
     return Layout(images, partition_size, arrays)

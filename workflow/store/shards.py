@@ -9,8 +9,8 @@ from workflow.store import codec
 from workflow.store.layout import ArraySpec
 
 
-def column_shards(spec: ArraySpec, partition: int, rows: NDArray) -> Iterator[tuple[str, bytes]]:
-    """Each shard's name and bytes. rows: all of the partition's, (R, *one row's shape)."""
+def column_frames(spec: ArraySpec, rows: NDArray) -> list[bytes]:
+    """A zstd frame of each chunk. rows: (R, *one row's shape), from a chunk's start on."""
     rows = np.ascontiguousarray(rows, np.dtype(spec.dtype).newbyteorder("<"))
     length = spec.rows_chunk[0]
     frames = []
@@ -20,6 +20,13 @@ def column_shards(spec: ArraySpec, partition: int, rows: NDArray) -> Iterator[tu
             chunk = np.zeros(spec.rows_chunk, rows.dtype)
             chunk[: len(rows) - start] = rows[start:]
         frames.append(codec.compress(chunk))
+    return frames
+
+
+def column_shards(
+    spec: ArraySpec, partition: int, frames: list[bytes]
+) -> Iterator[tuple[str, bytes]]:
+    """Each shard's name and bytes. frames: of all of the partition's chunks."""
     for shard, start in enumerate(range(0, len(frames), spec.slots)):
         held = frames[start : start + spec.slots]
         name = spec.shard_name(partition, shard) if spec.is_table else spec.shard_name(partition)

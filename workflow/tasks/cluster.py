@@ -1,42 +1,36 @@
 """Start or join a Dask cluster, and keep a bounded number of tasks running on it."""
 
-import logging
-import pickle
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
-from typing import Any, TypeVar
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar, get_args
 
-import dask
-from dask.system import CPU_COUNT
-from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
+from distributed import Client, Future, KilledWorker, as_completed
 
 from workflow.errors import ClusterError, ConfigError, WorkflowError
+from workflow.tasks.devices import DeviceChoice, workers_for
+from workflow.tasks.local_clusters import count_gpus, cpu_cluster, cuda_cluster
+from workflow.tasks.parcels import Arguments, InFile, InMemory, InMessage, Parcel
 
 Result = TypeVar("Result")
-Arguments = tuple[Any, ...]
 
-_LOOPBACK = "127.0.0.1"
 _WAIT_SECONDS = 30
-_LOCAL_SETTINGS = {
-    # The worker shares this process, so its profiler and alarms would be watching the caller.
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.limit": "1h",
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.scheduler.worker-ttl": None,
-}
-
-# The arguments of tasks that run in this process. Only their keys go through the scheduler.
-_AT_HAND: dict[Hashable, Arguments] = {}
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """workers: the addresses of those that may take tasks, or None for any."""
+
     client: Client
-    in_this_process: bool = False
+    device: DeviceChoice
+    workers: list[str] | None
+    pack: Callable[[Arguments], Parcel]
 
     def run(
         self, task: Callable[..., Result], arguments: Iterable[tuple[int, Arguments]]
@@ -47,22 +41,26 @@ class Cluster:
         """
         name = f"{task.__name__}-{uuid.uuid4().hex}"
         waiting = iter(arguments)
-        running: dict[Future, int] = {}
+        running: dict[Future, tuple[int, Parcel]] = {}
         finished = as_completed(loop=self.client.loop)
 
         def submit(count: int) -> None:
             for partition, values in islice(waiting, count):
-                future = self._submit(task, values, (name, partition))
-                running[future] = partition
+                parcel = self.pack(values)
+                future = self.client.submit(
+                    _attempt, task, parcel, key=(name, partition), workers=self.workers
+                )
+                running[future] = partition, parcel
                 finished.add(future)
 
         def forget(future: Future) -> int:
-            _AT_HAND.pop(future.key, None)
             future.release()
-            return running.pop(future)
+            partition, parcel = running.pop(future)
+            parcel.discard()
+            return partition
 
         try:
-            submit(2 * self._count_threads())
+            submit(2 * max(sum(self.client.nthreads(self.workers).values()), 1))
             for future in finished:
                 result = future.result()
                 if isinstance(result, WorkflowError):
@@ -79,73 +77,68 @@ class Cluster:
             for future in list(running):
                 forget(future)
 
-    def _submit(self, task: Callable[..., Any], values: Arguments, key: tuple[str, int]) -> Future:
-        if self.in_this_process:
-            _AT_HAND[key] = values
-            return self.client.submit(_attempt, task, list(key), key=key)
-        # As one string: Dask would send each of a batch's many arrays as a frame of its own.
-        return self.client.submit(_attempt, task, pickle.dumps(values), key=key)
 
-    def _count_threads(self) -> int:
-        try:
-            self.client.wait_for_workers(1, timeout=_WAIT_SECONDS)
-        except TimeoutError:
-            raise ClusterError(
-                f"The cluster has had no workers for {_WAIT_SECONDS} s. Start some, and run again."
-            ) from None
-        return max(sum(self.client.nthreads().values()), 1)
-
-
-def _attempt(task: Callable[..., Result], parcel: bytes | list[Any]) -> Result | WorkflowError:
+def _attempt(task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
     """Return the errors that users see, or the worker would log them with a traceback as well."""
     try:
-        if isinstance(parcel, bytes):
-            return task(*pickle.loads(parcel))
-        return task(*_AT_HAND[parcel[0], parcel[1]])
+        return task(*parcel.open())
     except WorkflowError as error:
         return error
 
 
 @contextmanager
-def connect(client: Client | str | None, workers: int | None) -> Iterator[Cluster]:
-    """The caller's client, left as it is; or one for an address, or for a new local cluster."""
-    if workers is not None and (client is not None or workers < 1):
+def connect(
+    client: Client | str | None, threads: int | None, device: DeviceChoice
+) -> Iterator[Callable[[], Cluster]]:
+    """Yields a function that gives the cluster: the caller's, left as it is, or a local one.
+
+    A missing GPU is reported at once. Local GPU workers take seconds to start, and do so meanwhile.
+    """
+    if device not in get_args(DeviceChoice):
+        raise ConfigError(f"device must be auto, cpu or cuda, not {device!r}.")
+    if threads is not None and (client is not None or threads < 1):
         raise ConfigError(
             "workers sizes the local cluster: give at least 1, and no client with it."
         )
-    if client is None:
-        with (
-            dask.config.set(_LOCAL_SETTINGS),
-            # The spare thread keeps the cores busy while another waits for the disk.
-            _local_cluster(workers or CPU_COUNT + 1) as cluster,
-            Client(cluster, set_as_default=False) as local,
-        ):
-            yield Cluster(local, in_this_process=True)
-    elif isinstance(client, str):
-        with _join(client) as joined:
-            yield Cluster(joined)
-    else:
-        yield Cluster(client)
+    with ExitStack() as held, ThreadPoolExecutor(1) as background:
+        if client is not None:
+            joined = cache(partial(_join, held, client, device))
+            if device == "cuda":
+                joined()
+            yield joined
+        elif device == "cuda":
+            yield background.submit(_start_on_gpus, held, count_gpus(), threads).result
+        else:
+            yield cache(partial(_start_on_cpu, held, threads))
 
 
-def _local_cluster(threads: int) -> LocalCluster:
-    """Threads, not processes: the kernels release the GIL, and nothing re-imports `__main__`."""
-    return LocalCluster(
-        n_workers=1,
-        threads_per_worker=threads,
-        processes=False,
-        memory_limit=0,
-        host=_LOOPBACK,
-        protocol="tcp",
-        dashboard_address=f"{_LOOPBACK}:0",
-        silence_logs=logging.CRITICAL,
-    )
+def _start_on_cpu(held: ExitStack, threads: int | None) -> Cluster:
+    local = held.enter_context(cpu_cluster(threads))
+    return Cluster(held.enter_context(Client(local, set_as_default=False)), "cpu", None, InMemory)
 
 
-def _join(address: str) -> Client:
+def _start_on_gpus(held: ExitStack, gpus: int, threads: int | None) -> Cluster:
+    folder = Path(held.enter_context(TemporaryDirectory(prefix="mask-workflow-")))
+    local = held.enter_context(cuda_cluster(gpus, threads))
+    client = held.enter_context(Client(local, set_as_default=False))
+    return Cluster(client, "cuda", workers_for(client, "cuda"), partial(InFile, folder))
+
+
+def _dial(address: str) -> Client:
     try:
         return Client(address, set_as_default=False, timeout=10)
     except (OSError, ValueError) as error:
         raise ClusterError(
             f"{address}: no Dask scheduler answers ({error}). Check the address."
         ) from None
+
+
+def _join(held: ExitStack, given: Client | str, device: DeviceChoice) -> Cluster:
+    client = held.enter_context(_dial(given)) if isinstance(given, str) else given
+    try:
+        client.wait_for_workers(1, timeout=_WAIT_SECONDS)
+    except TimeoutError:
+        raise ClusterError(
+            f"The cluster has had no workers for {_WAIT_SECONDS} s. Start some, and run again."
+        ) from None
+    return Cluster(client, device, workers_for(client, device), InMessage)

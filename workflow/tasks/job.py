@@ -20,6 +20,7 @@ from workflow.store.manifest import FORMAT_VERSION, Input, Job, Manifest
 from workflow.store.reader import read_manifest
 from workflow.store.writer import StoreWriter
 from workflow.tasks.cluster import Cluster, connect
+from workflow.tasks.devices import DeviceChoice
 from workflow.tasks.finalise import finalise
 from workflow.tasks.partition import Assignment, survey_partition, write_partition
 from workflow.tasks.plan import Plan
@@ -37,6 +38,7 @@ def run(
     client: Client | str | None = None,
     *,
     workers: int | None = None,
+    device: DeviceChoice = "auto",
     overwrite: bool = False,
     progress: bool = True,
 ) -> Summary:
@@ -46,6 +48,8 @@ def run(
     config: a preset's name, a TOML file's path, a mapping of settings, or a `Config`.
     client: a Dask client or a scheduler's address. By default a local cluster is started, with
         `workers` threads, or one for each core.
+    device: "cuda" starts a worker for each GPU, or uses those of `client`'s workers. "auto" takes
+        the GPU on dask-cuda workers, and the CPU elsewhere.
     overwrite: rebuild an existing store. It stays whole until the new input has proved valid.
     progress: report on stderr while running.
     """
@@ -54,27 +58,27 @@ def run(
     writer = _writer_for(store)
     owner = writer.owner()
     folder = _images_folder(images)
-    source = Source(os.fspath(annotations))
-    plan = Plan.make(source, settings)
-    job = _describe_job(source, plan, folder)
-
-    def summary(manifest: Manifest, written: bool) -> Summary:
-        return Summary.of(os.fspath(store), manifest, time.monotonic() - started, written)
-
-    if owner is not None and not overwrite:
-        _refuse_other_job(writer, owner, job)
-        if writer.is_finished():
-            return summary(read_manifest(str(writer.root)), written=False)
-
-    replacing = owner is not None and overwrite
     reporter = Progress(progress)
-    with connect(client, workers) as cluster, on_first_compile(lambda: reporter.say(_COMPILING)):
-        if replacing or settings.images.skip_empty:
-            plan = _survey(cluster, plan, reporter)
-        if replacing:
-            writer.clear()
-            writer.release()
-        return summary(_build(cluster, writer, job, plan, reporter), written=True)
+    with connect(client, workers, device) as get_cluster:
+        source = Source(os.fspath(annotations))
+        plan = Plan.make(source, settings)
+        job = _describe_job(source, plan, folder)
+        if owner is not None and not overwrite:
+            _refuse_other_job(writer, owner, job)
+        is_needed = overwrite or not writer.is_finished()
+        devices: Counter[str] = Counter()
+        if is_needed:
+            cluster, replacing = get_cluster(), owner is not None and overwrite
+            with on_first_compile(lambda: reporter.say(_COMPILING)):
+                if replacing or settings.images.skip_empty:
+                    plan = _survey(cluster, plan, reporter)
+                if replacing:
+                    writer.clear()
+                    writer.release()
+                manifest, devices = _build(cluster, writer, job, plan, reporter)
+        else:
+            manifest = read_manifest(str(writer.root))
+    return Summary.of(os.fspath(store), manifest, devices, time.monotonic() - started, is_needed)
 
 
 def _describe_job(source: Source, plan: Plan, images: str | None) -> Job:
@@ -136,13 +140,13 @@ def _survey(cluster: Cluster, plan: Plan, progress: Progress) -> Plan:
 
 def _build(
     cluster: Cluster, writer: StoreWriter, job: Job, plan: Plan, progress: Progress
-) -> Manifest:
+) -> tuple[Manifest, Counter[str]]:
     layout = plan.layout()
     existed = writer.root.exists()
     writer.claim(job, layout.arrays)
     try:
-        _write_partitions(cluster, writer, job, plan, layout, progress)
-        return finalise(writer, job, plan, layout)
+        devices = _write_partitions(cluster, writer, job, plan, layout, progress)
+        return finalise(writer, job, plan, layout), devices
     except InputError:
         # This job can never finish, and what it wrote would be in the corrected one's way.
         writer.clear()
@@ -155,8 +159,12 @@ def _build(
 
 def _write_partitions(
     cluster: Cluster, writer: StoreWriter, job: Job, plan: Plan, layout: Layout, progress: Progress
-) -> None:
-    assignment = Assignment(plan.file, job.id, plan.config, layout, plan.background_label, writer)
+) -> Counter[str]:
+    """Returns how many images each kind of device rendered."""
+    assignment = Assignment(
+        plan.file, job.id, plan.config, layout, plan.background_label, writer, cluster.device
+    )
+    devices: Counter[str] = Counter()
     pending = [index for index in range(layout.partitions) if writer.record(index) is None]
     arguments = (
         (index, (assignment, index, plan.batch(layout, index), [] if index else plan.problems))
@@ -164,5 +172,7 @@ def _write_partitions(
     )
     done = layout.images - sum(map(layout.images_in, pending))
     with progress.stage("Rendering", layout.images, done) as advance:
-        for partition, _ in cluster.run(write_partition, arguments):
+        for partition, device in cluster.run(write_partition, arguments):
+            devices[device] += layout.images_in(partition)
             advance(layout.images_in(partition))
+    return devices

@@ -12,18 +12,16 @@ from numpy.typing import NDArray
 from workflow.annotations.objects import Objects, build_objects
 from workflow.annotations.table import Batch
 from workflow.config import Config
-from workflow.kernels.merge import merge
+from workflow.kernels.backend import CPU, Backend
 from workflow.kernels.rle import spans_to_text
-from workflow.kernels.zstd_frames import encode_frames
 from workflow.ops.painting import make_palette, painting_order
 from workflow.problems import Problem
-from workflow.store.layout import INSTANCE, SEMANTIC, Layout, list_tiles
+from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, Layout, list_tiles
 from workflow.store.manifest import Counts, Record, record_key
-from workflow.store.shards import column_shards, tile_shards
+from workflow.store.shards import column_frames, column_shards, tile_shards
 from workflow.store.writer import StoreWriter
-from workflow.tasks.targets import roi_columns
-
-_TILES_AT_ONCE = 128  # Their changes stay in the processor's cache until they are encoded.
+from workflow.tasks.devices import DeviceChoice, worker_backend
+from workflow.tasks.targets import mask_target_frames, roi_columns
 
 
 @dataclass(frozen=True)
@@ -36,43 +34,59 @@ class Assignment:
     layout: Layout
     background_label: int
     writer: StoreWriter
+    device: DeviceChoice
 
 
 def survey_partition(
     file: str, config: Config, batch: Batch
 ) -> tuple[NDArray[np.int64], list[Problem]]:
     """Check the geometry and write nothing. Returns each image's number of objects (N,)."""
-    objects, problems = build_objects(file, batch, config)
+    objects, problems = build_objects(file, batch, config, CPU)
     return np.diff(objects.offsets), problems
 
 
 def write_partition(
     assignment: Assignment, partition: int, batch: Batch, earlier_problems: list[Problem]
-) -> None:
-    """Publish the partition's shards, then its record. It is safe to run this twice at once."""
-    config, layout, writer = assignment.config, assignment.layout, assignment.writer
-    objects, problems = build_objects(assignment.file, batch, config)
-    problems = earlier_problems + problems
-    columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
-    if config.targets.rois != "none":
-        columns |= roi_columns(batch, objects, config.targets, assignment.background_label)
+) -> str:
+    """Publish the partition's shards, then its record. It is safe to run this twice at once.
+
+    Returns the name of the device that did the work.
+    """
+    config, arrays, writer = assignment.config, assignment.layout.arrays, assignment.writer
+    frames, rows = {}, {}
+    with worker_backend(assignment.device) as backend:
+        objects, problems = build_objects(assignment.file, batch, config, backend)
+        problems = earlier_problems + problems
+        columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
+        mask_files = list(_mask_files(assignment, partition, batch, objects, backend))
+        if config.targets.rois != "none":
+            table, masked = roi_columns(
+                batch, objects, config.targets, assignment.background_label, backend
+            )
+            columns |= table
+            rows[MASK_TARGETS] = len(masked.boxes)
+            frames[MASK_TARGETS] = mask_target_frames(
+                objects, masked, config.targets, arrays[MASK_TARGETS], backend
+            )
+    for path, values in columns.items():
+        rows[path], frames[path] = len(values), column_frames(arrays[path], values)
 
     def files() -> Iterator[tuple[str, bytes]]:
-        yield from _mask_files(assignment, partition, batch, objects)
-        for path, rows in columns.items():
-            for name, content in column_shards(layout.arrays[path], partition, rows):
+        yield from mask_files
+        for path, chunks in frames.items():
+            for name, content in column_shards(arrays[path], partition, chunks):
                 yield f"{path}/{name}", content
 
-    rows = {path: len(values) for path, values in columns.items()}
     counts = Counts(
         images=len(batch.images),
         objects=len(objects.labels),
         rois=rows.get("rois/boxes", 0),
-        mask_targets=rows.get("rois/mask_targets", 0),
+        mask_targets=rows.get(MASK_TARGETS, 0),
         problems=dict(Counter(problem.kind for problem in problems)),
     )
     record = Record(assignment.job_id, writer.publish(files()), rows, counts)
     writer.publish([(record_key(partition), msgspec.json.encode(record))])
+    return backend.name
 
 
 def _as_text(values: Any) -> NDArray[np.uint8]:
@@ -103,7 +117,7 @@ def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
 
 
 def _mask_files(
-    assignment: Assignment, partition: int, batch: Batch, objects: Objects
+    assignment: Assignment, partition: int, batch: Batch, objects: Objects, backend: Backend
 ) -> Iterator[tuple[str, bytes]]:
     config, arrays = assignment.config, assignment.layout.arrays
     _, height, width, _ = arrays[SEMANTIC].chunk
@@ -115,14 +129,10 @@ def _mask_files(
     if INSTANCE in arrays:
         numbers = 1 + np.arange(len(labels)) - objects.offsets[objects.image]
         palettes[INSTANCE] = make_palette(numbers, arrays[INSTANCE].dtype)
-    frames: dict[str, list[bytes]] = {path: [] for path in palettes}
-    for first in range(0, len(tiles), _TILES_AT_ONCE):
-        some = tiles[first : first + _TILES_AT_ONCE]
-        changes = merge(
-            objects.spans, order, objects.offsets, some, (height, width), overlap == "ignore"
-        )
-        for path, palette in palettes.items():
-            frames[path] += encode_frames(changes, palette)
-    for path in palettes:
-        for name, content in tile_shards(arrays[path], partition, tiles, frames[path]):
+    frames = backend.mask_frames(
+        objects.spans, order, objects.offsets, tiles, (height, width), overlap == "ignore",
+        list(palettes.values()),
+    )  # fmt: skip
+    for path, tile_frames in zip(palettes, frames, strict=True):
+        for name, content in tile_shards(arrays[path], partition, tiles, tile_frames):
             yield f"{path}/{name}", content

@@ -1,0 +1,21 @@
+"""The kernels on an NVIDIA GPU. Only `open_gpu` imports CuPy. See docs/gpu.md."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from workflow.errors import DeviceError
+
+if TYPE_CHECKING:
+    from workflow.gpu.backend import Gpu
+
+INSTALL = 'Install the extra for your CUDA version: pip install ".[cuda13]", or ".[cuda12]".'
+
+
+@cache
+def open_gpu(number: int = 0) -> "Gpu":
+    """This process's GPU of that number, with the kernels loaded."""
+    try:
+        from workflow.gpu.cuda import CudaGpu
+    except ImportError as error:
+        raise DeviceError(f"CuPy cannot be imported ({error}). {INSTALL}") from None
+    return CudaGpu(number)

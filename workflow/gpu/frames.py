@@ -1,0 +1,170 @@
+"""Merged masks and mask targets to zstd frames, so that no pixel leaves the GPU."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.gpu.device import Device
+from workflow.gpu.entries import Bytes, IndexPlanes, IndexRows, Indices, Kind, SpanTable, entry
+from workflow.kernels import zstd_frames
+from workflow.kernels.compiler import i64
+from workflow.kernels.merge import count_spans, merge_tile
+from workflow.kernels.ragged import offsets_of
+from workflow.kernels.spans import Spans
+
+_BitRows = Annotated[NDArray, Kind(2, "uint64")]
+_ByteRows = Annotated[NDArray, Kind(2, "uint8")]
+_Words = Annotated[NDArray, Kind(1, "uint32")]
+_WordRows = Annotated[NDArray, Kind(2, "uint32")]
+_WordPlanes = Annotated[NDArray, Kind(3, "uint32")]
+
+_MOST_ROWS = 32_767  # of a tile, for a change's row to fit its packed integer
+_COPIERS = 128  # threads to a frame
+
+
+def mask_frames(
+    gpu: Device,
+    spans: Spans,
+    order: NDArray[np.int64],
+    object_offsets: NDArray[np.int64],
+    tiles: NDArray[np.int64],
+    tile_shape: tuple[int, int],
+    mark_overlaps: bool,
+    palettes: Sequence[NDArray],
+) -> list[list[bytes]]:
+    """As the CPU's, with a thread for each tile and then for each frame."""
+    height, width = tile_shape
+    counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
+    bits = width * (objects // 64 + 1)
+
+    def encode(part: slice) -> list[bytes]:
+        some, span_offsets = tiles[part], offsets_of(counts[part])
+        count, total = len(some), int(span_offsets[-1])
+        near = spans.window(object_offsets[some[0, 0]], object_offsets[some[-1, 0] + 1])
+        packed, ranges = gpu.empty(2 * total), gpu.empty((count, 2))
+        gpu.launch(
+            _merge_tiles, count, near.table, near.start, near.stop, order, object_offsets, some,
+            mark_overlaps, span_offsets, gpu.empty((count, height + 1)),
+            gpu.empty((count, 3, width)), gpu.empty(total), gpu.empty(2 * total + count),
+            gpu.empty((count, bits), np.uint64), gpu.empty((count, objects + 1)), packed, ranges,
+        )  # fmt: skip
+        return _encode(gpu, packed, ranges, 2 * counts[part], tile_shape, palettes)
+
+    costs = 46 * counts + 8 * (height + 3 * width + bits + objects)
+    for palette in palettes:
+        costs += 2 * zstd_frames.frame_room(2 * counts, height, width, palette.itemsize)
+        costs += 12 * zstd_frames.block_room(width)
+    frames = [frame for batch in gpu.in_batches(costs, encode) for frame in batch]
+    return [frames[index :: len(palettes)] for index in range(len(palettes))]
+
+
+def chunk_frames(
+    gpu: Device, targets: NDArray, length: int, compress: Callable[[NDArray], list[bytes]]
+) -> list[bytes]:
+    """As the CPU's. Targets of bytes are taken as one tall tile to a chunk."""
+    count, height, width = targets.shape
+    if targets.itemsize > 1 or length * height > _MOST_ROWS or count == 0:
+        return compress(gpu.download(targets))
+    rows, padded = targets.view(np.uint8).reshape(-1, width), -(-count // length) * length
+    ends = gpu.xp.zeros(padded, np.int64)
+    gpu.launch(_find_changes, padded, rows, height, length, ends, gpu.empty(0))
+    offsets = offsets_of(gpu.download(ends))
+    packed = gpu.empty(int(offsets[-1]))
+    gpu.launch(_find_changes, padded, rows, height, length, offsets, packed)
+    edges = offsets[::length]
+    ranges, identity = np.stack([edges[:-1], edges[1:]], axis=1), np.arange(256, dtype=np.uint8)
+    return _encode(gpu, packed, ranges, np.diff(edges), (length * height, width), [identity])
+
+
+def _encode(
+    gpu: Device,
+    packed: NDArray,
+    ranges: NDArray,
+    most_changes: NDArray[np.int64],
+    tile_shape: tuple[int, int],
+    palettes: Sequence[NDArray],
+) -> list[bytes]:
+    """Tile by tile, a frame for each palette. ranges: (T, 2), each tile's part of `packed`."""
+    height, width = tile_shape
+    sizes = [palette.itemsize for palette in palettes]
+    rooms = [zstd_frames.frame_room(most_changes, height, width, size) for size in sizes]
+    starts = offsets_of(np.stack(rooms, axis=1).ravel())
+    count, block = len(starts) - 1, zstd_frames.block_room(width)
+    spaced, lengths, places = (
+        gpu.empty(int(starts[-1]), np.uint8),
+        gpu.empty(count),
+        gpu.upload(starts),
+    )
+    gpu.launch(
+        _encode_frames, count, packed, ranges, np.array(palettes, np.uint32), np.array(sizes),
+        height, gpu.empty((count, width), np.uint32), gpu.empty((count, block), np.uint32),
+        gpu.empty((count, block, 2), np.uint32), *map(gpu.constant, zstd_frames.TABLES), places,
+        spaced, lengths,
+    )  # fmt: skip
+    offsets = offsets_of(gpu.download(lengths))
+    content = gpu.empty(int(offsets[-1]), np.uint8)
+    gpu.launch(_close_gaps, count * _COPIERS, spaced, places, offsets, content)
+    return zstd_frames.split_frames(gpu.download(content), offsets)
+
+
+@entry
+def _merge_tiles(
+    tile: int, table: SpanTable, start: Indices, stop: Indices, order: Indices,
+    object_offsets: Indices, tiles: IndexRows, mark_overlaps: bool, span_offsets: Indices,
+    row_cursors: IndexRows, columns: IndexPlanes, by_column: Indices, ends: Indices,
+    covering: _BitRows, owner_of_rank: IndexRows, packed: Indices, ranges: IndexRows,
+) -> None:  # fmt: skip
+    image, first, last = tiles[tile, 0], span_offsets[tile], span_offsets[tile + 1]
+    covering[tile][:] = 0
+    ranges[tile, 0] = 2 * first
+    ranges[tile, 1] = 2 * first + merge_tile(
+        table, start, stop, order[object_offsets[image] : object_offsets[image + 1]],
+        tiles[tile, 1], tiles[tile, 2], mark_overlaps, row_cursors[tile], columns[tile],
+        by_column[first:last], ends[2 * first + tile : 2 * last + tile + 1], covering[tile],
+        owner_of_rank[tile], packed[2 * first : 2 * last], 0,
+    )  # fmt: skip
+
+
+@entry
+def _find_changes(
+    target: int, rows: _ByteRows, height: int, length: int, places: Indices, packed: Indices
+) -> None:
+    """List a target's changes from `places[target]` on. Without room, count them there instead."""
+    end = places[target]
+    for row in range(target * height, (target + 1) * height):
+        within = row - target // length * length * height
+        for column in range(rows.shape[1]):
+            value = i64(rows[row, column]) if row < len(rows) else 0
+            above = i64(rows[row - 1, column]) if within > 0 and row <= len(rows) else 0
+            if value != above and len(packed) > 0:
+                packed[end] = within << 48 | column << 32 | value
+            end += int(value != above)
+    if len(packed) == 0:
+        places[target] = end
+
+
+@entry
+def _encode_frames(
+    frame: int, packed: Indices, ranges: IndexRows, palettes: _WordRows, sizes: Indices,
+    height: int, rows: _WordRows, literals: _WordRows, sequences: _WordPlanes,
+    literal_codes: _Words, match_codes: _Words, literal_states: _WordRows, match_states: _WordRows,
+    starts: Indices, spaced: Bytes, lengths: Indices,
+) -> None:  # fmt: skip
+    tile, palette = frame // len(palettes), frame % len(palettes)
+    lengths[frame] = zstd_frames.encode_frame(
+        packed, ranges[tile, 0], ranges[tile, 1], palettes[palette], sizes[palette], height,
+        rows[frame], literals[frame], sequences[frame],
+        (literal_codes, match_codes, literal_states, match_states),
+        spaced[starts[frame] : starts[frame + 1]], 0,
+    )  # fmt: skip
+
+
+@entry
+def _close_gaps(
+    thread: int, spaced: Bytes, starts: Indices, offsets: Indices, content: Bytes
+) -> None:
+    frame = thread // _COPIERS
+    for byte in range(thread % _COPIERS, offsets[frame + 1] - offsets[frame], _COPIERS):
+        content[offsets[frame] + byte] = spaced[starts[frame] + byte]

@@ -1,0 +1,98 @@
+"""The clusters that a job starts for itself. They listen on loopback only."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import LocalCluster
+
+from workflow.errors import DeviceError
+from workflow.gpu import INSTALL
+
+_LOOPBACK = "127.0.0.1"
+_OPTIONS: dict[str, Any] = {
+    "memory_limit": 0,
+    "host": _LOOPBACK,
+    "protocol": "tcp",
+    "dashboard_address": f"{_LOOPBACK}:0",
+    "silence_logs": logging.CRITICAL,
+}
+_SETTINGS = {
+    # The scheduler shares this process, so its profiler and alarms would be watching the caller.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.limit": "1h",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.worker-ttl": None,
+}
+_SPARE_THREADS = 1  # keeps the cores busy while another thread waits for the disk
+
+
+@contextmanager
+def cpu_cluster(threads: int | None) -> Iterator[LocalCluster]:
+    """Threads, not processes: the kernels release the GIL, and they start at once."""
+    threads = threads or CPU_COUNT + _SPARE_THREADS
+    with (
+        dask.config.set(_SETTINGS),
+        LocalCluster(n_workers=1, threads_per_worker=threads, processes=False, **_OPTIONS) as local,
+    ):
+        yield local
+
+
+def count_gpus() -> int:
+    """How many GPUs a local cluster would have. It raises, saying what is missing, rather than 0.
+
+    This process gets no CUDA context from it.
+    """
+    if missing := [name for name in ("cupy", "dask_cuda") if find_spec(name) is None]:
+        raise DeviceError(f"--device cuda needs {' and '.join(missing)}. {INSTALL}")
+    from distributed.diagnostics.nvml import device_get_count
+
+    remedy = "Run on a machine that has one, or choose --device cpu."
+    if not (count := device_get_count()):
+        raise DeviceError(
+            f"--device cuda: no NVIDIA GPU or driver was found (nvidia-smi). {remedy}"
+        )
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None and visible.strip() in ("", "-1"):
+        raise DeviceError(
+            f"--device cuda: CUDA_VISIBLE_DEVICES={visible} hides every GPU. Unset it."
+        )
+    return count if visible is None else len(visible.split(","))
+
+
+@contextmanager
+def cuda_cluster(gpus: int, threads: int | None) -> Iterator[LocalCluster]:
+    """A process for each GPU. Its threads parse and write while others' kernels run."""
+    from dask_cuda import LocalCUDACluster
+
+    threads = -(-(threads or CPU_COUNT + _SPARE_THREADS) // gpus)
+    with dask.config.set(_SETTINGS), _main_left_behind():
+        try:
+            cluster = LocalCUDACluster(
+                threads_per_worker=threads, device_memory_limit=None, **_OPTIONS
+            )
+        except Exception as error:  # from the driver, NVML or a worker, each with its own types
+            raise DeviceError(
+                f"dask-cuda could not start its workers ({error.__cause__ or error!r}). Check the "
+                "GPUs with nvidia-smi, and CUDA_VISIBLE_DEVICES."
+            ) from error
+        with cluster:
+            yield cluster
+
+
+@contextmanager
+def _main_left_behind() -> Iterator[None]:
+    """Keep new processes from running the caller's script, which may have no `__main__` guard."""
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec

@@ -1,0 +1,67 @@
+"""How a task's arguments, megabytes of them, get to its worker."""
+
+import pickle
+import uuid
+from pathlib import Path
+from typing import Any, Protocol
+
+from workflow.errors import ClusterError
+
+Arguments = tuple[Any, ...]
+
+_AT_HAND: dict[str, Arguments] = {}
+
+
+class Parcel(Protocol):
+    def open(self) -> Arguments: ...
+
+    def discard(self) -> None: ...
+
+
+class InMemory:
+    """For a worker in this process."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self._key = uuid.uuid4().hex
+        _AT_HAND[self._key] = arguments
+
+    def open(self) -> Arguments:
+        return _AT_HAND[self._key]
+
+    def discard(self) -> None:
+        del _AT_HAND[self._key]
+
+
+class InFile:
+    """For another process on this machine. The scheduler would copy the bytes several times."""
+
+    def __init__(self, folder: Path, arguments: Arguments) -> None:
+        self._path = folder / uuid.uuid4().hex
+        try:
+            with self._path.open("wb") as file:
+                pickle.dump(arguments, file, protocol=5)
+        except OSError as error:
+            raise ClusterError(
+                f"{folder}: cannot write: {error.strerror}. Point TMPDIR at a folder with room; "
+                "the same command then continues."
+            ) from None
+
+    def open(self) -> Arguments:
+        with self._path.open("rb") as file:
+            return pickle.load(file)
+
+    def discard(self) -> None:
+        self._path.unlink()
+
+
+class InMessage:
+    """For any worker. As one string: Dask would send each of many arrays as a frame of its own."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self._content = pickle.dumps(arguments)
+
+    def open(self) -> Arguments:
+        return pickle.loads(self._content)
+
+    def discard(self) -> None:
+        pass
