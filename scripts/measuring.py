@@ -24,7 +24,7 @@ def best_times(contenders: Mapping[str, Callable[[], object]], rounds: int = 7) 
 
 
 def run_process(command: Sequence[object]) -> tuple[float, int, str]:
-    """Seconds from start to exit, the peak bytes of it and its children together, and its output."""
+    """Seconds from start to exit, the peak bytes of it and its children, and its output."""
     os.sync()
     peak = 0
     ended = threading.Event()

@@ -7,7 +7,7 @@ import pytest
 from distributed import Client, LocalCluster, default_client
 from documents import random_document
 from numpy.testing import assert_array_equal
-from oracles import CASES
+from oracles import CASES, assert_same_values
 
 import workflow
 from workflow.annotations.source import Source
@@ -24,7 +24,7 @@ def test_the_local_cluster_listens_on_loopback_only():
         return {socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN}
 
     before = listening()
-    with connect(None, 2, "auto") as start:
+    with connect(None, 2, "auto", 0) as start:
         start()
         opened = listening() - before
     assert len(opened) >= 3
@@ -38,6 +38,40 @@ def test_a_script_needs_no_main_guard(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(f"import workflow\nprint(workflow.run({str(CLEAN)!r}, 'out.zarr').objects)")
     assert subprocess.check_output([sys.executable, script], cwd=tmp_path).split() == [b"4"]
+
+
+# Helpers are for large input, so this script lowers the bar. It has no __main__ guard.
+HELPED = """
+import os, sys, psutil, workflow
+from workflow.tasks import cluster, job
+cluster._INPUT_WITHOUT_HELPERS = 0
+def build(*arguments, original=job._build):
+    helpers = [p for p in psutil.Process().children() if "spawn_main" in " ".join(p.cmdline())]
+    print(*(helper.pid for helper in helpers), flush=True)
+    if sys.argv[2] != "nobody":
+        (helpers[0] if sys.argv[2] == "helper" else psutil.Process()).kill()
+    return original(*arguments)
+job._build = build
+config = {"store.partition_size": 3, "objects.unusual": "allow"}
+workflow.run(sys.argv[1], "out.zarr", config=config, workers=5, progress=False)
+"""
+
+
+@pytest.mark.parametrize("killed", ["nobody", "helper", "driver"])
+def test_helper_processes(build, save, tmp_path, killed):
+    source = random_document(15)
+    (tmp_path / "script.py").write_text(HELPED)
+    command = [sys.executable, "script.py", save(source), killed]
+    # This returns only once every helper has let go of the pipes.
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    assert len(result.stdout.split()) == 5
+    if killed == "nobody":
+        assert (result.returncode, result.stderr) == (0, "")
+        assert_same_values(tmp_path / "out.zarr", build(source, {"store.partition_size": 3}).path)
+    elif killed == "helper":
+        assert "ClusterError: One of the job's processes was killed" in result.stderr
+    else:
+        assert result.returncode == -9
 
 
 def test_inside_an_event_loop_as_in_a_notebook(tmp_path):

@@ -20,14 +20,17 @@ PARTITIONS = {"store.partition_size": 2, "objects.unusual": "allow"}
 
 # It has no __main__ guard, and it lists every address that it or a worker listens on.
 SCRIPT = """
-import sys, psutil, workflow
-from workflow.tasks import job
+import os, sys, psutil, workflow
+from workflow.tasks import cluster, job
+cluster._INPUT_WITHOUT_HELPERS = 0
+environment = dict(os.environ)
 def finalise(*arguments, original=job.finalise):
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
     print({c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"})
     return original(*arguments)
 job.finalise = finalise
-print(*workflow.run(sys.argv[1], "out.zarr", device="cuda").devices)
+print(*workflow.run(sys.argv[1], "out.zarr", device="cuda", workers=5).devices)
+assert os.environ == environment
 """
 
 

@@ -3,6 +3,7 @@ import os
 import pkgutil
 import subprocess
 import sys
+from inspect import isfunction
 
 from numba.core.dispatcher import Dispatcher
 from oracles import CASES
@@ -34,12 +35,7 @@ def test_compiled_code_stays_within_its_module():
             assert function.__module__ == module.__name__
             checked += 1
             called = [vars(module).get(name) for name in function.__code__.co_names]
-            called = [
-                form for value in called for form in getattr(value, "forms", {0: value}).values()
-            ]
-            pending += [
-                getattr(value, "py_func", value)
-                for value in called
-                if callable(value) and value.__module__.startswith("workflow")
-            ]
+            called = [getattr(value, "py_func", value) for value in called]
+            called = [f for value in called for f in getattr(value, "forms", {0: value}).values()]
+            pending += [f for f in called if isfunction(f) and f.__module__.startswith("workflow")]
     assert checked > 30

@@ -53,7 +53,7 @@ def main() -> None:
     "--workers",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Threads of the local cluster.  [default: one for each core]",
+    help="Tasks that the local cluster runs at a time.  [default: one for each core]",
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead.")
 @click.option(

@@ -3,6 +3,7 @@
 import hashlib
 import zipfile
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -108,10 +109,10 @@ def _read_file(path: str) -> tuple[str, _Groups]:
                     f"trust it, load its ids and boxes yourself. {_NPZ_LAYOUT}"
                 )
             if start == _ZIP:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-                file.seek(0)
-                with np.load(file, allow_pickle=False) as arrays:
-                    return digest, _from_arrays(path, arrays)
+                with ThreadPoolExecutor(1) as hasher, np.load(file, allow_pickle=False) as arrays:
+                    digest = hasher.submit(_digest, file.name)
+                    groups = _from_arrays(path, arrays)
+                    return digest.result(), groups
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}. Give "
@@ -119,6 +120,11 @@ def _read_file(path: str) -> tuple[str, _Groups]:
         ) from None
     source = Source(path)
     return source.digest, _from_results(source)
+
+
+def _digest(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _from_results(source: Source) -> _Groups:

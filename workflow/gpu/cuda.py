@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -52,14 +52,19 @@ class CudaGpu(Gpu):
             ) from None
         self._kernel = cache(module.get_function)
 
+    def on_stream(self, stream: int | None) -> AbstractContextManager:
+        if cupy.cuda.runtime.getDevice() == self._number and (
+            stream is None or stream == cupy.cuda.get_current_stream().ptr
+        ):
+            return nullcontext()
+        return self._switched_to(stream)
+
     @contextmanager
-    def on_stream(self, stream: Any = None) -> Iterator[None]:
+    def _switched_to(self, stream: int | None) -> Iterator[None]:
         with cupy.cuda.Device(self._number):
-            if stream is None:
+            borrow = cupy.cuda.Stream.from_external
+            with nullcontext() if stream is None else borrow(_Handle(stream)):
                 yield
-            else:
-                with self._borrowed(stream.cuda_stream):
-                    yield
 
     @contextmanager
     def on_own_stream(self) -> Iterator[None]:
@@ -95,11 +100,6 @@ class CudaGpu(Gpu):
 
     def release_memory(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
-
-    @staticmethod
-    @cache
-    def _borrowed(handle: int) -> Any:
-        return cupy.cuda.Stream.from_external(_Handle(handle)) if handle else cupy.cuda.Stream.null
 
 
 class _Handle(int):

@@ -22,8 +22,8 @@ class Device(Backend, ABC):
         self._constants: dict[int, NDArray] = {}
 
     @abstractmethod
-    def on_stream(self, stream: Any = None) -> AbstractContextManager:
-        """Work on this device, and on another library's `stream` or else CuPy's current one."""
+    def on_stream(self, stream: int | None) -> AbstractContextManager:
+        """Work on this device, and on the stream with that handle or else CuPy's current one."""
 
     @abstractmethod
     def on_own_stream(self) -> AbstractContextManager:

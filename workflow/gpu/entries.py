@@ -52,6 +52,7 @@ class Entry:
             )
             for form, label in enumerate(varying)
         }
+        self._axes = [getattr(kind, "axes", 0) for kind in self.kinds]
         codes = "".join(_SCALAR_CODES.get(kind) or "q" * (1 + kind.axes) for kind in self.kinds)
         self._words = struct.Struct(f"<q{codes}{8 * (WORDS - 1 - len(codes))}x")
 
@@ -60,14 +61,16 @@ class Entry:
     ) -> tuple[str, bytes]:
         """The compiled form that takes these arguments, and the words to launch it with."""
         words, dtypes = [threads], []
-        for kind, value in zip(self.kinds, arguments, strict=True):
-            if type(kind) is not Kind:
-                words.append(kind(value))
-            elif value.ndim == kind.axes and value.flags.c_contiguous:
-                words += (address(value), *value.shape)
-                dtypes.append(value.dtype)
-            else:
+        for axes, value in zip(self._axes, arguments, strict=True):
+            if not axes:
+                words.append(value)
+                continue
+            shape = value.shape
+            if len(shape) != axes or not value.flags.c_contiguous:
                 raise TypeError(f"{self.function.__name__} was given a misshapen array")
+            words.append(address(value))
+            words += shape
+            dtypes.append(value.dtype)
         return self.names[tuple(dtypes)], self._words.pack(*words)
 
 

@@ -11,16 +11,25 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar, get_args
 
-from distributed import Client, Future, KilledWorker, as_completed
+from dask.system import CPU_COUNT
+from distributed import Client, Future, KilledWorker, as_completed, get_worker
 
 from workflow.errors import ClusterError, ConfigError, WorkflowError
 from workflow.tasks.devices import DeviceChoice, workers_for
-from workflow.tasks.local_clusters import count_gpus, cpu_cluster, cuda_cluster
+from workflow.tasks.helpers import Helpers
+from workflow.tasks.local_clusters import count_gpus, cpu_cluster, cuda_cluster, main_left_behind
 from workflow.tasks.parcels import Arguments, InFile, InMemory, InMessage, Parcel
 
 Result = TypeVar("Result")
 
 _WAIT_SECONDS = 30
+_SPARE_THREADS = 1  # keeps the cores busy while another thread waits for the disk
+_MOST_THREADS = 32  # The driver cannot hand out batches for more.
+_MOST_THREADS_A_GPU = 8  # Their helpers take turns on it, and each holds some of its memory.
+
+# Helper processes take two seconds to start, which only enough threads and input repay.
+_THREADS_WITHOUT_HELPERS = 4
+_INPUT_WITHOUT_HELPERS = 40_000_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ class Cluster:
             for partition, values in islice(waiting, count):
                 parcel = self.pack(values)
                 future = self.client.submit(
-                    _attempt, task, parcel, key=(name, partition), workers=self.workers
+                    _delegate, task, parcel, key=(name, partition), workers=self.workers
                 )
                 running[future] = partition, parcel
                 finished.add(future)
@@ -78,6 +87,15 @@ class Cluster:
                 forget(future)
 
 
+def _delegate(task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
+    helpers = get_worker().plugins.get(Helpers.name)
+    return (
+        helpers.run(_attempt, task, parcel)
+        if isinstance(helpers, Helpers)
+        else _attempt(task, parcel)
+    )
+
+
 def _attempt(task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
     """Return the errors that users see, or the worker would log them with a traceback as well."""
     try:
@@ -88,11 +106,12 @@ def _attempt(task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowEr
 
 @contextmanager
 def connect(
-    client: Client | str | None, threads: int | None, device: DeviceChoice
+    client: Client | str | None, threads: int | None, device: DeviceChoice, input_size: int
 ) -> Iterator[Callable[[], Cluster]]:
     """Yields a function that gives the cluster: the caller's, left as it is, or a local one.
 
-    A missing GPU is reported at once. Local GPU workers take seconds to start, and do so meanwhile.
+    A missing GPU is reported at once. Local processes take seconds to start, and do so meanwhile.
+    input_size: in bytes.
     """
     if device not in get_args(DeviceChoice):
         raise ConfigError(f"device must be auto, cpu or cuda, not {device!r}.")
@@ -106,22 +125,33 @@ def connect(
             if device == "cuda":
                 joined()
             yield joined
-        elif device == "cuda":
-            yield background.submit(_start_on_gpus, held, count_gpus(), threads).result
+            return
+        usual = min(CPU_COUNT + _SPARE_THREADS, _MOST_THREADS)
+        if device == "cuda":
+            gpus = count_gpus()
+            threads = -(-(threads or min(usual, _MOST_THREADS_A_GPU * gpus)) // gpus)
         else:
-            yield cache(partial(_start_on_cpu, held, threads))
+            device, threads = "cpu", threads or usual
+        helped = threads > _THREADS_WITHOUT_HELPERS and input_size > _INPUT_WITHOUT_HELPERS
+        if device == "cuda" or helped:
+            yield background.submit(_start_processes, held, device, threads, helped).result
+        else:
+            yield cache(partial(_start_threads, held, threads))
 
 
-def _start_on_cpu(held: ExitStack, threads: int | None) -> Cluster:
+def _start_threads(held: ExitStack, threads: int) -> Cluster:
     local = held.enter_context(cpu_cluster(threads))
     return Cluster(held.enter_context(Client(local, set_as_default=False)), "cpu", None, InMemory)
 
 
-def _start_on_gpus(held: ExitStack, gpus: int, threads: int | None) -> Cluster:
+def _start_processes(held: ExitStack, device: DeviceChoice, threads: int, helped: bool) -> Cluster:
     folder = Path(held.enter_context(TemporaryDirectory(prefix="mask-workflow-")))
-    local = held.enter_context(cuda_cluster(gpus, threads))
+    held.enter_context(main_left_behind())
+    local = held.enter_context((cuda_cluster if device == "cuda" else cpu_cluster)(threads))
     client = held.enter_context(Client(local, set_as_default=False))
-    return Cluster(client, "cuda", workers_for(client, "cuda"), partial(InFile, folder))
+    if helped:
+        client.register_plugin(Helpers(device))
+    return Cluster(client, device, workers_for(client, device), partial(InFile, folder))
 
 
 def _dial(address: str) -> Client:

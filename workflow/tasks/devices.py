@@ -24,7 +24,7 @@ _FIRST_USE = threading.Lock()
 @contextmanager
 def worker_backend(device: DeviceChoice) -> Iterator[Backend]:
     """For a task to work within. A GPU has passed its self-check."""
-    if not _wants_gpu(device, get_worker()):
+    if device == "cpu" or (device == "auto" and not _is_dask_cuda(get_worker())):
         yield CPU
         return
     with (checked := _checked_gpu()).on_own_stream():
@@ -51,18 +51,14 @@ def _is_dask_cuda(worker: Worker) -> bool:
     return any(preload.name == "dask_cuda.initialize" for preload in worker.preloads)
 
 
-def _wants_gpu(device: DeviceChoice, worker: Worker) -> bool:
-    return device == "cuda" or (device == "auto" and _is_dask_cuda(worker))
-
-
 async def _try_gpu(device: DeviceChoice, dask_worker: Worker) -> tuple[str, bool] | None:
     """None if all is well. Otherwise what is wrong, and whether that must stop the run.
 
     A worker without any GPU does not stop it, if dask-cuda did not start that worker.
     """
-    if not _wants_gpu(device, dask_worker):
-        return None
     has_gpu = _is_dask_cuda(dask_worker)
+    if device == "auto" and not has_gpu:
+        return None
     try:
         await asyncio.to_thread(gpu.open_gpu)
         has_gpu = True

@@ -46,8 +46,8 @@ def run(
 
     images: the folder of the photographs, kept in the store for `Sample.image`.
     config: a preset's name, a TOML file's path, a mapping of settings, or a `Config`.
-    client: a Dask client or a scheduler's address. By default a local cluster is started, with
-        `workers` threads, or one for each core.
+    client: a Dask client or a scheduler's address. By default a local cluster is started, which
+        runs `workers` tasks at a time, or one for each core.
     device: "cuda" starts a worker for each GPU, or uses those of `client`'s workers. "auto" takes
         the GPU on dask-cuda workers, and the CPU elsewhere.
     overwrite: rebuild an existing store. It stays whole until the new input has proved valid.
@@ -59,7 +59,11 @@ def run(
     owner = writer.owner()
     folder = _images_folder(images)
     reporter = Progress(progress)
-    with connect(client, workers, device) as get_cluster:
+    input_size = _total_size(annotations, settings.targets.proposals)
+    with (
+        on_first_compile(lambda: reporter.say(_COMPILING)),
+        connect(client, workers, device, input_size) as get_cluster,
+    ):
         source = Source(os.fspath(annotations))
         plan = Plan.make(source, settings)
         job = _describe_job(source, plan, folder)
@@ -69,16 +73,20 @@ def run(
         devices: Counter[str] = Counter()
         if is_needed:
             cluster, replacing = get_cluster(), owner is not None and overwrite
-            with on_first_compile(lambda: reporter.say(_COMPILING)):
-                if replacing or settings.images.skip_empty:
-                    plan = _survey(cluster, plan, reporter)
-                if replacing:
-                    writer.clear()
-                    writer.release()
-                manifest, devices = _build(cluster, writer, job, plan, reporter)
+            if replacing or settings.images.skip_empty:
+                plan = _survey(cluster, plan, reporter)
+            if replacing:
+                writer.clear()
+                writer.release()
+            manifest, devices = _build(cluster, writer, job, plan, reporter)
         else:
             manifest = read_manifest(str(writer.root))
     return Summary.of(os.fspath(store), manifest, devices, time.monotonic() - started, is_needed)
+
+
+def _total_size(*paths: Location) -> int:
+    expanded = map(os.path.expanduser, paths)
+    return sum(os.path.getsize(path) for path in expanded if os.path.isfile(path))
 
 
 def _describe_job(source: Source, plan: Plan, images: str | None) -> Job:

@@ -10,7 +10,6 @@ from importlib.util import find_spec
 from typing import Any
 
 import dask
-from dask.system import CPU_COUNT
 from distributed import LocalCluster
 
 from workflow.errors import DeviceError
@@ -31,13 +30,16 @@ _SETTINGS = {
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.scheduler.worker-ttl": None,
 }
-_SPARE_THREADS = 1  # keeps the cores busy while another thread waits for the disk
+_WORKER_PROCESS_SETTINGS = {
+    "distributed.worker.daemon": False,  # so that it may have helpers
+    # Dask's value makes malloc return every large array to the system, and fault it in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
 
 
 @contextmanager
-def cpu_cluster(threads: int | None) -> Iterator[LocalCluster]:
-    """Threads, not processes: the kernels release the GIL, and they start at once."""
-    threads = threads or CPU_COUNT + _SPARE_THREADS
+def cpu_cluster(threads: int) -> Iterator[LocalCluster]:
+    """One worker in this process, which starts at once."""
     with (
         dask.config.set(_SETTINGS),
         LocalCluster(n_workers=1, threads_per_worker=threads, processes=False, **_OPTIONS) as local,
@@ -68,12 +70,11 @@ def count_gpus() -> int:
 
 
 @contextmanager
-def cuda_cluster(gpus: int, threads: int | None) -> Iterator[LocalCluster]:
-    """A process for each GPU. Its threads parse and write while others' kernels run."""
+def cuda_cluster(threads: int) -> Iterator[LocalCluster]:
+    """A worker process for each GPU, with that many threads."""
     from dask_cuda import LocalCUDACluster
 
-    threads = -(-(threads or CPU_COUNT + _SPARE_THREADS) // gpus)
-    with dask.config.set(_SETTINGS), _main_left_behind():
+    with dask.config.set(_SETTINGS | _WORKER_PROCESS_SETTINGS), _environment_restored():
         try:
             cluster = LocalCUDACluster(
                 threads_per_worker=threads, device_memory_limit=None, **_OPTIONS
@@ -88,7 +89,19 @@ def cuda_cluster(gpus: int, threads: int | None) -> Iterator[LocalCluster]:
 
 
 @contextmanager
-def _main_left_behind() -> Iterator[None]:
+def _environment_restored() -> Iterator[None]:
+    """Dask sets variables for its workers here, which the caller's own processes would inherit."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def main_left_behind() -> Iterator[None]:
     """Keep new processes from running the caller's script, which may have no `__main__` guard."""
     main = sys.modules["__main__"]
     spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
