@@ -20,7 +20,7 @@ _FAILURES = (
     cupy.cuda.driver.CUDADriverError,
     cupy.cuda.runtime.CUDARuntimeError,
 )
-_WORDS = np.dtype([("words", np.int64, WORDS)])
+_WORDS = np.dtype((np.void, 8 * WORDS))
 _BUDGET_RANGE = (64 << 20, 2 << 30)
 _SHARE_OF_FREE_MEMORY = 16  # A worker's threads each run batches, and others may share the card.
 

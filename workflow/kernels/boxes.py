@@ -147,7 +147,6 @@ def _encode_boxes(
     block: NDArray, encoded: NDArray,
 ) -> int:  # fmt: skip
     images, count = samples.shape
-    encoded.reshape(-1)[:] = 0
     for index in range(8):  # Passing through the block gives them the boxes' dtype.
         block[_MEANS + index] = norms[index]
     means, stds = load_four(block, _MEANS), load_four(block, _STDS)
@@ -166,6 +165,10 @@ def _encode_boxes(
                 store_four(block, _BOXES + 4 * size, load_four(refs, 4 * i64(match)))
                 block[u64(_PLACES + size)] = step
                 size += 1
+            stop = min(start + _BLOCK, count)
+            if size < stop - start:
+                targets[4 * start : 4 * stop] = 0
+                masks[4 * start : 4 * stop] = 0
             for lane in range(size):
                 roi, box = load_four(block, _ROIS + 4 * lane), load_four(block, _BOXES + 4 * lane)
                 store_four(block, _TARGETS + 4 * lane, encode_box(roi, box, means, stds))

@@ -27,6 +27,7 @@ _SMALLEST_BIPARTITE_IOU = 1e-6
 
 # Candidates are taken a block at a time, one coordinate after another, so that loops vectorise.
 _BLOCK = 256
+_FOLD = 32
 _X1, _Y1, _X2, _Y2, _IOU, _BEST, _NEAREST = range(0, 7 * _BLOCK, _BLOCK)
 
 
@@ -106,20 +107,47 @@ def verdict(best: float, nearest: int, low: float, high: float) -> int:
 
 
 @scalar
+def _extent_of_block(block: NDArray, size: int) -> tuple[float, float, float, float]:
+    return (
+        -_largest(block, _X1, size, f32(-1)),
+        -_largest(block, _Y1, size, f32(-1)),
+        _largest(block, _X2, size, f32(1)),
+        _largest(block, _Y2, size, f32(1)),
+    )
+
+
+@scalar
+def _largest(block: NDArray, start: int, size: int, sign: float) -> float:
+    """Of sign * one coordinate. Folding it vectorises, which a running maximum would not."""
+    if size < _BLOCK:
+        return f32(np.inf)
+    largest = f32(-np.inf)
+    for lane in range(_FOLD):
+        folded = sign * block[start + lane]
+        for part in range(_FOLD, _BLOCK, _FOLD):
+            value = sign * block[start + part + lane]
+            folded = value if value > folded else folded
+        block[_IOU + lane] = folded
+    for lane in range(_FOLD):
+        largest = block[_IOU + lane] if block[_IOU + lane] > largest else largest
+    return largest
+
+
+@scalar
 def _compare_block(
     box: tuple, number: float, record: float, last_wins: bool, block: NDArray, size: int
-) -> int:
-    """Update a block's best boxes with one more. Returns how many IoUs reach its `record`."""
-    reached = 0
+) -> bool:
+    """Update a block's best boxes with one more. Returns whether any IoU reaches its `record`."""
+    reached = False
     for lane in range(size):
         iou = iou_of(
             box, (block[_X1 + lane], block[_Y1 + lane], block[_X2 + lane], block[_Y2 + lane])
         )
-        best = block[_BEST + lane]
-        better = beats(iou, best, last_wins)
+        best, nearest = block[_BEST + lane], block[_NEAREST + lane]
         block[_IOU + lane] = iou
-        block[_BEST + lane] = iou if better else best
-        block[_NEAREST + lane] = number if better else block[_NEAREST + lane]
+        # As arithmetic: a choice would become a masked store, which is slow on many processors.
+        block[_NEAREST + lane] = nearest + (number - nearest) * f32(beats(iou, best, last_wins))
+        block[_BEST + lane] = (iou if iou > best else best) + f32(0)
         reached |= (iou >= record) & (iou > f32(0))
     return reached
 
@@ -140,8 +168,11 @@ def _threshold(
             block[_Y1 + lane] = corners[4 * lane + 1]
             block[_X2 + lane] = corners[4 * lane + 2]
             block[_Y2 + lane] = corners[4 * lane + 3]
-            block[_BEST + lane] = -1
+            block[_BEST + lane] = block[_NEAREST + lane] = 0
+        extent = _extent_of_block(block, size)
         for index in range(len(boxes)):
+            if _shared(corners_of(boxes, index), extent) == 0:  # as for most, among anchors
+                continue
             record = records[index]
             if _compare_block(corners_of(boxes, index), f32(index), record, last_wins, block, size):
                 for lane in range(size):

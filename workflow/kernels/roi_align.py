@@ -11,6 +11,7 @@ difference, and a GPU, which keeps no table, gets the same bits.
 """
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from workflow.kernels.spans import Spans
 
 _LANES = 32  # Short loops are padded to whole vectors, which spares them a scalar tail.
 _X, _Y = 0, 1
+_NOTHING = f32(-0.0)  # Adding to this zero compiles to no instruction.
 
 # The stored value is floor(target * scale + bias); float32 keeps the target itself. A target of
 # exactly a half can be computed a little under it.
@@ -95,10 +97,10 @@ def bitmap_targets(
     """
     masks = masks.view(np.uint8) if masks.dtype == np.bool_ else masks
     taps = _reserve_taps(rois.reshape(-1, 4), max(targets.shape[-2:]), sample_ratio)
-    line = np.empty(masks.shape[-1] + 1, targets.dtype)
-    for image in np.ndindex(*matches.shape[:-1]):
+    lines = np.empty((4, masks.shape[-1] + 1), targets.dtype)
+    for image in product(*map(range, matches.shape[:-1])):
         _bitmap_targets(
-            masks[image], rois[image], matches[image], sample_ratio, aligned, *taps, line,
+            masks[image], rois[image], matches[image], sample_ratio, aligned, *taps, lines,
             targets[image],
         )  # fmt: skip
 
@@ -305,49 +307,63 @@ def _span_targets(
 
 @scalar
 def _blend_rows(
-    mask: NDArray, left: int, taps: _Taps, samples: int, bins: int, bin_index: int, line: NDArray
+    mask: NDArray,
+    left: int,
+    taps: _Taps,
+    samples: int,
+    share: float,
+    bins: int,
+    bin_index: int,
+    line: NDArray,
 ) -> None:
     """Set `line` to one bin's weighted sum of the mask's rows, from column `left` on."""
     last = len(mask) - 1
     for sample in range(0, samples, 2):  # Two samples a turn halve the traffic through `line`.
         one = u64(sample * bins + bin_index)
         other = u64(min(sample + 1, samples - 1) * bins + bin_index)
-        is_real = f32(sample + 1 < samples)
-        w0, w1 = taps.weights[_Y, one], taps.beyond[_Y, one]
-        w2, w3 = taps.weights[_Y, other] * is_real, taps.beyond[_Y, other] * is_real
+        if_real = share * f32(sample + 1 < samples)
+        w0, w1 = taps.weights[_Y, one] * share, taps.beyond[_Y, one] * share
+        w2, w3 = taps.weights[_Y, other] * if_real, taps.beyond[_Y, other] * if_real
         r0, r2 = taps.pixels[_Y, one], taps.pixels[_Y, other]
         r1, r3 = u64(min(i64(r0) + 1, last)), u64(min(i64(r2) + 1, last))
         for x in range(len(line)):
             column = u64(left) + u64(x)
             from_one = w0 * mask[r0, column] + w1 * mask[r1, column]
             from_other = w2 * mask[r2, column] + w3 * mask[r3, column]
-            line[x] = (line[x] if sample > 0 else f32(0)) + (from_one + from_other)
+            line[x] = (line[x] if sample > 0 else _NOTHING) + (from_one + from_other)
 
 
 @scalar
 def _blend_columns(
-    line: NDArray, taps: _Taps, samples: int, share: float, target_row: NDArray
+    lines: NDArray, taps: _Taps, samples: int, first_row: int, target: NDArray
 ) -> None:
-    for bin_index in range(len(target_row)):
-        total = f32(0)
+    """Fill four rows from four lines, reading each tap once. The last row stands for any beyond."""
+    last, bins = len(target) - 1, target.shape[1]
+    row0, row1 = target[u64(first_row)], target[u64(min(first_row + 1, last))]
+    row2, row3 = target[u64(min(first_row + 2, last))], target[u64(min(first_row + 3, last))]
+    for bin_index in range(bins):
+        total0 = total1 = total2 = total3 = _NOTHING
         for sample in range(samples):
-            tap = u64(sample * len(target_row) + bin_index)
-            pixel = taps.pixels[_X, tap]
-            total += (
-                taps.weights[_X, tap] * line[pixel] + taps.beyond[_X, tap] * line[pixel + u64(1)]
-            )
-        target_row[bin_index] = total * share
+            tap = u64(sample * bins + bin_index)
+            left, right = taps.pixels[_X, tap], taps.pixels[_X, tap] + u64(1)
+            weight, beyond = taps.weights[_X, tap], taps.beyond[_X, tap]
+            total0 += weight * lines[0, left] + beyond * lines[0, right]
+            total1 += weight * lines[1, left] + beyond * lines[1, right]
+            total2 += weight * lines[2, left] + beyond * lines[2, right]
+            total3 += weight * lines[3, left] + beyond * lines[3, right]
+        row0[bin_index], row1[bin_index] = total0, total1
+        row2[bin_index], row3[bin_index] = total2, total3
 
 
 @kernel
 def _bitmap_targets(
     masks: NDArray, rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool,
-    pixels: NDArray, weights: NDArray, beyond: NDArray, line: NDArray, targets: NDArray,
+    pixels: NDArray, weights: NDArray, beyond: NDArray, lines: NDArray, targets: NDArray,
 ) -> None:  # fmt: skip
     _, height, width = masks.shape
     _, rows, columns = targets.shape
     taps = _Taps(pixels, weights, beyond)
-    line[width] = 0
+    lines[:, width] = 0
     for index in range(len(rois)):
         roi = rois[index]
         across, left, right = _place_samples(roi, _X, columns, width, sample_ratio, aligned, taps)
@@ -357,12 +373,16 @@ def _bitmap_targets(
             continue
         length = min(-((left - min(right, width)) // _LANES) * _LANES, width)
         left = min(left, width - length)
-        mask, needed = masks[matches[index]], line[left : left + length]
-        share = share_of_a_sample(across, down)
-        for row in range(rows):
-            if across == 2 and down == 2:  # The usual ratio compiles to tighter loops.
-                _blend_rows(mask, left, taps, 2, rows, row, needed)
-                _blend_columns(line, taps, 2, share, targets[index, row])
+        mask, share = masks[matches[index]], share_of_a_sample(across, down)
+        is_usual = across == 2 and down == 2  # It compiles to tighter loops.
+        for first_row in range(0, rows, 4):
+            for step in range(4):
+                row, line = min(first_row + step, rows - 1), lines[step, left : left + length]
+                if is_usual:
+                    _blend_rows(mask, left, taps, 2, share, rows, row, line)
+                else:
+                    _blend_rows(mask, left, taps, down, share, rows, row, line)
+            if is_usual:
+                _blend_columns(lines, taps, 2, first_row, targets[index])
             else:
-                _blend_rows(mask, left, taps, down, rows, row, needed)
-                _blend_columns(line, taps, across, share, targets[index, row])
+                _blend_columns(lines, taps, across, first_row, targets[index])

@@ -15,8 +15,9 @@ from workflow.kernels.boxes import LARGEST_VALUE, count_outside
 
 Array = Any  # a NumPy or CuPy array, a torch tensor, or nested sequences of numbers
 
-_FLOAT16, _FLOAT32, _FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
-_READY = {_FLOAT32, _FLOAT64, np.dtype(np.int64), np.dtype(np.uint8), np.dtype(np.bool_)}
+FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+# Kernels take these as they are.
+READY = {FLOAT32, FLOAT64, np.dtype(np.int64), np.dtype(np.uint8), np.dtype(np.bool_)}
 
 
 class Call:
@@ -46,7 +47,7 @@ class Call:
         """A view of `value`. Only half-precision and foreign-endian numbers are copied."""
         if type(value) is not np.ndarray:
             value = self._convert(argument, value)
-        return value if value.dtype in _READY else self._as_numbers(argument, value)
+        return value if value.dtype in READY else self._as_numbers(argument, value)
 
     def boxes(self, argument: str, value: Array, least_axes: int = 2) -> NDArray:
         """C-contiguous (..., N, 4): float64 if given so, else float32. The values are unchecked."""
@@ -55,7 +56,7 @@ class Call:
             if boxes.shape != (0,):
                 raise self.error(f"{argument} must have the shape (..., N, 4), not {boxes.shape}.")
             boxes = boxes.reshape(0, 4)
-        return self.xp.ascontiguousarray(boxes, _FLOAT64 if boxes.dtype == _FLOAT64 else _FLOAT32)
+        return self.xp.ascontiguousarray(boxes, FLOAT64 if boxes.dtype == FLOAT64 else FLOAT32)
 
     def finite(self, argument: str, values: NDArray, limit: float = LARGEST_VALUE) -> NDArray:
         """`values`, once they are known to be within ±limit."""
@@ -134,7 +135,7 @@ class Call:
         """`array` in the caller's kind, and in the dtype of `like` if that has half precision."""
         dtype = getattr(like, "dtype", None)
         if self._torch is None:
-            return array.astype(dtype) if dtype is _FLOAT16 else array
+            return array.astype(dtype) if dtype is FLOAT16 else array
         tensor = self._to_tensor(array)
         return tensor.to(dtype) if dtype in (self._torch.float16, self._torch.bfloat16) else tensor
 

@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
-from workflow.kernels.boxes import ALL_ENCODED
-from workflow.ops.arrays import Array, Call, stacked
+from workflow.kernels.boxes import ALL_ENCODED, encode_boxes
+from workflow.ops.arrays import FLOAT32, READY, Array, Call, stacked
 from workflow.ops.dispatch import begin
 
 Format = Literal["corner", "center"]
 _FORMATS = ("corner", "center")
+_MEANS: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0)
+_STDS: tuple[float, ...] = (0.1, 0.1, 0.2, 0.2)
 _LEAST_STD = 1e-36
 _LARGEST_EXPONENT = 200.0  # Past it a box has saturated anyway, and float64 would soon overflow.
 
@@ -21,8 +23,8 @@ def box_encode(
     matches: Array,
     anchors: Array,
     refs: Array,
-    means: Array = (0.0, 0.0, 0.0, 0.0),
-    stds: Array = (0.1, 0.1, 0.2, 0.2),
+    means: Array = _MEANS,
+    stds: Array = _STDS,
 ) -> tuple[Array, Array]:
     """The regression targets that take each sampled anchor to its matched box.
 
@@ -31,18 +33,20 @@ def box_encode(
     Returns the targets and their masks, both (..., N, 4): zeros, except at positives whose match
     is not negative. `box_decode` undoes this, once the means are added back.
     """
+    if _need_no_preparing(samples, matches, anchors, refs):  # It would take as long as encoding.
+        encoded, failed = encode_boxes(samples, matches, anchors, refs, _norms(means, stds))
+        if failed == ALL_ENCODED:
+            return encoded[0], encoded[1]
     with begin("box_encode", samples, matches, anchors, refs) as call:
         rois, boxes = call.boxes("anchors", anchors), call.boxes("refs", refs)
-        if boxes.dtype != rois.dtype:
-            boxes = boxes.astype(rois.dtype)
-        shape = boxes.shape[:-2] + rois.shape[-2:-1]
+        boxes, shape = boxes.astype(rois.dtype, copy=False), (*boxes.shape[:-2], rois.shape[-2])
         _check_anchors(call, rois, shape)
         samples = call.shaped("samples", samples, shape)
         matches = call.shaped("matches", matches, shape)
         if len(shape) != 2 or rois.ndim != 3:
             rois, boxes = stacked(rois), stacked(boxes)
             samples, matches = (each.reshape(len(boxes), shape[-1]) for each in (samples, matches))
-        norms = call.four("means", means) + call.four("stds", stds, _LEAST_STD)
+        norms = _norms(means, stds)
         encoded, failed = call.backend.encode_boxes(samples, matches, rois, boxes, norms)
         if failed != ALL_ENCODED:
             raise _explain_failure(call, failed, shape, matches, rois, boxes)
@@ -98,6 +102,32 @@ def box_iou(lhs: Array, rhs: Array, format: Format = "corner") -> Array:
         ious = call.xp.empty((len(few), len(many)), one.dtype)
         call.backend.fill_ious(few, call.xp.ascontiguousarray(many.T), ious)
         return call.result(call.xp.ascontiguousarray(ious.T if swap else ious).reshape(shape), lhs)
+
+
+def _need_no_preparing(samples: Array, matches: Array, anchors: Array, refs: Array) -> bool:
+    """Whether `box_encode`'s arrays are a NumPy batch in the very form that its kernel takes."""
+    if not (type(samples) is type(matches) is type(anchors) is type(refs) is np.ndarray):
+        return False
+    shape, refs_shape = samples.shape, refs.shape
+    return (
+        len(shape) == 2
+        and matches.shape == shape
+        and anchors.shape == (*shape, 4)
+        and len(refs_shape) == 3
+        and refs_shape[::2] == (shape[0], 4)
+        and anchors.dtype is refs.dtype is FLOAT32
+        and samples.dtype in READY
+        and matches.dtype in READY
+        and anchors.flags.c_contiguous
+        and refs.flags.c_contiguous
+    )
+
+
+def _norms(means: Array, stds: Array) -> tuple[float, ...]:
+    if means is _MEANS and stds is _STDS:
+        return means + stds
+    call = Call("box_encode")
+    return call.four("means", means) + call.four("stds", stds, _LEAST_STD)
 
 
 def _corners(call: Call, centred: NDArray) -> NDArray:
