@@ -17,6 +17,8 @@ from measuring import best_times, folder_size, print_comparison, print_machine, 
 from pycocotools import mask as coco_mask
 
 import workflow
+from workflow import ops
+from workflow.kernels.backend import TILES_AT_ONCE
 from workflow.kernels.merge import merge
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import offsets_of
@@ -76,8 +78,17 @@ def compare_rendering(sample: Path, folder: Path, dali_python: str | None) -> No
         rings = [np.array(ring) for ring in entry["segmentation"]]
         scenes[entry["image_id"] - 1][2].append((entry["category_id"], rings))
 
+    entries = [[] for _ in scenes]
+    for entry in document["annotations"]:
+        entries[entry["image_id"] - 1].append(entry)
+
+    def one_at_a_time():
+        for own, (height, width, _) in zip(entries, scenes, strict=True):
+            yield ops.render_semantic(own, height, width, overlap="last")[..., 0]
+
     renderers = {
         "ours": our_renderer(scenes),
+        "ops.render_semantic": one_at_a_time,
         "rlemasklib": lambda: (with_rlemasklib(*scene) for scene in scenes),
         "pycocotools": lambda: (with_pycocotools(*scene) for scene in scenes),
     }
@@ -89,7 +100,9 @@ def compare_rendering(sample: Path, folder: Path, dali_python: str | None) -> No
     if dali_python:
         command = [dali_python, SCRIPTS / "dali_masks.py", path]
         seconds["DALI"] = float(subprocess.check_output(command).split()[-1])
+    alone = seconds.pop("ops.render_semantic")
     print_comparison("A merged mask from parsed polygons", seconds, len(scenes), "an image")
+    print_comparison("ops.render_semantic", seconds | {"ours": alone}, len(scenes), "an image")
 
 
 def our_renderer(scenes: list):
@@ -108,7 +121,8 @@ def our_renderer(scenes: list):
         palette = np.array([0, 255, *(label for label, _ in objects)], np.uint8)
         return polygons, *np.repeat(sizes, counts, axis=0).T.copy(), counts, sizes, palette
 
-    batches = [prepare(scenes[start : start + 128]) for start in range(0, len(scenes), 128)]
+    starts = range(0, len(scenes), TILES_AT_ONCE)
+    batches = [prepare(scenes[start : start + TILES_AT_ONCE]) for start in starts]
 
     def render():
         for polygons, heights, widths, counts, sizes, palette in batches:

@@ -65,7 +65,7 @@ def compare_jobs(work: str, arguments: list, store: Path, images: int, rounds: i
         shutil.rmtree(store)
     for part, name in enumerate(["process start to exit", "its rendering stage"]):
         cuda, cpu = (min(run[part] for run in each) for each in runs.values())
-        print_comparison(f"{work}, {name}", {"GPU": cuda, "all cores": cpu}, images, "an image")
+        print_comparison(f"{work}, {name}", {"GPU": cuda, "--device cpu": cpu}, images, "an image")
         print(f"    {cuda:.1f} s and {cpu:.1f} s", flush=True)
 
 
@@ -94,3 +94,7 @@ if __name__ == "__main__":
                 ("The default job", [grown]),
             ]:
                 compare_jobs(work, arguments, folder / "out.zarr", options.images, options.rounds)
+            two = [grown, "--set", f"targets.proposals={proposals}", "--workers", 2]
+            compare_jobs(
+                "The proposals job, --workers 2", two, folder / "out.zarr", options.images, 1
+            )

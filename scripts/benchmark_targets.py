@@ -13,7 +13,12 @@ import numpy as np
 import torch
 from grow_sample import grow
 from measuring import best_times, print_comparison, print_machine, run_process
-from torchvision.models.detection._utils import BoxCoder, Matcher
+from torchvision.models.detection._utils import (
+    BalancedPositiveNegativeSampler,
+    BoxCoder,
+    Matcher,
+    SSDMatcher,
+)
 from torchvision.models.detection.roi_heads import project_masks_on_boxes
 from torchvision.ops import box_iou, roi_align
 
@@ -43,6 +48,8 @@ def propose(sample: workflow.Sample, count: int, random: np.random.Generator) ->
 def make_scene(sample: workflow.Sample, random: np.random.Generator) -> dict[str, np.ndarray]:
     rois, matches = near(sample.boxes, 128, random)
     sampled, owners = near(sample.boxes, 512, random)
+    proposals, priors = propose(sample, 2000, random), ops.ssd300_priors("coco")
+    unit_boxes = sample.boxes_as(normalised=True)
     return {
         "boxes": sample.boxes,
         "masks": sample.masks.view(np.uint8),
@@ -51,7 +58,12 @@ def make_scene(sample: workflow.Sample, random: np.random.Generator) -> dict[str
         "matches": matches,
         "indexed": np.float32(np.column_stack([matches, rois])),
         "anchors": ops.fpn_anchors((640, 640)),
-        "proposals": propose(sample, 2000, random),
+        "proposals": proposals,
+        "matched": ops.match(sample.boxes, proposals),
+        "deltas": np.float32(random.normal(0, 0.3, (2000, 4))),
+        "priors": priors,
+        "unit_boxes": unit_boxes,
+        "ious": ops.box_iou(priors, unit_boxes),
         "ones": np.ones((1, 512), np.float32),
         "owners": owners[None],
         "sampled": sampled[None],
@@ -79,7 +91,8 @@ def compare_operators(dataset: workflow.Dataset, folder: Path, mxnet_python: str
         def on(inputs: list, function):
             return lambda: [function(scene) is None for scene in inputs]
 
-        seconds = best_times({"ours": on(arrays, ours), "torchvision": on(tensors, theirs)}, 5)
+        peers = {"torchvision": on(tensors, theirs)} if theirs else {}
+        seconds = best_times({"ours": on(arrays, ours), **peers}, 5)
         if mxnet_name in mxnet:
             seconds["MXNet"] = mxnet[mxnet_name]
         print_comparison(work, seconds, len(scenes) * items, "a RoI" if items > 1 else "an image")
@@ -116,6 +129,34 @@ def compare_operators(dataset: workflow.Dataset, folder: Path, mxnet_python: str
         lambda s: ops.box_encode(s.ones, s.owners, s.sampled, s.refs),
         lambda s: coder.encode_single(s.boxes[s.owners[0]], s.sampled[0]),
         "encode",
+    )
+    compare(
+        "Decode 2,000 boxes",
+        lambda s: ops.box_decode(s.deltas, s.proposals, clip=4.1, format="corner"),
+        lambda s: coder.decode_single(s.deltas, s.proposals),
+        "decode",
+    )
+    compare(
+        "IoUs of 2,000 proposals",
+        lambda s: ops.box_iou(s.proposals, s.boxes),
+        lambda s: box_iou(s.boxes, s.proposals),
+        "ious",
+    )
+    compare(
+        "Sample 512 of 2,000",
+        lambda s: ops.balanced_sample(s.matched, seed=0),
+        lambda s: BalancedPositiveNegativeSampler(512, 0.25)([s.matched + 1]),
+    )
+    compare(
+        "SSD's matching of 8,732 priors",
+        lambda s: ops.ssd_match(s.unit_boxes, s.priors, method="torchvision"),
+        lambda s: SSDMatcher(0.5)(box_iou(s.unit_boxes, s.priors)),
+    )
+    compare(
+        "Bipartite matching of 8,732 rows",
+        lambda s: ops.bipartite_matching(s.ious, threshold=1e-12),
+        None,
+        "bipartite",
     )
 
 

@@ -27,6 +27,11 @@ WORK = {
     "encode": lambda s: contrib.box_encode(
         s["ones"], s["owners"], s["sampled"], s["refs"], MEANS, STDS
     ),
+    "decode": lambda s: contrib.box_decode(
+        s["deltas"].expand_dims(0), s["proposals"].expand_dims(0), clip=4.1, format="corner"
+    ),
+    "ious": lambda s: contrib.box_iou(s["proposals"], s["boxes"]),
+    "bipartite": lambda s: contrib.bipartite_matching(s["ious"], threshold=1e-12),
 }
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from workflow.kernels.zstd_frames import encode_frames
 Result = TypeVar("Result")
 Kernel = Callable[..., Any]
 
-_TILES_AT_ONCE = 128  # Their changes stay in the processor's cache until they are encoded.
+TILES_AT_ONCE = 32  # Their changes stay in the processor's cache until they are encoded.
 
 
 def mask_frames(
@@ -30,8 +30,8 @@ def mask_frames(
 ) -> list[list[bytes]]:
     """For each palette, a zstd frame of each tile. `merge` explains the other arguments."""
     frames: list[list[bytes]] = [[] for _ in palettes]
-    for first in range(0, len(tiles), _TILES_AT_ONCE):
-        some = tiles[first : first + _TILES_AT_ONCE]
+    for first in range(0, len(tiles), TILES_AT_ONCE):
+        some = tiles[first : first + TILES_AT_ONCE]
         changes = merge(spans, order, object_offsets, some, tile_shape, mark_overlaps)
         for encoded, palette in zip(frames, palettes, strict=True):
             encoded += encode_frames(changes, palette)
