@@ -24,7 +24,7 @@ class Damaged(Exception):
 class _Contexts(threading.local):
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=ZSTD_LEVEL).compress
-        self.decompress = zstandard.ZstdDecompressor().decompress
+        self.reader = zstandard.ZstdDecompressor().stream_reader
 
 
 _ZSTD = _Contexts()
@@ -59,7 +59,9 @@ def decode_index(stored: bytes) -> NDArray[np.uint64]:
     return np.frombuffer(stored[:-_CHECKSUM_BYTES], "<u8").reshape(-1, 2)
 
 
-def decode_chunk(stored: bytes) -> bytes:
+def decode_chunk(stored: bytes, into: NDArray) -> None:
+    """into: C-contiguous, of the chunk's size."""
     if google_crc32c.value(stored) != _INTACT:
         raise Damaged("a chunk fails its checksum")
-    return _ZSTD.decompress(stored[:-_CHECKSUM_BYTES])
+    if _ZSTD.reader(stored[:-_CHECKSUM_BYTES]).readinto(into) != into.nbytes:
+        raise Damaged("a chunk is too short")

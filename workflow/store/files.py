@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 Location = str | os.PathLike[str]
 
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
 
 class Files(Protocol):
     def read(self, key: str) -> bytes: ...
@@ -38,7 +40,7 @@ class _LocalFiles:
         return Path(self._prefix + key).read_bytes()
 
     def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
-        descriptor = os.open(self._prefix + key, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        descriptor = os.open(self._prefix + key, _READ_BYTES)
         try:
             status = os.fstat(descriptor)
             os.lseek(descriptor, start, os.SEEK_SET)

@@ -73,6 +73,7 @@ class StoreReader:
         self.storage_options = storage_options
         self.manifest = manifest
         self.arrays = manifest.layout.arrays
+        self._chunk_lengths = {path: spec.rows_chunk[0] for path, spec in self.arrays.items()}
         self._files = open_files(root, storage_options)
         self._shards: dict[tuple[str, tuple[int, ...]], _OpenShard] = {}
         self._column_chunk = lru_cache(_CACHED_CHUNKS)(self._read_column_chunk)
@@ -86,12 +87,15 @@ class StoreReader:
         spec = self.arrays[path]
         _, tile_height, tile_width, _ = spec.chunk
         _, down, across, _ = spec.chunks_per_shard
+        tile = np.empty(spec.chunk[1:], spec.dtype)
+        if height <= tile_height and width <= tile_width:
+            self._chunk(path, (partition, 0, 0), row * down * across, tile)
+            return np.ascontiguousarray(tile[:height, :width])  # no copy at the tile's full width
         mask = np.empty((height, width, 1), spec.dtype)
         for y, top in enumerate(range(0, height, tile_height)):
             for x, left in enumerate(range(0, width, tile_width)):
                 slot = (row * down + y % down) * across + x % across
-                content = self._chunk(path, (partition, y // down, x // across), slot)
-                tile = np.ndarray(spec.chunk[1:], mask.dtype, content)
+                self._chunk(path, (partition, y // down, x // across), slot, tile)
                 mask[top : top + tile_height, left : left + tile_width] = tile[
                     : height - top, : width - left
                 ]
@@ -114,7 +118,7 @@ class StoreReader:
 
     def item(self, path: str, partition: int, row: int) -> int:
         """One value of an integer column."""
-        chunk, place = divmod(row, self.arrays[path].rows_chunk[0])
+        chunk, place = divmod(row, self._chunk_lengths[path])
         return self._column_chunk(path, partition, chunk).item(place)
 
     def bounds(self, path: str, partition: int, row: int) -> tuple[int, int]:
@@ -129,16 +133,17 @@ class StoreReader:
     def _read_column_chunk(self, path: str, partition: int, chunk: int) -> NDArray:
         spec = self.arrays[path]
         shard, slot = divmod(chunk, spec.slots)
-        content = self._chunk(path, (partition, shard) if spec.is_table else (partition,), slot)
-        return np.ndarray(spec.rows_chunk, spec.dtype, content)
+        rows = np.empty(spec.rows_chunk, spec.dtype)
+        self._chunk(path, (partition, shard) if spec.is_table else (partition,), slot, rows)
+        return rows
 
-    def _chunk(self, path: str, position: tuple[int, ...], slot: int) -> bytes:
+    def _chunk(self, path: str, position: tuple[int, ...], slot: int, into: NDArray) -> None:
         try:
             shard = self._shards.get((path, position)) or self._open_shard(path, position)
             stored, stamp = self._read_slot(shard, slot)
             if stamp != shard.stamp:  # Touched or replaced: its record says which.
                 stored, _ = self._read_slot(self._open_shard(path, position), slot)
-            return codec.decode_chunk(stored)
+            codec.decode_chunk(stored, into)
         except (codec.Damaged, *_MISSING) as error:
             cause = error if isinstance(error, codec.Damaged) else "the file is missing"
             name = self.arrays[path].shard_name(*position)
