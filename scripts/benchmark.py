@@ -19,7 +19,7 @@ from pycocotools import mask as coco_mask
 import workflow
 from workflow import ops
 from workflow.kernels.backend import TILES_AT_ONCE
-from workflow.kernels.merge import merge
+from workflow.kernels.merge import NO_RIVALS, merge
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import offsets_of
 from workflow.kernels.spans import Spans
@@ -131,7 +131,9 @@ def our_renderer(scenes: list):
             polygons.rasterise(heights, widths, spans, room)
             tiles = np.arange(len(sizes))[:, None] * [1, 0, 0]
             largest = (int(heights.max()), int(widths.max()))
-            changes = merge(spans, np.arange(len(room)), offsets_of(counts), tiles, largest, False)
+            changes = merge(
+                spans, np.arange(len(room)), offsets_of(counts), tiles, largest, NO_RIVALS
+            )
             for image, size in enumerate(sizes):
                 yield changes.to_pixels(image, size, palette)
 

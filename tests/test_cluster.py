@@ -10,7 +10,8 @@ from numpy.testing import assert_array_equal
 from oracles import CASES, assert_same_values
 
 import workflow
-from workflow.annotations.source import Source
+from workflow.annotations.locations import find_files
+from workflow.annotations.reading import read_data_set
 from workflow.config import Config
 from workflow.tasks.cluster import connect
 from workflow.tasks.plan import Plan
@@ -100,7 +101,7 @@ def test_worker_processes_need_only_the_output(build, save, tmp_path, monkeypatc
 
 def test_a_task_receives_its_own_annotations_as_text(save):
     source = random_document(14, images=300)
-    plan = Plan.make(Source(str(save(source))), Config())
+    plan = Plan.make(read_data_set(find_files([str(save(source))], False)), Config())
     batch = plan.batch(plan.layout(), 1)
     own = [entry for entry in source["annotations"] if entry["image_id"] in batch.images.ids]
     assert 0 < len(own) == len(batch.annotations) < len(source["annotations"])

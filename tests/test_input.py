@@ -140,12 +140,22 @@ def test_an_unusual_file_can_be_allowed(build):
     ("content", "message"),
     [
         (b"", "ends early"),
-        (b"[1, 2]", "not in COCO's instances format"),
+        (b"[1, 2]", "not in a format of annotations"),
+        (b"[]", "a list, but not of results"),
+        (b"name,x,y", "neither JSON nor XML"),
+        (b'{"shapes": [], "imagePath": ""}', "not an annotation file: it has 'shapes'"),
+        (b'{"images": [{"id": 1}], "annotations": [{"image_id": 1, "caption": ""}]}', "captions"),
+        (b'{"images": [{"id": 1}], "annotations": [{"image_id": 1}]}', "categories is missing"),
+        (b'{"annotations": [], "categories": []}', "images is missing"),
+        (b'{"annotations": [7], "categories": []}', "not in a format"),
+        (b'[{"image_id": 1, "bbox": [1, 2, 3, 4]}]', "a list of results"),
+        (b"<annotations><image/></annotations>", "XML of <annotations>"),
+        (b"<annotation><object>", "not valid XML: no element found: line 1"),
         (b'{"images": [],\n "annotations": [,]}', "line 2"),
         (b'{"info": ' + b"[" * 100_000, "nested"),
         (json.dumps(clean(), ensure_ascii=False).encode("cp1252"), "Save the file as UTF-8"),
     ],
-    ids=range(5),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_unreadable_files(build, tmp_path, content, message):
     (tmp_path / "bad.json").write_bytes(content)

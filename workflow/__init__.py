@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from workflow.config import Config
     from workflow.dataset import Dataset, Sample, open
     from workflow.tasks import Summary, run
+    from workflow.tools.check import check
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "StoreError",
     "Summary",
     "WorkflowError",
+    "check",
     "open",
     "ops",
     "run",
@@ -43,6 +45,7 @@ _HOMES = {
     "open": "dataset",
     "Summary": "tasks",
     "run": "tasks",
+    "check": "tools.check",
 }
 
 

@@ -5,6 +5,7 @@ import gc
 import json
 import logging
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -33,22 +34,43 @@ def main() -> None:
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
 
 
+def _input_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_INPUT_OPTIONS):
+        command = option(command)
+    return command
+
+
+_INPUT_OPTIONS = [
+    click.argument("annotations", nargs=-1, required=True),
+    click.option(
+        "--images",
+        metavar="DIR",
+        multiple=True,
+        help="The photographs' folder; or repeat it, once for each of ANNOTATIONS.",
+    ),
+    click.option(
+        "--subset",
+        metavar="LIST",
+        help="Only these images: a file of ids or file names, one to a line, or a,b,c.",
+    ),
+    click.option(
+        "--config",
+        metavar="FILE|PRESET",
+        help="A TOML file of settings, or a preset: dali, detectron2, mxnet, torchvision.",
+    ),
+    click.option(
+        "--set",
+        "assignments",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="One setting, such as masks.overlap=last. May be repeated.",
+    ),
+]
+
+
 @main.command()
-@click.argument("annotations")
 @click.option("-o", "--output", "store", required=True, metavar="STORE", help="The store to write.")
-@click.option("--images", metavar="DIR", help="The photographs' folder, for readers of the store.")
-@click.option(
-    "--config",
-    metavar="FILE|PRESET",
-    help="A TOML file of settings, or a preset: dali, detectron2, mxnet, torchvision.",
-)
-@click.option(
-    "--set",
-    "assignments",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="One setting, such as masks.overlap=last. May be repeated.",
-)
+@_input_options
 @click.option(
     "--workers",
     type=click.IntRange(min=1),
@@ -65,9 +87,10 @@ def main() -> None:
 )
 @click.option("--overwrite", is_flag=True, help="Rebuild STORE if it exists.")
 def run(
-    annotations: str,
+    annotations: tuple[str, ...],
     store: str,
-    images: str | None,
+    images: tuple[str, ...],
+    subset: str | None,
     config: str | None,
     assignments: tuple[str, ...],
     workers: int | None,
@@ -75,7 +98,7 @@ def run(
     device: Literal["auto", "cpu", "cuda"],
     overwrite: bool,
 ) -> None:
-    """Render a COCO instances file into a store."""
+    """Render annotations into a store. ANNOTATIONS: files, folders, globs, URLs or zip members."""
     from workflow.config import load_config
 
     if workers and scheduler:
@@ -89,11 +112,35 @@ def run(
         images,
         settings,
         scheduler,
+        subset=subset,
         workers=workers,
         device=device,
         overwrite=overwrite,
     )
     click.echo(summary, err=True)
+
+
+@main.command()
+@_input_options
+@click.option("--json", "as_json", is_flag=True, help="Print every problem, as JSON.")
+def check(
+    annotations: tuple[str, ...],
+    images: tuple[str, ...],
+    subset: str | None,
+    config: str | None,
+    assignments: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """List every problem in the input. It writes nothing, and exits as `run` would."""
+    from workflow.config import load_config
+
+    report = workflow.check(annotations, images, load_config(config, assignments), subset=subset)
+    if as_json:
+        click.echo(json.dumps(report.as_data(), indent=2))
+    elif report.images:
+        click.echo(report)
+    if report.errors:
+        raise click.ClickException("\n".join(report.errors))
 
 
 @main.command()

@@ -19,6 +19,7 @@ _Positive = Annotated[float, Meta(ge=1e-9, le=1e9)]
 _Mean = Annotated[float, Meta(ge=-1e9, le=1e9)]
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Length = Annotated[float, Meta(gt=0, le=limits.MAX_SIDE)]
+LABEL_RULES = ("contiguous", "listed", "id")
 _SWITCHES = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
 
 # The defaults below are those of Faster R-CNN's second stage. Anchors have their own.
@@ -44,7 +45,7 @@ class Images(_Section, frozen=True):
 
 
 class Masks(_Section, frozen=True):
-    labels: Literal["contiguous", "listed", "id"] | tuple[str, ...] = "contiguous"
+    labels: str | tuple[str, ...] = "contiguous"  # one of LABEL_RULES, a path, or class names
     unlabelled: Literal["background", "ignore"] = "background"
     overlap: Literal["smallest", "last", "highest-label", "ignore"] = "smallest"
     instance: bool = True
@@ -54,6 +55,7 @@ class Objects(_Section, frozen=True):
     crowd: Literal["keep", "object", "ignore", "drop"] = "keep"
     boxes: Literal["file", "mask"] = "file"
     min_box_size: Annotated[float, Meta(ge=0)] = 0.0
+    min_score: float = 0.0
     missing_mask: Literal["none", "box", "drop"] = "none"
     invalid: Literal["stop", "skip"] = "stop"
     unusual: Literal["stop", "allow"] = "stop"
@@ -198,7 +200,7 @@ def _parse_assignment(assignment: str) -> tuple[str, str, Any]:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         # Shells remove the quotes of a string, and of the strings in a list.
-        is_list = text.startswith("[") or "," in text
+        is_list = text.startswith("[") or ("," in text and not os.path.exists(text))
         value = [item.strip() for item in text.strip("[]()").split(",")] if is_list else text
     return "--set", key, text if _TYPES.get(key) is str and not isinstance(value, str) else value
 
@@ -225,10 +227,20 @@ def _check(origin: str, key: str, value: Any) -> Any:
         raise ConfigError(
             f"{origin}: {key} cannot be {value!r}. {_remedy(key, value, error)}"
         ) from None
+    if key == "masks.labels" and isinstance(checked, str) and not _names_labels(checked):
+        raise ConfigError(
+            f"{origin}: {key} cannot be {value!r}. Choose from: {', '.join(LABEL_RULES)}, a list "
+            f"of class names, or a label map's or store's path.{suggest(checked, LABEL_RULES)}"
+        )
     items = checked if isinstance(checked, tuple) else [checked]
     if any(isinstance(item, float) and not math.isfinite(item) for item in items):
         raise ConfigError(f"{origin}: {key} cannot be {value!r}. Give finite numbers.")
     return checked
+
+
+def _names_labels(text: str) -> bool:
+    is_there = "://" in text or os.path.exists(os.path.expanduser(text))
+    return text in LABEL_RULES or is_there
 
 
 def _remedy(key: str, value: Any, error: msgspec.ValidationError) -> str:
@@ -236,6 +248,5 @@ def _remedy(key: str, value: Any, error: msgspec.ValidationError) -> str:
     for member in getattr(kind, "types", [kind]):
         if isinstance(member, msgspec.inspect.LiteralType):
             words = [str(word) for word in member.values]
-            also = ", or a list of class names" if key == "masks.labels" else ""
-            return f"Choose from: {', '.join(words)}{also}.{suggest(str(value), words)}"
+            return f"Choose from: {', '.join(words)}.{suggest(str(value), words)}"
     return f"{error}. Its default is {msgspec.json.encode(Config().flat()[key]).decode()}."

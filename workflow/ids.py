@@ -31,15 +31,16 @@ class Positions(dict[Id | None, int]):
     An id is found as it was written, or else in another spelling that fits just one entry.
     """
 
-    def __init__(self, ids: Sequence[Id]) -> None:
-        super().__init__(zip(ids, range(len(ids)), strict=True))
-        self._ids = ids
+    def __init__(self, ids: Sequence[Id], rows: Sequence[int] | None = None) -> None:
+        """rows: what to give in place of 0, 1, 2 and so on."""
+        self._ids, self._rows = ids, rows or range(len(ids))
+        super().__init__(zip(ids, self._rows, strict=True))
         self._by_value: dict[Id, int] = {}
 
     def __missing__(self, key: Id | None) -> int:
         if not self._by_value:
             by_value: dict[Id, int] = {}
-            for position, value in enumerate(map(canonical, self._ids)):
+            for position, value in zip(self._rows, map(canonical, self._ids), strict=True):
                 by_value[value] = -1 if value in by_value else position
             self._by_value = by_value
         return -1 if key is None else self._by_value.get(canonical(key), -1)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 import msgspec
 
+_XML = (".xml", ".xml.gz")
+
 
 class Kind(enum.StrEnum):
     INVALID = "invalid"
@@ -13,6 +15,10 @@ class Kind(enum.StrEnum):
     CROWD_DROPPED = "crowd_dropped"
     MASKLESS_DROPPED = "no_mask_dropped"
     TOO_SMALL = "too_small"
+    LOW_SCORE = "low_score"
+    STUFF_OTHER = "stuff_other"
+    REPLACED = "replaced_by_results"
+    REPEATED = "repeated"
     NO_MASK = "no_mask"
     MASK_FROM_BOX = "mask_from_box"
     BOX_FROM_GEOMETRY = "box_from_geometry"
@@ -23,6 +29,10 @@ class Kind(enum.StrEnum):
     OUTSIDE = "outside_image"
     EMPTY_MASK = "empty_mask"
     BOX_DISAGREES = "box_disagrees"
+    SIZE_FROM_HEADER = "size_from_header"
+    PHOTOGRAPH_MISSING = "photograph_missing"
+    PHOTOGRAPH_SIZE = "photograph_size"
+    PHOTOGRAPH_TURNED = "photograph_turned"
 
 
 LEFT_OUT = {
@@ -32,6 +42,10 @@ LEFT_OUT = {
     Kind.CROWD_DROPPED: 'marked crowd (objects.crowd = "drop")',
     Kind.MASKLESS_DROPPED: 'without a mask (objects.missing_mask = "drop")',
     Kind.TOO_SMALL: "with a box under objects.min_box_size",
+    Kind.LOW_SCORE: "with a score under objects.min_score",
+    Kind.STUFF_OTHER: "of COCO-Stuff's `other`, which covers the things",
+    Kind.REPLACED: "of the file that lists the results' images",
+    Kind.REPEATED: "that an earlier file has too",
 }
 NOTED = {
     Kind.NO_MASK: "without a mask: box kept, no mask target",
@@ -45,22 +59,48 @@ NOTED = {
     Kind.EMPTY_MASK: "with a mask of no pixels",
     Kind.BOX_DISAGREES: "with a box that disagrees with the geometry",
 }
+OF_IMAGES = {
+    Kind.SIZE_FROM_HEADER: "without a declared size: taken from the photograph",
+    Kind.PHOTOGRAPH_MISSING: "whose photograph is missing or unreadable",
+    Kind.PHOTOGRAPH_SIZE: "whose photograph has another size than the declared one",
+    Kind.PHOTOGRAPH_TURNED: "whose photograph has its declared size only after EXIF rotation",
+}
 
 
 class Problem(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
-    """One finding. `position` counts from 0 in the file's list of annotations."""
+    """One finding. `position` counts from 0 in its file's list of annotations, or of images.
+
+    file: empty if the input is one JSON file. image_id: only of a problem with an image.
+    """
 
     kind: Kind
     position: int
     annotation_id: int | float | str | None = None
     detail: str = ""
+    file: str = ""
+    image_id: int | float | str | None = None
 
     @property
     def place(self) -> str:
-        entry = f"annotations[{self.position}]"
-        if self.annotation_id is None:
-            return entry
-        return f"annotation {self.annotation_id!r} ({entry})"
+        is_voc = self.file.lower().endswith(_XML)
+        place = f"object {self.position + 1}" if is_voc else f"annotations[{self.position}]"
+        if self.image_id is not None:
+            place = f"image {self.image_id!r}" + f" (images[{self.position}])" * (not is_voc)
+        elif self.annotation_id is not None:
+            place = f"annotation {self.annotation_id!r} ({place})"
+        return f"{self.file}: {place}" if self.file else place
+
+    def refusal(self, title: str) -> str:
+        """The message with which an invalid annotation stops a run of the input `title`."""
+        return (
+            f"{'' if self.file else title + ': '}{self.place}: {self.detail}. Correct it, or set "
+            'objects.invalid = "skip" to leave invalid annotations out.'
+        )
+
+
+def file_to_name(name: str, title: str) -> str:
+    """`Problem.file`, for the file `name` of the input `title`."""
+    return "" if name == title and not name.lower().endswith(_XML) else name
 
 
 def counted(count: int, noun: str) -> str:
@@ -69,9 +109,14 @@ def counted(count: int, noun: str) -> str:
 
 def describe_counts(counts: Mapping[Kind, int]) -> list[str]:
     """A line for each kind that occurred, the objects that were left out first."""
+    groups = (
+        ("Left out", "object", LEFT_OUT),
+        ("Noted", "object", NOTED),
+        ("Noted", "image", OF_IMAGES),
+    )
     return [
-        f"{heading}: {counted(counts[kind], 'object')} {phrase}"
-        for heading, phrases in (("Left out", LEFT_OUT), ("Noted", NOTED))
+        f"{heading}: {counted(counts[kind], noun)} {phrase}"
+        for heading, noun, phrases in groups
         for kind, phrase in phrases.items()
         if counts.get(kind)
     ]

@@ -1,178 +1,150 @@
-"""Index a COCO instances file, without parsing its geometry."""
+"""COCO's JSON and its relatives, told apart by their content. Geometry stays unparsed."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from operator import attrgetter
+import posixpath
+from array import array
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
-from workflow import limits
+from workflow.annotations.documents import Annotation, Document, Image, Scalar
 from workflow.annotations.forms import FLAGS
 from workflow.annotations.source import Source
-from workflow.annotations.table import Annotations, AnnotationTable, Category, ImageTable
-from workflow.annotations.texts import Texts
+from workflow.annotations.stuff import role_in_coco
+from workflow.annotations.table import Attachment, Category, Role
 from workflow.errors import InputError
-from workflow.ids import Id, Positions, without_point
+from workflow.ids import Id, canonical, without_point
 
-_Scalar = bool | int | float | str | None
-
-
-class _Image(msgspec.Struct, gc=False):
-    id: Id
-    file_name: str | int | None = None
-    height: int | float | str | None = None
-    width: int | float | str | None = None
+_FORMATS = "Give COCO, LVIS, panoptic or SA-1B JSON, or Pascal VOC XML."
+_READERS = 8  # threads that read a panoptic file's PNGs
 
 
 class _Category(msgspec.Struct, gc=False):
     id: Id
     name: Id | None = None
+    isthing: Scalar = None
 
 
-class _Annotation(msgspec.Struct, gc=False):
-    id: Id | None = None
-    image_id: Id | None = None
-    category_id: Id | None = None
-    bbox: msgspec.Raw = msgspec.Raw()
-    segmentation: msgspec.Raw = msgspec.Raw()
-    area: Any = None
-    iscrowd: _Scalar = None
-    is_crowd: _Scalar = None
-    difficult: _Scalar = None
+class _OnlyImage(msgspec.Struct):
+    image_id: Id
+    file_name: str | None = None
+    height: int | float | str | None = None
+    width: int | float | str | None = None
 
 
-class _Document(msgspec.Struct):
-    images: list[_Image]
-    annotations: list[_Annotation]
-    categories: list[_Category]
+class _Json(msgspec.Struct):
+    images: list[Image] | None = None
+    image: _OnlyImage | None = None
+    annotations: list[Annotation] | None = None
+    categories: list[_Category] | None = None
 
 
-def index_coco(source: Source) -> AnnotationTable:
-    """This uses the source up: its buffer ends up holding the segmentations alone."""
+def read_json(source: Source) -> Document:
     try:
-        document = source.decode(_Document)
+        content = source.decode(_Json | list[Annotation])
     except msgspec.ValidationError as error:
         raise InputError(
-            f"{source.name}: not in COCO's instances format: {error}. Give a JSON object with "
-            "lists of images, annotations and categories."
+            f"{source.name}: not in a format of annotations: {error}. {_FORMATS}"
         ) from None
-    images = _index_images(source.name, document.images)
-    categories = _index_categories(source.name, document.categories)
-    entries = document.annotations
-    invalid: dict[int, str] = {}
-
-    def gather(field: str) -> list[Any]:
-        return list(map(attrgetter(field), entries))
-
-    def look_up(field: str, codes: Mapping[Any, int], complaint: str) -> NDArray[np.int64]:
-        values = gather(field)
-        if values and values.count(values[0]) == len(values):  # as most optional fields are
-            column = np.full(len(values), codes[values[0]])
-        else:
-            column = np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
-        for position in np.flatnonzero(column < 0).tolist():
-            value = values[position]
-            invalid.setdefault(
-                position,
-                f"it has no {field}" if value is None else f"its {field} {value!r} {complaint}",
-            )
-        return column
-
-    image_rows = _unique_positions(source.name, "images", images.ids, images.file_names)
-    category_rows = Positions([category.id for category in categories])
-    image = look_up("image_id", image_rows, "is not among the file's images")
-    category = look_up("category_id", category_rows, "is not among the file's categories")
-    crowd, crowd_alias, difficult = (
-        look_up(field, FLAGS, "is neither 0 nor 1") > 0
-        for field in ("iscrowd", "is_crowd", "difficult")
+    if isinstance(content, list):
+        if not any(entry.image_id is not None for entry in content):
+            raise InputError(f"{source.name}: this is a list, but not of results. {_FORMATS}")
+        return Document(source, None, content, [])
+    entries = content.annotations or []
+    if content.image is not None and content.annotations is not None:
+        return _from_sa1b(source, content.image, entries)
+    if not content.images or (entries and not content.categories):
+        raise InputError(f"{source.name}: {_what_it_is(source)}")
+    for image in content.images:
+        # LVIS has no file names, or stale ones, and mixes COCO's folders.
+        if isinstance(image.coco_url, str) and (not image.file_name or image.neg_category_ids):
+            image.file_name = "/".join(image.coco_url.split("/")[-2:]) or image.file_name
+    categories = _categories(content.categories or [], entries)
+    document = Document(
+        source, content.images, entries, categories, content.annotations is not None
     )
-    with np.errstate(over="ignore"):
-        areas = _floats(gather("area")).astype(np.float32)
-    ids, boxes = Texts.encode(gather("id")), Texts.join(gather("bbox"))
-    segmentations = Texts.join(gather("segmentation"), into=source.surrender())
-    annotations = Annotations(
-        np.arange(len(entries)), image, category, crowd | crowd_alias, difficult, areas, ids, boxes,
-        segmentations,
-    )  # fmt: skip
-    return AnnotationTable(images, categories, annotations, invalid)
+    if entries and entries[0].segments_info is not None:
+        _unfold_panoptic(document)
+    return document
 
 
-def _floats(values: Iterable[Any]) -> NDArray[np.float64]:
-    """NaN for each value that is not a number, or a number in text."""
-
-    def convert(value: Any) -> float:
-        try:
-            return float(value)
-        except (TypeError, ValueError, OverflowError):
-            return np.nan
-
-    listed = list(values)
-    try:
-        return np.fromiter(listed, np.float64, len(listed))
-    except (TypeError, ValueError, OverflowError):
-        return np.fromiter(map(convert, listed), np.float64, len(listed))
+def _what_it_is(source: Source) -> str:
+    """Of an object that lacks images or categories."""
+    keys = source.decode(dict[str, msgspec.Raw])
+    entries = msgspec.json.decode(keys.get("annotations", b"null"), type=list[msgspec.Raw] | None)
+    if entries and "caption" in msgspec.json.decode(entries[0], type=dict[str, msgspec.Raw]):
+        return "this is a captions file, which has no objects. Give the instances file."
+    if "images" in keys or "annotations" in keys:
+        missing = "categories" if source.decode(_Json).images else "images"
+        return f"its list of {missing} is missing or empty. Export the {missing} with the file."
+    shown = ", ".join(map(repr, list(keys)[:6])) or "nothing"
+    return f"this is not an annotation file: it has {shown}, but no images. {_FORMATS}"
 
 
-def _unique_positions(file: str, what: str, ids: Sequence[Id], names: Sequence[str]) -> Positions:
-    positions = Positions(ids)
-    if len(positions) < len(ids):
-        first = next(row for row, value in enumerate(ids) if positions[value] != row)
-        other = positions[ids[first]]
-        raise InputError(
-            f"{file}: id {ids[first]!r} is given to two {what}, {names[first]!r} ({what}[{first}]) "
-            f"and {names[other]!r} ({what}[{other}]), so annotations could mean either. "
-            "Give each its own id."
-        )
-    return positions
-
-
-def _index_images(file: str, images: list[_Image]) -> ImageTable:
-    if not images:
-        raise InputError(f"{file}: the list of images is empty. Export the images with the file.")
-    heights = _floats(map(attrgetter("height"), images))
-    widths = _floats(map(attrgetter("width"), images))
-    sides = np.stack([heights, widths])
-    for wrong, complaint in (
-        (
-            ~((sides >= 1) & (sides == np.floor(sides))).all(axis=0),
-            "Give its size in whole pixels.",
-        ),
-        (
-            (sides > limits.MAX_SIDE).any(axis=0)
-            | (sides.clip(0, limits.MAX_SIDE).prod(axis=0) > limits.MAX_PIXELS),
-            f"The limits are {limits.MAX_SIDE:,} pixels a side and {limits.MAX_PIXELS:,} in all. "
-            "Correct the size, or cut the image into tiles.",
-        ),
-    ):
-        if wrong.any():
-            row = int(wrong.argmax())
-            image = images[row]
-            raise InputError(
-                f"{file}: image {image.id!r} (images[{row}], {image.file_name!r}) has height "
-                f"{image.height!r} and width {image.width!r}. {complaint}"
-            )
-    return ImageTable(
-        [without_point(image.id) for image in images],
-        ["" if image.file_name is None else str(image.file_name) for image in images],
-        heights.astype(np.int64),
-        widths.astype(np.int64),
-    )
-
-
-def _index_categories(file: str, listed: list[_Category]) -> list[Category]:
+def _categories(listed: list[_Category], entries: list[Annotation]) -> list[Category]:
     # Files that were merged by concatenation repeat whole entries, which is harmless.
-    categories = list(
-        dict.fromkeys(
-            Category(without_point(entry.id), str(entry.id if entry.name is None else entry.name))
-            for entry in listed
-        )
-    )
-    _unique_positions(
-        file,
-        "categories",
-        [category.id for category in categories],
-        [category.name for category in categories],
-    )
-    return categories
+    categories = list(dict.fromkeys(map(_category, listed)))
+    if len({category.name for category in categories}) == len(categories):
+        return categories
+    used = {canonical(id_) for id_ in {entry.category_id for entry in entries} if id_ is not None}
+    seen: Counter[str] = Counter()
+    numbered = {}
+    for category in sorted(categories, key=lambda each: canonical(each.id or 0) not in used):
+        numbered[category] = msgspec.structs.replace(category, repeat=seen[category.name])
+        seen[category.name] += 1
+    return [numbered[category] for category in categories]
+
+
+def _category(entry: _Category) -> Category:
+    name = str(without_point(entry.id) if entry.name is None else entry.name)
+    role = role_in_coco(canonical(entry.id), name)
+    if entry.isthing not in (None, "") and role != Role.COVER:
+        role = Role.THING if FLAGS[entry.isthing] else Role.STUFF
+    return Category(without_point(entry.id), name, role)
+
+
+def _from_sa1b(source: Source, image: _OnlyImage, entries: list[Annotation]) -> Document:
+    for entry in entries:
+        entry.image_id, entry.category_id = image.image_id, 1
+    images = [Image(image.image_id, image.file_name, image.height, image.width)]
+    return Document(source, images, entries, [Category(1, "object")])
+
+
+def _unfold_panoptic(document: Document) -> None:
+    """Make each segment an annotation. The PNGs are in a folder that is named as the file is."""
+    file, entries = document.source.file, document.annotations
+    folder = posixpath.splitext(file.base_name)[0]
+    document.annotations = []
+
+    def attach(position: int) -> Attachment:
+        name, segments = entries[position].file_name, entries[position].segments_info
+        place = f"{file.name}: annotations[{position}]"
+        parts = name.replace("\\", "/").split("/") if isinstance(name, str) else [""]
+        if segments is None or {"", ".."} & set(parts):
+            raise InputError(f"{place} needs segments_info, and a file_name within {folder}/.")
+        png = file.beside(folder, *parts)
+        ids = array("q", [_segment_id(place, segment.id) for segment in segments])
+        if len(set(ids)) < len(ids):
+            raise InputError(f"{place} lists a segment id twice. Give each segment its own.")
+        try:
+            return Attachment.of(png, "panoptic", ids)
+        except InputError as error:
+            raise InputError(
+                f"{error} A panoptic file's PNGs belong in the folder {folder}/ beside it."
+            ) from None
+
+    with ThreadPoolExecutor(_READERS) as readers:
+        document.attachments = list(readers.map(attach, range(len(entries))))
+    for position, (entry, png) in enumerate(zip(entries, document.attachments, strict=True)):
+        for segment, number in zip(entry.segments_info or [], png.segments, strict=True):
+            segment.image_id = entry.image_id
+            document.annotations.append(segment)
+            document.links.extend((position, position, number))
+
+
+def _segment_id(place: str, value: Any) -> int:
+    number = None if value is None else canonical(value)
+    if not isinstance(number, int) or not 0 <= number < 2**24:
+        raise InputError(f"{place} has the segment id {value!r}. Give R + 256 G + 65536 B.")
+    return number

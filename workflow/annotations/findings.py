@@ -1,15 +1,20 @@
 """Collect the problems of one batch of annotations, and judge a whole file by their counts."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.table import Annotations
 from workflow.config import Objects
 from workflow.errors import InputError
-from workflow.problems import Kind, Problem
+from workflow.problems import Kind, Problem, file_to_name
+
+# By file: the number of "objects", and of each oddity. Files of a single image count as one, "".
+Tally = dict[str, dict[str, int]]
 
 # Each is ordinary in a few objects. The more telling causes come first.
 _ODDITIES = {
@@ -36,49 +41,79 @@ _ODDITIES = {
 
 
 class Findings:
-    """The problems of M annotations, and which of those are still kept."""
+    """The problems of M annotations, the row of each, and which annotations are still kept."""
 
-    def __init__(self, file: str, settings: Objects, annotations: Annotations) -> None:
-        self._file = file
+    def __init__(self, title: str, settings: Objects, annotations: Annotations) -> None:
+        self._title = title
         self._stop = settings.invalid == "stop"
         self._annotations = annotations
         self.kept = np.ones(len(annotations), np.bool_)
+        self.is_object = np.ones(len(annotations), np.bool_)  # VOC's void is not.
         self.problems: list[Problem] = []
+        self.rows: list[int] = []
 
     def note(self, kind: Kind, where: NDArray[np.bool_]) -> None:
-        """Record `kind` for each kept annotation that `where` (M,) marks."""
-        self.problems += [self._problem(kind, row) for row in np.flatnonzero(where & self.kept)]
+        """Record `kind` for each kept object that `where` (M,) marks."""
+        rows = np.flatnonzero(where & self.kept & self.is_object)
+        if len(rows):
+            self._record(kind, rows, [""] * len(rows))
 
     def leave_out(self, kind: Kind, where: NDArray[np.bool_]) -> None:
         self.note(kind, where)
-        self.kept &= ~where
+        self.kept &= ~(where & self.is_object)
 
     def reject(self, complaints: Iterable[tuple[Any, str]]) -> None:
         """Stop at the first invalid annotation, or skip them all, as the settings say."""
+        first: dict[int, str] = {}
         for row, complaint in sorted(complaints):
-            problem = self._problem(Kind.INVALID, row, complaint)
-            if self._stop:
-                raise InputError(
-                    f"{self._file}: {problem.place}: {complaint}. Correct it, or set "
-                    'objects.invalid = "skip" to leave invalid annotations out.'
-                )
             if self.kept[row]:
-                self.problems.append(problem)
-                self.kept[row] = False
+                first.setdefault(int(row), complaint)
+        rows = np.array(list(first)[: 1 if self._stop else None], np.int64)
+        if len(rows):
+            self._record(Kind.INVALID, rows, list(first.values())[: len(rows)])
+            if self._stop:
+                raise InputError(self.problems[-1].refusal(self._title))
+            self.kept[rows] = False
 
-    def _problem(self, kind: Kind, row: int | np.intp, detail: str = "") -> Problem:
-        position = self._annotations.positions.item(row)
-        return Problem(kind, position, self._annotations.ids.decode(int(row)), detail)
+    def tally(self) -> Tally:
+        annotations = self._annotations
+        groups = ["" if origin.is_per_image else origin.name for origin in annotations.origins]
+        tally: dict[str, Counter[str]] = defaultdict(Counter)
+        counts = np.bincount(annotations.file[self.kept & self.is_object], minlength=len(groups))
+        for group, count in zip(groups, counts.tolist(), strict=True):
+            tally[group]["objects"] += count
+        for file, problem in zip(annotations.file[self.rows].tolist(), self.problems, strict=True):
+            if problem.kind in _ODDITIES:
+                tally[groups[file]][problem.kind.value] += 1
+        return {group: dict(counts) for group, counts in tally.items()}
+
+    def _record(self, kind: Kind, rows: NDArray[np.int64], details: list[str]) -> None:
+        annotations = self._annotations
+        ids = msgspec.json.decode(annotations.ids.take(rows).as_list())
+        places = zip(
+            annotations.file[rows].tolist(), annotations.positions[rows].tolist(), strict=True
+        )
+        for (file, position), own_id, detail in zip(places, ids, details, strict=True):
+            name = file_to_name(annotations.origins[file].name, self._title)
+            self.problems.append(Problem(kind, position, own_id, detail, name))
+        self.rows += rows.tolist()
 
 
-def refuse_if_mostly_odd(
-    file: str, settings: Objects, objects: int, counts: Mapping[Kind, int]
-) -> None:
-    """Stop when one oddity is so common that the store would be useless without anyone noticing."""
-    for kind, cause in _ODDITIES.items():
-        count = counts.get(kind, 0)
-        if settings.unusual == "stop" and count >= 3 and 2 * count > objects:
-            raise InputError(
-                f"{file}: most objects ({count:,} of {objects:,}) {cause}, "
-                'or set objects.unusual = "allow" to accept the file as it is.'
-            )
+def add_tallies(tallies: Iterable[Tally]) -> Tally:
+    total: dict[str, Counter[str]] = defaultdict(Counter)
+    for tally in tallies:
+        for file, counts in tally.items():
+            total[file].update(counts)
+    return {file: dict(counts) for file, counts in total.items()}
+
+
+def refuse_if_mostly_odd(title: str, settings: Objects, tally: Tally) -> None:
+    """Stop when one oddity is so common that a file would be useless without anyone noticing."""
+    for file, counts in sorted(tally.items()):
+        for kind, cause in _ODDITIES.items():
+            count, objects = counts.get(kind, 0), counts["objects"]
+            if settings.unusual == "stop" and count >= 3 and 2 * count > objects:
+                raise InputError(
+                    f"{file or title}: most objects ({count:,} of {objects:,}) {cause}, "
+                    'or set objects.unusual = "allow" to accept the file as it is.'
+                )

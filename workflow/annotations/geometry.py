@@ -79,9 +79,13 @@ def parse_boxes(texts: Texts, findings: Findings) -> NDArray[np.float64]:
 
 
 def parse_segmentations(
-    texts: Texts, heights: NDArray[np.int64], widths: NDArray[np.int64], findings: Findings
+    texts: Texts,
+    known: dict[int, forms.Form],
+    heights: NDArray[np.int64],
+    widths: NDArray[np.int64],
+    findings: Findings,
 ) -> Segmentations:
-    """heights, widths: (M,), of each annotation's image."""
+    """known: rows that need no parsing. heights, widths: (M,), of each annotation's image."""
     lists = _NumberLists(texts, 6)
     bulk = Polygons(
         lists.numbers.reshape(-1, 2), offsets_of(lists.lengths // 2), offsets_of(lists.lists)
@@ -90,5 +94,7 @@ def parse_segmentations(
     def read(value: Any, row: int) -> forms.Form:
         return forms.read_segmentation(value, heights.item(row), widths.item(row))
 
-    others = dict(lists.read_slowly(lists.lists == 0, read, findings))
-    return Segmentations.gather(len(texts), others, findings, bulk)
+    unread = lists.lists == 0
+    unread[list(known)] = False
+    others = known | dict(lists.read_slowly(unread, read, findings))
+    return Segmentations.gather(len(texts), dict(sorted(others.items())), findings, bulk)

@@ -1,10 +1,13 @@
 """Which label each category gets."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.annotations.table import AnnotationTable, Category
+from workflow.annotations.label_maps import LabelMap
+from workflow.annotations.table import Category, Role
 from workflow.config import Masks
 from workflow.errors import InputError, suggest
 from workflow.ids import canonical, rising
@@ -12,22 +15,17 @@ from workflow.ids import canonical, rising
 UNLISTED = -1
 
 
-def assign_labels(file: str, table: AnnotationTable, masks: Masks) -> NDArray[np.int64]:
-    """Each category's label: int64 (categories,), UNLISTED for those that are left out."""
-    categories = table.categories
-    first = 1 if masks.unlabelled == "background" else 0
+def assign_labels(
+    file: str, categories: list[Category], used: set[int], masks: Masks, fixed: LabelMap | None
+) -> NDArray[np.int64]:
+    """Each category's label: int64 (categories,), UNLISTED for those that are no class.
+
+    used: the rows of those that have annotations. fixed: what `masks.labels` names, if a file.
+    """
+    rows = [row for row, each in enumerate(categories) if each.role in (Role.THING, Role.STUFF)]
     labels = np.full(len(categories), UNLISTED)
-    if masks.labels == "contiguous":
-        labels[rising([category.id for category in categories])] = first + np.arange(len(labels))
-    elif masks.labels == "listed":
-        labels = first + np.arange(len(labels))
-    elif masks.labels == "id":
-        used = set(np.unique(table.annotations.category).tolist())
-        for row, category in enumerate(categories):
-            labels[row] = _own_id(file, category, first, row in used)
-    else:
-        by_name = _labels_by_name(file, categories, masks.labels, first)
-        labels[:] = [by_name.get(category.name, UNLISTED) for category in categories]
+    listed = [categories[row] for row in rows]
+    labels[rows] = _labels(file, listed, [row in used for row in rows], masks, fixed)
     classes = np.count_nonzero(labels != UNLISTED)
     if classes > limits.MAX_CLASSES:
         raise InputError(
@@ -37,8 +35,48 @@ def assign_labels(file: str, table: AnnotationTable, masks: Masks) -> NDArray[np
     return labels
 
 
+def _labels(
+    file: str,
+    categories: list[Category],
+    are_used: list[bool],
+    masks: Masks,
+    fixed: LabelMap | None,
+) -> Sequence[int]:
+    first = 1 if masks.unlabelled == "background" else 0
+    if fixed:
+        choices = zip(categories, are_used, fixed.labels_for(categories), strict=True)
+        return [_fixed_label(fixed, *choice) for choice in choices]
+    if isinstance(masks.labels, tuple):
+        by_name = _labels_by_name(file, categories, masks.labels, first)
+        return [by_name.get(category.name, UNLISTED) for category in categories]
+    if masks.labels == "listed":
+        return range(first, first + len(categories))
+    if masks.labels == "contiguous":
+        return (first + np.argsort(rising([category.id or 0 for category in categories]))).tolist()
+    labels = [
+        _own_id(file, each, first, used) for each, used in zip(categories, are_used, strict=True)
+    ]
+    names: dict[int, str] = {}
+    for label, category in zip(labels, categories, strict=True):
+        if label != UNLISTED and names.setdefault(label, category.name) != category.name:
+            raise InputError(
+                f'{file}: with masks.labels = "id", {names[label]!r} and {category.name!r} would '
+                f'both be {label}. Set masks.labels = "contiguous".'
+            )
+    return labels
+
+
+def _fixed_label(fixed: LabelMap, category: Category, is_used: bool, labels: set[int]) -> int:
+    if is_used and len(labels) > 1:
+        raise InputError(
+            f"{fixed.name}: the class {category.name!r} could be label {min(labels)} or "
+            f"{max(labels)} there. Give those classes names of their own."
+        )
+    return min(labels, default=UNLISTED)
+
+
 def _own_id(file: str, category: Category, first: int, is_used: bool) -> int:
-    label = canonical(category.id)
+    label = canonical(category.id or 0)
     if isinstance(label, int) and first <= label <= limits.MAX_LABEL:
         return label
     if not is_used:

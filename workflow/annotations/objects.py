@@ -1,20 +1,22 @@
 """A batch's annotations to the objects that are stored, under the `objects.*` settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.annotations.attachments import attached_geometry
 from workflow.annotations.findings import Findings
 from workflow.annotations.geometry import parse_boxes, parse_segmentations
-from workflow.annotations.table import Batch
+from workflow.annotations.table import Batch, Role
 from workflow.annotations.texts import Texts
 from workflow.config import Config
 from workflow.kernels.backend import Backend
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import kept_offsets, owners_of
 from workflow.kernels.spans import Spans
-from workflow.problems import Kind, Problem
+from workflow.problems import Kind
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Objects:
     annotation_ids: Texts
     boxes: NDArray[np.float32]
     labels: NDArray[np.int64]
+    roles: NDArray[np.int8]
     is_crowd: NDArray[np.bool_]
     is_difficult: NDArray[np.bool_]
     has_mask: NDArray[np.bool_]
@@ -41,6 +44,22 @@ class Objects:
     spans: Spans
     polygons: Polygons
 
+    def select(self, kept: NDArray[np.bool_]) -> Self:
+        """kept: (M,)."""
+        columns = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        return type(self)(
+            offsets=kept_offsets(self.offsets, kept),
+            annotation_ids=columns.pop("annotation_ids").take(np.flatnonzero(kept)),
+            spans=columns.pop("spans").select(kept),
+            polygons=columns.pop("polygons").select(kept),
+            **{name: column[kept] for name, column in columns.items()},
+        )
+
+    def without_voids(self) -> Self:
+        """Void is painted, but it is not an object."""
+        is_object = self.roles != Role.VOID
+        return self if is_object.all() else self.select(is_object)
+
 
 def has_area(boxes: NDArray) -> NDArray[np.bool_]:
     """boxes: (M, 4), x1 y1 x2 y2. Returns (M,)."""
@@ -48,18 +67,21 @@ def has_area(boxes: NDArray) -> NDArray[np.bool_]:
 
 
 def build_objects(
-    file: str, batch: Batch, config: Config, backend: Backend
-) -> tuple[Objects, list[Problem]]:
+    title: str, batch: Batch, config: Config, backend: Backend
+) -> tuple[Objects, Findings]:
     settings = config.objects
     image = owners_of(batch.object_offsets)
     heights, widths = batch.images.heights[image], batch.images.widths[image]
     annotations = batch.annotations
-    findings = Findings(file, settings, annotations)
+    findings = Findings(title, settings, annotations)
+    findings.is_object = batch.roles != Role.VOID
+    is_thing = batch.roles == Role.THING
 
     stated = parse_boxes(annotations.boxes, findings)
     has_box = ~np.isnan(stated[:, 0])
     boxes = np.hstack([stated[:, :2], stated[:, :2] + stated[:, 2:]])
-    segmentations = parse_segmentations(annotations.segmentations, heights, widths, findings)
+    texts, from_pngs = attached_geometry(batch, heights, widths, findings)
+    segmentations = parse_segmentations(texts, from_pngs, heights, widths, findings)
     maskless = ~segmentations.present
     findings.leave_out(Kind.NOTHING, maskless & ~has_box)
     if settings.missing_mask == "drop":
@@ -79,9 +101,9 @@ def build_objects(
     sizes = np.where(from_file[:, None], stated[:, 2:], boxes[:, 2:] - boxes[:, :2])
     findings.leave_out(Kind.TOO_SMALL, sizes.min(axis=1) < settings.min_box_size)
     corners = boxes.astype(np.float32)
-    is_crowd = annotations.is_crowd & (settings.crowd != "object")
+    is_crowd = annotations.is_crowd & is_thing & (settings.crowd != "object")
 
-    findings.note(Kind.NO_MASK, ~has_mask)
+    findings.note(Kind.NO_MASK, ~has_mask & batch.has_masks)
     findings.note(Kind.MASK_FROM_BOX, maskless & has_mask)
     findings.note(Kind.BOX_FROM_GEOMETRY, ~has_box & ~from_mask)
     findings.note(Kind.SHORT_POLYGON, np.isin(np.arange(len(image)), segmentations.short))
@@ -90,27 +112,27 @@ def build_objects(
     _note_misplaced(findings, np.where(has_mask[:, None], extents, boxes), heights, widths, pixels)
     if config.targets.rois != "none":
         findings.note(Kind.CROWD, is_crowd)
-        findings.note(Kind.FLAT_BOX, ~is_crowd & ~has_area(corners))
+        findings.note(Kind.FLAT_BOX, is_thing & ~is_crowd & ~has_area(corners))
 
-    kept = findings.kept
     areas = np.where(np.isfinite(annotations.areas), annotations.areas, pixels.astype(np.float32))
     objects = Objects(
-        offsets=kept_offsets(batch.object_offsets, kept),
-        image=image[kept],
-        heights=heights[kept],
-        widths=widths[kept],
-        annotation_ids=annotations.ids.take(np.flatnonzero(kept)),
-        boxes=corners[kept],
-        labels=batch.labels[kept],
-        is_crowd=is_crowd[kept],
-        is_difficult=annotations.is_difficult[kept],
-        has_mask=has_mask[kept],
-        areas=areas[kept],
-        pixels=pixels[kept],
-        spans=spans.select(kept),
-        polygons=segmentations.polygons.select(kept),
+        offsets=batch.object_offsets,
+        image=image,
+        heights=heights,
+        widths=widths,
+        annotation_ids=annotations.ids,
+        boxes=corners,
+        labels=batch.labels,
+        roles=batch.roles,
+        is_crowd=is_crowd,
+        is_difficult=annotations.is_difficult,
+        has_mask=has_mask,
+        areas=areas,
+        pixels=pixels,
+        spans=spans,
+        polygons=segmentations.polygons,
     )
-    return objects, findings.problems
+    return objects if findings.kept.all() else objects.select(findings.kept), findings
 
 
 def _disagree(boxes: NDArray, extents: NDArray) -> NDArray[np.bool_]:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
+from workflow.annotations.locations import InputFile
 from workflow.annotations.source import Source
 from workflow.annotations.table import ImageTable
 from workflow.config import Objects
@@ -64,6 +65,11 @@ class Proposals:
     def read(cls, path: str, images: ImageTable, settings: Objects) -> Self:
         digest, read = _read_file(path)
         usable = _without_invalid_boxes(path, read, settings)
+        if len(set(images.ids)) < len(images):
+            raise InputError(
+                f"{path}: proposals go by image id, but different images of the annotation files "
+                "share ids. Run each file on its own."
+            )
         image = np.fromiter(map(Positions(images.ids).__getitem__, usable.ids), np.int64)
         counts = np.diff(usable.offsets)
         known = image >= 0
@@ -118,7 +124,7 @@ def _read_file(path: str) -> tuple[str, _Groups]:
             f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}. Give "
             "targets.proposals the path of a whole results file or .npz."
         ) from None
-    source = Source(path)
+    source = Source(InputFile.at(path))
     return source.digest, _from_results(source)
 
 

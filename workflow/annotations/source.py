@@ -1,22 +1,23 @@
-"""An annotation file's bytes, and their decoding as JSON."""
+"""An input file's bytes, and their decoding as text or JSON."""
 
 import gzip
 import hashlib
 import json
-import os
 import re
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.annotations.locations import InputFile
 from workflow.errors import InputError
 
-Document = TypeVar("Document")
+_HASHED_IN_TURN = 4_000_000
+_CHARACTER = re.compile(rb"\S")
 
 # Python's json module writes these words, though JSON has none. Strings are stepped over whole.
 _UP_TO_NON_FINITE = re.compile(
@@ -25,42 +26,56 @@ _UP_TO_NON_FINITE = re.compile(
 
 
 class Source:
-    """name: as the user gave it, for messages. size: of the text as UTF-8, in bytes."""
+    """size: of the text as UTF-8, in bytes. first_character: after any white space."""
 
-    def __init__(self, path: str) -> None:
-        self.name = path
+    def __init__(self, file: InputFile, content: NDArray[np.uint8] | None = None) -> None:
+        """content: the file's, if it has been read already."""
+        self.file, self.name = file, file.name
+        saved = file.read() if content is None else content
         try:
-            saved = _read(Path(path).expanduser())
-            text = _as_array(gzip.decompress(saved.data)) if path.lower().endswith(".gz") else saved
+            text = _as_array(gzip.decompress(saved.data)) if file.is_gzipped else saved
         except (OSError, EOFError, zlib.error) as error:
-            raise InputError(
-                f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}. "
-                "Give the path of a whole COCO file."
-            ) from None
-        hasher = ThreadPoolExecutor(1)  # It runs beside the decoder, which holds the GIL.
-        self._hash = hasher.submit(hashlib.sha256, saved.data)
-        hasher.shutdown(wait=False)
-        encoding = json.detect_encoding(text[:4].tobytes())
-        if encoding != "utf-8":
-            try:
-                text = _as_array(str(text.data, encoding).encode())
-            except UnicodeError as error:
-                raise _encoding_error(path, error) from None
+            raise InputError(f"{self.name}: cannot be read: {error}. Give a whole file.") from None
+        self._hash: Callable[[], Any]
+        if len(saved) > _HASHED_IN_TURN:
+            hasher = ThreadPoolExecutor(1)  # It runs beside the decoder, which holds the GIL.
+            self._hash = hasher.submit(hashlib.sha256, saved.data).result
+            hasher.shutdown(wait=False)
+        else:
+            self._hash = hashlib.sha256(saved.data).copy
+        self._encoding = json.detect_encoding(text[:4].tobytes())
         self._text = text
-        self.size = len(text)
+        if self._encoding != "utf-8":
+            self._text = _as_array(self._decoded(self._encoding).encode())
+        self.size = len(self._text)
+        first = _CHARACTER.search(self._text.data)
+        self.first_character = first[0].decode("latin-1") if first else ""
 
     @property
     def digest(self) -> str:
         """The file's SHA-256."""
-        return self._hash.result().hexdigest()
+        return self._hash().hexdigest()
 
     def surrender(self) -> NDArray[np.uint8]:
         """The buffer that was decoded, to be written over. Nothing can be decoded afterwards."""
-        self._hash.result()
+        self._hash()
         text, self._text = self._text, np.empty(0, np.uint8)
         return text
 
-    def decode(self, schema: type[Document], strict: bool = True) -> Document:
+    def text(self) -> str:
+        return self._decoded("utf-8")
+
+    def markup(self) -> str | bytes:
+        """Bytes, for a parser to follow their declared encoding, unless that is settled."""
+        return self._text.tobytes() if self._encoding == "utf-8" else self.text()
+
+    def _decoded(self, encoding: str) -> str:
+        try:
+            return str(self._text.data, encoding)
+        except UnicodeError as error:
+            raise _encoding_error(self.name, error) from None
+
+    def decode(self, schema: Any, strict: bool = True) -> Any:
         """Decode the text, reading NaN and Infinity as null.
 
         Raises msgspec.ValidationError where the JSON is sound but does not fit the schema.
@@ -99,15 +114,6 @@ class Source:
             f"{self.name}: not valid JSON at line {line}, near {near!r}: {reason}. "
             "Correct the file there, or export it again."
         )
-
-
-def _read(path: Path) -> NDArray[np.uint8]:
-    """NumPy asks for huge pages, which makes this several times faster than reading to bytes."""
-    with path.open("rb") as file:
-        content = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
-        content = content[: file.readinto(content.data)]
-        rest = file.read()  # all of a pipe
-    return np.append(content, _as_array(rest)) if rest else content
 
 
 def _as_array(content: bytes) -> NDArray[np.uint8]:

@@ -1,29 +1,83 @@
 """The columnar form of a data set's annotations. Geometry stays unparsed text until a worker."""
 
-from dataclasses import dataclass, fields
-from typing import Self
+import enum
+import hashlib
+from array import array
+from dataclasses import dataclass, fields, replace
+from typing import Literal, NamedTuple, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.annotations.locations import InputFile
 from workflow.annotations.texts import Texts
+from workflow.errors import InputError
 from workflow.ids import Id
 
 
+class Role(enum.IntEnum):
+    THING = 0
+    STUFF = 1  # painted beneath things, without an instance or a RoI
+    VOID = 2  # not an object: pixels to ignore
+    COVER = 3  # COCO-Stuff's `other`, which lies over the things and is left out
+
+
 class Category(msgspec.Struct, frozen=True):
-    id: Id
+    """id: None where the format has none. repeat: tells a file's categories of one name apart."""
+
+    id: Id | None
     name: str
+    role: Role = Role.THING
+    repeat: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file with one image's masks, which is read when they are rendered.
+
+    segments: all that a PNG should have. content: for a worker that cannot read the file.
+    """
+
+    file: InputFile
+    sha256: str
+    kind: Literal["json", "panoptic", "voc"]
+    segments: "array[int] | tuple[()]" = ()
+    content: NDArray[np.uint8] | None = None
+
+    @classmethod
+    def of(cls, file: InputFile, kind: Literal["panoptic", "voc"], segments: "array[int]") -> Self:
+        return cls(file, hashlib.sha256(file.read().data).hexdigest(), kind, segments)
+
+    def read(self) -> NDArray[np.uint8]:
+        content = self.file.read() if self.content is None else self.content
+        if hashlib.sha256(content.data).hexdigest() != self.sha256:
+            raise InputError(f"{self.file.name}: it has changed since the run began. Run again.")
+        return content
+
+
+class Origin(NamedTuple):
+    """A file of annotations. is_per_image: it is one of many, each of a single image."""
+
+    name: str
+    is_per_image: bool
 
 
 @dataclass(frozen=True)
 class ImageTable:
-    """N images. heights, widths: int64 (N,)."""
+    """N images. The arrays are int64 (N,).
+
+    heights, widths: 0 until an undeclared size is found.
+    file, positions: where each is listed first. folders: which of the job's holds its photograph.
+    """
 
     ids: list[Id]
     file_names: list[str]
     heights: NDArray[np.int64]
     widths: NDArray[np.int64]
+    file: NDArray[np.int64]
+    positions: NDArray[np.int64]
+    folders: NDArray[np.int64]
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -33,26 +87,31 @@ class ImageTable:
         return type(self)(
             [self.ids[row] for row in listed],
             [self.file_names[row] for row in listed],
-            self.heights[rows],
-            self.widths[rows],
+            *(getattr(self, column.name)[rows] for column in fields(self)[2:]),
         )
 
 
 @dataclass(frozen=True)
 class Annotations:
-    """A annotations, with their ids and geometry as JSON text.
+    """A annotations, with their ids and geometry as JSON text. The arrays are (A,).
 
-    positions: int64 (A,), in the file's list.
-    image, category: int64 (A,), rows of the file's images and categories; -1 where invalid.
-    is_crowd, is_difficult: bool (A,). areas: float32 (A,), NaN where the file has none.
+    file, positions: the index in `origins`, and in that file's list.
+    image, category: rows of the table's images and categories; -1 where invalid.
+    attachment, segment: where the mask is, if it is not in `segmentations`; else -1.
+    areas, scores: NaN where the file has none.
     """
 
-    positions: NDArray[np.int64]
+    origins: list[Origin]
+    file: NDArray[np.int32]
+    positions: NDArray[np.int32]
     image: NDArray[np.int64]
-    category: NDArray[np.int64]
+    category: NDArray[np.int32]
+    attachment: NDArray[np.int32]
+    segment: NDArray[np.int32]
     is_crowd: NDArray[np.bool_]
     is_difficult: NDArray[np.bool_]
     areas: NDArray[np.float32]
+    scores: NDArray[np.float32]
     ids: Texts
     boxes: Texts
     segmentations: Texts
@@ -61,16 +120,32 @@ class Annotations:
         return len(self.positions)
 
     def take(self, rows: NDArray[np.int64]) -> Self:
-        return type(self)(*(getattr(self, column.name).take(rows) for column in fields(self)))
+        """With only their own origins."""
+        columns = {
+            column.name: getattr(self, column.name).take(rows) for column in fields(self)[1:]
+        }
+        if len(self.origins) == 1:
+            return replace(self, **columns)
+        used, columns["file"] = np.unique(columns["file"], return_inverse=True)
+        return replace(self, origins=[self.origins[file] for file in used.tolist()], **columns)
 
 
 @dataclass(frozen=True)
 class AnnotationTable:
-    """A file's content, in file order. invalid: what is wrong with an annotation, by its row."""
+    """The content of F files, in their order.
 
+    files, digests, has_masks: (F,). A digest covers the file's attachments too.
+    invalid: what is wrong with an annotation, by its row.
+    """
+
+    files: list[InputFile]
+    digests: list[str]
+    has_masks: list[bool]
+    size: int
     images: ImageTable
     categories: list[Category]
     annotations: Annotations
+    attachments: list[Attachment]
     invalid: dict[int, str]
 
 
@@ -78,7 +153,8 @@ class AnnotationTable:
 class Batch:
     """N images with their M annotations and no others: all that one task receives.
 
-    object_offsets: int64 (N + 1,), each image's annotations, in file order. labels: int64 (M,).
+    object_offsets: int64 (N + 1,), each image's annotations, in file order. labels, roles: (M,).
+    attachments: by the numbers in `annotations.attachment`. has_masks: of the whole job.
     proposals: if the job has any, their boxes (T, 4) and offsets by image (N + 1,).
     """
 
@@ -86,4 +162,7 @@ class Batch:
     object_offsets: NDArray[np.int64]
     annotations: Annotations
     labels: NDArray[np.int64]
+    roles: NDArray[np.int8]
+    attachments: dict[int, Attachment]
+    has_masks: bool
     proposals: tuple[NDArray[np.float32], NDArray[np.int64]] | None

@@ -42,8 +42,10 @@ class Texts:
 
     def decode(self, row: int) -> Any:
         """One text's value; None if it is empty."""
-        text = self.content.data[self.offsets.item(row) : self.offsets.item(row + 1) - 1]
-        return msgspec.json.decode(text) if len(text) else None
+        return msgspec.json.decode(text) if (text := self.text(row)) else None
+
+    def text(self, row: int) -> bytes:
+        return self.content[self.offsets.item(row) : self.offsets.item(row + 1) - 1].tobytes()
 
     def take(self, rows: NDArray[np.int64]) -> Self:
         return type(self)(*take_lists(self.content, self.offsets, rows))

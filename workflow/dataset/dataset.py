@@ -1,6 +1,8 @@
 """A store as a sequence of samples."""
 
 import operator
+import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
@@ -9,17 +11,18 @@ from numpy.typing import NDArray
 
 from workflow.dataset.lazy import lazy
 from workflow.dataset.sample import Sample
+from workflow.errors import InputError
 from workflow.ids import Id, Positions
-from workflow.problems import Problem
+from workflow.problems import Problem, counted
 from workflow.store.files import Location, absolute
-from workflow.store.layout import SEMANTIC
+from workflow.store.layout import mask_dtype
 from workflow.store.reader import StoreReader, read_manifest
 
 
 class Dataset:
     """The images of a finished store. It can be pickled, forked and shared between threads."""
 
-    def __init__(self, reader: StoreReader, images: str | None) -> None:
+    def __init__(self, reader: StoreReader, images: list[str]) -> None:
         self._reader = reader
         self._images = images
         self._manifest = reader.manifest
@@ -58,6 +61,10 @@ class Dataset:
         position = self._positions[image_id]
         if position < 0:
             raise KeyError(f"No image has the id {image_id!r}; image_ids lists them.")
+        if self._shared_ids[self.image_ids[position]] > 1:
+            raise KeyError(
+                f"Several images have the id {image_id!r}; image_ids gives their positions."
+            )
         return self[position]
 
     def dense_mask_targets(
@@ -118,7 +125,7 @@ class Dataset:
     @property
     def ignore_index(self) -> int:
         """The value of ignored pixels in `semantic`. No class ever has it."""
-        return int(np.iinfo(self._layout.arrays[SEMANTIC].dtype).max)
+        return int(np.iinfo(mask_dtype(self.num_classes - 1)).max)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -129,7 +136,7 @@ class Dataset:
     def problems(self) -> list[Problem]:
         """Every annotation that was left out or noted, in file order."""
         found = self._gather("input/problems", list[Problem])
-        return sorted(found, key=lambda problem: problem.position)
+        return sorted(found, key=lambda problem: (problem.file, problem.position))
 
     @property
     def _has_background(self) -> bool:
@@ -139,20 +146,35 @@ class Dataset:
     def _positions(self) -> Positions:
         return Positions(self.image_ids)
 
+    @lazy
+    def _shared_ids(self) -> Counter[Id]:
+        return Counter(self.image_ids)
+
     def _gather(self, path: str, schema: Any) -> list[Any]:
         partitions = range(self._layout.partitions)
         return [item for index in partitions for item in self._reader.text(path, index, schema)]
 
 
 def open(
-    store: Location, images: Location | None = None, storage_options: dict[str, Any] | None = None
+    store: Location,
+    images: Location | Sequence[Location] | None = None,
+    storage_options: dict[str, Any] | None = None,
 ) -> Dataset:
     """Open a finished store, at a path or an fsspec URL.
 
-    images: the folder of the photographs; by default the one that `run` was given.
+    images: the folder of the photographs; by default the one that `run` was given. Where that was
+        several different folders, one for each of them.
     storage_options: for fsspec.
     """
     root = absolute(store)
     manifest = read_manifest(root, storage_options)
-    folder = manifest.job.images if images is None else absolute(images)
-    return Dataset(StoreReader(root, storage_options, manifest), folder)
+    folders = manifest.job.images
+    if images is not None:
+        given = [images] if isinstance(images, str | os.PathLike) else images
+        if len(given) != max(len(folders), 1):
+            raise InputError(
+                f"{root}: its photographs were in {counted(max(len(folders), 1), 'folder')}, but "
+                f"images= names {len(given)}. Give one for each of {folders}, in that order."
+            )
+        folders = list(map(absolute, given))
+    return Dataset(StoreReader(root, storage_options, manifest), folders)

@@ -1,27 +1,16 @@
 """Load the photograph that an image's annotations describe."""
 
-from pathlib import Path, PureWindowsPath
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.annotations.photographs import photograph_path
 from workflow.errors import InputError
 
 
 def load_photograph(folder: str, file_name: str, height: int, width: int) -> NDArray[np.uint8]:
     """Returns (height, width, 3) RGB. EXIF rotation is applied if only that gives this size."""
-    name = PureWindowsPath(file_name)  # understands both kinds of slash
-    path = Path(folder, *name.parts)
-    if name.anchor and Path(file_name).is_relative_to(folder):
-        path = Path(file_name)
-    elif name.anchor:
-        path = Path(folder, "..")
-    if ".." in path.relative_to(folder).parts:
-        raise InputError(
-            f"The image {file_name!r} is not inside {folder}. Make its file_name relative to that "
-            "folder."
-        )
+    path = photograph_path(folder, file_name)
     try:
         encoded = np.fromfile(path, np.uint8)
     except (OSError, ValueError) as error:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset.lazy import lazy
+from workflow.store.layout import MASK_TARGETS
 from workflow.store.reader import StoreReader
 
 
@@ -50,7 +51,11 @@ class Rois:
     @lazy
     def mask_targets(self) -> NDArray[np.float32]:
         """(has_mask.sum(), h, w) in 0..1. Row k belongs to RoI k."""
-        stored = self._reader.rows("rois/mask_targets", self._partition, *self._target_rows)
+        if MASK_TARGETS not in self._reader.arrays:
+            return np.empty(
+                (0, *self._reader.manifest.job.settings["targets.mask_size"]), np.float32
+            )
+        stored = self._reader.rows(MASK_TARGETS, self._partition, *self._target_rows)
         if stored.dtype == np.uint8:
             return stored / np.float32(255)
         return stored.astype(np.float32, copy=False)

@@ -23,7 +23,7 @@ class Sample:
     Numba and OpenCV are imported only by the attributes that need them.
     """
 
-    def __init__(self, reader: StoreReader, index: int, images: str | None) -> None:
+    def __init__(self, reader: StoreReader, index: int, images: list[str]) -> None:
         self.index = index
         self._reader = reader
         self._images = images
@@ -50,21 +50,27 @@ class Sample:
         """(H, W, 3), RGB."""
         from workflow.dataset.photographs import load_photograph
 
-        if self._images is None:
+        if not self._images:
             raise InputError(
                 f"The store does not know where {self.file_name!r} is. Give the images' folder: "
                 "workflow.open(store, images=...)."
             )
-        return load_photograph(self._images, self.file_name, self.height, self.width)
+        is_shared = len(self._images) == 1
+        folder = 0 if is_shared else self._reader.item("images/folder", self._partition, self._row)
+        return load_photograph(self._images[folder], self.file_name, self.height, self.width)
 
     @lazy
     def semantic(self) -> NDArray[np.unsignedinteger]:
         """(H, W, 1), the label of the object on top."""
+        if SEMANTIC not in self._reader.arrays:
+            raise self._without_masks()
         return self._reader.mask(SEMANTIC, self._partition, self._row, self.height, self.width)
 
     @lazy
     def instance(self) -> NDArray[np.unsignedinteger]:
-        """(H, W, 1), 1 + the index of the object on top, or 0."""
+        """(H, W, 1), 1 + the index of the object on top, or 0; also 0 on stuff."""
+        if SEMANTIC not in self._reader.arrays:
+            raise self._without_masks()
         self._require(INSTANCE, "instance masks", "masks.instance")
         return self._reader.mask(INSTANCE, self._partition, self._row, self.height, self.width)
 
@@ -95,6 +101,11 @@ class Sample:
     def is_crowd(self) -> NDArray[np.bool_]:
         """(M,)."""
         return self._column("is_crowd")
+
+    @lazy
+    def is_stuff(self) -> NDArray[np.bool_]:
+        """(M,), True for a region such as sky, which has no instance and no RoI."""
+        return self._column("is_stuff")
 
     @lazy
     def is_difficult(self) -> NDArray[np.bool_]:
@@ -201,6 +212,12 @@ class Sample:
             f"objects/{values}", self._partition, edges.item(0), edges.item(-1)
         )
         return rows, edges - edges[0]
+
+    def _without_masks(self) -> StoreError:
+        return StoreError(
+            f"{self._reader.root}: the store has no masks, because its input had none. To fill the "
+            'boxes instead, rebuild it with objects.missing_mask = "box".'
+        )
 
     def _require(self, path: str, what: str, setting: str) -> None:
         if path not in self._reader.arrays:

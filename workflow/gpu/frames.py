@@ -15,6 +15,7 @@ from workflow.kernels.ragged import offsets_of
 from workflow.kernels.spans import Spans
 
 _BitRows = Annotated[NDArray, Kind(2, "uint64")]
+_Flags = Annotated[NDArray, Kind(1, "bool")]
 _ByteRows = Annotated[NDArray, Kind(2, "uint8")]
 _Words = Annotated[NDArray, Kind(1, "uint32")]
 _WordRows = Annotated[NDArray, Kind(2, "uint32")]
@@ -31,7 +32,7 @@ def mask_frames(
     object_offsets: NDArray[np.int64],
     tiles: NDArray[np.int64],
     tile_shape: tuple[int, int],
-    mark_overlaps: bool,
+    rivals: NDArray[np.bool_],
     palettes: Sequence[NDArray],
 ) -> list[list[bytes]]:
     """As the CPU's, with a thread for each tile and then for each frame."""
@@ -46,7 +47,7 @@ def mask_frames(
         packed, ranges = gpu.empty(2 * total), gpu.empty((count, 2))
         gpu.launch(
             _merge_tiles, count, near.table, near.start, near.stop, order, object_offsets, some,
-            mark_overlaps, span_offsets, gpu.empty((count, height + 1)),
+            rivals, span_offsets, gpu.empty((count, height + 1)),
             gpu.empty((count, 3, width)), gpu.empty(total), gpu.empty(2 * total + count),
             gpu.empty((count, bits), np.uint64), gpu.empty((count, objects + 1)), packed, ranges,
         )  # fmt: skip
@@ -112,7 +113,7 @@ def _encode(
 @entry
 def _merge_tiles(
     tile: int, table: SpanTable, start: Indices, stop: Indices, order: Indices,
-    object_offsets: Indices, tiles: IndexRows, mark_overlaps: bool, span_offsets: Indices,
+    object_offsets: Indices, tiles: IndexRows, rivals: _Flags, span_offsets: Indices,
     row_cursors: IndexRows, columns: IndexPlanes, by_column: Indices, ends: Indices,
     covering: _BitRows, owner_of_rank: IndexRows, packed: Indices, ranges: IndexRows,
 ) -> None:  # fmt: skip
@@ -121,7 +122,7 @@ def _merge_tiles(
     ranges[tile, 0] = 2 * first
     ranges[tile, 1] = 2 * first + merge_tile(
         table, start, stop, order[object_offsets[image] : object_offsets[image + 1]],
-        tiles[tile, 1], tiles[tile, 2], mark_overlaps, row_cursors[tile], columns[tile],
+        tiles[tile, 1], tiles[tile, 2], rivals, row_cursors[tile], columns[tile],
         by_column[first:last], ends[2 * first + tile : 2 * last + tile + 1], covering[tile],
         owner_of_rank[tile], packed[2 * first : 2 * last], 0,
     )  # fmt: skip

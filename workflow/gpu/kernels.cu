@@ -1178,7 +1178,7 @@ SCALAR int64 kernels_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1
   return 2LL * count;
 }
 
-SCALAR int64 kernels_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, int64 words, bool mark_overlaps, Array<int64, 1> owner_of_rank, Array<uint64, 1> covering, Array<int64, 1> depths, Array<int64, 1> owners, Array<int64, 1> packed, int64 end) {
+SCALAR int64 kernels_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, int64 words, bool mark_overlaps, Array<bool, 1> rivals, Array<int64, 1> owner_of_rank, Array<uint64, 1> covering, Array<int64, 1> depths, Array<int64, 1> owners, Array<int64, 1> packed, int64 end) {
   int64 following;
   int64 place;
   int64 rank;
@@ -1207,7 +1207,9 @@ SCALAR int64 kernels_merge_sweep(Array<int64, 1> ends, int64 count, int64 height
     unused = int64(uint64(__clzll(covering[uint64((column * words) + word)])));
     owner = owner_of_rank[uint64(((64LL * word) + 64LL) - unused)];
     if (mark_overlaps) {
-      depths[column] = depths[column] + (bool(covering[(column * words) + (rank >> 6LL)] & bit) ? 1LL : (-1LL));
+      if (rivals[owner_of_rank[rank + 1LL] - 2LL]) {
+        depths[column] = depths[column] + (bool(covering[(column * words) + (rank >> 6LL)] & bit) ? 1LL : (-1LL));
+      }
       if (depths[column] > 1LL) {
         owner = 1LL;
       }
@@ -1221,31 +1223,33 @@ SCALAR int64 kernels_merge_sweep(Array<int64, 1> ends, int64 count, int64 height
   return end;
 }
 
-SCALAR int64 kernels_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 top, int64 left, bool mark_overlaps, Array<int64, 1> row_cursors, Array<int64, 2> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 1> covering, Array<int64, 1> owner_of_rank, Array<int64, 1> packed, int64 end) {
+SCALAR int64 kernels_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 top, int64 left, Array<bool, 1> rivals, Array<int64, 1> row_cursors, Array<int64, 2> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 1> covering, Array<int64, 1> owner_of_rank, Array<int64, 1> packed, int64 end) {
   int64 count;
   int64 height;
-  Tuple<Array<int64, 1>, Array<uint64, 1>, Array<int64, 1>, Array<int64, 1>, Array<int64, 1>, int64> state;
+  bool mark_overlaps;
+  Tuple<Array<bool, 1>, Array<int64, 1>, Array<uint64, 1>, Array<int64, 1>, Array<int64, 1>, Array<int64, 1>, int64> state;
   owner_of_rank[0LL] = 0LL;
   for (int64 end_rank = objects.shape[0], rank = 0; rank < end_rank; rank += 1) {
     owner_of_rank[rank + 1LL] = 2LL + objects[rank];
   }
   count = kernels_merge_sort_span_ends(table, start, stop, objects, top, left, row_cursors, columns[0LL], by_column, ends);
   height = row_cursors.shape[0] - 1LL;
-  state = tuple_of(owner_of_rank, covering, columns[1LL], columns[2LL], packed, end);
+  mark_overlaps = rivals.shape[0] > 0LL;
+  state = tuple_of(rivals, owner_of_rank, covering, columns[1LL], columns[2LL], packed, end);
   if ((objects.shape[0] <= 64LL) && (!mark_overlaps)) {
-    return kernels_merge_sweep(ends, count, height, 1LL, false, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state));
+    return kernels_merge_sweep(ends, count, height, 1LL, false, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
   }
-  return kernels_merge_sweep(ends, count, height, floor_divide(objects.shape[0], 64LL) + 1LL, mark_overlaps, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state));
+  return kernels_merge_sweep(ends, count, height, floor_divide(objects.shape[0], 64LL) + 1LL, mark_overlaps, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
 }
 
-SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> order, Array<int64, 1> object_offsets, Array<int64, 2> tiles, bool mark_overlaps, Array<int64, 1> span_offsets, Array<int64, 2> row_cursors, Array<int64, 3> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 2> covering, Array<int64, 2> owner_of_rank, Array<int64, 1> packed, Array<int64, 2> ranges) {
+SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> order, Array<int64, 1> object_offsets, Array<int64, 2> tiles, Array<bool, 1> rivals, Array<int64, 1> span_offsets, Array<int64, 2> row_cursors, Array<int64, 3> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 2> covering, Array<int64, 2> owner_of_rank, Array<int64, 1> packed, Array<int64, 2> ranges) {
   int64 image;
   int64 first;
   int64 last;
   { auto assigned_ = tuple_of(tiles[tile][0LL], span_offsets[tile], span_offsets[tile + 1LL]); image = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   covering[tile].slice(0, covering[tile].shape[0]).fill(uint64(0LL));
   ranges[tile][0LL] = 2LL * first;
-  ranges[tile][1LL] = (2LL * first) + kernels_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], mark_overlaps, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], packed.slice(2LL * first, 2LL * last), 0LL);
+  ranges[tile][1LL] = (2LL * first) + kernels_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], rivals, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], packed.slice(2LL * first, 2LL * last), 0LL);
 }
 
 SCALAR void kernels_matching_pair_matrix(Array<int64, 1> order, int64 most, Array<int64, 1> column_of_row, Array<int64, 1> row_of_column) {
@@ -1933,7 +1937,7 @@ extern "C" __global__ void match_candidates_float64(Words words) {
 
 extern "C" __global__ void merge_tiles(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_frames_merge_tiles(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<int64, 2>(12), bool(words.at[15]), words.array<int64, 1>(16), words.array<int64, 2>(18), words.array<int64, 3>(21), words.array<int64, 1>(25), words.array<int64, 1>(27), words.array<uint64, 2>(29), words.array<int64, 2>(32), words.array<int64, 1>(35), words.array<int64, 2>(37));
+  if (thread < words.at[0]) gpu_frames_merge_tiles(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<int64, 2>(12), words.array<bool, 1>(15), words.array<int64, 1>(17), words.array<int64, 2>(19), words.array<int64, 3>(22), words.array<int64, 1>(26), words.array<int64, 1>(28), words.array<uint64, 2>(30), words.array<int64, 2>(33), words.array<int64, 1>(36), words.array<int64, 2>(38));
 }
 
 extern "C" __global__ void pair_in_order(Words words) {

@@ -12,6 +12,7 @@ from workflow.errors import DeviceError
 from workflow.gpu.backend import Gpu
 from workflow.kernels.backend import CPU, Backend
 from workflow.kernels.matching import Rule
+from workflow.kernels.merge import NO_RIVALS
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import offsets_of
 from workflow.kernels.rle import Runs
@@ -86,11 +87,11 @@ def _merged_masks(backend: Backend, random: np.random.Generator, spans: Spans) -
     labels = np.append(0, random.integers(1, 60_000, _OBJECTS + 1))
     palettes = [labels.astype(np.uint8), labels.astype(np.uint16)]
     offsets = np.array([0, 3, 3, _OBJECTS])
-    for mark_overlaps in (False, True):
+    for rivals in (NO_RIVALS, np.arange(_OBJECTS) % 3 > 0):
         yield (
             "merged masks",
             backend.mask_frames(
-                spans, np.arange(_OBJECTS), offsets, tiles, (40, 50), mark_overlaps, palettes
+                spans, np.arange(_OBJECTS), offsets, tiles, (40, 50), rivals, palettes
             ),
         )
 

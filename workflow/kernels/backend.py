@@ -25,14 +25,14 @@ def mask_frames(
     object_offsets: NDArray[np.int64],
     tiles: NDArray[np.int64],
     tile_shape: tuple[int, int],
-    mark_overlaps: bool,
+    rivals: NDArray[np.bool_],
     palettes: Sequence[NDArray],
 ) -> list[list[bytes]]:
     """For each palette, a zstd frame of each tile. `merge` explains the other arguments."""
     frames: list[list[bytes]] = [[] for _ in palettes]
     for first in range(0, len(tiles), TILES_AT_ONCE):
         some = tiles[first : first + TILES_AT_ONCE]
-        changes = merge(spans, order, object_offsets, some, tile_shape, mark_overlaps)
+        changes = merge(spans, order, object_offsets, some, tile_shape, rivals)
         for encoded, palette in zip(frames, palettes, strict=True):
             encoded += encode_frames(changes, palette)
     return frames

@@ -13,6 +13,7 @@ from workflow.kernels.spans import Spans
 NOBODY = 0
 SEVERAL = 1
 FIRST_OBJECT = 2
+NO_RIVALS = np.zeros(0, np.bool_)
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,13 @@ def merge(
     object_offsets: NDArray[np.int64],
     tiles: NDArray[np.int64],
     tile_shape: tuple[int, int],
-    mark_overlaps: bool,
+    rivals: NDArray[np.bool_],
 ) -> Changes:
     """Paint each image's objects over one another.
 
     order: (M,), the objects in painting order, image by image as in `object_offsets` (N + 1,).
     tiles: (T, 3), each an image and the row and column of the tile's corner.
-    mark_overlaps: give SEVERAL as the owner wherever objects overlap.
+    rivals: (M,) or NO_RIVALS. The owner is SEVERAL wherever two objects that it marks overlap.
     """
     height, width = tile_shape
     counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
@@ -59,7 +60,7 @@ def merge(
         np.empty(2 * counts.sum(), np.int64), np.zeros(len(tiles) + 1, np.int64), tile_shape
     )
     _merge_tiles(
-        spans.table, spans.start, spans.stop, order, object_offsets, tiles, mark_overlaps,
+        spans.table, spans.start, spans.stop, order, object_offsets, tiles, rivals,
         np.empty(height + 1, np.int64), np.empty((3, width), np.int64), np.empty(most, np.int64),
         np.empty(2 * most + 1, np.int64), np.zeros(width * (objects // 64 + 1), np.uint64),
         np.empty(objects + 1, np.int64), changes.packed, changes.offsets,
@@ -154,8 +155,9 @@ def _sort_span_ends(
 
 @scalar
 def _sweep(
-    ends: NDArray, count: int, height: int, words: int, mark_overlaps: bool, owner_of_rank: NDArray,
-    covering: NDArray, depths: NDArray, owners: NDArray, packed: NDArray, end: int,
+    ends: NDArray, count: int, height: int, words: int, mark_overlaps: bool, rivals: NDArray,
+    owner_of_rank: NDArray, covering: NDArray, depths: NDArray, owners: NDArray, packed: NDArray,
+    end: int,
 ) -> int:  # fmt: skip
     """Go through sorted span ends, and append a change wherever a column's owner changes.
 
@@ -180,7 +182,8 @@ def _sweep(
         unused = i64(leading_zeros(covering[u64(column * words + word)]))
         owner = owner_of_rank[u64(64 * word + 64 - unused)]
         if mark_overlaps:
-            depths[column] += 1 if covering[column * words + (rank >> 6)] & bit else -1
+            if rivals[owner_of_rank[rank + 1] - FIRST_OBJECT]:
+                depths[column] += 1 if covering[column * words + (rank >> 6)] & bit else -1
             if depths[column] > 1:
                 owner = SEVERAL
         if following >> 16 != place and place >> 16 < height:
@@ -193,7 +196,7 @@ def _sweep(
 @scalar
 def merge_tile(
     table: NDArray, start: NDArray, stop: NDArray, objects: NDArray, top: int, left: int,
-    mark_overlaps: bool, row_cursors: NDArray, columns: NDArray, by_column: NDArray, ends: NDArray,
+    rivals: NDArray, row_cursors: NDArray, columns: NDArray, by_column: NDArray, ends: NDArray,
     covering: NDArray, owner_of_rank: NDArray, packed: NDArray, end: int,
 ) -> int:  # fmt: skip
     """Append the changes of the tile at `top`, `left` to `packed`, and return their end.
@@ -207,7 +210,8 @@ def merge_tile(
         table, start, stop, objects, top, left, row_cursors, columns[0], by_column, ends
     )
     height = len(row_cursors) - 1
-    state = (owner_of_rank, covering, columns[1], columns[2], packed, end)
+    mark_overlaps = len(rivals) > 0
+    state = (rivals, owner_of_rank, covering, columns[1], columns[2], packed, end)
     if len(objects) <= 64 and not mark_overlaps:  # The usual case compiles to a tighter loop.
         return _sweep(ends, count, height, 1, False, *state)
     return _sweep(ends, count, height, len(objects) // 64 + 1, mark_overlaps, *state)
@@ -216,14 +220,14 @@ def merge_tile(
 @kernel
 def _merge_tiles(
     table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
-    tiles: NDArray, mark_overlaps: bool, row_cursors: NDArray, columns: NDArray, by_column: NDArray,
+    tiles: NDArray, rivals: NDArray, row_cursors: NDArray, columns: NDArray, by_column: NDArray,
     ends: NDArray, covering: NDArray, owner_of_rank: NDArray, packed: NDArray, offsets: NDArray,
 ) -> None:  # fmt: skip
     for tile in range(len(tiles)):
         image = tiles[tile, 0]
         offsets[tile + 1] = merge_tile(
             table, start, stop, order[object_offsets[image] : object_offsets[image + 1]],
-            tiles[tile, 1], tiles[tile, 2], mark_overlaps, row_cursors, columns, by_column, ends,
+            tiles[tile, 1], tiles[tile, 2], rivals, row_cursors, columns, by_column, ends,
             covering, owner_of_rank, packed, offsets[tile],
         )  # fmt: skip
 

@@ -10,17 +10,17 @@ OVERLAP_RULES = ("smallest", "last", "highest-label", "ignore")
 
 def painting_order(
     overlap: str,
-    image: NDArray[np.int64] | int,
+    layer: NDArray[np.int64] | int,
     labels: NDArray[np.int64],
     is_crowd: NDArray[np.bool_],
     pixels: NDArray[np.int64],
 ) -> NDArray[np.int64]:
-    """M objects, image by image, the lowest first. All the arrays are (M,)."""
+    """M objects, layer by layer (an image, or its stuff), the lowest first. Arrays are (M,)."""
     if overlap == "smallest":
         priority = np.where(is_crowd, 2**31 - 1, 2**32 - 1) - pixels
     else:
         priority = labels if overlap == "highest-label" else np.zeros_like(labels)
-    return (image << 32 | priority).argsort(kind="stable")
+    return (layer << 32 | priority).argsort(kind="stable")
 
 
 def make_palette(values: NDArray[np.int64], dtype: str | np.dtype, unlabelled: int = 0) -> NDArray:

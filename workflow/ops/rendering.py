@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workflow import limits
 from workflow.annotations import forms
 from workflow.annotations.segmentations import Segmentations
-from workflow.kernels.merge import merge
+from workflow.kernels.merge import NO_RIVALS, merge
 from workflow.kernels.spans import Spans
 from workflow.ops.arrays import Array, Call
 from workflow.ops.painting import OVERLAP_RULES, make_palette, painting_order
@@ -80,9 +80,8 @@ def _paint(
     is_crowd = np.array([forms.FLAGS[entry.get("iscrowd")] > 0 for entry in annotations], np.bool_)
     order = painting_order(overlap, 0, labels, is_crowd, spans.measure()[0])
     size = (int(height), int(width))
-    changes = merge(
-        spans, order, np.array([0, len(order)]), _WHOLE_IMAGE, size, overlap == "ignore"
-    )
+    rivals = np.ones(len(order), np.bool_) if overlap == "ignore" else NO_RIVALS
+    changes = merge(spans, order, np.array([0, len(order)]), _WHOLE_IMAGE, size, rivals)
     palette = make_palette(values, mask_dtype(max(values.tolist(), default=0)))
     return changes.to_pixels(0, size, palette)[..., None]
 

@@ -1,6 +1,7 @@
 """A store's contents in words."""
 
 from workflow.problems import counted, describe_counts
+from workflow.store.layout import SEMANTIC
 from workflow.store.manifest import Manifest
 
 
@@ -24,8 +25,11 @@ def describe_contents(manifest: Manifest) -> list[str]:
     omitted = manifest.omissions
     notes = [
         (omitted.empty_images, "image", "Left out: {} without objects (images.skip_empty)"),
+        (omitted.unchosen_images, "image", "Left out: {} not in the subset"),
         (omitted.proposals, "proposal", 'Left out: {} invalid (objects.invalid = "skip")'),
         (omitted.images_without_proposals, "image", "Noted: {} without proposals"),
     ]
     lines = [line.format(counted(count, noun)) for count, noun, line in notes if count]
+    if SEMANTIC not in manifest.layout.arrays:
+        lines.insert(0, "The input has no masks, so this is a store of boxes, without mask arrays")
     return [", ".join(totals), *lines, *describe_counts(counts.problems)]

@@ -126,8 +126,13 @@ def plan_layout(
     largest_label: int,
     most_objects: int,
     config: Config,
+    has_masks: bool,
+    folders: int,
 ) -> Layout:
-    """heights, widths: (N,), of the images in store order. most_objects: in any one image."""
+    """heights, widths: (N,), of the images in store order. most_objects: in any one image.
+
+    folders: how many hold the photographs.
+    """
     images = len(heights)
     partitions = -(-images // partition_size)
     grid = _choose_tiles_per_shard(heights, widths, tile, partition_size)
@@ -154,7 +159,6 @@ def plan_layout(
     unlabelled = np.iinfo(semantic).max if config.masks.unlabelled == "ignore" else 0
     side = ArraySpec("int32", ("image",), (images,), (partition_size,), (1,))
     arrays = {
-        SEMANTIC: mask(semantic, unlabelled),
         "images/height": side,
         "images/width": side,
         "images/id": column("uint8", "id_byte"),
@@ -165,6 +169,7 @@ def plan_layout(
         "objects/labels": column("int32", "object"),
         "objects/areas": column("float32", "object"),
         "objects/is_crowd": column("bool", "object"),
+        "objects/is_stuff": column("bool", "object"),
         "objects/is_difficult": column("bool", "object"),
         "objects/has_mask": column("bool", "object"),
         "objects/rle_offsets": column("int64", "object_edge"),
@@ -174,10 +179,13 @@ def plan_layout(
         "objects/vertices": column("float32", "vertex", 256, xy=2),
         "input/problems": column("uint8", "problem_byte"),
     }
-    if config.masks.instance:
+    if folders > 1:
+        arrays["images/folder"] = side
+    if has_masks:
+        arrays[SEMANTIC] = mask(semantic, unlabelled)
+    if has_masks and config.masks.instance:
         arrays[INSTANCE] = mask(mask_dtype(most_objects), 0)
     if config.targets.rois != "none":
-        rows, columns = config.targets.mask_size
         arrays |= {
             "rois/offsets": column("int64", "image_edge"),
             "rois/boxes": column("float32", "roi", 256, corner=4),
@@ -185,6 +193,8 @@ def plan_layout(
             "rois/labels": column("int32", "roi"),
             "rois/box_targets": column("float32", "roi", 256, delta=4),
             "rois/mask_offsets": column("int64", "image_edge"),
-            MASK_TARGETS: column(config.targets.dtype, "target", 512, y=rows, x=columns),
         }
+    if has_masks and config.targets.rois != "none":
+        rows, columns = config.targets.mask_size
+        arrays[MASK_TARGETS] = column(config.targets.dtype, "target", 512, y=rows, x=columns)
     return Layout(images, partition_size, arrays)

@@ -31,12 +31,12 @@ class Input(msgspec.Struct, frozen=True):
 
 
 class Job(msgspec.Struct, frozen=True):
-    """All that decides a store's content. settings: by dotted key. images: their folder."""
+    """All that decides a store's content. settings: by dotted key. images: their folders."""
 
     format_version: int
     inputs: list[Input]
     settings: dict[str, Any]
-    images: str | None
+    images: list[str]
 
     @property
     def id(self) -> str:
@@ -63,6 +63,7 @@ class Class(msgspec.Struct, frozen=True):
     label: int
     name: str
     category_id: Id
+    is_stuff: bool
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -87,6 +88,7 @@ class Omissions(msgspec.Struct, frozen=True):
     """What the input lacks or the store leaves out, other than annotations."""
 
     empty_images: int
+    unchosen_images: int
     proposals: int
     images_without_proposals: int
 
@@ -101,12 +103,16 @@ class Shard(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Record(msgspec.Struct, frozen=True):
-    """Written once all of a partition's shards are on disk. rows: of each table column."""
+    """Written once all of a partition's shards are on disk. rows: of each table column.
+
+    oddities: by input file, its number of objects here and of each oddity.
+    """
 
     job_id: str
     shards: dict[str, Shard]
     rows: dict[str, int]
     counts: Counts
+    oddities: dict[str, dict[str, int]]
 
 
 class Manifest(msgspec.Struct, frozen=True):

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 import workflow
-from workflow.annotations.findings import refuse_if_mostly_odd
+from workflow.annotations.findings import add_tallies, refuse_if_mostly_odd
 from workflow.errors import StoreError
 from workflow.store.layout import Layout
 from workflow.store.manifest import FORMAT_VERSION, Counts, Job, Manifest, Record
@@ -21,7 +21,8 @@ def finalise(writer: StoreWriter, job: Job, plan: Plan, layout: Layout) -> Manif
             "although their tasks ended. Every worker must see the same folder at this path."
         )
     counts = Counts.total(record.counts for record in records)
-    refuse_if_mostly_odd(plan.file, plan.config.objects, counts.objects, counts.problems)
+    oddities = add_tallies(record.oddities for record in records)
+    refuse_if_mostly_odd(plan.data.title, plan.config.objects, oddities)
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         written_by=workflow.__version__,

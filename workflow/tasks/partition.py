@@ -1,4 +1,4 @@
-"""The tasks that workers run, each on one partition's annotations."""
+"""The task that renders and writes one partition."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.objects import Objects, build_objects
-from workflow.annotations.table import Batch
+from workflow.annotations.table import Batch, Role
 from workflow.config import Config
-from workflow.kernels.backend import CPU, Backend
+from workflow.kernels.backend import Backend
+from workflow.kernels.merge import NO_RIVALS
+from workflow.kernels.ragged import offsets_of
 from workflow.kernels.rle import spans_to_text
 from workflow.ops.painting import make_palette, painting_order
 from workflow.problems import Problem
@@ -28,21 +30,13 @@ from workflow.tasks.targets import mask_target_frames, roi_columns
 class Assignment:
     """What all of a job's tasks share."""
 
-    file: str
+    title: str
     job_id: str
     config: Config
     layout: Layout
     background_label: int
     writer: StoreWriter
     device: DeviceChoice
-
-
-def survey_partition(
-    file: str, config: Config, batch: Batch
-) -> tuple[NDArray[np.int64], list[Problem]]:
-    """Check the geometry and write nothing. Returns each image's number of objects (N,)."""
-    objects, problems = build_objects(file, batch, config, CPU)
-    return np.diff(objects.offsets), problems
 
 
 def write_partition(
@@ -55,21 +49,25 @@ def write_partition(
     config, arrays, writer = assignment.config, assignment.layout.arrays, assignment.writer
     frames, rows = {}, {}
     with worker_backend(assignment.device) as backend:
-        objects, problems = build_objects(assignment.file, batch, config, backend)
-        problems = earlier_problems + problems
+        painted, findings = build_objects(assignment.title, batch, config, backend)
+        objects, problems = painted.without_voids(), earlier_problems + findings.problems
         columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
-        mask_files = list(_mask_files(assignment, partition, batch, objects, backend))
+        mask_files = []
+        if SEMANTIC in arrays:
+            mask_files = list(_mask_files(assignment, partition, batch, painted, backend))
         if config.targets.rois != "none":
             table, masked = roi_columns(
                 batch, objects, config.targets, assignment.background_label, backend
             )
             columns |= table
+        if MASK_TARGETS in arrays:
             rows[MASK_TARGETS] = len(masked.boxes)
             frames[MASK_TARGETS] = mask_target_frames(
                 objects, masked, config.targets, arrays[MASK_TARGETS], backend
             )
     for path, values in columns.items():
-        rows[path], frames[path] = len(values), column_frames(arrays[path], values)
+        if path in arrays:
+            rows[path], frames[path] = len(values), column_frames(arrays[path], values)
 
     def files() -> Iterator[tuple[str, bytes]]:
         yield from mask_files
@@ -84,7 +82,7 @@ def write_partition(
         mask_targets=rows.get(MASK_TARGETS, 0),
         problems=dict(Counter(problem.kind for problem in problems)),
     )
-    record = Record(assignment.job_id, writer.publish(files()), rows, counts)
+    record = Record(assignment.job_id, writer.publish(files()), rows, counts, findings.tally())
     writer.publish([(record_key(partition), msgspec.json.encode(record))])
     return backend.name
 
@@ -98,6 +96,7 @@ def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
     return {
         "images/height": batch.images.heights,
         "images/width": batch.images.widths,
+        "images/folder": batch.images.folders,
         "images/id": _as_text(batch.images.ids),
         "images/file_name": _as_text(batch.images.file_names),
         "objects/offsets": objects.offsets,
@@ -106,6 +105,7 @@ def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
         "objects/labels": objects.labels,
         "objects/areas": objects.areas,
         "objects/is_crowd": objects.is_crowd,
+        "objects/is_stuff": objects.roles == Role.STUFF,
         "objects/is_difficult": objects.is_difficult,
         "objects/has_mask": objects.has_mask,
         "objects/rle_offsets": rle_offsets,
@@ -123,15 +123,22 @@ def _mask_files(
     _, height, width, _ = arrays[SEMANTIC].chunk
     tiles = list_tiles(batch.images.heights, batch.images.widths, (height, width))
     overlap = config.masks.overlap
-    order = painting_order(overlap, objects.image, objects.labels, objects.is_crowd, objects.pixels)
-    labels = np.where(objects.is_crowd & (config.objects.crowd == "ignore"), -1, objects.labels)
+    is_thing, is_void = objects.roles == Role.THING, objects.roles == Role.VOID
+    order = painting_order(
+        overlap, 2 * objects.image + is_thing, objects.labels, objects.is_crowd, objects.pixels
+    )
+    is_ignored = is_void | (objects.is_crowd & (config.objects.crowd == "ignore"))
+    labels = np.where(is_ignored, -1, objects.labels)
     palettes = {SEMANTIC: make_palette(labels, arrays[SEMANTIC].dtype, arrays[SEMANTIC].fill)}
     if INSTANCE in arrays:
-        numbers = 1 + np.arange(len(labels)) - objects.offsets[objects.image]
+        before = offsets_of(~is_void)
+        numbers = np.where(
+            is_void, -1, (before[1:] - before[objects.offsets[objects.image]]) * is_thing
+        )
         palettes[INSTANCE] = make_palette(numbers, arrays[INSTANCE].dtype)
     frames = backend.mask_frames(
-        objects.spans, order, objects.offsets, tiles, (height, width), overlap == "ignore",
-        list(palettes.values()),
+        objects.spans, order, objects.offsets, tiles, (height, width),
+        is_thing if overlap == "ignore" else NO_RIVALS, list(palettes.values()),
     )  # fmt: skip
     for path, tile_frames in zip(palettes, frames, strict=True):
         for name, content in tile_shards(arrays[path], partition, tiles, tile_frames):

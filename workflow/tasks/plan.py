@@ -1,30 +1,38 @@
 """Decide, from the input and the settings alone, which images go into which partition."""
 
+import hashlib
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.annotations.coco import index_coco
 from workflow.annotations.findings import Findings
+from workflow.annotations.label_maps import LabelMap
 from workflow.annotations.labels import UNLISTED, assign_labels
 from workflow.annotations.proposals import Proposals
-from workflow.annotations.source import Source
-from workflow.annotations.table import AnnotationTable, Batch
+from workflow.annotations.reading import DataSet
+from workflow.annotations.table import Batch, Role
 from workflow.config import Config
 from workflow.errors import InputError
 from workflow.ids import rising
 from workflow.kernels.ragged import offsets_of, take_lists
 from workflow.problems import Kind, Problem
 from workflow.store.layout import Layout, choose_tile, plan_layout
-from workflow.store.manifest import Class, Omissions
+from workflow.store.manifest import FORMAT_VERSION, Class, Input, Job, Omissions
+from workflow.tasks.cluster import Cluster
+from workflow.tasks.inputs import can_read, with_attachments_read
+from workflow.tasks.labels import read_label_map
 
 # A task's working memory: enough to make its fixed costs, such as syncing its files, small.
 _PARTITION_BYTES = 44_000_000
 _BYTES_A_ROI = 100
+_BYTES_AN_ATTACHMENT = 100_000
 _SMALLEST_WORTHWHILE_PARTITION = 128
 _LARGEST_PARTITION = 8192
 
@@ -38,12 +46,13 @@ class Plan:
     problems: those found so far. The first partition's task stores them with its own.
     """
 
-    file: str
-    file_size: int
+    data: DataSet
     config: Config
-    table: AnnotationTable
     proposals: Proposals | None
+    label_map: LabelMap | None
     labels: NDArray[np.int64]
+    roles: NDArray[np.int8]
+    has_masks: bool
     images: NDArray[np.int64]
     positions: NDArray[np.int64]
     offsets: NDArray[np.int64]
@@ -51,75 +60,97 @@ class Plan:
     problems: list[Problem]
 
     @classmethod
-    def make(cls, source: Source, config: Config) -> Self:
-        table = index_coco(source)
-        labels = assign_labels(source.name, table, config.masks)
-        annotations = table.annotations
-        findings = Findings(source.name, config.objects, annotations)
-        findings.reject(table.invalid.items())
-        findings.leave_out(Kind.OTHER_CLASS, np.append(labels, 0)[annotations.category] == UNLISTED)
-        if config.objects.crowd == "drop":
-            findings.leave_out(Kind.CROWD_DROPPED, annotations.is_crowd)
-
+    def make(cls, data: DataSet, config: Config) -> Self:
+        table, annotations = data.table, data.table.annotations
+        label_map = read_label_map(config.masks)
+        used = set(np.flatnonzero(np.bincount(annotations.category + 1)[1:]).tolist())
+        labels = assign_labels(data.title, table.categories, used, config.masks, label_map)
+        roles = np.array([category.role for category in table.categories], np.int8)
+        findings = _choose_annotations(data, config, labels, roles, label_map)
         kept = np.flatnonzero(findings.kept)
         counts = np.bincount(annotations.image[kept], minlength=len(table.images))
         if counts.max() > limits.MAX_OBJECTS_PER_IMAGE:
             raise InputError(
-                f"{source.name}: image {table.images.ids[counts.argmax()]!r} has {counts.max():,} "
+                f"{data.title}: image {table.images.ids[counts.argmax()]!r} has {counts.max():,} "
                 f"objects, and the limit is {limits.MAX_OBJECTS_PER_IMAGE:,}. Cut it into tiles."
             )
+        sources = np.flatnonzero(np.bincount(annotations.file[kept])).tolist()
+        with_masks = [table.has_masks[file] for file in sources] or table.has_masks
         path = config.targets.proposals
         by_id = config.images.order == "id"
+        images = np.array(rising(table.images.ids)) if by_id else np.arange(len(counts))
         return cls(
-            file=source.name,
-            file_size=source.size,
+            data=data,
             config=config,
-            table=table,
             proposals=Proposals.read(path, table.images, config.objects) if path else None,
+            label_map=label_map,
             labels=labels,
-            images=np.array(rising(table.images.ids)) if by_id else np.arange(len(counts)),
+            roles=roles,
+            has_masks=any(with_masks) or config.objects.missing_mask == "box",
+            images=images[data.chosen[images]],
             # Sorting image and position as one number is several times faster than a stable sort.
             positions=np.sort(annotations.image[kept] << 32 | kept) & 0xFFFFFFFF,
             offsets=offsets_of(counts),
             most_objects=int(counts.max()),
-            problems=findings.problems,
+            problems=data.problems + findings.problems,
         )
 
     def without_empty_images(self, objects: NDArray[np.int64], problems: list[Problem]) -> Self:
-        """objects: (N,), how many each image keeps. problems: all that the workers found."""
+        """objects: (N,), how many each image keeps. problems: of those with none."""
         if not objects.any():
             raise InputError(
-                f"{self.file}: no image has an object left, and images.skip_empty leaves such "
+                f"{self.data.title}: no image has an object left, and images.skip_empty leaves such "
                 "images out. Turn it off, or loosen the settings that leave objects out."
             )
-        skipped = np.zeros(len(self.table.images), np.bool_)
-        skipped[self.images[objects == 0]] = True
-        image = self.table.annotations.image
-        unseen = [problem for problem in problems if skipped[image[problem.position]]]
         return replace(
             self,
             images=self.images[objects > 0],
             most_objects=int(objects.max()),
-            problems=self.problems + unseen,
+            problems=self.problems + problems,
         )
 
+    def job(self) -> Job:
+        """A job is the same wherever its input files are, so they count by their content."""
+        inputs, settings = [Input(*each) for each in self.data.inputs], self.config.flat()
+        if self.proposals:
+            settings["targets.proposals"] = Path(self.config.targets.proposals).name
+            inputs.append(Input(settings["targets.proposals"], self.proposals.digest))
+        if self.label_map:
+            settings["masks.labels"] = Path(self.label_map.name).name
+            digest = hashlib.sha256(msgspec.json.encode(self.label_map.classes)).hexdigest()
+            inputs.append(Input(settings["masks.labels"], digest))
+        return Job(FORMAT_VERSION, inputs, settings, self.data.folders)
+
     def classes(self) -> list[Class]:
-        labelled = zip(self.labels.tolist(), self.table.categories, strict=True)
-        return [
-            Class(label, category.name, category.id)
-            for label, category in sorted(labelled, key=lambda pair: pair[0])
+        """A label map's classes are all there, whether or not the input has them."""
+        own = [
+            Class(label, category.name, category.id or 0, category.role == Role.STUFF)
+            for label, category in zip(
+                self.labels.tolist(), self.data.table.categories, strict=True
+            )
             if label != UNLISTED
         ]
+        present = {each.label for each in own}
+        fixed = self.label_map.classes if self.label_map else []
+        names = {each.label: each.name for each in reversed(fixed)}
+        own = [msgspec.structs.replace(each, name=names.get(each.label, each.name)) for each in own]
+        absent = [Class(*each) for each in fixed if each.label not in present]
+        return sorted(own + absent, key=lambda each: each.label)
+
+    @property
+    def largest_label(self) -> int:
+        return max((each.label for each in self.classes()), default=-1)
 
     @property
     def background_label(self) -> int:
         """Of RoIs. Where 0 is a class, it is the number of classes, as in Detectron2."""
         has_background = self.config.masks.unlabelled == "background"
-        return 0 if has_background else int(self.labels.max(initial=-1)) + 1
+        return 0 if has_background else self.largest_label + 1
 
     def omissions(self) -> Omissions:
         return Omissions(
-            empty_images=len(self.table.images) - len(self.images),
+            empty_images=int(self.data.chosen.sum()) - len(self.images),
+            unchosen_images=int((~self.data.chosen).sum()),
             proposals=self.proposals.skipped if self.proposals else 0,
             images_without_proposals=(
                 self.proposals.images_without(self.images) if self.proposals else 0
@@ -127,30 +158,55 @@ class Plan:
         )
 
     def layout(self) -> Layout:
-        heights = self.table.images.heights[self.images]
-        widths = self.table.images.widths[self.images]
+        images = self.data.table.images
+        heights, widths = images.heights[self.images], images.widths[self.images]
         tile = choose_tile(heights, widths)
         size = self.config.store.partition_size or self._partition_size(heights, widths, tile)
-        largest_label = int(self.labels.max(initial=0))
         return plan_layout(
-            heights, widths, tile, size, largest_label, self.most_objects, self.config
-        )
+            heights, widths, tile, size, self.largest_label, self.most_objects, self.config,
+            self.has_masks, len(self.data.folders),
+        )  # fmt: skip
 
     def batch(self, layout: Layout, partition: int) -> Batch:
-        size = layout.partition_size
+        table, size = self.data.table, layout.partition_size
         images = self.images[partition * size : (partition + 1) * size]
         positions, offsets = take_lists(self.positions, self.offsets, images)
-        annotations = self.table.annotations.take(positions)
-        labels = self.labels[annotations.category]
-        proposals = self.proposals.of(images) if self.proposals else None
-        return Batch(self.table.images.take(images), offsets, annotations, labels, proposals)
+        annotations = table.annotations.take(positions)
+        attached = np.unique(annotations.attachment[annotations.attachment >= 0]).tolist()
+        return Batch(
+            table.images.take(images),
+            offsets,
+            annotations,
+            self.labels[annotations.category],
+            self.roles[annotations.category],
+            {number: table.attachments[number] for number in attached},
+            self.has_masks,
+            self.proposals.of(images) if self.proposals else None,
+        )
+
+    def batches(
+        self, cluster: Cluster, layout: Layout, partitions: Iterable[int]
+    ) -> Iterator[tuple[int, Batch]]:
+        """Each partition's, made late, with all that the cluster's workers need."""
+        files = [attachment.file for attachment in self.data.table.attachments]
+        must_send = bool(files) and not can_read(cluster, files)
+        for partition in partitions:
+            batch = self.batch(layout, partition)
+            yield partition, with_attachments_read(batch) if must_send else batch
 
     def _partition_size(
         self, heights: NDArray[np.int64], widths: NDArray[np.int64], tile: tuple[int, int]
     ) -> int:
         """As many images as make a task's working memory about _PARTITION_BYTES on average."""
         tiles = int(-(-heights // tile[0]) @ -(-widths // tile[1]))
-        total = 4 * self.file_size + 1000 * tiles + self._roi_bytes()
+        table = self.data.table
+        text = table.size * len(self.images) // len(table.images)
+        total = (
+            4 * text
+            + _BYTES_AN_ATTACHMENT * len(table.attachments)
+            + 1000 * tiles
+            + self._roi_bytes()
+        )
         fitting = _PARTITION_BYTES * len(heights) // total
         shared_out = max(len(heights) // 16, _SMALLEST_WORTHWHILE_PARTITION)
         return max(min(fitting, shared_out, _LARGEST_PARTITION, len(heights)), 1)
@@ -163,3 +219,29 @@ class Plan:
         rois = len(self.images) * targets.num_rois
         proposals = self.proposals.boxes.nbytes if self.proposals else 0
         return int(rois * (_BYTES_A_ROI + targets.positive_fraction * target)) + proposals
+
+
+def _choose_annotations(
+    data: DataSet, config: Config, labels: NDArray, roles: NDArray, label_map: LabelMap | None
+) -> Findings:
+    """Leave out all that needs no look at the geometry. labels, roles: each category's."""
+    table, annotations = data.table, data.table.annotations
+    findings = Findings(data.title, config.objects, annotations)
+    findings.kept &= np.append(data.chosen, True)[annotations.image]
+    for kind, where in data.left_out.items():
+        findings.leave_out(kind, where)
+    findings.reject(table.invalid.items())
+    role = np.append(roles, np.int8(Role.THING))[annotations.category]
+    findings.leave_out(Kind.STUFF_OTHER, role == Role.COVER)
+    findings.leave_out(
+        Kind.LOW_SCORE, annotations.scores < np.float32(config.objects.min_score or -np.inf)
+    )
+    unlisted = (np.append(labels, 0) == UNLISTED)[annotations.category] & (role != Role.VOID)
+    if label_map:
+        complaints = [f"its class {c.name!r} is not in {label_map.name}" for c in table.categories]
+        rows = np.flatnonzero(unlisted).tolist()
+        findings.reject((row, complaints[annotations.category[row]]) for row in rows)
+    findings.leave_out(Kind.OTHER_CLASS, unlisted)
+    if config.objects.crowd == "drop":
+        findings.leave_out(Kind.CROWD_DROPPED, annotations.is_crowd & (role == Role.THING))
+    return findings

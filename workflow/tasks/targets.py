@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.objects import Objects, has_area
-from workflow.annotations.table import Batch
+from workflow.annotations.table import Batch, Role
 from workflow.config import Targets
 from workflow.ids import canonical
 from workflow.kernels.backend import Backend
@@ -57,7 +57,8 @@ def roi_columns(
     Each image has its RoIs with a mask target, then its other positives, then background.
     background: the label of RoIs that match no object.
     """
-    learnable = _Boxes.of(objects, ~objects.is_crowd & has_area(objects.boxes))
+    is_thing = objects.roles == Role.THING
+    learnable = _Boxes.of(objects, is_thing & ~objects.is_crowd & has_area(objects.boxes))
     if targets.rois == "boxes":
         image, rois, matches = objects.image[learnable.rows], learnable.boxes, learnable.rows
     else:

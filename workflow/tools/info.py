@@ -23,7 +23,7 @@ def info_as_data(manifest: Manifest) -> dict[str, Any]:
             "size": manifest.size,
             "partitions": manifest.layout.partitions,
             "inputs": manifest.job.inputs,
-            "images_folder": manifest.job.images,
+            "image_folders": manifest.job.images,
             "settings": manifest.job.settings,
             "classes": manifest.classes,
             "arrays": {
@@ -41,7 +41,7 @@ def info_as_text(store: str, manifest: Manifest) -> str:
         *(f"Input: {source.name!r}, SHA-256 {source.sha256[:16]}" for source in job.inputs),
     ]
     if job.images:
-        lines.append(f"Images: {job.images}")
+        lines.append(f"Images: {', '.join(job.images)}")
     shown = [f"{entry.label} {entry.name!r}" for entry in manifest.classes[:_CLASSES_SHOWN]]
     more = ", ..." if len(manifest.classes) > len(shown) else ""
     lines.append(f"Classes ({len(manifest.classes):,}): {', '.join(shown)}{more}")

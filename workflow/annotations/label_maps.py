@@ -1,0 +1,95 @@
+"""Labels that are fixed elsewhere: in a Caffe label map, or in another store."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from workflow import limits
+from workflow.annotations.locations import InputFile
+from workflow.annotations.source import Source
+from workflow.annotations.table import Category
+from workflow.errors import InputError
+from workflow.ids import Id, canonical
+
+_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[{}]|[^\s{}:,;#]+""")
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
+
+
+class Labelled(NamedTuple):
+    """key: what a label map's `name` says, or a store's category id."""
+
+    label: int
+    name: str
+    key: Id
+    is_stuff: bool = False
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    name: str
+    classes: list[Labelled]
+
+    @classmethod
+    def from_caffe(cls, location: str, first: int) -> Self:
+        """first: the lowest label of a class. Caffe's 0 is background."""
+        source = Source(InputFile.at(location))
+        classes = []
+        for number, item in enumerate(_items(source.text()), 1):
+            label = item.get("label", item.get("id", ""))
+            if (
+                "name" not in item
+                or not re.fullmatch(r"\d{1,9}", label)
+                or int(label) > limits.MAX_LABEL
+            ):
+                raise InputError(
+                    f"{source.name}: item {number} needs a name, and a label from 0 to "
+                    f"{limits.MAX_LABEL:,}. Correct it."
+                )
+            if int(label) > 0:
+                name = item.get("display_name", item["name"])
+                classes.append(Labelled(int(label) - 1 + first, name, canonical(item["name"])))
+        if not classes:
+            raise InputError(
+                f"{source.name}: this is neither a label map nor a store. For masks.labels, give a "
+                'file of item { name: "cat" label: 1 } entries.'
+            )
+        return cls(source.name, classes)
+
+    def labels_for(self, categories: list[Category]) -> list[set[int]]:
+        """The labels that each could have. An id counts only where a name settles nothing."""
+        by_name: dict[str, list[Labelled]] = {}
+        for entry in self.classes:
+            for name in {entry.name, str(entry.key)}:
+                by_name.setdefault(name, []).append(entry)
+        found = []
+        for category in categories:
+            own_id = canonical(category.id or 0)
+            nameless = [each for each in by_name.get(str(own_id), []) if each.name == str(each.key)]
+            named = by_name.get(category.name, nameless)
+            exact = [each for each in named if canonical(each.key) == own_id]
+            found.append({each.label for each in exact or named})
+        return found
+
+
+def _items(text: str) -> list[dict[str, str]]:
+    """The fields of each `item { ... }` of protobuf's text format."""
+    items: list[dict[str, str]] = []
+    depth, field = 0, None
+    for token in _TOKEN.findall(text):
+        if token in ("{", "}"):
+            depth, field = depth + (1 if token == "{" else -1), None
+            items += [{}] if token == "{" and depth == 1 else []
+        elif depth == 1 and not token.startswith("#"):
+            if field is not None:
+                items[-1][field] = _unquote(token)
+            field = token if field is None else None
+    return items
+
+
+def _unquote(token: str) -> str:
+    def unescape(match: re.Match[bytes]) -> bytes:
+        return bytes([int(match[1], 8)]) if len(match[1]) == 3 else match[1]
+
+    if token[0] not in "\"'":
+        return token
+    return _ESCAPE.sub(unescape, token[1:-1].encode()).decode(errors="replace")

@@ -1,0 +1,187 @@
+"""All of a job's annotation files to one table."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.annotations.indexing import Indexed, index_files, size_complaint
+from workflow.annotations.joining import Joiner
+from workflow.annotations.locations import InputFile
+from workflow.annotations.merging import find_repeats, merge_categories, merge_images
+from workflow.annotations.photographs import read_header
+from workflow.annotations.results import index_results
+from workflow.annotations.subset import Subset, choose_images, read_subset
+from workflow.annotations.table import AnnotationTable
+from workflow.errors import InputError
+from workflow.problems import Kind, Problem, counted, file_to_name
+
+Group = list[InputFile]
+# Applies `index_files` to each group of a data set with many files, and yields in their order.
+Indexer = Callable[[list[Group]], Iterable[Indexed]]
+
+GROUP_BYTES = 16_000_000
+_GROUP_FILES = 1000
+_FILES_NAMED = 16
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """title: for messages. inputs: the name and SHA-256 of all that decided the content.
+
+    folders: of the photographs. chosen: bool (N,), the images in the subset.
+    left_out: bool (A,) for each kind. problems: the images'.
+    errors: of the files that could not be read, if that was allowed.
+    """
+
+    title: str
+    inputs: list[tuple[str, str]]
+    folders: list[str]
+    table: AnnotationTable
+    chosen: NDArray[np.bool_]
+    left_out: dict[Kind, NDArray[np.bool_]]
+    problems: list[Problem]
+    errors: list[str]
+
+    def image_problem(self, kind: Kind, row: int, detail: str = "") -> Problem:
+        return _image_problem(self.table, self.title, kind, row, detail)
+
+
+def index_here(groups: list[Group]) -> Iterator[Indexed]:
+    return (index_files(group, are_many=True) for group in groups)
+
+
+def read_data_set(
+    files: list[InputFile],
+    folders: Sequence[str] = (),
+    subset: Subset | None = None,
+    indexer: Indexer = index_here,
+    despite_errors: bool = False,
+) -> DataSet:
+    """folders: none, one for all files, or one for each argument that led to them."""
+    listed = None if subset is None else read_subset(subset)
+    others = f" and {counted(len(files) - 1, 'other file')}" if len(files) > 1 else ""
+    title, errors = files[0].name + others, []
+
+    def note_errors(found: list[str]) -> None:
+        if found and not despite_errors:
+            raise InputError(found[0])
+        errors.extend(found)
+
+    table, replaced = _index(files, indexer, note_errors)
+    if table is None:
+        raise InputError("\n".join(errors))
+    distinct = list(dict.fromkeys(folders))
+    if len(distinct) > 1:
+        of_file = np.array([distinct.index(folders[file.argument]) for file in table.files])
+        table = replace(table, images=replace(table.images, folders=of_file[table.images.file]))
+    problems = _find_sizes(table, distinct, title)
+    table, left_out = merge_categories(table), {}
+    if len(table.files) > 1:
+        table = merge_images(table, bool(folders))
+        left_out[Kind.REPLACED] = np.isin(table.annotations.file, list(replaced))
+        left_out[Kind.REPEATED] = find_repeats(table, ~left_out[Kind.REPLACED], bool(folders))
+    inputs = _describe_files(table)
+    chosen = np.ones(len(table.images), np.bool_)
+    if listed:
+        chosen = choose_images(*listed, table.images)
+        inputs.append(("subset", hashlib.sha256(chosen.data).hexdigest()))
+    if len(distinct) > 1:
+        inputs.append(("image folders", hashlib.sha256(table.images.folders.data).hexdigest()))
+    if problems:
+        sizes = np.stack([table.images.heights, table.images.widths])
+        inputs.append(("image sizes", hashlib.sha256(sizes.data).hexdigest()))
+    return DataSet(title, inputs, distinct, table, chosen, left_out, problems, errors)
+
+
+def _index(
+    files: list[InputFile], indexer: Indexer, note_errors: Callable[[list[str]], None]
+) -> tuple[AnnotationTable | None, set[int]]:
+    """Also returns the files whose own annotations give way to results for their images."""
+    if len(files) == 1:
+        indexed = index_files(files, are_many=False)
+        note_errors(indexed.errors)
+        return indexed.table, set()
+    joiner, results = Joiner(), []
+    for indexed in indexer(_in_groups(files)):
+        note_errors(indexed.errors)
+        results += indexed.results
+        if indexed.table is not None:
+            joiner.add(indexed.table)
+        del indexed  # before the next one is read
+    if not joiner.tables:
+        note_errors([error for file in results for error in index_files([file], False).errors])
+        return None, set()
+    replaced: set[int] = set()
+    for file in results:
+        try:
+            table, listers = index_results(file, joiner.tables)
+        except InputError as error:
+            note_errors([str(error)])
+            continue
+        joiner.add(table, refers_back=True)
+        replaced |= listers
+    return joiner.joined(), replaced
+
+
+def _in_groups(files: list[InputFile]) -> list[Group]:
+    groups: list[Group] = [[]]
+    size = 0
+    for file in files:
+        if groups[-1] and (size + file.size > GROUP_BYTES or len(groups[-1]) == _GROUP_FILES):
+            groups.append([])
+            size = 0
+        groups[-1].append(file)
+        size += file.size
+    return groups
+
+
+def _describe_files(table: AnnotationTable) -> list[tuple[str, str]]:
+    if len(table.files) > _FILES_NAMED:
+        digest = hashlib.sha256("".join(table.digests).encode()).hexdigest()
+        return [(counted(len(table.files), "file"), digest)]
+    return [
+        (file.base_name, digest) for file, digest in zip(table.files, table.digests, strict=True)
+    ]
+
+
+def _find_sizes(table: AnnotationTable, folders: list[str], title: str) -> list[Problem]:
+    """Fill in the sizes that were not declared, from the photographs' headers."""
+    images, problems = table.images, []
+    rows = np.flatnonzero((images.heights == 0) | (images.widths == 0)).tolist()
+    for row in rows:
+        file, position = table.files[images.file[row]].name, images.positions.item(row)
+        place = (
+            f"{file}: image {images.ids[row]!r} (images[{position}], {images.file_names[row]!r})"
+        )
+        if not folders:
+            raise InputError(
+                f"{place} has no declared size ({counted(len(rows), 'image')} in all). Add its "
+                "height and width, or give --images to take them from the photographs."
+            )
+        try:
+            height, width, is_turned = read_header(
+                folders[images.folders[row]], images.file_names[row]
+            )
+        except InputError as error:
+            raise InputError(f"{place} has no declared size, and {error}") from None
+        if is_turned and height != width:
+            raise InputError(
+                f"{place} has no declared size, and its photograph has an EXIF rotation, so it "
+                f"could be {height} x {width} or {width} x {height}. Add the annotated size."
+            )
+        if complaint := size_complaint(height, width):
+            raise InputError(f"{place} is {height} x {width}. {complaint}")
+        images.heights[row], images.widths[row] = height, width
+        problems.append(_image_problem(table, title, Kind.SIZE_FROM_HEADER, row))
+    return problems
+
+
+def _image_problem(
+    table: AnnotationTable, title: str, kind: Kind, row: int, detail: str = ""
+) -> Problem:
+    images = table.images
+    file = file_to_name(table.files[images.file[row]].name, title)
+    return Problem(kind, images.positions.item(row), None, detail, file, images.ids[row])

@@ -1,0 +1,95 @@
+"""Read a job's input, on the workers where they can reach it."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from workflow.annotations.indexing import Indexed, index_files
+from workflow.annotations.locations import InputFile, find_files
+from workflow.annotations.reading import GROUP_BYTES, DataSet, Group, index_here, read_data_set
+from workflow.annotations.subset import Subset
+from workflow.annotations.table import Batch
+from workflow.config import Config
+from workflow.errors import InputError
+from workflow.store.files import Location, absolute
+from workflow.tasks.cluster import Cluster
+
+Locations = Location | Sequence[Location]
+
+
+class Inputs:
+    """What the user named. size: of the annotations and proposals, in bytes."""
+
+    def __init__(
+        self,
+        annotations: Locations,
+        images: Locations | None,
+        subset: Subset | None,
+        config: Config,
+    ) -> None:
+        locations = _as_list(annotations)
+        self._folders = _photograph_folders(
+            [] if images is None else _as_list(images), len(locations)
+        )
+        self._subset = subset
+        self._files = find_files(locations, has_subset=subset is not None)
+        proposals = os.path.expanduser(config.targets.proposals)
+        self.size = sum(file.size for file in self._files)
+        self.size += os.path.getsize(proposals) if os.path.isfile(proposals) else 0
+
+    def read(self, get_cluster: Callable[[], Cluster], despite_errors: bool = False) -> DataSet:
+        def indexer(groups: list[Group]) -> Iterator[Indexed]:
+            # A large file stays with the driver, which takes such files one at a time.
+            small = {n: group for n, group in enumerate(groups) if group[0].size <= GROUP_BYTES}
+            if len(small) < 2 or not can_read(get_cluster(), [g[0] for g in small.values()]):
+                yield from index_here(groups)
+                return
+            arriving = get_cluster().run(index_files, ((n, (g, True)) for n, g in small.items()))
+            early: dict[int, Indexed] = {}
+            for number, group in enumerate(groups):
+                while number in small and number not in early:
+                    early.update([next(arriving)])
+                yield early.pop(number) if number in small else next(index_here([group]))
+
+        return read_data_set(self._files, self._folders, self._subset, indexer, despite_errors)
+
+
+def can_read(cluster: Cluster, files: list[InputFile]) -> bool:
+    """Whether every worker sees the first and the last of the files as this process does."""
+    probes = [files[0], files[-1]]
+    due = _sizes(probes)
+    try:
+        return all(sizes == due for sizes in cluster.client.run(_sizes, probes).values())
+    except Exception:  # A file system can fail in any way where it is unpickled.
+        return False
+
+
+def with_attachments_read(batch: Batch) -> Batch:
+    """For workers that cannot read them."""
+    read = {n: replace(each, content=each.read()) for n, each in batch.attachments.items()}
+    return replace(
+        batch, attachments={n: replace(a, file=a.file.name_only()) for n, a in read.items()}
+    )
+
+
+def _sizes(files: list[InputFile]) -> list[int | None]:
+    return [file.filesystem.size(file.path) if file.exists() else None for file in files]
+
+
+def _as_list(locations: Locations) -> list[str]:
+    is_one = isinstance(locations, str | os.PathLike)
+    return [os.fspath(each) for each in ([locations] if is_one else locations)]  # type: ignore
+
+
+def _photograph_folders(given: list[str], arguments: int) -> list[str]:
+    if len(given) not in (0, 1, arguments):
+        raise InputError(
+            f"There are {len(given)} folders of images for {arguments} annotation arguments. Give "
+            "--images once, or once for each of them."
+        )
+    for folder in given:
+        if not os.path.isdir(absolute(folder)):
+            raise InputError(
+                f"{folder}: this is not a folder. Give the folder that holds the images."
+            )
+    return [os.path.normpath(absolute(folder)) for folder in given]

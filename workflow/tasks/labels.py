@@ -1,0 +1,27 @@
+"""The label map or the other store that `masks.labels` may name."""
+
+import os
+
+from workflow.annotations.label_maps import Labelled, LabelMap
+from workflow.annotations.locations import InputFile
+from workflow.config import LABEL_RULES, Masks
+from workflow.errors import ConfigError
+from workflow.store.files import absolute, is_url
+from workflow.store.manifest import COMMIT_KEY
+from workflow.store.reader import read_manifest
+
+
+def read_label_map(masks: Masks) -> LabelMap | None:
+    location = masks.labels
+    if isinstance(location, tuple) or location in LABEL_RULES:
+        return None
+    root, file = absolute(location), InputFile.at(location)
+    if not (file.beside(COMMIT_KEY, up=0).exists() if is_url(root) else os.path.isdir(root)):
+        return LabelMap.from_caffe(location, first=1 if masks.unlabelled == "background" else 0)
+    manifest = read_manifest(root)
+    if (theirs := manifest.job.settings["masks.unlabelled"]) != masks.unlabelled:
+        raise ConfigError(
+            f'{file.name}: its labels go with masks.unlabelled = "{theirs}". Set that here too.'
+        )
+    classes = [Labelled(c.label, c.name, c.category_id, c.is_stuff) for c in manifest.classes]
+    return LabelMap(file.name, classes)

@@ -1,0 +1,130 @@
+"""Find every problem in a job's input, and write nothing."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from workflow.annotations.findings import refuse_if_mostly_odd
+from workflow.annotations.photographs import read_header
+from workflow.annotations.reading import DataSet
+from workflow.annotations.subset import Subset
+from workflow.config import Config, ConfigSource, load_config
+from workflow.errors import InputError
+from workflow.problems import Kind, Problem, counted, describe_counts
+from workflow.tasks.cluster import connect
+from workflow.tasks.inputs import Inputs, Locations
+from workflow.tasks.plan import Plan
+from workflow.tasks.progress import Progress
+from workflow.tasks.survey import survey
+
+_PLACES_SHOWN = 3
+_READERS = 8
+
+
+@dataclass(frozen=True)
+class Report:
+    """errors: each of which would stop `run`. problems: all that it would note or leave out, and
+    those of the photographs.
+    """
+
+    images: int
+    objects: int
+    problems: list[Problem]
+    errors: list[str]
+
+    def as_data(self) -> dict[str, Any]:
+        by_kind = self._by_kind()
+        return {
+            "images": self.images,
+            "objects": self.objects,
+            "errors": self.errors,
+            "counts": {kind: len(found) for kind, found in by_kind.items()},
+            "problems": [msgspec.to_builtins(p) | {"place": p.place} for p in self.problems],
+        }
+
+    def __str__(self) -> str:
+        lines = [f"{counted(self.images, 'image')}, {counted(self.objects, 'object')}"]
+        for kind, found in self._by_kind().items():
+            [heading] = describe_counts({kind: len(found)})
+            is_invalid = kind == Kind.INVALID  # Whether those are left out depends on a setting.
+            lines.append(f"Invalid: {counted(len(found), 'object')}" if is_invalid else heading)
+            for problem in found[:_PLACES_SHOWN]:
+                lines.append(f"  {problem.place}{': ' * bool(problem.detail)}{problem.detail}")
+            if len(found) > _PLACES_SHOWN:
+                lines.append(f"  and {len(found) - _PLACES_SHOWN:,} more (--json lists them)")
+        return "\n".join(lines + ["No problems"] * (not self.problems and not self.errors))
+
+    def _by_kind(self) -> dict[Kind, list[Problem]]:
+        found = defaultdict(list)
+        for problem in self.problems:
+            found[problem.kind].append(problem)
+        return {kind: found[kind] for kind in Kind if kind in found}
+
+
+def check(
+    annotations: Locations,
+    images: Locations | None = None,
+    config: ConfigSource = None,
+    *,
+    subset: Subset | None = None,
+    progress: bool = True,
+) -> Report:
+    """Read all that `run` would with these arguments, and the photographs' headers."""
+    settings = load_config(config)
+    errors: list[str] = []
+    try:
+        inputs = Inputs(annotations, images, subset, settings)
+        with connect(None, None, "cpu", inputs.size) as get_cluster:
+            data = inputs.read(get_cluster, despite_errors=True)
+            errors += data.errors
+            plan = _lenient_plan(data, settings, errors)
+            found = survey(get_cluster(), plan, Progress(progress))
+    except InputError as error:
+        return Report(0, 0, [], list(dict.fromkeys([*errors, str(error)])))
+    invalid = [problem for problem in found.problems if problem.kind == Kind.INVALID]
+    if invalid and settings.objects.invalid == "stop":
+        errors.append(invalid[0].refusal(data.title))
+    try:
+        refuse_if_mostly_odd(data.title, settings.objects, found.tally)
+        if settings.images.skip_empty:
+            plan.without_empty_images(found.objects, [])
+    except InputError as error:
+        errors.append(str(error))
+    problems = plan.problems + found.problems + (_of_photographs(plan) if data.folders else [])
+    problems.sort(key=lambda problem: (problem.file, problem.position))
+    return Report(len(plan.images), int(found.objects.sum()), problems, errors)
+
+
+def _lenient_plan(data: DataSet, settings: Config, errors: list[str]) -> Plan:
+    """One that skips what is invalid. What stops the real plan is added to `errors`."""
+    try:
+        Plan.make(data, settings)
+    except InputError as error:
+        errors.append(str(error))
+    objects = replace(settings.objects, invalid="skip")
+    targets = replace(settings.targets, proposals="")
+    return Plan.make(data, replace(settings, objects=objects, targets=targets))
+
+
+def _of_photographs(plan: Plan) -> list[Problem]:
+    data, images = plan.data, plan.data.table.images
+
+    def inspect(row: int) -> Problem | None:
+        name, declared = images.file_names[row], (images.heights[row], images.widths[row])
+        try:
+            height, width, is_turned = read_header(data.folders[images.folders[row]], name)
+        except InputError as error:
+            return data.image_problem(Kind.PHOTOGRAPH_MISSING, row, str(error))
+        if (height, width) == declared:
+            return None
+        detail = f"{name!r} is {height} x {width}, not {declared[0]} x {declared[1]}"
+        if is_turned and (width, height) == declared:
+            return data.image_problem(Kind.PHOTOGRAPH_TURNED, row, detail)
+        return data.image_problem(Kind.PHOTOGRAPH_SIZE, row, detail)
+
+    with ThreadPoolExecutor(_READERS) as readers:
+        return [problem for problem in readers.map(inspect, plan.images.tolist()) if problem]
