@@ -1,7 +1,9 @@
 import asyncio
+import json
 import subprocess
 import sys
 
+import fsspec
 import psutil
 import pytest
 from distributed import Client, LocalCluster, default_client
@@ -97,6 +99,31 @@ def test_worker_processes_need_only_the_output(build, save, tmp_path, monkeypatc
     for sample, expected in zip(workflow.open("out.zarr"), build(source), strict=True):
         assert_array_equal(sample.instance, expected.instance)
         assert_array_equal(sample.rois.mask_targets, expected.rois.mask_targets)
+
+
+def test_input_that_only_the_driver_can_read(build, tmp_path, monkeypatch):
+    monkeypatch.setattr("workflow.annotations.reading._GROUP_FILES", 2)
+    source = random_document(16, images=6)
+    for image in source["images"]:
+        own = [entry for entry in source["annotations"] if entry["image_id"] == image["id"]]
+        text = json.dumps(source | {"images": [image], "annotations": own})
+        for folder in (f"memory://{tmp_path.name}", tmp_path / "parts"):
+            with fsspec.open(f"{folder}/{image['id']}.json", "w") as file:
+                file.write(text)
+    expected, config = build(source), {"objects.unusual": "allow"}
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **addresses) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        for given, indexed_there in (
+            (f"memory://{tmp_path.name}", False),
+            (tmp_path / "parts", True),
+        ):
+            workflow.run(given, tmp_path / "out", config=config, client=client, overwrite=True)
+            assert ("index_files" in cluster.scheduler.task_prefixes) == indexed_there
+            for sample, due in zip(workflow.open(tmp_path / "out"), expected, strict=True):
+                assert_array_equal(sample.instance, due.instance)
 
 
 def test_a_task_receives_its_own_annotations_as_text(save):

@@ -139,7 +139,7 @@ def test_an_unusual_file_can_be_allowed(build):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "ends early"),
+        (b"", "is empty"),
         (b"[1, 2]", "not in a format of annotations"),
         (b"[]", "a list, but not of results"),
         (b"name,x,y", "neither JSON nor XML"),

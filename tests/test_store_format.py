@@ -91,5 +91,6 @@ def test_one_giant_image_costs_the_others_little(build):
     alone = build(document(*small), {"store.partition_size": 100})
     assert len(list(mixed.path.glob("masks/semantic/c.0.*"))) == 1
     assert mixed.summary.size - alone.summary.size < 8e6  # The giant's two masks are 800 MB.
+    assert zarr.open_array(mixed.path / "masks" / "semantic").chunks == (1, 625, 625, 1)
     assert mixed[0].semantic.sum() == 29 * 39
     assert np.count_nonzero(mixed[400].semantic) == 18_990 * 19_490

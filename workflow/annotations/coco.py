@@ -33,6 +33,16 @@ class _OnlyImage(msgspec.Struct):
     width: int | float | str | None = None
 
 
+class _PanopticEntry(msgspec.Struct, gc=False):
+    image_id: Id | None = None
+    file_name: Any = None
+    segments_info: list[Annotation] | None = None
+
+
+class _Panoptic(msgspec.Struct):
+    annotations: list[_PanopticEntry]
+
+
 class _Json(msgspec.Struct):
     images: list[Image] | None = None
     image: _OnlyImage | None = None
@@ -41,12 +51,7 @@ class _Json(msgspec.Struct):
 
 
 def read_json(source: Source) -> Document:
-    try:
-        content = source.decode(_Json | list[Annotation])
-    except msgspec.ValidationError as error:
-        raise InputError(
-            f"{source.name}: not in a format of annotations: {error}. {_FORMATS}"
-        ) from None
+    content = _decode(source, _Json | list[Annotation])
     if isinstance(content, list):
         if not any(entry.image_id is not None for entry in content):
             raise InputError(f"{source.name}: this is a list, but not of results. {_FORMATS}")
@@ -64,9 +69,20 @@ def read_json(source: Source) -> Document:
     document = Document(
         source, content.images, entries, categories, content.annotations is not None
     )
-    if entries and entries[0].segments_info is not None:
-        _unfold_panoptic(document)
+    if entries and entries[0].category_id is None:
+        panoptic = _decode(source, _Panoptic).annotations
+        if panoptic[0].segments_info is not None:
+            _unfold_panoptic(document, panoptic)
     return document
+
+
+def _decode(source: Source, schema: Any) -> Any:
+    try:
+        return source.decode(schema)
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"{source.name}: not in a format of annotations: {error}. {_FORMATS}"
+        ) from None
 
 
 def _what_it_is(source: Source) -> str:
@@ -111,9 +127,9 @@ def _from_sa1b(source: Source, image: _OnlyImage, entries: list[Annotation]) -> 
     return Document(source, images, entries, [Category(1, "object")])
 
 
-def _unfold_panoptic(document: Document) -> None:
+def _unfold_panoptic(document: Document, entries: list[_PanopticEntry]) -> None:
     """Make each segment an annotation. The PNGs are in a folder that is named as the file is."""
-    file, entries = document.source.file, document.annotations
+    file = document.source.file
     folder = posixpath.splitext(file.base_name)[0]
     document.annotations = []
 

@@ -33,8 +33,6 @@ class Annotation(msgspec.Struct, gc=False):
     iscrowd: Scalar = None
     is_crowd: Scalar = None
     difficult: Scalar = None
-    segments_info: "list[Annotation] | None" = None  # with `file_name`, in a panoptic file
-    file_name: Any = None
 
 
 @dataclass

@@ -6,9 +6,13 @@ In a job this is the slow path, for whatever is not a plain list of numbers.
 import array
 import math
 import reprlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 
 class Invalid(ValueError):
@@ -36,6 +40,23 @@ FLAGS = _Flags(
     dict.fromkeys([None, 0, "0", "0.0", "", "false", "no"], 0)
     | dict.fromkeys([1, "1", "1.0", "true", "yes"], 1)
 )
+
+
+def read_floats(listed: Sequence[Any]) -> NDArray[np.float64]:
+    """NaN for each value that is not a number, or a number in text."""
+
+    def convert(value: Any) -> float:
+        try:
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            return np.nan
+
+    if listed and listed[0] is None and listed.count(None) == len(listed):
+        return np.full(len(listed), np.nan)
+    try:
+        return np.fromiter(listed, np.float64, len(listed))
+    except (TypeError, ValueError, OverflowError):
+        return np.fromiter(map(convert, listed), np.float64, len(listed))
 
 
 def read_box(value: Any) -> list[float]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow import limits
 from workflow.annotations.coco import read_json
 from workflow.annotations.documents import Document, Image
-from workflow.annotations.forms import FLAGS
+from workflow.annotations.forms import FLAGS, read_floats
+from workflow.annotations.image_sizes import check_declared_sizes
 from workflow.annotations.locations import InputFile
 from workflow.annotations.source import Source
 from workflow.annotations.table import (
@@ -59,8 +59,10 @@ class Listing:
 def read_document(source: Source) -> Document:
     if source.first_character == "<":
         return read_voc(source)
-    if source.first_character in "{[":
+    if source.first_character in ("{", "["):
         return read_json(source)
+    if not source.first_character:
+        raise InputError(f"{source.name}: the file is empty. Export or download it again.")
     raise InputError(
         f"{source.name}: this is not an annotation file, since it is neither JSON nor XML. Give "
         "COCO, LVIS, panoptic or SA-1B JSON, or Pascal VOC XML."
@@ -93,7 +95,7 @@ def _list(document: Document, categories: dict[Category, int], are_many: bool) -
             f"{source.name}: this is a list of results, which says nothing of its images. Give the "
             "file that lists them as well, such as the instances or image-info file."
         )
-    _check_sizes(source.name, images)
+    check_declared_sizes(source.name, images)
     names = [image.file_name for image in images]
     image_codes = _unique_positions(source.name, "images", [image.id for image in images], names)
     keys = [each.name if each.id is None else each.id for each in document.categories]
@@ -114,10 +116,11 @@ def tabulate(
     documents = [listing.document for listing in listings]
     counts = [len(document.annotations) for document in documents]
     file = np.repeat(np.arange(len(documents), dtype=np.int32), counts)
+    entries = list(chain.from_iterable(document.annotations for document in documents))
     invalid: dict[int, str] = {}
 
     def gather(field: str) -> list[Any]:
-        return list(map(attrgetter(field), chain(*(each.annotations for each in documents))))
+        return list(map(attrgetter(field), entries))
 
     def look_up(field: str, codes: Sequence[Codes], complaint: str) -> NDArray[np.int64]:
         values = gather(field)
@@ -149,7 +152,9 @@ def tabulate(
     )
     links = np.concatenate([_links(document) for document in documents], axis=1)
     with np.errstate(over="ignore"):
-        areas, scores = (_floats(gather(field)).astype(np.float32) for field in ("area", "score"))
+        areas, scores = (
+            read_floats(gather(field)).astype(np.float32) for field in ("area", "score")
+        )
     has_masks = list(map(_has_masks, documents))
     ids, boxes = Texts.encode(gather("id")), Texts.join(gather("bbox"))
     buffer = None if are_many else documents[0].source.surrender()
@@ -218,24 +223,6 @@ def _digest(document: Document) -> str:
     )
 
 
-def _floats(values: Iterable[Any]) -> NDArray[np.float64]:
-    """NaN for each value that is not a number, or a number in text."""
-
-    def convert(value: Any) -> float:
-        try:
-            return float(value)
-        except (TypeError, ValueError, OverflowError):
-            return np.nan
-
-    listed = list(values)
-    if listed[:1] == [None] and listed.count(None) == len(listed):
-        return np.full(len(listed), np.nan)
-    try:
-        return np.fromiter(listed, np.float64, len(listed))
-    except (TypeError, ValueError, OverflowError):
-        return np.fromiter(map(convert, listed), np.float64, len(listed))
-
-
 def _unique_positions(file: str, what: str, ids: Sequence[Id], names: Sequence[Any]) -> Positions:
     positions = Positions(ids)
     if len(positions) < len(ids):
@@ -247,33 +234,6 @@ def _unique_positions(file: str, what: str, ids: Sequence[Id], names: Sequence[A
             "Give each its own id."
         )
     return positions
-
-
-def size_complaint(height: float, width: float) -> str | None:
-    if not (height >= 0 and width >= 0 and height % 1 == width % 1 == 0):
-        return "Give its size in whole pixels."
-    if max(height, width) > limits.MAX_SIDE or height * width > limits.MAX_PIXELS:
-        return (
-            f"The limits are {limits.MAX_SIDE:,} pixels a side and {limits.MAX_PIXELS:,} in all. "
-            "Correct the size, or cut the image into tiles."
-        )
-    return None
-
-
-def _check_sizes(file: str, images: list[Image]) -> None:
-    """Each is left as a whole number, which is 0 if it was not declared."""
-    sizes: dict[tuple, list[int]] = {}
-    for row, image in enumerate(images):
-        declared = (image.height, image.width)
-        if declared not in sizes:
-            sides = _floats(side or 0 for side in declared).tolist()
-            if complaint := size_complaint(*sides):
-                raise InputError(
-                    f"{file}: image {image.id!r} (images[{row}], {image.file_name!r}) has height "
-                    f"{image.height!r} and width {image.width!r}. {complaint}"
-                )
-            sizes[declared] = list(map(int, sides))
-        image.height, image.width = sizes[declared]
 
 
 def _index_images(lists: list[list[Image]]) -> ImageTable:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.indexing import Indexed, index_files, size_complaint
+from workflow.annotations.image_sizes import find_missing_sizes
+from workflow.annotations.indexing import Indexed, index_files
 from workflow.annotations.joining import Joiner
 from workflow.annotations.locations import InputFile
 from workflow.annotations.merging import find_repeats, merge_categories, merge_images
-from workflow.annotations.photographs import read_header
 from workflow.annotations.results import index_results
 from workflow.annotations.subset import Subset, choose_images, read_subset
 from workflow.annotations.table import AnnotationTable
@@ -77,7 +77,8 @@ def read_data_set(
     if len(distinct) > 1:
         of_file = np.array([distinct.index(folders[file.argument]) for file in table.files])
         table = replace(table, images=replace(table.images, folders=of_file[table.images.file]))
-    problems = _find_sizes(table, distinct, title)
+    sized = find_missing_sizes(table, distinct)
+    problems = [_image_problem(table, title, Kind.SIZE_FROM_HEADER, row) for row in sized]
     table, left_out = merge_categories(table), {}
     if len(table.files) > 1:
         table = merge_images(table, bool(folders))
@@ -145,38 +146,6 @@ def _describe_files(table: AnnotationTable) -> list[tuple[str, str]]:
     return [
         (file.base_name, digest) for file, digest in zip(table.files, table.digests, strict=True)
     ]
-
-
-def _find_sizes(table: AnnotationTable, folders: list[str], title: str) -> list[Problem]:
-    """Fill in the sizes that were not declared, from the photographs' headers."""
-    images, problems = table.images, []
-    rows = np.flatnonzero((images.heights == 0) | (images.widths == 0)).tolist()
-    for row in rows:
-        file, position = table.files[images.file[row]].name, images.positions.item(row)
-        place = (
-            f"{file}: image {images.ids[row]!r} (images[{position}], {images.file_names[row]!r})"
-        )
-        if not folders:
-            raise InputError(
-                f"{place} has no declared size ({counted(len(rows), 'image')} in all). Add its "
-                "height and width, or give --images to take them from the photographs."
-            )
-        try:
-            height, width, is_turned = read_header(
-                folders[images.folders[row]], images.file_names[row]
-            )
-        except InputError as error:
-            raise InputError(f"{place} has no declared size, and {error}") from None
-        if is_turned and height != width:
-            raise InputError(
-                f"{place} has no declared size, and its photograph has an EXIF rotation, so it "
-                f"could be {height} x {width} or {width} x {height}. Add the annotated size."
-            )
-        if complaint := size_complaint(height, width):
-            raise InputError(f"{place} is {height} x {width}. {complaint}")
-        images.heights[row], images.widths[row] = height, width
-        problems.append(_image_problem(table, title, Kind.SIZE_FROM_HEADER, row))
-    return problems
 
 
 def _image_problem(

@@ -85,8 +85,12 @@ def list_tiles(
 
 
 def choose_tile(heights: NDArray[np.int64], widths: NDArray[np.int64]) -> tuple[int, int]:
-    """The tile that makes reading every image cheapest: few tiles, with little padding."""
+    """The tile that makes reading cheapest: few tiles, with little padding.
+
+    Each image's cost counts relative to its own size, so a giant has no more say than the others.
+    """
     packed, counts = np.unique(heights << 16 | widths, return_counts=True)
+    weights = counts / ((packed >> 16) * (packed & 0xFFFF) + _TILE_OVERHEAD)
 
     def candidates(sides: NDArray[np.int64]) -> set[int]:
         # Even the largest image gets a bounded number of tiles, and so of index entries.
@@ -95,9 +99,9 @@ def choose_tile(heights: NDArray[np.int64], widths: NDArray[np.int64]) -> tuple[
         pieces = -(-usual // _LARGEST_TILE)
         return {max(int(side), shortest) for side in -(-usual // pieces)}
 
-    def cost(tile: tuple[int, int]) -> int:
+    def cost(tile: tuple[int, int]) -> float:
         tiles = -(-(packed >> 16) // tile[0]) * -(-(packed & 0xFFFF) // tile[1])
-        return int(tiles @ counts) * (tile[0] * tile[1] + _TILE_OVERHEAD)
+        return math.fsum(tiles * weights) * (tile[0] * tile[1] + _TILE_OVERHEAD)
 
     return min(sorted((h, w) for h in candidates(heights) for w in candidates(widths)), key=cost)
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.annotations.findings import Findings
+from workflow.annotations.choosing import choose_annotations
 from workflow.annotations.label_maps import LabelMap
 from workflow.annotations.labels import UNLISTED, assign_labels
 from workflow.annotations.proposals import Proposals
@@ -22,7 +22,7 @@ from workflow.config import Config
 from workflow.errors import InputError
 from workflow.ids import rising
 from workflow.kernels.ragged import offsets_of, take_lists
-from workflow.problems import Kind, Problem
+from workflow.problems import Problem
 from workflow.store.layout import Layout, choose_tile, plan_layout
 from workflow.store.manifest import FORMAT_VERSION, Class, Input, Job, Omissions
 from workflow.tasks.cluster import Cluster
@@ -66,7 +66,7 @@ class Plan:
         used = set(np.flatnonzero(np.bincount(annotations.category + 1)[1:]).tolist())
         labels = assign_labels(data.title, table.categories, used, config.masks, label_map)
         roles = np.array([category.role for category in table.categories], np.int8)
-        findings = _choose_annotations(data, config, labels, roles, label_map)
+        findings = choose_annotations(data, config, labels, roles, label_map)
         kept = np.flatnonzero(findings.kept)
         counts = np.bincount(annotations.image[kept], minlength=len(table.images))
         if counts.max() > limits.MAX_OBJECTS_PER_IMAGE:
@@ -99,8 +99,8 @@ class Plan:
         """objects: (N,), how many each image keeps. problems: of those with none."""
         if not objects.any():
             raise InputError(
-                f"{self.data.title}: no image has an object left, and images.skip_empty leaves such "
-                "images out. Turn it off, or loosen the settings that leave objects out."
+                f"{self.data.title}: no image has an object left, and images.skip_empty leaves "
+                "such images out. Turn it off, or loosen the settings that leave objects out."
             )
         return replace(
             self,
@@ -219,29 +219,3 @@ class Plan:
         rois = len(self.images) * targets.num_rois
         proposals = self.proposals.boxes.nbytes if self.proposals else 0
         return int(rois * (_BYTES_A_ROI + targets.positive_fraction * target)) + proposals
-
-
-def _choose_annotations(
-    data: DataSet, config: Config, labels: NDArray, roles: NDArray, label_map: LabelMap | None
-) -> Findings:
-    """Leave out all that needs no look at the geometry. labels, roles: each category's."""
-    table, annotations = data.table, data.table.annotations
-    findings = Findings(data.title, config.objects, annotations)
-    findings.kept &= np.append(data.chosen, True)[annotations.image]
-    for kind, where in data.left_out.items():
-        findings.leave_out(kind, where)
-    findings.reject(table.invalid.items())
-    role = np.append(roles, np.int8(Role.THING))[annotations.category]
-    findings.leave_out(Kind.STUFF_OTHER, role == Role.COVER)
-    findings.leave_out(
-        Kind.LOW_SCORE, annotations.scores < np.float32(config.objects.min_score or -np.inf)
-    )
-    unlisted = (np.append(labels, 0) == UNLISTED)[annotations.category] & (role != Role.VOID)
-    if label_map:
-        complaints = [f"its class {c.name!r} is not in {label_map.name}" for c in table.categories]
-        rows = np.flatnonzero(unlisted).tolist()
-        findings.reject((row, complaints[annotations.category[row]]) for row in rows)
-    findings.leave_out(Kind.OTHER_CLASS, unlisted)
-    if config.objects.crowd == "drop":
-        findings.leave_out(Kind.CROWD_DROPPED, annotations.is_crowd & (role == Role.THING))
-    return findings

@@ -1,0 +1,38 @@
+"""Which annotations go to the workers."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.annotations.findings import Findings
+from workflow.annotations.label_maps import LabelMap
+from workflow.annotations.labels import UNLISTED
+from workflow.annotations.reading import DataSet
+from workflow.annotations.table import Role
+from workflow.config import Config
+from workflow.problems import Kind
+
+
+def choose_annotations(
+    data: DataSet, config: Config, labels: NDArray, roles: NDArray, label_map: LabelMap | None
+) -> Findings:
+    """Leave out all that needs no look at the geometry. labels, roles: each category's."""
+    table, annotations = data.table, data.table.annotations
+    findings = Findings(data.title, config.objects, annotations)
+    findings.kept &= np.append(data.chosen, True)[annotations.image]
+    for kind, where in data.left_out.items():
+        findings.leave_out(kind, where)
+    findings.reject(table.invalid.items())
+    role = np.append(roles, np.int8(Role.THING))[annotations.category]
+    findings.leave_out(Kind.STUFF_OTHER, role == Role.COVER)
+    findings.leave_out(
+        Kind.LOW_SCORE, annotations.scores < np.float32(config.objects.min_score or -np.inf)
+    )
+    unlisted = (np.append(labels, 0) == UNLISTED)[annotations.category] & (role != Role.VOID)
+    if label_map:
+        complaints = [f"its class {c.name!r} is not in {label_map.name}" for c in table.categories]
+        rows = np.flatnonzero(unlisted).tolist()
+        findings.reject((row, complaints[annotations.category[row]]) for row in rows)
+    findings.leave_out(Kind.OTHER_CLASS, unlisted)
+    if config.objects.crowd == "drop":
+        findings.leave_out(Kind.CROWD_DROPPED, annotations.is_crowd & (role == Role.THING))
+    return findings

@@ -1,0 +1,76 @@
+"""Each image's height and width: as declared, or else from its photograph."""
+
+from operator import attrgetter
+
+import numpy as np
+
+from workflow import limits
+from workflow.annotations.documents import Image
+from workflow.annotations.forms import read_floats
+from workflow.annotations.photographs import read_header
+from workflow.annotations.table import AnnotationTable
+from workflow.errors import InputError
+from workflow.problems import counted
+
+
+def check_declared_sizes(file: str, images: list[Image]) -> None:
+    """Each is left as a whole number, which is 0 if it was not declared."""
+    declared = list(map(attrgetter("height", "width"), images))
+    corrected = {}
+    for size in dict.fromkeys(declared):
+        height, width = read_floats([side or 0 for side in size]).tolist()
+        if complaint := _complaint(height, width):
+            image = images[row := declared.index(size)]
+            raise InputError(
+                f"{file}: image {image.id!r} (images[{row}], {image.file_name!r}) has height "
+                f"{image.height!r} and width {image.width!r}. {complaint}"
+            )
+        if size != (height, width):
+            corrected[size] = int(height), int(width)
+    for image, size in zip(images, declared, strict=True) if corrected else ():
+        image.height, image.width = corrected.get(size, size)
+
+
+def find_missing_sizes(table: AnnotationTable, folders: list[str]) -> list[int]:
+    """Fill in the sizes that were not declared, from the photographs' headers.
+
+    Returns the rows of those images.
+    """
+    images = table.images
+    rows = np.flatnonzero((images.heights == 0) | (images.widths == 0)).tolist()
+    for row in rows:
+        file, position = table.files[images.file[row]].name, images.positions.item(row)
+        place = (
+            f"{file}: image {images.ids[row]!r} (images[{position}], {images.file_names[row]!r})"
+        )
+        if not folders:
+            raise InputError(
+                f"{place} has no declared size ({counted(len(rows), 'image')} in all). Add its "
+                "height and width, or give --images to take them from the photographs."
+            )
+        try:
+            height, width, is_turned = read_header(
+                folders[images.folders[row]], images.file_names[row]
+            )
+        except InputError as error:
+            raise InputError(f"{place} has no declared size, and {error}") from None
+        if is_turned and height != width:
+            raise InputError(
+                f"{place} has no declared size, and its photograph has an EXIF rotation, so it "
+                f"could be {height} x {width} or {width} x {height}. Add the annotated size."
+            )
+        if complaint := _complaint(height, width):
+            raise InputError(f"{place} is {height} x {width}. {complaint}")
+        images.heights[row], images.widths[row] = height, width
+    return rows
+
+
+def _complaint(height: float, width: float) -> str | None:
+    if not (height >= 0 and width >= 0 and height % 1 == width % 1 == 0):
+        return "Give its size in whole pixels."
+    if max(height, width) > limits.MAX_SIDE or height * width > limits.MAX_PIXELS:
+        return (
+            f"The limits are {limits.MAX_SIDE:,} pixels a side and {limits.MAX_PIXELS:,} in all. "
+            "Correct the size, or cut the image into tiles."
+        )
+    return None
