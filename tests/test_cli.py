@@ -22,7 +22,12 @@ def test_run_then_info(cli, tmp_path):
     assert "targets.mask_size = [14,14]" in cli("info", store).stdout
     described = json.loads(cli("info", store, "--json").stdout)
     assert (described["images"], described["objects"], described["format_version"]) == (3, 4, 1)
-    assert described["classes"][0] == {"label": 1, "name": "crêpe", "category_id": 3}
+    assert described["classes"][0] == {
+        "label": 1,
+        "name": "crêpe",
+        "category_id": 3,
+        "is_stuff": False,
+    }
 
 
 def test_a_failure_is_one_message(tmp_path):
