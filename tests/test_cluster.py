@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import subprocess
 import sys
 
@@ -65,9 +66,11 @@ def test_helper_processes(build, save, tmp_path, killed):
     source = random_document(15)
     (tmp_path / "script.py").write_text(HELPED)
     command = [sys.executable, "script.py", save(source), killed]
-    # This returns only once every helper has let go of the pipes.
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
-    assert len(result.stdout.split()) == 5
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    result = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=100
+    )
+    assert len(result.stdout.split()) == 5  # and each has ended, or it would hold the pipes open
     if killed == "nobody":
         assert (result.returncode, result.stderr) == (0, "")
         assert_same_values(tmp_path / "out.zarr", build(source, {"store.partition_size": 3}).path)

@@ -255,6 +255,49 @@ def test_voc(build, voc, mode):
     assert dataset.problems[0].place == f"{root}/Annotations/000002.xml: object 1"
 
 
+@pytest.mark.parametrize("overlap", ["smallest", "last", "highest-label", "ignore"])
+def test_void_stays_with_its_image(build, voc, overlap):
+    root, picture = voc
+    shutil.copy(root / "Annotations" / "000001.xml", root / "Annotations" / "000002.xml")
+    picture.save(root / "SegmentationObject" / "000002.png")
+    archive = shutil.make_archive(root.parent / "voc", "zip", root)
+    dataset = build(f"{archive}/Annotations/", {"masks.overlap": overlap})
+    assert dataset.image_ids == ["000001", "000002"]
+    for sample in dataset:
+        assert_array_equal(sample.instance[..., 0], np.asarray(picture))
+
+
+def test_voc_files_are_never_one_image(build, tmp_path):
+    for name in ("cat/1", "dog/1", "dog/2"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        text = voc_xml((name[:3], 0, (1, 1, 2, 2))).replace(
+            "<size>", "<filename>a.png</filename><size>"
+        )
+        (tmp_path / f"{name}.xml").write_text(text)
+    found = [(sample.file_name, *sample.labels) for sample in build(tmp_path)]
+    assert found == [("1.png", 8), ("1.png", 12), ("2.png", 12)]
+
+
+def test_results_in_shards_for_voc(build, voc, save):
+    entry = {"image_id": "000002", "bbox": [1, 1, 2, 2]}
+    shards = [[entry | {"category_id": 12}], [], [entry | {"category_id": "cat"}]]
+    dataset = build([voc[0], *map(save, shards)])
+    assert [sample.labels.tolist() for sample in dataset] == [[], [12, 8]]
+
+
+def test_results_in_shards_without_categories(build, save):
+    images = save({"images": [{"id": 1, "height": 5, "width": 5}]})
+    shards = [[{"image_id": 1, "category_id": own, "bbox": [1, 1, 2, 2]}] for own in (10, 3)]
+    assert build([images, *map(save, shards)]).classes == ["background", "3", "10"]
+
+
+def test_stray_results_do_not_replace_a_folders_annotations(build, save, tmp_path):
+    save(clean())
+    save([{"image_id": 2, "category_id": 7, "bbox": [1, 1, 2, 2]}])
+    with pytest.raises(InputError, match="found beside annotations"):
+        build(tmp_path)
+
+
 def test_real_voc(build, real_data):
     root = real_data / "formats" / "voc" / "with_masks"
     classes = np.asarray(Image.open(root / "SegmentationClass" / "2007_000063.png"))

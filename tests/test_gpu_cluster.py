@@ -130,7 +130,9 @@ def test_without_a_gpu_nothing_is_started(cli, tmp_path, monkeypatch, missing, g
     monkeypatch.setattr("distributed.diagnostics.nvml.device_get_count", lambda: gpus)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     children = psutil.Process().children()
-    result = cli("run", tmp_path / "not even read.json", "-o", tmp_path / "out", "--device", "cuda")
+    result = cli(
+        "run", CASES / "stop" / "cut_short.json", "-o", tmp_path / "out", "--device", "cuda"
+    )
     assert (result.exit_code, message in result.stderr) == (1, True)
     assert list(tmp_path.iterdir()) == []
     assert psutil.Process().children() == children

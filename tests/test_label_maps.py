@@ -66,6 +66,12 @@ def test_another_stores_labels_go_by_name(build):
         build(animals("dog"), config | {"masks.unlabelled": "ignore"})
 
 
+def test_names_that_are_numbers(build):
+    config = {"masks.labels": build(animals("0", "1", "2", ids=(1, 2, 3))).path}
+    dataset = build(animals("1", "2", ids=(1, 2)), config)
+    assert [dataset.classes[label] for label in dataset[0].labels] == ["1", "2"]
+
+
 def test_a_store_with_two_classes_of_one_name(build):
     config = {"masks.labels": build(animals("fish", "fish")).path}
     assert build(animals("fish", ids=[9]), config)[0].labels.tolist() == [2]

@@ -103,6 +103,62 @@ def test_a_folder_of_splits_is_refused(build, tmp_path):
     assert len(build(tmp_path / "export" / "train")) == 3
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        [
+            "annotations_trainval2017/instances_train2017",
+            "annotations_trainval2017/instances_val2017",
+        ],
+        ["crash-test/train/a", "crash-test/valid/a", "other"],
+        ["instancesTrain", "instancesVal"],
+    ],
+)
+def test_splits_under_other_names(build, tmp_path, names):
+    for name in names:
+        write(tmp_path / "data" / f"{name}.json", clean())
+    for given in ("data", "dat*"):
+        with pytest.raises(InputError, match="several splits"):
+            build(tmp_path / given)
+
+
+def test_linked_folders_are_searched(build, tmp_path):
+    write(tmp_path / "data" / "a.json", document(((4, 5), [])))
+    write(tmp_path / "elsewhere" / "b.json", document(((6, 7), [])))
+    (tmp_path / "data" / "linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "data")
+    assert [sample.height for sample in build(tmp_path / "data")] == [4, 6]
+
+
+def test_the_repeat_that_stays_has_the_mask(build, save):
+    boxes = clean()
+    boxes["images"] += boxes["images"][:1]
+    for entry in boxes["annotations"]:
+        entry |= {"id": None, "segmentation": [], "bbox": list(map(float, entry["bbox"]))}
+    assert_same_samples(build([save(boxes), save(clean())]), build(CLEAN))
+
+
+def test_exports_that_name_their_frames_alike(build, tmp_path):
+    for number in (1, 2):
+        source = document(((6, 8), [rectangle(0, 0, 4, 4)]), categories=[number])
+        write(tmp_path / f"task{number}" / "a.json", source)
+    with pytest.raises(InputError, match=r"both have objects on '1\.png'"):
+        build(tmp_path)
+
+
+def test_two_subsets_and_sizes_that_only_others_lack(cli, save, tmp_path):
+    source = clean()
+    del source["images"][1]["height"]
+    for name in "13":
+        (tmp_path / f"{name}.txt").write_text(name)
+    subsets = ["--subset", tmp_path / "1.txt", "--subset", tmp_path / "3.txt"]
+    path = save(source)
+    assert cli("run", path, "-o", tmp_path / "out", *subsets).exit_code == 0
+    assert workflow.open(tmp_path / "out").image_ids == [1, 3]
+    report = workflow.check(path, tmp_path)
+    assert (report.images, len(report.errors), len(report.problems)) == (2, 1, 2)
+
+
 def test_instances_with_stuff(build, save):
     things = document(((6, 8), [rectangle(0, 0, 4, 4)]), ((5, 5), []), categories=[1])
     stuff = document(((6, 8), [rectangle(2, 2, 4, 6)]), categories=[124])

@@ -5,6 +5,8 @@ import gc
 import json
 import logging
 import shlex
+import signal
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -30,6 +32,8 @@ def main() -> None:
     # Searching the libraries' objects for cycles as they load, and at exit, wastes half a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up too
     # Dask can leave a timer behind as it shuts down, which asyncio would report as an error.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
 
@@ -51,7 +55,9 @@ _INPUT_OPTIONS = [
     click.option(
         "--subset",
         metavar="LIST",
-        help="Only these images: a file of ids or file names, one to a line, or a,b,c.",
+        multiple=True,
+        callback=lambda _, __, given: given[0] if len(given) == 1 else given or None,
+        help="Only these images: a file of ids or file names, or a,b,c. May be repeated.",
     ),
     click.option(
         "--config",
@@ -90,7 +96,7 @@ def run(
     annotations: tuple[str, ...],
     store: str,
     images: tuple[str, ...],
-    subset: str | None,
+    subset: str | tuple[str, ...] | None,
     config: str | None,
     assignments: tuple[str, ...],
     workers: int | None,
@@ -126,7 +132,7 @@ def run(
 def check(
     annotations: tuple[str, ...],
     images: tuple[str, ...],
-    subset: str | None,
+    subset: str | tuple[str, ...] | None,
     config: str | None,
     assignments: tuple[str, ...],
     as_json: bool,

@@ -45,7 +45,7 @@ LEFT_OUT = {
     Kind.LOW_SCORE: "with a score under objects.min_score",
     Kind.STUFF_OTHER: "of COCO-Stuff's `other`, which covers the things",
     Kind.REPLACED: "of the file that lists the results' images",
-    Kind.REPEATED: "that an earlier file has too",
+    Kind.REPEATED: "that another file has too",
 }
 NOTED = {
     Kind.NO_MASK: "without a mask: box kept, no mask target",

@@ -4,6 +4,7 @@ import posixpath
 from array import array
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -53,7 +54,7 @@ class _Json(msgspec.Struct):
 def read_json(source: Source) -> Document:
     content = _decode(source, _Json | list[Annotation])
     if isinstance(content, list):
-        if not any(entry.image_id is not None for entry in content):
+        if content and all(entry.image_id is None for entry in content):
             raise InputError(f"{source.name}: this is a list, but not of results. {_FORMATS}")
         return Document(source, None, content, [])
     entries = content.annotations or []
@@ -61,6 +62,9 @@ def read_json(source: Source) -> Document:
         return _from_sa1b(source, content.image, entries)
     if not content.images or (entries and not content.categories):
         raise InputError(f"{source.name}: {_what_it_is(source)}")
+    if len(set(map(attrgetter("id"), content.images))) < len(content.images):
+        # Files that were merged by concatenation repeat whole entries, which is harmless.
+        content.images = list({msgspec.structs.astuple(i)[:4]: i for i in content.images}.values())
     for image in content.images:
         # LVIS has no file names, or stale ones, and mixes COCO's folders.
         if isinstance(image.coco_url, str) and (not image.file_name or image.neg_category_ids):
@@ -69,10 +73,8 @@ def read_json(source: Source) -> Document:
     document = Document(
         source, content.images, entries, categories, content.annotations is not None
     )
-    if entries and entries[0].category_id is None:
-        panoptic = _decode(source, _Panoptic).annotations
-        if panoptic[0].segments_info is not None:
-            _unfold_panoptic(document, panoptic)
+    if entries and entries[0].segments_info:
+        _unfold_panoptic(document, _decode(source, _Panoptic).annotations)
     return document
 
 
@@ -99,7 +101,6 @@ def _what_it_is(source: Source) -> str:
 
 
 def _categories(listed: list[_Category], entries: list[Annotation]) -> list[Category]:
-    # Files that were merged by concatenation repeat whole entries, which is harmless.
     categories = list(dict.fromkeys(map(_category, listed)))
     if len({category.name for category in categories}) == len(categories):
         return categories

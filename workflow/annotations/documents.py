@@ -33,6 +33,7 @@ class Annotation(msgspec.Struct, gc=False):
     iscrowd: Scalar = None
     is_crowd: Scalar = None
     difficult: Scalar = None
+    segments_info: msgspec.Raw = msgspec.Raw()  # only a panoptic file has it
 
 
 @dataclass

@@ -2,8 +2,6 @@
 
 from operator import attrgetter
 
-import numpy as np
-
 from workflow import limits
 from workflow.annotations.documents import Image
 from workflow.annotations.forms import read_floats
@@ -31,38 +29,37 @@ def check_declared_sizes(file: str, images: list[Image]) -> None:
         image.height, image.width = corrected.get(size, size)
 
 
-def find_missing_sizes(table: AnnotationTable, folders: list[str]) -> list[int]:
-    """Fill in the sizes that were not declared, from the photographs' headers.
-
-    Returns the rows of those images.
-    """
-    images = table.images
-    rows = np.flatnonzero((images.heights == 0) | (images.widths == 0)).tolist()
+def find_missing_sizes(
+    table: AnnotationTable, rows: list[int], folders: list[str]
+) -> tuple[list[int], list[str]]:
+    """Fill in these images' sizes from their photographs. Returns the rows done, and errors."""
+    images, done, errors = table.images, [], []
     for row in rows:
-        file, position = table.files[images.file[row]].name, images.positions.item(row)
-        place = (
-            f"{file}: image {images.ids[row]!r} (images[{position}], {images.file_names[row]!r})"
-        )
+        file, name = table.files[images.file[row]].name, images.file_names[row]
+        place = f"{file}: image {images.ids[row]!r} (images[{images.positions[row]}], {name!r})"
         if not folders:
-            raise InputError(
+            return [], [
                 f"{place} has no declared size ({counted(len(rows), 'image')} in all). Add its "
                 "height and width, or give --images to take them from the photographs."
-            )
+            ]
         try:
-            height, width, is_turned = read_header(
-                folders[images.folders[row]], images.file_names[row]
-            )
+            images.heights[row], images.widths[row] = _size_of(folders[images.folders[row]], name)
+            done.append(row)
         except InputError as error:
-            raise InputError(f"{place} has no declared size, and {error}") from None
-        if is_turned and height != width:
-            raise InputError(
-                f"{place} has no declared size, and its photograph has an EXIF rotation, so it "
-                f"could be {height} x {width} or {width} x {height}. Add the annotated size."
-            )
-        if complaint := _complaint(height, width):
-            raise InputError(f"{place} is {height} x {width}. {complaint}")
-        images.heights[row], images.widths[row] = height, width
-    return rows
+            errors.append(f"{place} has no declared size, and {error}")
+    return done, errors
+
+
+def _size_of(folder: str, name: str) -> tuple[int, int]:
+    height, width, is_turned = read_header(folder, name)
+    if is_turned and height != width:
+        raise InputError(
+            f"its photograph has an EXIF rotation, so it could be {height} x {width} or {width} x "
+            f"{height}. Add the size that was annotated."
+        )
+    if complaint := _complaint(height, width):
+        raise InputError(f"its photograph is {height} x {width}. {complaint}")
+    return height, width
 
 
 def _complaint(height: float, width: float) -> str | None:

@@ -57,12 +57,16 @@ class Joiner:
         self._files = self._images = self._categories = self._attachments = self._rows = 0
 
     def add(self, table: AnnotationTable, refers_back: bool = False) -> None:
-        """refers_back: its image and category rows are already those of the joined table."""
+        """refers_back: its image rows are already those of the joined table."""
         annotations = table.annotations
         for name, spilled in self._texts.items():
             spilled.append(getattr(annotations, name))
-        shifts = {"file": self._files, "attachment": self._attachments}
-        shifts |= {} if refers_back else {"image": self._images, "category": self._categories}
+        shifts = {
+            "file": self._files,
+            "image": 0 if refers_back else self._images,
+            "category": self._categories,
+            "attachment": self._attachments,
+        }
         shifted = {
             name: np.where((column := getattr(annotations, name)) < 0, column, column + shift)
             for name, shift in shifts.items()

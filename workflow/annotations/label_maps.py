@@ -26,8 +26,11 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelMap:
+    """is_caffes: its keys may be class names, or ids of classes that it has no name for."""
+
     name: str
     classes: list[Labelled]
+    is_caffes: bool = False
 
     @classmethod
     def from_caffe(cls, location: str, first: int) -> Self:
@@ -53,19 +56,21 @@ class LabelMap:
                 f"{source.name}: this is neither a label map nor a store. For masks.labels, give a "
                 'file of item { name: "cat" label: 1 } entries.'
             )
-        return cls(source.name, classes)
+        return cls(source.name, classes, is_caffes=True)
 
     def labels_for(self, categories: list[Category]) -> list[set[int]]:
         """The labels that each could have. An id counts only where a name settles nothing."""
         by_name: dict[str, list[Labelled]] = {}
+        by_key: dict[str, list[Labelled]] = {}
         for entry in self.classes:
-            for name in {entry.name, str(entry.key)}:
-                by_name.setdefault(name, []).append(entry)
+            by_name.setdefault(entry.name, []).append(entry)
+            if self.is_caffes:
+                by_key.setdefault(str(entry.key), []).append(entry)
         found = []
         for category in categories:
             own_id = canonical(category.id or 0)
-            nameless = [each for each in by_name.get(str(own_id), []) if each.name == str(each.key)]
-            named = by_name.get(category.name, nameless)
+            nameless = [each for each in by_key.get(str(own_id), []) if each.name == str(each.key)]
+            named = by_name.get(category.name) or by_key.get(category.name) or nameless
             exact = [each for each in named if canonical(each.key) == own_id]
             found.append({each.label for each in exact or named})
         return found

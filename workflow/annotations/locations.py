@@ -4,7 +4,7 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -19,8 +19,10 @@ from numpy.typing import NDArray
 from workflow.errors import InputError
 
 _SUFFIXES = (".json", ".xml", ".json.gz", ".xml.gz")
+_STORE_MARKER = "_workflow/job.json"
 _ARCHIVE = re.compile(r"(.*?\.zip)(?:[/\\](.*))?", re.IGNORECASE | re.DOTALL)
 _SECRETS = re.compile(r"(?<=://)[^/@]*@|\?(?:(?!::).)*")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation)?(?![a-z])")
 
 
@@ -44,7 +46,9 @@ class InputFile:
             if archive and not os.path.isdir((outer := cls._plain(archive[1])).path):
                 opened = outer.filesystem.unstrip_protocol(outer.path)
                 return cls(
-                    name, filesystem("zip", fo=opened), (archive[2] or "").replace("\\", "/")
+                    name,
+                    filesystem("zip", fo=opened),
+                    (archive[2] or "").replace("\\", "/").strip("/"),
                 )
             return replace(cls._plain(location), name=name)
 
@@ -110,44 +114,72 @@ def find_files(locations: Sequence[str], has_subset: bool) -> list[InputFile]:
 
 
 def _expand(given: InputFile, has_subset: bool) -> list[InputFile]:
+    """A glob names its files as a shell would, so only folders are searched for splits."""
     system, path = given.filesystem, given.path
     with _explained(given.name):
-        is_pattern = glob.has_magic(given.name) and not system.exists(path)
-        if is_pattern:
+        if glob.has_magic(given.name) and not system.exists(path):
             listing = system.glob(path, detail=True)
-        elif not path or (not given.base_name.lower().endswith(_SUFFIXES) and system.isdir(path)):
-            listing = system.find(path, detail=True)
+            files = _annotation_files(given, listing)
+            folders = [key for key in sorted(listing) if not _has_suffix(key) and system.isdir(key)]
+            # Under ** the folders' files are listed already.
+            for folder in [] if "**" in path else map(given.sibling, folders):
+                files += _search(folder, has_subset)
+        elif not path or (not _has_suffix(given.name) and system.isdir(path)):
+            files = _search(given, has_subset)
         else:
             return [replace(given, size=system.size(path) or 0)]
-    stores = tuple(
-        key.removesuffix("_workflow/job.json") for key in listing if "_workflow/job." in key
-    )
-    files = [
-        given.sibling(key, details["size"] or 0)
-        for key, details in sorted(listing.items())
-        if key.lower().endswith(_SUFFIXES)
-        and not key.startswith(stores)
-        and "/." not in "/" + key[_shared_folders(key, path + "/") :]
-    ]
     if not files:
         raise InputError(f"{given.name}: there is no .json or .xml file there. Check the path.")
-    if not is_pattern:
-        _refuse_splits(given, files, has_subset)
     return files
 
 
-def _refuse_splits(folder: InputFile, files: list[InputFile], has_subset: bool) -> None:
-    names = [file.path[len(folder.path) :].lstrip("/") for file in files]
-    remedy = "Give the files or the folder of one"
-    if len(splits := _splits_in(names)) < 2 and not has_subset:
-        lists = files[0].beside("ImageSets", up=2)
-        if files[0].base_name.lower().endswith(".xml") and lists.exists():
-            listing = lists.filesystem.find(lists.path)
-            names = [
-                lists.sibling(path).name for path in listing if "_" not in posixpath.basename(path)
+def _has_suffix(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def _search(folder: InputFile, has_subset: bool) -> list[InputFile]:
+    system = folder.filesystem
+    listing: dict[str, dict] = {}
+    waiting, seen = [folder.path], set()
+    for path in waiting:
+        if (real := os.path.realpath(path)) not in seen:
+            seen.add(real)
+            listing |= (found := system.find(path, detail=True))
+            waiting += [
+                key + "/" for key in found if found[key].get("islink") and system.isdir(key)
             ]
-            splits = _splits_in(names, posixpath.basename)
-            remedy = "Choose one with --subset"
+    files = _annotation_files(folder, listing)
+    if files and not has_subset:
+        _refuse_splits(folder, files)
+    return files
+
+
+def _annotation_files(given: InputFile, listing: dict[str, dict]) -> list[InputFile]:
+    """Hidden files, and those of our own stores, are passed over."""
+    stores = tuple(
+        key.removesuffix(_STORE_MARKER) for key in listing if key.endswith(_STORE_MARKER)
+    )
+    return [
+        given.sibling(key, details["size"] or 0)
+        for key, details in sorted(listing.items())
+        if _has_suffix(key)
+        and not key.startswith(stores)
+        and "/." not in "/" + key[_shared_folders(key, given.path + "/") :]
+    ]
+
+
+def _refuse_splits(folder: InputFile, files: list[InputFile]) -> None:
+    start = _shared_folders(files[0].path, files[-1].path)
+    splits = _splits_in({file.path[start:]: file.path[start:] for file in files})
+    remedy = "Give the files or the folder of one"
+    lists = files[0].beside("ImageSets", up=2)
+    if len(splits) < 2 and files[0].base_name.lower().endswith(".xml") and lists.exists():
+        names = {
+            lists.sibling(path).name: posixpath.basename(path)
+            for path in lists.filesystem.find(lists.path)
+        }
+        splits = _splits_in({name: base for name, base in names.items() if "_" not in base})
+        remedy = "Choose one with --subset"
     if len(splits) > 1:
         listed = ", ".join(f"{split} ({name})" for split, name in sorted(splits.items()))
         raise InputError(
@@ -156,10 +188,14 @@ def _refuse_splits(folder: InputFile, files: list[InputFile], has_subset: bool) 
         )
 
 
-def _splits_in(names: list[str], part: Callable[[str], str] = str) -> dict[str, str]:
-    """An example of each split that some name has in it."""
-    found = ((_SPLIT.search(part(name).lower()), name) for name in reversed(names))
-    return {match[1]: name for match, name in found if match}
+def _splits_in(texts: dict[str, str]) -> dict[str, str]:
+    """For each split that some text mentions, the first such text's key. None if all are alike."""
+    mentions = {
+        key: set(_SPLIT.findall(_HUMP.sub(" ", text).lower())) for key, text in texts.items()
+    }
+    if len({frozenset(splits) for splits in mentions.values() if splits}) < 2:
+        return {}
+    return {split: key for key, splits in reversed(mentions.items()) for split in splits}
 
 
 def _shared_folders(one: str, other: str) -> int:

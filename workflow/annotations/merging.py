@@ -1,6 +1,9 @@
 """Decide which of several files' images, categories and annotations are the same."""
 
+import os
 import posixpath
+import re
+from collections import Counter
 from dataclasses import replace
 
 import msgspec
@@ -9,20 +12,30 @@ from numpy.typing import NDArray
 
 from workflow.annotations import voc
 from workflow.annotations.photographs import name_one_file
-from workflow.annotations.table import AnnotationTable, Category, Role
+from workflow.annotations.table import AnnotationTable, Category, ImageTable, Role
 from workflow.errors import InputError
 from workflow.ids import canonical
 
+_COMPARED = 16  # of the images with one id and name, so that thousands take no quadratic time
+_NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
 _OWN_FOLDERS = "If they are different photographs, give each file its own folder with --images"
 
 
 def merge_categories(table: AnnotationTable) -> AnnotationTable:
-    """Categories of one name are one, with the first id. Those without an id are given one."""
+    merged = distinct_categories(table.categories)
+    row_of = {_key(category): row for row, category in enumerate(merged)}
+    rows = np.array([row_of[_key(category)] for category in table.categories] + [-1], np.int32)
+    annotations = replace(table.annotations, category=rows[table.annotations.category])
+    return replace(table, categories=merged, annotations=annotations)
+
+
+def distinct_categories(categories: list[Category]) -> list[Category]:
+    """Those of one name are one, with the first id. Those without an id are given one."""
     merged: dict[tuple, Category] = {}
-    for category in table.categories:
+    for category in categories:
         if category.id is not None:
             merged.setdefault(_key(category), category)
-    without_id = [each for each in table.categories if _key(each) not in merged]
+    without_id = [each for each in categories if _key(each) not in merged]
     names = sorted({each.name for each in without_id if each.role == Role.THING})
     if not merged and 2 * len(set(names) & set(voc.CLASSES)) > len(names):
         names = list(dict.fromkeys([*voc.CLASSES, *names]))
@@ -31,10 +44,7 @@ def merge_categories(table: AnnotationTable) -> AnnotationTable:
         merged[_key(Category(number, name))] = Category(number, name)
     for category in without_id:
         merged.setdefault(_key(category), msgspec.structs.replace(category, id=0))
-    row_of = {key: row for row, key in enumerate(merged)}
-    rows = np.array([row_of[_key(category)] for category in table.categories] + [-1], np.int32)
-    annotations = replace(table.annotations, category=rows[table.annotations.category])
-    return replace(table, categories=list(merged.values()), annotations=annotations)
+    return list(merged.values())
 
 
 def _key(category: Category) -> tuple:
@@ -43,33 +53,52 @@ def _key(category: Category) -> tuple:
 
 def merge_images(table: AnnotationTable, has_folders: bool) -> AnnotationTable:
     """Images of one id, name, size and folder are one. Others stay apart, whatever their ids."""
-    images = table.images
+    is_voc = [file.base_name.lower().endswith(".xml") for file in table.files]
+    images = _without_stale_names(table.images, is_voc)
     files, folders = images.file.tolist(), images.folders.tolist()
     paths = [name.replace("\\", "/").removeprefix("./") for name in images.file_names]
-    sizes = zip(images.heights.tolist(), images.widths.tolist(), strict=True)
-    keys = zip(
-        folders, map(posixpath.basename, paths), map(canonical, images.ids), sizes, strict=True
-    )
+    sizes = list(zip(images.heights.tolist(), images.widths.tolist(), strict=True))
+
+    def are_one(row: int, other: int) -> bool:
+        return (
+            files[row] != files[other]
+            and not (is_voc[files[row]] and is_voc[files[other]])
+            and (sizes[row] == sizes[other] or 0 in sizes[row] + sizes[other])
+            and name_one_file(paths[row], paths[other])
+        )
+
     first_of_photograph: dict[tuple, int] = {}
     alike: dict[tuple, tuple[int, ...]] = {}
     firsts = []
-    for row, (key, path) in enumerate(zip(keys, paths, strict=True)):
-        first = row
-        for other in alike.get(key, ()):
-            if files[other] != files[row] and name_one_file(path, paths[other]):
-                first = other
-        if first == row:
-            alike[key] = (*alike.get(key, ()), row)
-        firsts.append(first)
-        other = first_of_photograph.setdefault((folders[row], path), row) if has_folders else row
-        if path and first == row and files[other] != files[row]:
-            raise InputError(
-                f"{path!r} is {_describe(table, other)}, but {_describe(table, row)}. "
-                f"{_OWN_FOLDERS}; otherwise give it one id and size."
-            )
+    keys = zip(folders, map(posixpath.basename, paths), map(canonical, images.ids), strict=True)
+    for row, key in enumerate(keys):
+        firsts.append(first := next((k for k in alike.get(key, ()) if are_one(row, k)), row))
+        if first != row:
+            if 0 in sizes[first]:
+                sizes[first] = images.heights[first], images.widths[first] = sizes[row]
+            continue
+        alike[key] = (*alike.get(key, ())[-_COMPARED:], row)
+        if has_folders and paths[row]:
+            other = first_of_photograph.setdefault((folders[row], paths[row]), row)
+            if files[other] != files[row]:
+                raise InputError(
+                    f"{paths[row]!r} is {_describe(table, other)}, but {_describe(table, row)}. "
+                    f"{_OWN_FOLDERS}; otherwise give it one id and size."
+                )
     kept, rows = np.unique(firsts, return_inverse=True)
     annotations = replace(table.annotations, image=np.append(rows, -1)[table.annotations.image])
     return replace(table, images=images.take(kept), annotations=annotations)
+
+
+def _without_stale_names(images: ImageTable, is_voc: list[bool]) -> ImageTable:
+    """Renaming a photograph and its XML leaves the old name inside, so several may share one."""
+    rows = [row for row, file in enumerate(images.file.tolist()) if is_voc[file]]
+    counts = Counter(name for name, _ in {(images.file_names[r], images.ids[r]) for r in rows})
+    names = list(images.file_names)
+    for row in rows:
+        if counts[names[row]] > 1:
+            names[row] = f"{images.ids[row]}{posixpath.splitext(names[row])[1]}"
+    return replace(images, file_names=names)
 
 
 def _describe(table: AnnotationTable, row: int) -> str:
@@ -83,38 +112,45 @@ def _describe(table: AnnotationTable, row: int) -> str:
 def find_repeats(
     table: AnnotationTable, kept: NDArray[np.bool_], has_folders: bool
 ) -> NDArray[np.bool_]:
-    """Which `kept` (A,) annotations an earlier file has too, as COCO's keypoints files have.
+    """Which `kept` (A,) annotations have the class and box of another file's, on the same image.
 
-    Raises where files from different places only seem to share an image.
+    The one that stays is the first with masks. Raises where files only seem to share an image.
     """
     annotations = table.annotations
     rows = np.flatnonzero(kept & (annotations.image >= 0) & (annotations.category >= 0))
     rows = rows[_in_several_files(annotations.image[rows], annotations.file[rows])]
-    categories = annotations.category[rows]
-    shared = rows[_in_several_files(categories, annotations.file[rows])]
-    ids, boxes = annotations.ids.take(shared), annotations.boxes.take(shared)
+    if not has_folders:
+        _refuse_chance_likeness(table, rows)
+    rows = rows[_in_several_files(annotations.category[rows], annotations.file[rows])]
+    rows = rows[np.argsort(~np.array(table.has_masks)[annotations.file[rows]], kind="stable")]
+    boxes = annotations.boxes.take(rows)
     repeats = np.zeros(len(annotations), np.bool_)
-    first_of_object: dict[tuple, int] = {}
-    first_of_image: dict[int, int] = {}
-    columns = (
-        column[shared].tolist()
-        for column in (annotations.image, annotations.category, annotations.file)
-    )
-    for index, (image, category, file) in enumerate(zip(*columns, strict=True)):
-        box = boxes.text(index).translate(None, b" \t\r\n")
-        key = (image, category, ids.text(index), box)
-        repeats[shared[index]] = len(box) > 4 and first_of_object.setdefault(key, file) != file
-        other = table.files[first_of_image.setdefault(image, file)], table.files[file]
-        if not has_folders and len({posixpath.dirname(each.path) for each in other}) > 1:
-            raise InputError(
-                f"{other[0].name} and {other[1].name} both annotate "
-                f"{table.images.file_names[image]!r} with the same classes. {_OWN_FOLDERS}; if "
-                "they are the same, give --images once."
-            )
+    first_file: dict[tuple, int] = {}
+    columns = (annotations.image, annotations.category, annotations.file)
+    for index, (*key, file) in enumerate(zip(*(c[rows].tolist() for c in columns), strict=True)):
+        box = tuple(map(float, _NUMBER.findall(boxes.text(index))))
+        repeats[rows[index]] = any(box) and first_file.setdefault((*key, box), file) != file
     return repeats
 
 
-def _in_several_files(keys: NDArray, files: NDArray[np.int32]) -> NDArray[np.bool_]:
+def _refuse_chance_likeness(table: AnnotationTable, rows: NDArray[np.int64]) -> None:
+    """Exports number and name their frames alike. Stuff from elsewhere is meant to be joined."""
+    annotations = table.annotations
+    is_thing = np.array([category.role == Role.THING for category in table.categories], np.bool_)
+    rows = rows[is_thing[annotations.category[rows]]]
+    places = np.unique([os.path.dirname(file.name) for file in table.files], return_inverse=True)[1]
+    rows = rows[_in_several_files(annotations.image[rows], places[annotations.file[rows]])]
+    if len(rows):
+        image = annotations.image[rows[0]]
+        files = np.unique(annotations.file[rows[annotations.image[rows] == image]]).tolist()
+        raise InputError(
+            f"{table.files[files[0]].name} and {table.files[files[-1]].name} both have objects on "
+            f"{table.images.file_names[image]!r}. {_OWN_FOLDERS}; if they are the same, give "
+            "--images once."
+        )
+
+
+def _in_several_files(keys: NDArray, files: NDArray) -> NDArray[np.bool_]:
     """For each of K annotations, whether another file has its key. keys: from 0."""
     some_file = np.zeros(keys.max(initial=0) + 1, np.int32)
     some_file[keys] = files

@@ -77,18 +77,25 @@ def read_data_set(
     if len(distinct) > 1:
         of_file = np.array([distinct.index(folders[file.argument]) for file in table.files])
         table = replace(table, images=replace(table.images, folders=of_file[table.images.file]))
-    sized = find_missing_sizes(table, distinct)
-    problems = [_image_problem(table, title, Kind.SIZE_FROM_HEADER, row) for row in sized]
     table, left_out = merge_categories(table), {}
     if len(table.files) > 1:
         table = merge_images(table, bool(folders))
-        left_out[Kind.REPLACED] = np.isin(table.annotations.file, list(replaced))
+        is_replaced = np.zeros(len(table.files), np.bool_)
+        is_replaced[replaced] = True
+        left_out[Kind.REPLACED] = is_replaced[table.annotations.file]
         left_out[Kind.REPEATED] = find_repeats(table, ~left_out[Kind.REPLACED], bool(folders))
     inputs = _describe_files(table)
     chosen = np.ones(len(table.images), np.bool_)
     if listed:
         chosen = choose_images(*listed, table.images)
         inputs.append(("subset", hashlib.sha256(chosen.data).hexdigest()))
+    unsized = np.flatnonzero(chosen & (table.images.heights * table.images.widths == 0))
+    sized, failures = find_missing_sizes(table, unsized.tolist(), distinct)
+    note_errors(failures)
+    chosen[np.setdiff1d(unsized, sized)] = False
+    if not chosen.any():
+        raise InputError("\n".join(errors))
+    problems = [_image_problem(table, title, Kind.SIZE_FROM_HEADER, row) for row in sized]
     if len(distinct) > 1:
         inputs.append(("image folders", hashlib.sha256(table.images.folders.data).hexdigest()))
     if problems:
@@ -99,12 +106,12 @@ def read_data_set(
 
 def _index(
     files: list[InputFile], indexer: Indexer, note_errors: Callable[[list[str]], None]
-) -> tuple[AnnotationTable | None, set[int]]:
+) -> tuple[AnnotationTable | None, list[int]]:
     """Also returns the files whose own annotations give way to results for their images."""
     if len(files) == 1:
         indexed = index_files(files, are_many=False)
         note_errors(indexed.errors)
-        return indexed.table, set()
+        return indexed.table, []
     joiner, results = Joiner(), []
     for indexed in indexer(_in_groups(files)):
         note_errors(indexed.errors)
@@ -114,17 +121,18 @@ def _index(
         del indexed  # before the next one is read
     if not joiner.tables:
         note_errors([error for file in results for error in index_files([file], False).errors])
-        return None, set()
-    replaced: set[int] = set()
+        return None, []
+    others, arguments = list(joiner.tables), set()
     for file in results:
         try:
-            table, listers = index_results(file, joiner.tables)
+            table, listers = index_results(file, others)
         except InputError as error:
             note_errors([str(error)])
             continue
         joiner.add(table, refers_back=True)
-        replaced |= listers
-    return joiner.joined(), replaced
+        arguments |= listers
+    listing = [file for table in others for file in table.files]
+    return joiner.joined(), [row for row, file in enumerate(listing) if file.argument in arguments]
 
 
 def _in_groups(files: list[InputFile]) -> list[Group]:

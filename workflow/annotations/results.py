@@ -1,9 +1,13 @@
 """A model's results as annotations of the images that other files list."""
 
+from operator import attrgetter
+
 import numpy as np
 
 from workflow.annotations.indexing import Listing, read_document, tabulate
 from workflow.annotations.locations import InputFile
+from workflow.annotations.merging import distinct_categories
+from workflow.annotations.photographs import name_one_file
 from workflow.annotations.source import Source
 from workflow.annotations.table import AnnotationTable, Category
 from workflow.errors import InputError
@@ -13,48 +17,59 @@ from workflow.ids import Id, Positions, canonical
 def index_results(
     file: InputFile, others: list[AnnotationTable]
 ) -> tuple[AnnotationTable, set[int]]:
-    """A table whose rows refer to `others` joined, and the files that list its images."""
+    """A table whose image rows are those of `others` joined, and the arguments that list them."""
     document = read_document(Source(file))
-    ids = [image_id for table in others for image_id in table.images.ids]
-    names = [name for table in others for name in table.images.file_names]
-    files = np.concatenate([table.images.file for table in others]).tolist()
-    known = [category for table in others for category in table.categories]
-    named_images = {
-        canonical(value) for each in document.annotations if (value := each.image_id) is not None
-    }
-    named_categories = {
-        value for each in document.annotations if (value := each.category_id) is not None
-    }
-    added = (
-        []
-        if known
-        else [Category(v, str(v)) for v in sorted(set(map(canonical, named_categories)), key=str)]
+    images = [pair for t in others for pair in zip(t.images.ids, t.images.file_names, strict=True)]
+    named_images, named_categories = (
+        {canonical(value) for value in set(map(attrgetter(field), document.annotations)) - {None}}
+        for field in ("image_id", "category_id")
     )
-    categories = [(each.name if each.id is None else each.id, each.name) for each in known + added]
+    categories = distinct_categories([each for table in others for each in table.categories])
+    categories = categories or [Category(v, str(v)) for v in sorted(named_categories, key=str)]
+    real = [(each.id or 0, each.name, row) for row, each in enumerate(categories) if each.name]
+    by_id_or_name = [
+        *real,
+        *(
+            (name, name, row)
+            for _, name, row in real
+            if name in named_categories and not name.isdigit()
+        ),
+    ]
     listing = Listing(
         document,
-        _first_rows(file, "image", list(zip(ids, names, strict=True)), named_images),
-        _first_rows(file, "category", categories, set(map(canonical, named_categories))),
+        _first_rows(file, "image", [(*pair, row) for row, pair in enumerate(images)], named_images),
+        _first_rows(file, "category", by_id_or_name, named_categories),
     )
-    listers = {files[row] for row, value in enumerate(ids) if canonical(value) in named_images}
-    if not listers:
+    files = [each for table in others for each in table.files]
+    listed_in = np.concatenate([table.images.file for table in others]).tolist()
+    listers = {
+        files[listed_in[row]].argument
+        for row, (value, _) in enumerate(images)
+        if canonical(value) in named_images
+    }
+    if document.annotations and not listers:
         raise InputError(
             f"{file.name}: none of these results is for an image of the other files. Give the file "
             "that lists their images."
         )
-    return tabulate([listing], added, are_many=True), listers
+    if file.argument in listers and any(len(table.annotations) for table in others):
+        raise InputError(
+            f"{file.name}: these are results, found beside annotations that they would replace. "
+            "Name the files that you mean, one by one."
+        )
+    return tabulate([listing], categories, are_many=True), listers
 
 
 def _first_rows(
-    file: InputFile, what: str, listed: list[tuple[Id, str]], named: set[Id]
+    file: InputFile, what: str, listed: list[tuple[Id, str, int]], named: set[Id]
 ) -> Positions:
-    """listed: ids with their names. An id that the results use must have only one name."""
-    rows: dict[Id, int] = {}
-    for row, (value, name) in enumerate(listed):
-        first = listed[rows.setdefault(canonical(value), row)][1]
-        if first != name and canonical(value) in named:
+    """listed: ids, each with a name and a row. An id that is `named` must have only one name."""
+    firsts: dict[Id, tuple[str, int]] = {}
+    for value, name, row in listed:
+        first, _ = firsts.setdefault(canonical(value), (name, row))
+        if canonical(value) in named and not name_one_file(first, name):
             raise InputError(
                 f"{file.name}: its {what} id {value!r} could mean {first!r} or {name!r}. Give only "
                 "the file that lists these results' images."
             )
-    return Positions(list(rows), list(rows.values()))
+    return Positions(list(firsts), [row for _, row in firsts.values()])

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,15 +17,24 @@ from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.ids import Id, canonical
 
-Subset = str | os.PathLike[str] | Iterable[Id]
+Subset = str | os.PathLike[str] | Iterable[Id | os.PathLike[str]]
 
 _CLASS_FLAG = re.compile(r"\s+(-1|0|1)$")  # the second column of VOC's lists for one class
 
 
 def read_subset(subset: Subset) -> tuple[str, list[Id]]:
-    """A name for it, and its entries. Text is a file's path, or else entries between commas."""
+    """A name for it, and its entries.
+
+    Text is a file's path, or else entries between commas. A list may have .txt files in it.
+    """
     if not isinstance(subset, str | os.PathLike):
-        return "subset", [each.item() if isinstance(each, np.generic) else each for each in subset]
+        entries: list[Id] = []
+        for each in subset if isinstance(subset, Iterable) else [subset]:
+            if isinstance(each, os.PathLike) or str(each).lower().endswith(".txt"):
+                entries += read_subset(cast(str, each))[1]
+            else:
+                entries.append(each.item() if isinstance(each, np.generic) else each)
+        return "subset", entries
     location = os.fspath(subset)
     file = InputFile.at(location)
     if isinstance(subset, str) and not location.lower().endswith(".txt") and not file.exists():

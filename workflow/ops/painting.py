@@ -19,7 +19,7 @@ def painting_order(
     if overlap == "smallest":
         priority = np.where(is_crowd, 2**31 - 1, 2**32 - 1) - pixels
     else:
-        priority = labels if overlap == "highest-label" else np.zeros_like(labels)
+        priority = labels.clip(0) if overlap == "highest-label" else np.zeros_like(labels)
     return (layer << 32 | priority).argsort(kind="stable")
 
 
