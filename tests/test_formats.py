@@ -11,6 +11,7 @@ from PIL import Image
 
 import workflow
 from workflow import InputError, StoreError
+from workflow.store.writer import StoreWriter
 
 
 def assert_pycocotools_masks(dataset, source):
@@ -338,6 +339,21 @@ def test_xml_entities_are_bounded_and_stay_within_the_file(build, tmp_path):
         (tmp_path / "a.xml").write_text(text)
         with pytest.raises(InputError, match="not valid XML"):
             build(tmp_path / "a.xml")
+
+
+def test_a_png_that_goes_missing_loses_no_work(voc, client, tmp_path, monkeypatch):
+    png = voc[0] / "SegmentationObject" / "000001.png"
+
+    def claim(*arguments, original=StoreWriter.claim):
+        original(*arguments)
+        png.rename(tmp_path / "away")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(StoreWriter, "claim", claim)
+        with pytest.raises(workflow.ClusterError, match=r"no such file.* then continues"):
+            workflow.run(voc[0], tmp_path / "out", client=client)
+    with pytest.raises(StoreError, match="unfinished"):
+        workflow.open(tmp_path / "out")
 
 
 def test_workers_that_cannot_read_the_input_are_sent_it(build, voc, monkeypatch):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from workflow.annotations.locations import InputFile
 from workflow.annotations.texts import Texts
-from workflow.errors import InputError
+from workflow.errors import ClusterError, InputError
 from workflow.ids import Id
 
 
@@ -50,7 +50,10 @@ class Attachment:
         return cls(file, hashlib.sha256(file.read().data).hexdigest(), kind, segments)
 
     def read(self) -> NDArray[np.uint8]:
-        content = self.file.read() if self.content is None else self.content
+        try:
+            content = self.file.read() if self.content is None else self.content
+        except InputError as error:  # It was read before, so the work so far is worth keeping.
+            raise ClusterError(f"{error} The same command then continues.") from None
         if hashlib.sha256(content.data).hexdigest() != self.sha256:
             raise InputError(f"{self.file.name}: it has changed since the run began. Run again.")
         return content
