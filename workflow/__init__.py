@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from workflow.dataset import Dataset, Sample, open
     from workflow.tasks import Summary, run
     from workflow.tools.check import check
+    from workflow.tools.verify import verify
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "open",
     "ops",
     "run",
+    "verify",
 ]
 
 # Imported on first use, so that reading a store does not load Dask and `--help` loads nothing.
@@ -46,6 +48,7 @@ _HOMES = {
     "Summary": "tasks",
     "run": "tasks",
     "check": "tools.check",
+    "verify": "tools.verify",
 }
 
 

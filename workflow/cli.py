@@ -34,8 +34,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up too
-    # Dask can leave a timer behind as it shuts down, which asyncio would report as an error.
-    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    # Dask and asyncio log tracebacks as connections close. What matters is raised, and said once.
+    logging.disable(logging.ERROR)
 
 
 def _input_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -83,7 +83,11 @@ _INPUT_OPTIONS = [
     metavar="N",
     help="Tasks that the local cluster runs at a time.  [default: one for each core]",
 )
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead.")
+@click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Run on this Dask cluster instead: its address, or scheduler file.",
+)
 @click.option(
     "--device",
     type=click.Choice(["auto", "cpu", "cuda"]),
@@ -163,6 +167,55 @@ def info(store: str, as_json: bool) -> None:
         click.echo(json.dumps(info_as_data(manifest), indent=2))
     else:
         click.echo(info_as_text(store, manifest))
+
+
+def _sample_size(_: click.Context, __: click.Parameter, text: str) -> int | None:
+    return None if text == "all" else click.IntRange(min=1)(text)
+
+
+@main.command()
+@click.argument("store")
+@click.option("--repair", is_flag=True, help="Drop damaged partitions, so that `run` redoes them.")
+@click.option("--against", metavar="ANNOTATIONS", help="Compare masks with pycocotools' too.")
+@click.option(
+    "--sample",
+    default="200",
+    metavar="N|all",
+    callback=_sample_size,
+    show_default=True,
+    help="How many images --against draws.",
+)
+def verify(store: str, repair: bool, against: str | None, sample: int | None) -> None:
+    """Check every file of a store against its record."""
+    from workflow.problems import counted
+    from workflow.store.files import absolute
+    from workflow.tools.verify import some_of
+
+    if damage := workflow.verify(store, repair=repair):
+        remedy = "Those parts are dropped" if repair else "Copy it again, or pass --repair"
+        lines = "".join(f"  {each}\n" for each in damage)
+        raise click.ClickException(
+            f"{store} is damaged:\n{lines}{remedy}; the command that made it then redoes them."
+        )
+    click.echo(f"{store} is whole.", err=True)
+    if against:
+        from workflow.tools.reference import compare_with_pycocotools
+
+        outcome = compare_with_pycocotools(absolute(store), against, sample)
+        if outcome.skipped:
+            click.echo(
+                f"pycocotools cannot render {counted(len(outcome.skipped), 'image')}.", err=True
+            )
+        if outcome.different:
+            raise click.ClickException(
+                f"The masks differ from pycocotools' in {counted(len(outcome.different), 'image')} "
+                f"of {len(outcome.different) + len(outcome.equal):,}: ids "
+                f"{some_of(list(map(repr, outcome.different)))}. Check that the store was made "
+                f"from {against} alone."
+            )
+        click.echo(
+            f"The masks of {counted(len(outcome.equal), 'image')} equal pycocotools'.", err=True
+        )
 
 
 @main.command()

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 Location = str | os.PathLike[str]
 
+MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from workflow.errors import StoreError
 from workflow.store import codec
-from workflow.store.files import Files, open_files
+from workflow.store.files import MISSING, Files, open_files
 from workflow.store.manifest import (
     COMMIT_KEY,
     FORMAT_VERSION,
@@ -24,7 +24,6 @@ from workflow.store.manifest import (
 
 _CACHED_CHUNKS = 2048  # of table columns, about 64 MB
 _CACHED_TEXTS = 256
-_MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 def read_manifest(root: str, storage_options: dict[str, Any] | None = None) -> Manifest:
@@ -37,7 +36,7 @@ def read_manifest(root: str, storage_options: dict[str, Any] | None = None) -> M
                 f"release reads up to {FORMAT_VERSION}. Upgrade mask-workflow."
             )
         return msgspec.convert(stored, Manifest)
-    except _MISSING:
+    except MISSING:
         cause = "the store is unfinished. Run the same command again to complete it"
     except (msgspec.DecodeError, KeyError, TypeError):
         cause = f"its {COMMIT_KEY} is damaged. Rebuild the store with --overwrite"
@@ -51,7 +50,7 @@ def read_manifest(root: str, storage_options: dict[str, Any] | None = None) -> M
 def _exists(files: Files, key: str) -> bool:
     try:
         files.read(key)
-    except _MISSING:
+    except MISSING:
         return False
     return True
 
@@ -144,7 +143,7 @@ class StoreReader:
             if stamp != shard.stamp:  # Touched or replaced: its record says which.
                 stored, _ = self._read_slot(self._open_shard(path, position), slot)
             codec.decode_chunk(stored, into)
-        except (codec.Damaged, *_MISSING) as error:
+        except (codec.Damaged, *MISSING) as error:
             cause = error if isinstance(error, codec.Damaged) else "the file is missing"
             name = self.arrays[path].shard_name(*position)
             raise self._damaged(f"{path}/{name}", cause) from None
@@ -172,7 +171,7 @@ class StoreReader:
         key = record_key(partition)
         try:
             record = msgspec.json.decode(self._files.read(key), type=Record)
-        except (msgspec.DecodeError, *_MISSING):
+        except (msgspec.DecodeError, *MISSING):
             raise self._damaged(key, "the record is missing or unreadable") from None
         if record.job_id != self.manifest.job.id:
             raise StoreError(
@@ -183,6 +182,6 @@ class StoreReader:
 
     def _damaged(self, key: str, cause: object) -> StoreError:
         return StoreError(
-            f"{self.root}: {key} is damaged: {cause}. Copy the store again, or rebuild it with "
-            "--overwrite."
+            f"{self.root}: {key} is damaged: {cause}. Copy the store again, or use `verify "
+            "--repair` and then `run` to redo that part."
         )

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,7 +26,7 @@ from workflow.store.manifest import (
 
 _STAGING = f"{OWN_FOLDER}/staging"
 _GROUPS = ("images", "input", "masks", "objects", "rois")
-_SHARD_NAME = re.compile(r"c(\.[0-9]+)+")
+_SHARD_NAME = re.compile(r"c\.([0-9]+)(\.[0-9]+)*")
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
@@ -118,20 +118,38 @@ class StoreWriter:
     def clear(self) -> None:
         """Remove the store's own files, and no others. It stops opening before any data goes."""
         with self._explained():
-            self._revoke_staging()
-            (self.root / COMMIT_KEY).unlink(missing_ok=True)
-            _sync_folder(self.root)
-            groups = [self.root / group for group in _GROUPS]
-            arrays = [folder for group in groups for folder in group.glob("*/")]
-            for folder in (*groups, *arrays):
-                (folder / COMMIT_KEY).unlink(missing_ok=True)
+            groups, arrays = self._uncommit()
             shutil.rmtree(self.root / RECORDS, ignore_errors=True)
-            for folder in arrays:
-                for file in folder.iterdir():
-                    if _SHARD_NAME.fullmatch(file.name):
-                        file.unlink()
+            for shard, _ in _shards_in(arrays):
+                shard.unlink()
             for folder in (*arrays, *groups):
                 with suppress(OSError):  # missing, or it holds a file of the user's
+                    folder.rmdir()
+
+    def drop(self, partitions: Collection[int]) -> None:
+        """Make the store unfinished, with these partitions still to do."""
+        with self._explained():
+            _, arrays = self._uncommit()
+            # The records go last: without its record, a damaged shard would be taken as written.
+            for shard, partition in _shards_in(arrays):
+                if partition in partitions:
+                    shard.unlink()
+            for partition in partitions:
+                (self.root / record_key(partition)).unlink(missing_ok=True)
+
+    @contextmanager
+    def open_to_workers(self) -> Iterator[Path]:
+        """A new file in the output, for workers to show that they share it. Nothing stays."""
+        with self._explained():
+            made = [each for each in (self._staging, *self._staging.parents) if not each.exists()]
+            self._staging.mkdir(parents=True)
+            (token := self._staging / "token").touch()
+        try:
+            yield token
+        finally:
+            shutil.rmtree(self._staging, ignore_errors=True)
+            for folder in made:
+                with suppress(OSError):
                     folder.rmdir()
 
     def release(self) -> None:
@@ -142,6 +160,17 @@ class StoreWriter:
     @property
     def _staging(self) -> Path:
         return self.root / _STAGING / self.run
+
+    def _uncommit(self) -> tuple[list[Path], list[Path]]:
+        """Remove Zarr's metadata, the root's first. Returns the groups' and the arrays' folders."""
+        self._revoke_staging()
+        (self.root / COMMIT_KEY).unlink(missing_ok=True)
+        _sync_folder(self.root)
+        groups = [self.root / group for group in _GROUPS]
+        arrays = [folder for group in groups for folder in group.glob("*/")]
+        for folder in (*groups, *arrays):
+            (folder / COMMIT_KEY).unlink(missing_ok=True)
+        return groups, arrays
 
     def _is_vacant(self) -> bool:
         """Whether the folder is empty, but for what a run leaves if it dies before its claim."""
@@ -171,6 +200,12 @@ class StoreWriter:
                 else "Check that this machine and every worker can write there."
             )
             raise StoreError(f"{self.root}: cannot write: {error.strerror}. {remedy}") from error
+
+
+def _shards_in(folders: list[Path]) -> list[tuple[Path, int]]:
+    """Each with its partition."""
+    files = [file for folder in folders for file in folder.iterdir()]
+    return [(file, int(name[1])) for file in files if (name := _SHARD_NAME.fullmatch(file.name))]
 
 
 def _link(staged: Path, final: Path) -> bool:

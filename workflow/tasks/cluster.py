@@ -1,28 +1,35 @@
 """Start or join a Dask cluster, and keep a bounded number of tasks running on it."""
 
+import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
 from typing import TypeVar, get_args
 
 from dask.system import CPU_COUNT
-from distributed import Client, Future, KilledWorker, as_completed, get_worker
+from distributed import Client, Future, KilledWorker, get_worker
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
+import workflow
 from workflow.errors import ClusterError, ConfigError, WorkflowError
 from workflow.tasks.devices import DeviceChoice, workers_for
 from workflow.tasks.helpers import Helpers
 from workflow.tasks.local_clusters import count_gpus, cpu_cluster, cuda_cluster, main_left_behind
 from workflow.tasks.parcels import Arguments, InFile, InMemory, InMessage, Parcel
+from workflow.tasks.preflight import check_versions, lacking_package, other_version
 
 Result = TypeVar("Result")
 
 _WAIT_SECONDS = 30
+_DESERTED_SECONDS = 600  # Pre-empted workers take minutes to be replaced.
 _SPARE_THREADS = 1  # keeps the cores busy while another thread waits for the disk
 _MOST_THREADS = 32  # The driver cannot hand out batches for more.
 _MOST_THREADS_A_GPU = 8  # Their helpers take turns on it, and each holds some of its memory.
@@ -51,16 +58,21 @@ class Cluster:
         name = f"{task.__name__}-{uuid.uuid4().hex}"
         waiting = iter(arguments)
         running: dict[Future, tuple[int, Parcel]] = {}
-        finished = as_completed(loop=self.client.loop)
+        finished: SimpleQueue[Future] = SimpleQueue()
 
         def submit(count: int) -> None:
             for partition, values in islice(waiting, count):
                 parcel = self.pack(values)
                 future = self.client.submit(
-                    _delegate, task, parcel, key=(name, partition), workers=self.workers
+                    _delegate,
+                    workflow.__version__,
+                    task,
+                    parcel,
+                    key=(name, partition),
+                    workers=self.workers,
                 )
                 running[future] = partition, parcel
-                finished.add(future)
+                future.add_done_callback(finished.put)
 
         def forget(future: Future) -> int:
             future.release()
@@ -70,24 +82,44 @@ class Cluster:
 
         try:
             submit(2 * max(sum(self.client.nthreads(self.workers).values()), 1))
-            for future in finished:
+            while running:
+                future = self._next(finished)
                 result = future.result()
                 if isinstance(result, WorkflowError):
                     raise result
                 partition = forget(future)
                 submit(1)
                 yield partition, result
-        except (KilledWorker, CancelledError) as error:
+        except ImportError as error:
+            raise lacking_package(error) from None
+        except (KilledWorker, CancelledError, ClosedClientError, CommClosedError) as error:
             raise ClusterError(
-                f"The cluster lost a task ({error}). Check the workers' logs and memory; the same "
-                "command then continues."
+                f"The cluster lost a task or its scheduler ({error}). Check their logs and memory; "
+                "the same command then continues."
             ) from error
         finally:
             for future in list(running):
                 forget(future)
 
+    def _next(self, finished: SimpleQueue[Future]) -> Future:
+        deserted = 0
+        while deserted < _DESERTED_SECONDS:
+            with suppress(Empty):
+                return finished.get(timeout=1)
+            if self.client.status != "running":
+                raise CommClosedError(f"the client is {self.client.status}")
+            is_staffed = self.client.nthreads(self.workers)
+            deserted = 0 if is_staffed else deserted + 1
+        raise ClusterError(
+            f"The cluster has had no workers for {deserted} s. Start some; the same command then "
+            "continues."
+        )
 
-def _delegate(task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
+
+def _delegate(version: str, task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
+    """version: the driver's. Workers that join late are checked here."""
+    if version != workflow.__version__:
+        return other_version(get_worker().address, workflow.__version__, version)
     helpers = get_worker().plugins.get(Helpers.name)
     return (
         helpers.run(_attempt, task, parcel)
@@ -156,10 +188,13 @@ def _start_processes(held: ExitStack, device: DeviceChoice, threads: int, helped
 
 def _dial(address: str) -> Client:
     try:
-        return Client(address, set_as_default=False, timeout=10)
-    except (OSError, ValueError) as error:
+        if "://" in address or not (address.endswith(".json") or os.path.exists(address)):
+            return Client(address, set_as_default=False, timeout=10)
+        os.stat(address)  # Dask would wait for the file for ever.
+        return Client(scheduler_file=address, set_as_default=False, timeout=10)
+    except (OSError, ValueError, TypeError) as error:
         raise ClusterError(
-            f"{address}: no Dask scheduler answers ({error}). Check the address."
+            f"{address}: no Dask scheduler answers ({error}). Check the address or file."
         ) from None
 
 
@@ -171,4 +206,5 @@ def _join(held: ExitStack, given: Client | str, device: DeviceChoice) -> Cluster
         raise ClusterError(
             f"The cluster has had no workers for {_WAIT_SECONDS} s. Start some, and run again."
         ) from None
+    check_versions(client)
     return Cluster(client, device, workers_for(client, device), InMessage)

@@ -24,6 +24,7 @@ from workflow.tasks.finalise import finalise
 from workflow.tasks.inputs import Inputs, Locations
 from workflow.tasks.partition import Assignment, write_partition
 from workflow.tasks.plan import Plan
+from workflow.tasks.preflight import check_output
 from workflow.tasks.progress import Progress
 from workflow.tasks.summary import Summary
 from workflow.tasks.survey import survey
@@ -51,8 +52,8 @@ def run(
         of `annotations`.
     subset: the ids or file names of the images to keep, or the path of a list of them.
     config: a preset's name, a TOML file's path, a mapping of settings, or a `Config`.
-    client: a Dask client or a scheduler's address. By default a local cluster is started, which
-        runs `workers` tasks at a time, or one for each core.
+    client: a Dask client or a scheduler's address or file. By default a local cluster is
+        started, which runs `workers` tasks at a time, or one for each core.
     device: "cuda" starts a worker for each GPU, or uses those of `client`'s workers. "auto" takes
         the GPU on dask-cuda workers, and the CPU elsewhere.
     overwrite: rebuild an existing store. It stays whole until the new input has proved valid.
@@ -76,6 +77,8 @@ def run(
         devices: Counter[str] = Counter()
         if is_needed:
             cluster, replacing = get_cluster(), owner is not None and overwrite
+            if client is not None:
+                check_output(cluster.client, cluster.workers, writer)
             if replacing or settings.images.skip_empty:
                 plan = _survey(cluster, plan, reporter)
             if replacing:

@@ -1,0 +1,143 @@
+"""Compare a store's merged masks with pycocotools', as stock Zarr reads them.
+
+This shares no code with the reader of annotations, the renderer or the store's own reader, so a
+fault of theirs cannot hide itself. It takes from the store only its settings, its classes, and
+which annotations it reports as left out.
+"""
+
+import gzip
+import json
+import random
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from workflow.errors import InputError, StoreError, WorkflowError
+from workflow.problems import LEFT_OUT
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """By image id. skipped: those with geometry in a form that pycocotools does not render."""
+
+    equal: list[Any]
+    different: list[Any]
+    skipped: list[Any]
+
+
+def compare_with_pycocotools(store: str, annotations: str, count: int | None) -> Comparison:
+    """count: how many images to draw at random; None for all. annotations: one COCO file."""
+    try:
+        from pycocotools import mask as coco_mask
+    except ImportError:
+        raise WorkflowError("--against needs pycocotools: pip install pycocotools.") from None
+    root: Any = zarr.open_group(store, mode="r")
+    if "masks" not in root:
+        raise StoreError(f"{store}: it has no masks to compare. Verify it without --against.")
+    described = root.attrs["mask_workflow"]
+    settings = described["job"]["settings"]
+    classes = {str(entry["category_id"]): entry for entry in described["classes"]}
+    problems = _json_lists(root["input/problems"])
+    left_out = {problem["position"] for problem in problems if problem["kind"] in LEFT_OUT}
+    sizes, entries = _load(annotations, left_out)
+
+    ids = _json_lists(root["images/id"])
+    chosen = (
+        range(len(ids)) if count is None else random.sample(range(len(ids)), min(count, len(ids)))
+    )
+    arrays = dict(root["masks"].arrays())
+    outcome = Comparison([], [], [])
+    for index in sorted(chosen):
+        own, size = entries[str(ids[index])], sizes.get(str(ids[index]))
+        if size != (root["images/height"][index], root["images/width"][index]) or any(
+            str(entry.get("category_id")) not in classes for entry in own
+        ):
+            outcome.different.append(ids[index])
+            continue
+        try:
+            masks = [_render(coco_mask, entry, size[0], size[1], settings) for entry in own]
+        except Exception:  # pycocotools raises no narrower kind.
+            outcome.skipped.append(ids[index])
+            continue
+        expected = _paint(masks, own, classes, settings, size, arrays["semantic"].fill_value)
+        is_equal = all(
+            np.array_equal(
+                array[index, : size[0], : size[1], 0], expected[name].astype(array.dtype)
+            )
+            for name, array in arrays.items()
+        )
+        (outcome.equal if is_equal else outcome.different).append(ids[index])
+    return outcome
+
+
+def _json_lists(column: Any) -> list[Any]:
+    texts = (column[row].tobytes().rstrip(b"\0") for row in range(column.shape[0]))
+    return [item for text in texts for item in json.loads(text)]
+
+
+def _load(path: str, left_out: set[int]) -> tuple[dict[str, Any], dict[str, list[dict]]]:
+    """By image id: its size, and its annotations."""
+    try:
+        content = Path(path).expanduser().read_bytes()
+        document = json.loads(gzip.decompress(content) if path.endswith(".gz") else content)
+        sizes = {str(i["id"]): (int(i["height"]), int(i["width"])) for i in document["images"]}
+        entries = defaultdict(list)
+        for position, entry in enumerate(document["annotations"]):
+            if position not in left_out:
+                entries[str(entry["image_id"])].append(entry)
+    except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path}: cannot be read as plain COCO ({error!r}). --against takes the one instances "
+            "file that the store was made from."
+        ) from None
+    return sizes, entries
+
+
+def _render(
+    coco_mask: Any, entry: dict, height: int, width: int, settings: dict
+) -> NDArray[np.bool_]:
+    shape = entry.get("segmentation") or []
+    if isinstance(shape, list):
+        shape = [polygon for polygon in shape if len(polygon) >= 6]  # Shorter ones read as boxes.
+        if not shape and settings["objects.missing_mask"] == "box":
+            x, y, w, h = entry["bbox"]
+            shape = [[x, y, x, y + h, x + w, y + h, x + w, y]]
+        if not shape:
+            return np.zeros((height, width), np.bool_)
+        shape = coco_mask.merge(coco_mask.frPyObjects(shape, height, width))
+    elif isinstance(shape["counts"], list):
+        shape = coco_mask.frPyObjects(shape, height, width)
+    return coco_mask.decode(shape).astype(np.bool_)
+
+
+def _paint(
+    masks: list[NDArray], entries: list[dict], classes: dict, settings: dict, size: Any, fill: int
+) -> dict[str, NDArray[np.int64]]:
+    """Both merged masks, (H, W), with -1 for the ignore index."""
+    overlap, crowd_rule = settings["masks.overlap"], settings["objects.crowd"]
+    own = [classes[str(entry["category_id"])] for entry in entries]
+    things = [not each["is_stuff"] for each in own]
+    crowds = [
+        is_thing and entry.get("iscrowd") in (1, "1") and crowd_rule != "object"
+        for entry, is_thing in zip(entries, things, strict=True)
+    ]
+
+    def height_in_the_pile(index: int) -> tuple:
+        if overlap == "smallest":
+            return things[index], not crowds[index], -int(masks[index].sum())
+        return things[index], own[index]["label"] if overlap == "highest-label" else 0
+
+    semantic, instance, depth = np.full(size, fill, np.int64), *np.zeros((2, *size), np.int64)
+    for index in sorted(range(len(masks)), key=height_in_the_pile):
+        is_ignored = crowds[index] and crowd_rule == "ignore"
+        semantic[masks[index]] = -1 if is_ignored else own[index]["label"]
+        instance[masks[index]] = (index + 1) * things[index]
+        depth += masks[index] & things[index]
+    if overlap == "ignore":
+        semantic[depth > 1] = instance[depth > 1] = -1
+    return {"semantic": semantic, "instance": instance}

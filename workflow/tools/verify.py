@@ -1,0 +1,129 @@
+"""Check every file of a store against its partition's record, and drop what is damaged."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workflow.dataset import Dataset
+from workflow.errors import StoreError
+from workflow.ids import Id
+from workflow.problems import counted
+from workflow.store.files import MISSING, Files, Location, absolute, is_url, open_files
+from workflow.store.layout import INSTANCE, SEMANTIC
+from workflow.store.manifest import COMMIT_KEY, Manifest, Record, Shard, record_key
+from workflow.store.reader import StoreReader, read_manifest
+from workflow.store.writer import StoreWriter
+
+_READERS = 8
+_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Damage:
+    """files: what is wrong with each, by its key. partition: None for the arrays' metadata.
+
+    images: the positions of those affected. image_ids: their ids, unless those are lost too.
+    """
+
+    partition: int | None
+    files: dict[str, str]
+    images: list[int]
+    image_ids: list[Id]
+
+    def __str__(self) -> str:
+        files = some_of([f"{key} {cause}" for key, cause in self.files.items()])
+        if not self.images:
+            return files
+        names = f"ids {some_of(list(map(repr, self.image_ids)))}"
+        names = names if self.image_ids else f"positions {self.images[0]} to {self.images[-1]}"
+        return f"{files}: {counted(len(self.images), 'image')}, {names}"
+
+
+def some_of(texts: list[str]) -> str:
+    more = f" and {len(texts) - _NAMED:,} more" if len(texts) > _NAMED else ""
+    return ", ".join(texts[:_NAMED]) + more
+
+
+def verify(
+    store: Location, *, repair: bool = False, storage_options: dict[str, Any] | None = None
+) -> list[Damage]:
+    """Read all of a finished store. The list is empty if it is whole.
+
+    repair: if it is not, mark it unfinished and drop the damaged partitions, for `run` to redo.
+    """
+    root = absolute(store)
+    if repair and is_url(root):
+        raise StoreError("A store is repaired on a file system only. Copy it there first.")
+    manifest = read_manifest(root, storage_options)
+    files, reader = open_files(root, storage_options), StoreReader(root, storage_options, manifest)
+    partitions = range(manifest.layout.partitions)
+    try:
+        with ThreadPoolExecutor(_READERS) as readers:
+            faults = readers.map(lambda index: _faults_of(files, manifest, index), partitions)
+            damage = [_describe(reader, index, each) for index, each in enumerate(faults) if each]
+        if lost := _faults_of_metadata(files, manifest):
+            damage.append(Damage(None, lost, [], []))
+    except OSError as error:  # That is not known to be damage, so nothing is dropped for it.
+        raise StoreError(f"{root}: cannot be read: {error}. Check the permissions.") from error
+    if repair and damage:
+        StoreWriter(Path(root)).drop(
+            [each.partition for each in damage if each.partition is not None]
+        )
+    return damage
+
+
+def _faults_of(files: Files, manifest: Manifest, partition: int) -> dict[str, str]:
+    key = record_key(partition)
+    try:
+        record = msgspec.json.decode(files.read(key), type=Record)
+    except (msgspec.DecodeError, *MISSING):
+        return {key: "is missing or unreadable"}
+    if record.job_id != manifest.job.id:
+        return {key: "is another job's"}
+    faults = {}
+    for key, recorded in record.shards.items():
+        try:
+            if Shard.of(files.read(key)) != recorded:
+                faults[key] = "is not what was written"
+        except MISSING:
+            faults[key] = "is missing"
+    return faults
+
+
+def _faults_of_metadata(files: Files, manifest: Manifest) -> dict[str, str]:
+    faults = {}
+    for path, spec in manifest.layout.arrays.items():
+        key, due = f"{path}/{COMMIT_KEY}", [list(spec.shape), spec.dtype, spec.fill]
+        faults[key] = "is missing or altered"
+        with suppress(msgspec.DecodeError, KeyError, TypeError, *MISSING):
+            stored = msgspec.json.decode(files.read(key))
+            if [stored["shape"], stored["data_type"], stored["fill_value"]] == due:
+                del faults[key]
+    return faults
+
+
+def _describe(reader: StoreReader, partition: int, faults: dict[str, str]) -> Damage:
+    layout = reader.manifest.layout
+    first = partition * layout.partition_size
+    images = list(range(first, first + layout.images_in(partition)))
+    if all(key.startswith((SEMANTIC, INSTANCE)) for key in faults):
+        images = [index for index in images if not _masks_read(reader, index)] or images
+    try:
+        ids = reader.text("images/id", partition)
+    except StoreError:
+        return Damage(partition, faults, images, [])
+    return Damage(partition, faults, images, [ids[index - first] for index in images])
+
+
+def _masks_read(reader: StoreReader, index: int) -> bool:
+    sample = Dataset(reader, [])[index]
+    try:
+        for path in {SEMANTIC, INSTANCE} & set(reader.arrays):
+            getattr(sample, path.removeprefix("masks/"))
+    except StoreError:
+        return False
+    return True
