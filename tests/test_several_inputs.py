@@ -251,6 +251,8 @@ def test_a_subset(build, save, tmp_path, monkeypatch, subset):
 def test_a_subset_of_other_images(build):
     with pytest.raises(InputError, match="1 of its 2 entries name no image, such as 4"):
         build(CLEAN, subset=[1, 4])
+    with pytest.raises(InputError, match="it is empty"):
+        build(CLEAN, subset=[])
     with pytest.raises(InputError, match="name no image"):
         build(CLEAN, subset=["another folder/a.jpg"])
 

@@ -78,8 +78,10 @@ def choose_images(name: str, entries: list[Id], images: ImageTable) -> NDArray[n
             )
         chosen[rows] = True
         unknown += [] if rows else [entry]
-    if unknown or not entries:
-        example = f", such as {unknown[0]!r}" if unknown else ""
+    if not entries:
+        raise InputError(f"{name}: it is empty. List the ids or file names of the images to keep.")
+    if unknown:
+        example = f", such as {unknown[0]!r}"
         raise InputError(
             f"{name}: {len(unknown):,} of its {len(entries):,} entries name no image{example}. "
             "List ids or file names of these annotations' images, one to a line."
