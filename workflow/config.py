@@ -50,6 +50,11 @@ class Masks(_Section, frozen=True):
     overlap: Literal["smallest", "last", "highest-label", "ignore"] = "smallest"
     instance: bool = True
 
+    @property
+    def first_label(self) -> int:
+        """The lowest that a class can have."""
+        return 1 if self.unlabelled == "background" else 0
+
 
 class Objects(_Section, frozen=True):
     crowd: Literal["keep", "object", "ignore", "drop"] = "keep"
@@ -245,8 +250,7 @@ def _names_labels(text: str) -> bool:
 
 def _remedy(key: str, value: Any, error: msgspec.ValidationError) -> str:
     kind = msgspec.inspect.type_info(_TYPES[key])
-    for member in getattr(kind, "types", [kind]):
-        if isinstance(member, msgspec.inspect.LiteralType):
-            words = [str(word) for word in member.values]
-            return f"Choose from: {', '.join(words)}.{suggest(str(value), words)}"
+    if isinstance(kind, msgspec.inspect.LiteralType):
+        words = [str(word) for word in kind.values]
+        return f"Choose from: {', '.join(words)}.{suggest(str(value), words)}"
     return f"{error}. Its default is {msgspec.json.encode(Config().flat()[key]).decode()}."

@@ -17,7 +17,7 @@ from workflow.annotations.table import Attachment, Category, Role
 from workflow.errors import InputError
 from workflow.ids import Id, canonical, without_point
 
-_FORMATS = "Give COCO, LVIS, panoptic or SA-1B JSON, or Pascal VOC XML."
+FORMATS_REMEDY = "Give COCO, LVIS, panoptic or SA-1B JSON, or Pascal VOC XML."
 _READERS = 8  # threads that read a panoptic file's PNGs
 
 
@@ -55,7 +55,7 @@ def read_json(source: Source) -> Document:
     content = _decode(source, _Json | list[Annotation])
     if isinstance(content, list):
         if content and all(entry.image_id is None for entry in content):
-            raise InputError(f"{source.name}: this is a list, but not of results. {_FORMATS}")
+            raise InputError(f"{source.name}: this is a list, but not of results. {FORMATS_REMEDY}")
         return Document(source, None, content, [])
     entries = content.annotations or []
     if content.image is not None and content.annotations is not None:
@@ -83,7 +83,7 @@ def _decode(source: Source, schema: Any) -> Any:
         return source.decode(schema)
     except msgspec.ValidationError as error:
         raise InputError(
-            f"{source.name}: not in a format of annotations: {error}. {_FORMATS}"
+            f"{source.name}: not in a format of annotations: {error}. {FORMATS_REMEDY}"
         ) from None
 
 
@@ -97,7 +97,7 @@ def _what_it_is(source: Source) -> str:
         missing = "categories" if source.decode(_Json).images else "images"
         return f"its list of {missing} is missing or empty. Export the {missing} with the file."
     shown = ", ".join(map(repr, list(keys)[:6])) or "nothing"
-    return f"this is not an annotation file: it has {shown}, but no images. {_FORMATS}"
+    return f"this is not an annotation file: it has {shown}, but no images. {FORMATS_REMEDY}"
 
 
 def _categories(listed: list[_Category], entries: list[Annotation]) -> list[Category]:

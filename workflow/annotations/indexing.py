@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.coco import read_json
+from workflow.annotations.coco import FORMATS_REMEDY, read_json
 from workflow.annotations.documents import Document, Image
 from workflow.annotations.forms import FLAGS, read_floats
 from workflow.annotations.image_sizes import check_declared_sizes
@@ -64,8 +64,8 @@ def read_document(source: Source) -> Document:
     if not source.first_character:
         raise InputError(f"{source.name}: the file is empty. Export or download it again.")
     raise InputError(
-        f"{source.name}: this is not an annotation file, since it is neither JSON nor XML. Give "
-        "COCO, LVIS, panoptic or SA-1B JSON, or Pascal VOC XML."
+        f"{source.name}: this is not an annotation file, since it is neither JSON nor XML. "
+        f"{FORMATS_REMEDY}"
     )
 
 

@@ -42,7 +42,7 @@ def _labels(
     masks: Masks,
     fixed: LabelMap | None,
 ) -> Sequence[int]:
-    first = 1 if masks.unlabelled == "background" else 0
+    first = masks.first_label
     if fixed:
         choices = zip(categories, are_used, fixed.labels_for(categories), strict=True)
         return [_fixed_label(fixed, *choice) for choice in choices]

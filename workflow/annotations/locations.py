@@ -65,6 +65,10 @@ class InputFile:
         return re.sub(r"(?i)\.gz$", "", re.split(r"[/\\]", self.name.partition("::")[0])[-1])
 
     @property
+    def is_xml(self) -> bool:
+        return self.base_name.lower().endswith(".xml")
+
+    @property
     def is_gzipped(self) -> bool:
         return self.name.partition("::")[0].lower().endswith(".gz")
 
@@ -173,7 +177,7 @@ def _refuse_splits(folder: InputFile, files: list[InputFile]) -> None:
     splits = _splits_in({file.path[start:]: file.path[start:] for file in files})
     remedy = "Give the files or the folder of one"
     lists = files[0].beside("ImageSets", up=2)
-    if len(splits) < 2 and files[0].base_name.lower().endswith(".xml") and lists.exists():
+    if len(splits) < 2 and files[0].is_xml and lists.exists():
         names = {
             lists.sibling(path).name: posixpath.basename(path)
             for path in lists.filesystem.find(lists.path)

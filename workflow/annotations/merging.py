@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations import voc
-from workflow.annotations.photographs import name_one_file
+from workflow.annotations.photographs import name_one_file, plain_path
 from workflow.annotations.table import AnnotationTable, Category, ImageTable, Role
 from workflow.errors import InputError
 from workflow.ids import canonical
@@ -53,10 +53,10 @@ def _key(category: Category) -> tuple:
 
 def merge_images(table: AnnotationTable, has_folders: bool) -> AnnotationTable:
     """Images of one id, name, size and folder are one. Others stay apart, whatever their ids."""
-    is_voc = [file.base_name.lower().endswith(".xml") for file in table.files]
+    is_voc = [file.is_xml for file in table.files]
     images = _without_stale_names(table.images, is_voc)
     files, folders = images.file.tolist(), images.folders.tolist()
-    paths = [name.replace("\\", "/").removeprefix("./") for name in images.file_names]
+    paths = list(map(plain_path, images.file_names))
     sizes = list(zip(images.heights.tolist(), images.widths.tolist(), strict=True))
 
     def are_one(row: int, other: int) -> bool:

@@ -23,6 +23,11 @@ class Header(NamedTuple):
     is_turned: bool
 
 
+def plain_path(name: str) -> str:
+    """The form in which file names are compared."""
+    return name.replace("\\", "/").removeprefix("./")
+
+
 def name_one_file(one: str, other: str) -> bool:
     """Whether one path is the end of the other, as COCO's 1.jpg is of LVIS's val2017/1.jpg."""
     return f"/{one}".endswith(f"/{other}") or f"/{other}".endswith(f"/{one}")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.locations import InputFile
-from workflow.annotations.photographs import name_one_file
+from workflow.annotations.photographs import name_one_file, plain_path
 from workflow.annotations.source import Source
 from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
@@ -66,7 +66,7 @@ def choose_images(name: str, entries: list[Id], images: ImageTable) -> NDArray[n
     for entry in entries:
         rows = by_id.get(str(entry))
         if isinstance(entry, str):
-            text = entry.replace("\\", "/").removeprefix("./")
+            text = plain_path(entry)
             rows = by_path.get(text) or rows or by_ending(text)
         rows = rows or by_value.get(canonical(entry), [])
         if len(rows) > 1:

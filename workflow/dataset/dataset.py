@@ -1,7 +1,6 @@
 """A store as a sequence of samples."""
 
 import operator
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
@@ -14,7 +13,7 @@ from workflow.dataset.sample import Sample
 from workflow.errors import InputError
 from workflow.ids import Id, Positions
 from workflow.problems import Problem, counted
-from workflow.store.files import Location, absolute
+from workflow.store.files import Location, Locations, absolute, as_list
 from workflow.store.layout import mask_dtype
 from workflow.store.reader import StoreReader, read_manifest
 
@@ -157,7 +156,7 @@ class Dataset:
 
 def open(
     store: Location,
-    images: Location | Sequence[Location] | None = None,
+    images: Locations | None = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Dataset:
     """Open a finished store, at a path or an fsspec URL.
@@ -170,7 +169,7 @@ def open(
     manifest = read_manifest(root, storage_options)
     folders = manifest.job.images
     if images is not None:
-        given = [images] if isinstance(images, str | os.PathLike) else images
+        given = as_list(images)
         if len(given) != max(len(folders), 1):
             raise InputError(
                 f"{root}: its photographs were in {counted(max(len(folders), 1), 'folder')}, but "

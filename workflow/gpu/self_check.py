@@ -14,7 +14,7 @@ from workflow.kernels.backend import CPU, Backend
 from workflow.kernels.matching import Rule
 from workflow.kernels.merge import NO_RIVALS
 from workflow.kernels.polygons import Polygons
-from workflow.kernels.ragged import offsets_of
+from workflow.kernels.ragged import offsets_of, ranges_of
 from workflow.kernels.rle import Runs
 from workflow.kernels.spans import Spans
 
@@ -99,7 +99,7 @@ def _merged_masks(backend: Backend, random: np.random.Generator, spans: Spans) -
 def _matches(backend: Backend, boxes: NDArray[np.float32]) -> Results:
     truth, offsets = boxes[::25].copy(), np.array([0, 100, 110, 300])
     truth_offsets, candidates = np.array([0, 5, 5, 12]), backend.upload(boxes + np.float32(2))
-    ranges = [np.stack([edges[:-1], edges[1:]], axis=1) for edges in (truth_offsets, offsets)]
+    ranges = ranges_of(truth_offsets), ranges_of(offsets)
     for rule in get_args(Rule):
         matches = backend.match_boxes(truth, ranges[0], candidates, ranges[1], 0.3, 0.9, rule)
         yield "matches", backend.download(matches)

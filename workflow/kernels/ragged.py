@@ -18,6 +18,11 @@ def owners_of(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
+def ranges_of(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Each list's start and stop. offsets: (N + 1,). Returns int64 (N, 2)."""
+    return np.stack([offsets[:-1], offsets[1:]], axis=1)
+
+
 def kept_offsets(offsets: NDArray[np.int64], keep: NDArray[np.bool_]) -> NDArray[np.int64]:
     """The offsets once elements are dropped. offsets: (N + 1,). keep: (offsets[-1],)."""
     return offsets_of(keep)[offsets]

@@ -1,11 +1,12 @@
 """Read bytes from a local folder or through fsspec. Nothing is held open, so forking is safe."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 Location = str | os.PathLike[str]
+Locations = Location | Sequence[Location]
 
 MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -16,6 +17,11 @@ class Files(Protocol):
 
     def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
         """The bytes, and a stamp that changes if the file is replaced."""
+
+
+def as_list(locations: Locations) -> list[str]:
+    several = [locations] if isinstance(locations, str | os.PathLike) else locations
+    return [os.fspath(each) for each in several]
 
 
 def is_url(location: Location) -> bool:

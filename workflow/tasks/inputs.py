@@ -1,7 +1,7 @@
 """Read a job's input, on the workers where they can reach it."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from workflow.annotations.indexing import Indexed, index_files
@@ -11,10 +11,8 @@ from workflow.annotations.subset import Subset
 from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.errors import InputError
-from workflow.store.files import Location, absolute
+from workflow.store.files import Locations, absolute, as_list
 from workflow.tasks.cluster import Cluster
-
-Locations = Location | Sequence[Location]
 
 
 class Inputs:
@@ -27,9 +25,9 @@ class Inputs:
         subset: Subset | None,
         config: Config,
     ) -> None:
-        locations = _as_list(annotations)
+        locations = as_list(annotations)
         self._folders = _photograph_folders(
-            [] if images is None else _as_list(images), len(locations)
+            [] if images is None else as_list(images), len(locations)
         )
         self._subset = subset
         self._files = find_files(locations, has_subset=subset is not None)
@@ -66,19 +64,15 @@ def can_read(cluster: Cluster, files: list[InputFile]) -> bool:
 
 def with_attachments_read(batch: Batch) -> Batch:
     """For workers that cannot read them."""
-    read = {n: replace(each, content=each.read()) for n, each in batch.attachments.items()}
-    return replace(
-        batch, attachments={n: replace(a, file=a.file.name_only()) for n, a in read.items()}
-    )
+    read = {
+        number: replace(each, content=each.read(), file=each.file.name_only())
+        for number, each in batch.attachments.items()
+    }
+    return replace(batch, attachments=read)
 
 
 def _sizes(files: list[InputFile]) -> list[int | None]:
     return [file.filesystem.size(file.path) if file.exists() else None for file in files]
-
-
-def _as_list(locations: Locations) -> list[str]:
-    is_one = isinstance(locations, str | os.PathLike)
-    return [os.fspath(each) for each in ([locations] if is_one else locations)]  # type: ignore
 
 
 def _photograph_folders(given: list[str], arguments: int) -> list[str]:

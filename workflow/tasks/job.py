@@ -13,7 +13,7 @@ from workflow.annotations.subset import Subset
 from workflow.config import ConfigSource, load_config
 from workflow.errors import InputError, StoreError
 from workflow.kernels.compiler import on_first_compile
-from workflow.store.files import Location, absolute, is_url
+from workflow.store.files import Location, Locations, absolute, is_url
 from workflow.store.layout import Layout
 from workflow.store.manifest import Job, Manifest
 from workflow.store.reader import read_manifest
@@ -21,7 +21,7 @@ from workflow.store.writer import StoreWriter
 from workflow.tasks.cluster import Cluster, connect
 from workflow.tasks.devices import DeviceChoice
 from workflow.tasks.finalise import finalise
-from workflow.tasks.inputs import Inputs, Locations
+from workflow.tasks.inputs import Inputs
 from workflow.tasks.partition import Assignment, write_partition
 from workflow.tasks.plan import Plan
 from workflow.tasks.preflight import check_output

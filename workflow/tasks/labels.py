@@ -17,7 +17,7 @@ def read_label_map(masks: Masks) -> LabelMap | None:
         return None
     root, file = absolute(location), InputFile.at(location)
     if not (file.beside(COMMIT_KEY, up=0).exists() if is_url(root) else os.path.isdir(root)):
-        return LabelMap.from_caffe(location, first=1 if masks.unlabelled == "background" else 0)
+        return LabelMap.from_caffe(location, first=masks.first_label)
     manifest = read_manifest(root)
     if (theirs := manifest.job.settings["masks.unlabelled"]) != masks.unlabelled:
         raise ConfigError(

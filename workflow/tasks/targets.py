@@ -16,7 +16,7 @@ from workflow.ids import canonical
 from workflow.kernels.backend import Backend
 from workflow.kernels.boxes import ALL_ENCODED
 from workflow.kernels.matching import BACKGROUND
-from workflow.kernels.ragged import kept_offsets, offsets_of, owners_of
+from workflow.kernels.ragged import kept_offsets, offsets_of, owners_of, ranges_of
 from workflow.kernels.sampling import derive_seeds
 from workflow.store.layout import ArraySpec
 from workflow.store.shards import column_frames
@@ -134,16 +134,16 @@ def _sampled_rois(
     seeds = derive_seeds(targets.seed, ids)
     jitter_seeds = derive_seeds(f"jitter {targets.seed}", ids)
     lists = each_images_candidates(batch, learnable.boxes, learnable.offsets, jitter_seeds, targets)
-    own_boxes = np.split(learnable.boxes, learnable.offsets[1:-1])
     if targets.append_boxes:
+        own_boxes = np.split(learnable.boxes, learnable.offsets[1:-1])
         lists = map(np.concatenate, zip(lists, own_boxes, strict=True))
 
     def draw(first: int, group: list[NDArray], part: slice) -> tuple[NDArray, NDArray, NDArray]:
         candidates, offsets = np.concatenate(group[part]), offsets_of(list(map(len, group[part])))
         start, stop, held = first + part.start, first + part.stop, backend.upload(candidates)
         matches = backend.match_boxes(
-            learnable.boxes, _ranges(learnable.offsets[start : stop + 1]), held, _ranges(offsets),
-            targets.iou_low, targets.iou_high, targets.matcher,
+            learnable.boxes, ranges_of(learnable.offsets[start : stop + 1]), held,
+            ranges_of(offsets), targets.iou_low, targets.iou_high, targets.matcher,
         )  # fmt: skip
         backend.ignore_false_background(
             crowds.boxes, crowds.offsets[start : stop + 1], held, offsets, matches
@@ -163,10 +163,6 @@ def _sampled_rois(
     positive = matches >= 0
     matches[positive] = learnable.rows[learnable.offsets[image[positive]] + matches[positive]]
     return image, rois, matches
-
-
-def _ranges(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.stack([offsets[:-1], offsets[1:]], axis=1)
 
 
 def _in_groups(lists: Iterable[NDArray], most: int) -> Iterator[tuple[int, list[NDArray]]]:

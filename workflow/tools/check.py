@@ -1,8 +1,8 @@
 """Find every problem in a job's input, and write nothing."""
 
+import dataclasses
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -15,8 +15,9 @@ from workflow.annotations.subset import Subset
 from workflow.config import Config, ConfigSource, load_config
 from workflow.errors import InputError
 from workflow.problems import Kind, Problem, counted, describe_counts
+from workflow.store.files import Locations
 from workflow.tasks.cluster import connect
-from workflow.tasks.inputs import Inputs, Locations
+from workflow.tasks.inputs import Inputs
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
 from workflow.tasks.survey import survey
@@ -25,7 +26,7 @@ _PLACES_SHOWN = 3
 _READERS = 8
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Report:
     """errors: each of which would stop `run`. problems: all that it would note or leave out, and
     those of the photographs.
@@ -101,13 +102,13 @@ def check(
 
 def _lenient_plan(data: DataSet, settings: Config, errors: list[str]) -> Plan:
     """One that skips what is invalid. What stops the real plan is added to `errors`."""
+    objects = replace(settings.objects, invalid="skip")
+    lenient = replace(settings, objects=objects, targets=replace(settings.targets, proposals=""))
     try:
-        Plan.make(data, settings)
+        return dataclasses.replace(Plan.make(data, settings), config=lenient, proposals=None)
     except InputError as error:
         errors.append(str(error))
-    objects = replace(settings.objects, invalid="skip")
-    targets = replace(settings.targets, proposals="")
-    return Plan.make(data, replace(settings, objects=objects, targets=targets))
+    return Plan.make(data, lenient)
 
 
 def _of_photographs(plan: Plan) -> list[Problem]:
