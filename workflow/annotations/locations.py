@@ -17,11 +17,11 @@ from fsspec.implementations.local import LocalFileSystem
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
+from workflow.urls import shown
 
 _SUFFIXES = (".json", ".xml", ".json.gz", ".xml.gz")
 _STORE_MARKER = "_workflow/job.json"
 _ARCHIVE = re.compile(r"(.*?\.zip)(?:[/\\](.*))?", re.IGNORECASE | re.DOTALL)
-_SECRETS = re.compile(r"(?<=://)[^/@]*@|\?(?:(?!::).)*")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation)?(?![a-z])")
 
@@ -39,7 +39,7 @@ class InputFile:
     @classmethod
     def at(cls, location: str) -> Self:
         """The file or folder there, whether or not it exists."""
-        name = _SECRETS.sub("", location) if "://" in location else location
+        name = shown(location)
         local = os.path.abspath(os.path.expanduser(location))
         archive = None if "::" in location or os.path.isdir(local) else _ARCHIVE.fullmatch(location)
         with _explained(name):
@@ -215,7 +215,7 @@ def _explained(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # Each file system has its own types.
-        cause = getattr(error, "strerror", None) or _SECRETS.sub("", str(error))
+        cause = getattr(error, "strerror", None) or shown(str(error))
         if isinstance(error, FileNotFoundError | KeyError):
             cause = "there is no such file"
         raise InputError(f"{name}: cannot be read: {cause}. Check the path.") from None

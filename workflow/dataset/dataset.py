@@ -2,7 +2,8 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import Any, overload
 
 import numpy as np
@@ -16,6 +17,7 @@ from workflow.problems import Problem, counted
 from workflow.store.files import Location, Locations, absolute, as_list
 from workflow.store.layout import mask_dtype
 from workflow.store.reader import StoreReader, read_manifest
+from workflow.urls import shown
 
 
 class Dataset:
@@ -54,6 +56,17 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, range(len(self)))
+
+    def read(self, indices: Iterable[int], *attributes: str) -> list[Sample]:
+        """These samples, with the named attributes loaded. From a URL they are fetched together.
+
+        attributes: such as "semantic" or "rois.mask_targets".
+        """
+        getters = [operator.attrgetter(name) for name in attributes]
+        with self._reader.mapping() as each:
+            samples = list(each(self.__getitem__, indices))
+            list(each(lambda pair: pair[0](pair[1]), product(getters, samples)))
+        return samples
 
     def by_id(self, image_id: Id) -> Sample:
         """The image with this id in the annotation file."""
@@ -151,19 +164,24 @@ class Dataset:
 
     def _gather(self, path: str, schema: Any) -> list[Any]:
         partitions = range(self._layout.partitions)
-        return [item for index in partitions for item in self._reader.text(path, index, schema)]
+        with self._reader.mapping() as each:
+            texts = each(lambda index: self._reader.text(path, index, schema), partitions)
+            return [item for text in texts for item in text]
 
 
 def open(
     store: Location,
     images: Locations | None = None,
     storage_options: dict[str, Any] | None = None,
+    *,
+    cache: Location | None = None,
 ) -> Dataset:
     """Open a finished store, at a path or an fsspec URL.
 
     images: the folder of the photographs; by default the one that `run` was given. Where that was
         several different folders, one for each of them.
     storage_options: for fsspec.
+    cache: a local folder that keeps what is read from URLs.
     """
     root = absolute(store)
     manifest = read_manifest(root, storage_options)
@@ -172,8 +190,10 @@ def open(
         given = as_list(images)
         if len(given) != max(len(folders), 1):
             raise InputError(
-                f"{root}: its photographs were in {counted(max(len(folders), 1), 'folder')}, but "
+                f"{shown(root)}: its photographs were in "
+                f"{counted(max(len(folders), 1), 'folder')}, but "
                 f"images= names {len(given)}. Give one for each of {folders}, in that order."
             )
         folders = list(map(absolute, given))
-    return Dataset(StoreReader(root, storage_options, manifest), folders)
+    cache = None if cache is None else absolute(cache)
+    return Dataset(StoreReader(root, storage_options, manifest, cache), folders)

@@ -1,13 +1,19 @@
 """Read bytes from a local folder or through fsspec. Nothing is held open, so forking is safe."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
+from workflow.store.cache import DiskCache
+
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
+REQUESTS_AT_ONCE = 64
 MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
@@ -30,11 +36,32 @@ def is_url(location: Location) -> bool:
 
 def absolute(location: Location) -> str:
     """A location that means the same in another working directory."""
-    return os.fspath(location) if is_url(location) else str(Path(location).expanduser().absolute())
+    text = os.fspath(location).removeprefix("file://")
+    return text if is_url(text) else str(Path(text).expanduser().absolute())
 
 
-def open_files(root: str, storage_options: dict[str, Any] | None = None) -> Files:
-    return _RemoteFiles(root, storage_options or {}) if is_url(root) else _LocalFiles(root)
+@contextmanager
+def mapping(is_remote: bool) -> Iterator[Mapper]:
+    """A `map` that waits for a server's answers together. Threads would slow local reads down."""
+    if not is_remote:
+        yield map
+        return
+    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def open_files(
+    root: str, storage_options: dict[str, Any] | None = None, cache: str | None = None
+) -> Files:
+    """cache: a local folder that keeps the whole files that are read from a URL."""
+    if not is_url(root):
+        return _LocalFiles(root)
+    from workflow.store.remote import RemoteFiles
+
+    return RemoteFiles(root, storage_options or {}, DiskCache(cache) if cache else None)
 
 
 class _LocalFiles:
@@ -54,22 +81,3 @@ class _LocalFiles:
             return os.read(descriptor, size), (status.st_ino, status.st_mtime_ns)
         finally:
             os.close(descriptor)
-
-
-class _RemoteFiles:
-    def __init__(self, root: str, storage_options: dict[str, Any]) -> None:
-        self._root = root.rstrip("/")
-        self._options = storage_options
-
-    def _cat(self, key: str, start: int | None = None, end: int | None = None) -> bytes:
-        from fsspec.core import url_to_fs
-
-        # fsspec keeps one connection for each process, so it is asked again every time.
-        filesystem, root = url_to_fs(self._root, **self._options)
-        return filesystem.cat_file(f"{root}/{key}", start=start, end=end)
-
-    def read(self, key: str) -> bytes:
-        return self._cat(key)
-
-    def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
-        return self._cat(key, start, start + size), None

@@ -1,6 +1,7 @@
 """Read masks and table rows from a finished store. Lost or altered bytes raise StoreError."""
 
 from collections.abc import Hashable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,23 +12,28 @@ from numpy.typing import NDArray
 
 from workflow.errors import StoreError
 from workflow.store import codec
-from workflow.store.files import MISSING, Files, open_files
+from workflow.store.cache import DiskCache
+from workflow.store.files import MISSING, Files, Mapper, is_url, mapping, open_files
+from workflow.store.lease import Lease
 from workflow.store.manifest import (
     COMMIT_KEY,
     FORMAT_VERSION,
     MANIFEST_ATTRIBUTE,
     OWNER_KEY,
+    Job,
     Manifest,
     Record,
     record_key,
 )
+from workflow.urls import shown
 
 _CACHED_CHUNKS = 2048  # of table columns, about 64 MB
 _CACHED_TEXTS = 256
+_CACHED_RECORDS = 4096
 
 
-def read_manifest(root: str, storage_options: dict[str, Any] | None = None) -> Manifest:
-    files = open_files(root, storage_options)
+def read_manifest(location: str, storage_options: dict[str, Any] | None = None) -> Manifest:
+    files, root = open_files(location, storage_options), shown(location)
     try:
         stored = msgspec.json.decode(files.read(COMMIT_KEY))["attributes"][MANIFEST_ATTRIBUTE]
         if stored["format_version"] > FORMAT_VERSION:
@@ -41,10 +47,16 @@ def read_manifest(root: str, storage_options: dict[str, Any] | None = None) -> M
     except (msgspec.DecodeError, KeyError, TypeError):
         cause = f"its {COMMIT_KEY} is damaged. Rebuild the store with --overwrite"
     except OSError as error:
-        raise StoreError(f"{root}: cannot be read: {error}. Check the permissions.") from error
+        raise unreadable(root, error) from None
     if not _exists(files, OWNER_KEY):
         cause = "there is no mask-workflow store here. Check the path, or make one with `run`"
     raise StoreError(f"{root}: {cause}.")
+
+
+def unreadable(root: str, error: OSError) -> StoreError:
+    return StoreError(
+        f"{root}: cannot be read: {error.strerror}. Check the permissions, and the connection."
+    )
 
 
 def _exists(files: Files, key: str) -> bool:
@@ -58,28 +70,46 @@ def _exists(files: Files, key: str) -> bool:
 @dataclass(slots=True)
 class _OpenShard:
     key: str
+    crc32c: int
     index: NDArray[np.uint64]
     stamp: Hashable
 
 
 class StoreReader:
-    """Safe to share between threads, to use after a fork, and to pickle."""
+    """Safe to share between threads, to use after a fork, and to pickle.
+
+    root: for messages, without credentials. cache: a local folder for what comes from a URL.
+    """
 
     def __init__(
-        self, root: str, storage_options: dict[str, Any] | None, manifest: Manifest
+        self,
+        location: str,
+        storage_options: dict[str, Any] | None,
+        manifest: Manifest,
+        cache: str | None = None,
     ) -> None:
-        self.root = root
+        self.location, self.root, self.is_remote = location, shown(location), is_url(location)
         self.storage_options = storage_options
+        self.cache = cache
         self.manifest = manifest
         self.arrays = manifest.layout.arrays
+        self._job_id = manifest.job.id
         self._chunk_lengths = {path: spec.rows_chunk[0] for path, spec in self.arrays.items()}
-        self._files = open_files(root, storage_options)
+        self._files = open_files(location, storage_options)
+        self._disk = DiskCache(cache) if cache and self.is_remote else None
+        self._lease = Lease(self._check_owner)
+        # A local file shows that it was replaced, and its record is then read again.
+        self._record = lru_cache(_CACHED_RECORDS * self.is_remote)(self._read_record)
         self._shards: dict[tuple[str, tuple[int, ...]], _OpenShard] = {}
         self._column_chunk = lru_cache(_CACHED_CHUNKS)(self._read_column_chunk)
         self.text = lru_cache(_CACHED_TEXTS)(self._read_text)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.root, self.storage_options, self.manifest)
+        return type(self), (self.location, self.storage_options, self.manifest, self.cache)
+
+    def mapping(self) -> AbstractContextManager[Mapper]:
+        """A `map` for many reads."""
+        return mapping(self.is_remote)
 
     def mask(self, path: str, partition: int, row: int, height: int, width: int) -> NDArray:
         """The mask of a partition's image `row`: a new array (height, width, 1)."""
@@ -147,12 +177,29 @@ class StoreReader:
             cause = error if isinstance(error, codec.Damaged) else "the file is missing"
             name = self.arrays[path].shard_name(*position)
             raise self._damaged(f"{path}/{name}", cause) from None
+        except OSError as error:
+            raise unreadable(self.root, error) from None
 
     def _read_slot(self, shard: _OpenShard, slot: int) -> tuple[bytes, Hashable]:
         offset, size = shard.index[slot].tolist()
         if offset == codec.ABSENT:
             raise codec.Damaged("a chunk is missing")
-        return self._files.read_range(shard.key, offset, size)
+        return self._read_range(shard.key, shard.crc32c, offset, size)
+
+    def _read_range(self, key: str, crc32c: int, start: int, size: int) -> tuple[bytes, Hashable]:
+        """crc32c: of the whole shard, by its record."""
+        if not self.is_remote:
+            return self._files.read_range(key, start, size)
+
+        def fetch() -> bytes:
+            stored, _ = self._files.read_range(key, start, size)
+            self._lease.confirm()
+            if self._disk and not codec.is_intact(stored):
+                raise codec.Damaged("it fails its checksum")
+            return stored
+
+        identity = f"{self._job_id}/{key}/{crc32c}/{start}/{size}"
+        return self._disk.get(identity, fetch) if self._disk else fetch(), None
 
     def _open_shard(self, path: str, position: tuple[int, ...]) -> _OpenShard:
         spec = self.arrays[path]
@@ -161,24 +208,35 @@ class StoreReader:
         if recorded is None:
             raise codec.Damaged("its partition's record does not list it")
         size = codec.index_size(spec.slots)
-        stored, stamp = self._files.read_range(key, recorded.size - size, size + 1)
+        stored, stamp = self._read_range(key, recorded.crc32c, recorded.size - size, size + 1)
         if len(stored) != size:
             raise codec.Damaged("its size is not the recorded one")
-        shard = self._shards[path, position] = _OpenShard(key, codec.decode_index(stored), stamp)
+        index = codec.decode_index(stored)
+        shard = self._shards[path, position] = _OpenShard(key, recorded.crc32c, index, stamp)
         return shard
 
-    def _record(self, partition: int) -> Record:
-        key = record_key(partition)
+    def _read_record(self, partition: int) -> Record:
+        record = self._read_document(record_key(partition), Record)
+        self._require_own(record.job_id)
+        return record
+
+    def _check_owner(self) -> None:
+        self._require_own(self._read_document(OWNER_KEY, Job).id)
+
+    def _read_document(self, key: str, schema: Any) -> Any:
         try:
-            record = msgspec.json.decode(self._files.read(key), type=Record)
+            return msgspec.json.decode(self._files.read(key), type=schema)
         except (msgspec.DecodeError, *MISSING):
-            raise self._damaged(key, "the record is missing or unreadable") from None
-        if record.job_id != self.manifest.job.id:
+            raise self._damaged(key, "it is missing or unreadable") from None
+        except OSError as error:
+            raise unreadable(self.root, error) from None
+
+    def _require_own(self, job_id: str) -> None:
+        if job_id != self._job_id:
             raise StoreError(
                 f"{self.root}: another job has written here since the store was opened. "
                 "Open it again."
             )
-        return record
 
     def _damaged(self, key: str, cause: object) -> StoreError:
         return StoreError(

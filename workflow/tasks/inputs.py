@@ -11,7 +11,7 @@ from workflow.annotations.subset import Subset
 from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.errors import InputError
-from workflow.store.files import Locations, absolute, as_list
+from workflow.store.files import Locations, absolute, as_list, is_url
 from workflow.tasks.cluster import Cluster
 
 
@@ -82,8 +82,8 @@ def _photograph_folders(given: list[str], arguments: int) -> list[str]:
             "--images once, or once for each of them."
         )
     for folder in given:
-        if not os.path.isdir(absolute(folder)):
+        if not is_url(absolute(folder)) and not os.path.isdir(absolute(folder)):
             raise InputError(
                 f"{folder}: this is not a folder. Give the folder that holds the images."
             )
-    return [os.path.normpath(absolute(folder)) for folder in given]
+    return [each if is_url(each) else os.path.normpath(each) for each in map(absolute, given)]

@@ -28,6 +28,7 @@ from workflow.store.manifest import FORMAT_VERSION, Class, Input, Job, Omissions
 from workflow.tasks.cluster import Cluster
 from workflow.tasks.inputs import can_read, with_attachments_read
 from workflow.tasks.labels import read_label_map
+from workflow.urls import shown
 
 # A task's working memory: enough to make its fixed costs, such as syncing its files, small.
 _PARTITION_BYTES = 44_000_000
@@ -119,7 +120,7 @@ class Plan:
             settings["masks.labels"] = Path(self.label_map.name).name
             digest = hashlib.sha256(msgspec.json.encode(self.label_map.classes)).hexdigest()
             inputs.append(Input(settings["masks.labels"], digest))
-        return Job(FORMAT_VERSION, inputs, settings, self.data.folders)
+        return Job(FORMAT_VERSION, inputs, settings, list(map(shown, self.data.folders)))
 
     def classes(self) -> list[Class]:
         """A label map's classes are all there, whether or not the input has them."""

@@ -1,0 +1,40 @@
+"""Keep bytes that were fetched from elsewhere in a local folder."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from workflow.errors import StoreError
+from workflow.store import codec
+
+
+class DiskCache:
+    """Processes may share the folder. An entry that fails its checksum is fetched again."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StoreError(
+                f"{folder}: cannot be the cache: {error.strerror}. Choose another folder."
+            ) from None
+
+    def get(self, identity: str, fetch: Callable[[], bytes]) -> bytes:
+        name = hashlib.sha256(identity.encode()).hexdigest()
+        entry = self._folder / name[:2] / name[2:]
+        with suppress(OSError):
+            if codec.is_intact(stored := entry.read_bytes()):
+                return stored[: -codec.CHECKSUM_BYTES]
+        content, staged = fetch(), entry.with_name(uuid.uuid4().hex)
+        try:
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            staged.write_bytes(content + codec.checksum(content))
+            os.replace(staged, entry)
+        except OSError:  # A full cache only costs time.
+            with suppress(OSError):
+                staged.unlink()
+        return content

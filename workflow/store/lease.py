@@ -1,0 +1,26 @@
+"""Notice that a store at a URL has been replaced, where a byte range would not show it.
+
+A job waits for LEASE_SECONDS between removing an earlier job's mark and writing. So whoever saw
+that mark less than that long ago has read none of the new job's bytes.
+"""
+
+import time
+from collections.abc import Callable
+
+LEASE_SECONDS = 1.0
+
+
+class Lease:
+    """check: raises if another job owns the store. There is no lock, which a fork could keep."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
+        self._confirmed = self._asked = -LEASE_SECONDS
+
+    def confirm(self) -> None:
+        """Call this after a read. One thread renews early, so that the others need not wait."""
+        now = time.monotonic()
+        if now - self._confirmed > LEASE_SECONDS or now - self._asked > LEASE_SECONDS / 2:
+            self._asked = now
+            self._check()
+            self._confirmed = max(self._confirmed, now)
