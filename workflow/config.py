@@ -20,6 +20,7 @@ _Mean = Annotated[float, Meta(ge=-1e9, le=1e9)]
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Length = Annotated[float, Meta(gt=0, le=limits.MAX_SIDE)]
 LABEL_RULES = ("contiguous", "listed", "id")
+LABEL_SETS = ("voc21", "stuff171")  # each listed in presets/NAME.csv
 _SWITCHES = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
 
 # The defaults below are those of Faster R-CNN's second stage. Anchors have their own.
@@ -45,7 +46,7 @@ class Images(_Section, frozen=True):
 
 
 class Masks(_Section, frozen=True):
-    labels: str | tuple[str, ...] = "contiguous"  # one of LABEL_RULES, a path, or class names
+    labels: str | tuple[str, ...] = "contiguous"  # a rule, a set, a path, or class names
     unlabelled: Literal["background", "ignore"] = "background"
     overlap: Literal["smallest", "last", "highest-label", "ignore"] = "smallest"
     instance: bool = True
@@ -165,7 +166,8 @@ def _check_together(targets: Targets) -> None:
 
 def _presets() -> dict[str, Any]:
     folder = resources.files("workflow") / "presets"
-    return {entry.name.removesuffix(".toml"): entry for entry in folder.iterdir()}
+    files = [entry for entry in folder.iterdir() if entry.name.endswith(".toml")]
+    return {entry.name.removesuffix(".toml"): entry for entry in files}
 
 
 def _dotted(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -233,9 +235,10 @@ def _check(origin: str, key: str, value: Any) -> Any:
             f"{origin}: {key} cannot be {value!r}. {_remedy(key, value, error)}"
         ) from None
     if key == "masks.labels" and isinstance(checked, str) and not _names_labels(checked):
+        words = LABEL_RULES + LABEL_SETS
         raise ConfigError(
-            f"{origin}: {key} cannot be {value!r}. Choose from: {', '.join(LABEL_RULES)}, a list "
-            f"of class names, or a label map's or store's path.{suggest(checked, LABEL_RULES)}"
+            f"{origin}: {key} cannot be {value!r}. Choose from: {', '.join(words)}, a list of "
+            f"class names, or a label map's or store's path.{suggest(checked, words)}"
         )
     items = checked if isinstance(checked, tuple) else [checked]
     if any(isinstance(item, float) and not math.isfinite(item) for item in items):
@@ -245,7 +248,7 @@ def _check(origin: str, key: str, value: Any) -> Any:
 
 def _names_labels(text: str) -> bool:
     is_there = "://" in text or os.path.exists(os.path.expanduser(text))
-    return text in LABEL_RULES or is_there
+    return text in LABEL_RULES + LABEL_SETS or is_there
 
 
 def _remedy(key: str, value: Any, error: msgspec.ValidationError) -> str:

@@ -1,7 +1,9 @@
-"""Labels that are fixed elsewhere: in a Caffe label map, or in another store."""
+"""Labels that are fixed elsewhere: in a well-known set, a Caffe label map or another store."""
 
+import csv
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib import resources
 from typing import NamedTuple, Self
 
 from workflow import limits
@@ -26,11 +28,29 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelMap:
-    """is_caffes: its keys may be class names, or ids of classes that it has no name for."""
+    """is_caffes: its keys may be class names, or ids of classes that it has no name for.
+
+    is_a_selection: classes that it lacks are left out, where otherwise they are invalid.
+    synonyms: its own name for a class, by another.
+    """
 
     name: str
     classes: list[Labelled]
     is_caffes: bool = False
+    is_a_selection: bool = False
+    synonyms: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def built_in(cls, name: str, first: int) -> Self:
+        """name: one of LABEL_SETS. first: the lowest label of a class."""
+        text = (resources.files("workflow") / "presets" / f"{name}.csv").read_text("utf-8")
+        rows = list(csv.DictReader(text.splitlines()))
+        classes = [
+            Labelled(label, row["name"], int(row["coco_id"]), row.get("kind") == "stuff")
+            for label, row in enumerate(rows, first)
+        ]
+        synonyms = {row["coco_name"]: row["name"] for row in rows if "coco_name" in row}
+        return cls(name, classes, is_a_selection=name == "voc21", synonyms=synonyms)
 
     @classmethod
     def from_caffe(cls, location: str, first: int) -> Self:
@@ -70,7 +90,8 @@ class LabelMap:
         for category in categories:
             own_id = canonical(category.id or 0)
             nameless = [each for each in by_key.get(str(own_id), []) if each.name == str(each.key)]
-            named = by_name.get(category.name) or by_key.get(category.name) or nameless
+            name = self.synonyms.get(category.name, category.name)
+            named = by_name.get(name) or by_key.get(name) or nameless
             exact = [each for each in named if canonical(each.key) == own_id]
             found.append({each.label for each in exact or named})
         return found
@@ -79,15 +100,15 @@ class LabelMap:
 def _items(text: str) -> list[dict[str, str]]:
     """The fields of each `item { ... }` of protobuf's text format."""
     items: list[dict[str, str]] = []
-    depth, field = 0, None
+    depth, key = 0, None
     for token in _TOKEN.findall(text):
         if token in ("{", "}"):
-            depth, field = depth + (1 if token == "{" else -1), None
+            depth, key = depth + (1 if token == "{" else -1), None
             items += [{}] if token == "{" and depth == 1 else []
         elif depth == 1 and not token.startswith("#"):
-            if field is not None:
-                items[-1][field] = _unquote(token)
-            field = token if field is None else None
+            if key is not None:
+                items[-1][key] = _unquote(token)
+            key = token if key is None else None
     return items
 
 

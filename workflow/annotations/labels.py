@@ -45,7 +45,13 @@ def _labels(
     first = masks.first_label
     if fixed:
         choices = zip(categories, are_used, fixed.labels_for(categories), strict=True)
-        return [_fixed_label(fixed, *choice) for choice in choices]
+        labels = [_fixed_label(fixed, *choice) for choice in choices]
+        if fixed.is_a_selection and set(labels) == {UNLISTED}:
+            raise InputError(
+                f"{file}: none of its classes has the name of one of {fixed.name}'s, so every mask "
+                "would be blank. Give COCO's instances, or list your classes in masks.labels."
+            )
+        return labels
     if isinstance(masks.labels, tuple):
         by_name = _labels_by_name(file, categories, masks.labels, first)
         return [by_name.get(category.name, UNLISTED) for category in categories]

@@ -1,10 +1,10 @@
-"""The label map or the other store that `masks.labels` may name."""
+"""The label set, the label map or the other store that `masks.labels` may name."""
 
 import os
 
 from workflow.annotations.label_maps import Labelled, LabelMap
 from workflow.annotations.locations import InputFile
-from workflow.config import LABEL_RULES, Masks
+from workflow.config import LABEL_RULES, LABEL_SETS, Masks
 from workflow.errors import ConfigError
 from workflow.store.files import absolute, is_url
 from workflow.store.manifest import COMMIT_KEY
@@ -15,6 +15,8 @@ def read_label_map(masks: Masks) -> LabelMap | None:
     location = masks.labels
     if isinstance(location, tuple) or location in LABEL_RULES:
         return None
+    if location in LABEL_SETS:
+        return LabelMap.built_in(location, masks.first_label)
     root, file = absolute(location), InputFile.at(location)
     if not (file.beside(COMMIT_KEY, up=0).exists() if is_url(root) else os.path.isdir(root)):
         return LabelMap.from_caffe(location, first=masks.first_label)
