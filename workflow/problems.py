@@ -1,7 +1,7 @@
 """What can be wrong or odd about an annotation, and how each kind is reported."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -71,6 +71,7 @@ class Problem(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """One finding. `position` counts from 0 in its file's list of annotations, or of images.
 
     file: empty if the input is one JSON file. image_id: only of a problem with an image.
+    on_image: the id of the image that an annotation is on, if there is such an image.
     """
 
     kind: Kind
@@ -79,6 +80,7 @@ class Problem(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     detail: str = ""
     file: str = ""
     image_id: int | float | str | None = None
+    on_image: int | float | str | None = None
 
     @property
     def place(self) -> str:
@@ -96,6 +98,12 @@ class Problem(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
             f"{'' if self.file else title + ': '}{self.place}: {self.detail}. Correct it, or set "
             'objects.invalid = "skip" to leave invalid annotations out.'
         )
+
+
+def on_images(problems: list[Problem], ids: Iterable[int | float | str | None]) -> list[Problem]:
+    """ids: of each problem's image."""
+    pairs = zip(problems, ids, strict=True)
+    return [msgspec.structs.replace(problem, on_image=image) for problem, image in pairs]
 
 
 def file_to_name(name: str, title: str) -> str:

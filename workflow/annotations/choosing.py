@@ -9,7 +9,7 @@ from workflow.annotations.labels import UNLISTED
 from workflow.annotations.reading import DataSet
 from workflow.annotations.table import Role
 from workflow.config import Config
-from workflow.problems import Kind
+from workflow.problems import Kind, on_images
 
 
 def choose_annotations(
@@ -28,11 +28,14 @@ def choose_annotations(
         Kind.LOW_SCORE, annotations.scores < np.float32(config.objects.min_score or -np.inf)
     )
     unlisted = (np.append(labels, 0) == UNLISTED)[annotations.category] & (role != Role.VOID)
-    if label_map:
+    if label_map and not label_map.is_a_selection:
         complaints = [f"its class {c.name!r} is not in {label_map.name}" for c in table.categories]
         rows = np.flatnonzero(unlisted).tolist()
         findings.reject((row, complaints[annotations.category[row]]) for row in rows)
     findings.leave_out(Kind.OTHER_CLASS, unlisted)
     if config.objects.crowd == "drop":
         findings.leave_out(Kind.CROWD_DROPPED, annotations.is_crowd & (role == Role.THING))
+    ids = [*table.images.ids, None]
+    images = annotations.image[findings.rows].tolist()
+    findings.problems = on_images(findings.problems, (ids[image] for image in images))
     return findings

@@ -10,7 +10,8 @@ from workflow.gpu.device import Device
 from workflow.gpu.entries import Bytes, IndexPlanes, IndexRows, Indices, Kind, SpanTable, entry
 from workflow.kernels import zstd_frames
 from workflow.kernels.compiler import i64
-from workflow.kernels.merge import count_spans, merge_tile
+from workflow.kernels.coverage import Coverage, count_gains
+from workflow.kernels.merge import FIRST_OBJECT, count_spans, merge_tile
 from workflow.kernels.ragged import offsets_of
 from workflow.kernels.spans import Spans
 
@@ -34,31 +35,37 @@ def mask_frames(
     tile_shape: tuple[int, int],
     rivals: NDArray[np.bool_],
     palettes: Sequence[NDArray],
-) -> list[list[bytes]]:
+) -> tuple[list[list[bytes]], Coverage]:
     """As the CPU's, with a thread for each tile and then for each frame."""
     height, width = tile_shape
     counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
     bits = width * (objects // 64 + 1)
+    coverage = Coverage.empty(object_offsets)
 
     def encode(part: slice) -> list[bytes]:
         some, span_offsets = tiles[part], offsets_of(counts[part])
         count, total = len(some), int(span_offsets[-1])
         near = spans.window(object_offsets[some[0, 0]], object_offsets[some[-1, 0] + 1])
         packed, ranges = gpu.empty(2 * total), gpu.empty((count, 2))
+        gains = gpu.empty((count, FIRST_OBJECT + objects))
         gpu.launch(
             _merge_tiles, count, near.table, near.start, near.stop, order, object_offsets, some,
             rivals, span_offsets, gpu.empty((count, height + 1)),
             gpu.empty((count, 3, width)), gpu.empty(total), gpu.empty(2 * total + count),
             gpu.empty((count, bits), np.uint64), gpu.empty((count, objects + 1)), packed, ranges,
+            gains,
         )  # fmt: skip
-        return _encode(gpu, packed, ranges, 2 * counts[part], tile_shape, palettes)
+        frames = _encode(gpu, packed, ranges, 2 * counts[part], tile_shape, palettes)
+        # Last, because a batch that runs out of memory is done again.
+        coverage.add_gains(gpu.download(gains), some)
+        return frames
 
-    costs = 46 * counts + 8 * (height + 3 * width + bits + objects)
+    costs = 46 * counts + 8 * (height + 3 * width + bits + 2 * objects)
     for palette in palettes:
         costs += 2 * zstd_frames.frame_room(2 * counts, height, width, palette.itemsize)
         costs += 12 * zstd_frames.block_room(width)
     frames = [frame for batch in gpu.in_batches(costs, encode) for frame in batch]
-    return [frames[index :: len(palettes)] for index in range(len(palettes))]
+    return [frames[index :: len(palettes)] for index in range(len(palettes))], coverage
 
 
 def chunk_frames(
@@ -116,6 +123,7 @@ def _merge_tiles(
     object_offsets: Indices, tiles: IndexRows, rivals: _Flags, span_offsets: Indices,
     row_cursors: IndexRows, columns: IndexPlanes, by_column: Indices, ends: Indices,
     covering: _BitRows, owner_of_rank: IndexRows, packed: Indices, ranges: IndexRows,
+    gains: IndexRows,
 ) -> None:  # fmt: skip
     image, first, last = tiles[tile, 0], span_offsets[tile], span_offsets[tile + 1]
     covering[tile][:] = 0
@@ -125,6 +133,10 @@ def _merge_tiles(
         tiles[tile, 1], tiles[tile, 2], rivals, row_cursors[tile], columns[tile],
         by_column[first:last], ends[2 * first + tile : 2 * last + tile + 1], covering[tile],
         owner_of_rank[tile], packed[2 * first : 2 * last], 0,
+    )  # fmt: skip
+    count_gains(
+        packed, ranges[tile, 0], ranges[tile, 1], object_offsets[image], row_cursors.shape[1] - 1,
+        columns[tile][0], gains[tile],
     )  # fmt: skip
 
 

@@ -1242,7 +1242,24 @@ SCALAR int64 kernels_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> st
   return kernels_merge_sweep(ends, count, height, floor_divide(objects.shape[0], 64LL) + 1LL, mark_overlaps, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
 }
 
-SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> order, Array<int64, 1> object_offsets, Array<int64, 2> tiles, Array<bool, 1> rivals, Array<int64, 1> span_offsets, Array<int64, 2> row_cursors, Array<int64, 3> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 2> covering, Array<int64, 2> owner_of_rank, Array<int64, 1> packed, Array<int64, 2> ranges) {
+SCALAR void kernels_coverage_count_gains(Array<int64, 1> packed, int64 start, int64 stop, int64 first_object, int64 height, Array<int64, 1> owners, Array<int64, 1> gains) {
+  int64 below;
+  int64 column;
+  int64 owner;
+  owners.slice(0, owners.shape[0]).fill(0LL);
+  gains.slice(0, gains.shape[0]).fill(0LL);
+  for (uint64 end_change = uint64(stop), change = uint64(start); change < end_change; change += 1) {
+    below = height - (packed[change] >> 48LL);
+    column = (packed[change] >> 32LL) & 0xffffLL;
+    owner = packed[change] & 0xffffffffLL;
+    owner = owner - (first_object * int64(owner >= 2LL));
+    gains[uint64(owners[column])] = gains[uint64(owners[column])] - below;
+    gains[uint64(owner)] = gains[uint64(owner)] + below;
+    owners[column] = owner;
+  }
+}
+
+SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> order, Array<int64, 1> object_offsets, Array<int64, 2> tiles, Array<bool, 1> rivals, Array<int64, 1> span_offsets, Array<int64, 2> row_cursors, Array<int64, 3> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 2> covering, Array<int64, 2> owner_of_rank, Array<int64, 1> packed, Array<int64, 2> ranges, Array<int64, 2> gains) {
   int64 image;
   int64 first;
   int64 last;
@@ -1250,6 +1267,7 @@ SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int
   covering[tile].slice(0, covering[tile].shape[0]).fill(uint64(0LL));
   ranges[tile][0LL] = 2LL * first;
   ranges[tile][1LL] = (2LL * first) + kernels_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], rivals, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], packed.slice(2LL * first, 2LL * last), 0LL);
+  kernels_coverage_count_gains(packed, ranges[tile][0LL], ranges[tile][1LL], object_offsets[image], row_cursors.shape[1] - 1LL, columns[tile][0LL], gains[tile]);
 }
 
 SCALAR void kernels_matching_pair_matrix(Array<int64, 1> order, int64 most, Array<int64, 1> column_of_row, Array<int64, 1> row_of_column) {
@@ -1937,7 +1955,7 @@ extern "C" __global__ void match_candidates_float64(Words words) {
 
 extern "C" __global__ void merge_tiles(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_frames_merge_tiles(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<int64, 2>(12), words.array<bool, 1>(15), words.array<int64, 1>(17), words.array<int64, 2>(19), words.array<int64, 3>(22), words.array<int64, 1>(26), words.array<int64, 1>(28), words.array<uint64, 2>(30), words.array<int64, 2>(33), words.array<int64, 1>(36), words.array<int64, 2>(38));
+  if (thread < words.at[0]) gpu_frames_merge_tiles(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<int64, 2>(12), words.array<bool, 1>(15), words.array<int64, 1>(17), words.array<int64, 2>(19), words.array<int64, 3>(22), words.array<int64, 1>(26), words.array<int64, 1>(28), words.array<uint64, 2>(30), words.array<int64, 2>(33), words.array<int64, 1>(36), words.array<int64, 2>(38), words.array<int64, 2>(41));
 }
 
 extern "C" __global__ void pair_in_order(Words words) {

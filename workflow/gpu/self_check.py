@@ -88,12 +88,11 @@ def _merged_masks(backend: Backend, random: np.random.Generator, spans: Spans) -
     palettes = [labels.astype(np.uint8), labels.astype(np.uint16)]
     offsets = np.array([0, 3, 3, _OBJECTS])
     for rivals in (NO_RIVALS, np.arange(_OBJECTS) % 3 > 0):
-        yield (
-            "merged masks",
-            backend.mask_frames(
-                spans, np.arange(_OBJECTS), offsets, tiles, (40, 50), rivals, palettes
-            ),
+        frames, coverage = backend.mask_frames(
+            spans, np.arange(_OBJECTS), offsets, tiles, (40, 50), rivals, palettes
         )
+        yield "merged masks", frames
+        yield "pixel counts", np.append(coverage.visible, coverage.covered)
 
 
 def _matches(backend: Backend, boxes: NDArray[np.float32]) -> Results:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels import boxes, matching, roi_align, sampling
+from workflow.kernels.coverage import Coverage
 from workflow.kernels.merge import merge
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.rle import Runs
@@ -27,15 +28,17 @@ def mask_frames(
     tile_shape: tuple[int, int],
     rivals: NDArray[np.bool_],
     palettes: Sequence[NDArray],
-) -> list[list[bytes]]:
+) -> tuple[list[list[bytes]], Coverage]:
     """For each palette, a zstd frame of each tile. `merge` explains the other arguments."""
+    coverage = Coverage.empty(object_offsets)
     frames: list[list[bytes]] = [[] for _ in palettes]
     for first in range(0, len(tiles), TILES_AT_ONCE):
         some = tiles[first : first + TILES_AT_ONCE]
         changes = merge(spans, order, object_offsets, some, tile_shape, rivals)
+        coverage.add_changes(changes, some)
         for encoded, palette in zip(frames, palettes, strict=True):
             encoded += encode_frames(changes, palette)
-    return frames
+    return frames, coverage
 
 
 def chunk_frames(

@@ -11,6 +11,7 @@ import msgspec
 from workflow.ids import Id
 from workflow.problems import Kind
 from workflow.store.layout import Layout
+from workflow.store.statistics import Statistics
 
 FORMAT_VERSION = 1
 
@@ -67,21 +68,27 @@ class Class(msgspec.Struct, frozen=True):
 
 
 class Counts(msgspec.Struct, frozen=True):
+    """statistics: None if a release that gathered none wrote any of it."""
+
     images: int
     objects: int
     rois: int
     mask_targets: int
     problems: dict[Kind, int]
+    statistics: Statistics | None = None
 
     @classmethod
     def total(cls, parts: Iterable[Self]) -> Self:
         sums: Counter[str] = Counter()
         problems: Counter[Kind] = Counter()
+        gathered = []
         for part in parts:
             values = msgspec.structs.asdict(part)
             problems.update(values.pop("problems"))
+            gathered.append(values.pop("statistics"))
             sums.update(values)
-        return cls(**sums, problems=dict(sorted(problems.items())))
+        statistics = None if None in gathered else Statistics.total(gathered)
+        return cls(**sums, problems=dict(sorted(problems.items())), statistics=statistics)
 
 
 class Omissions(msgspec.Struct, frozen=True):

@@ -13,15 +13,17 @@ from workflow.annotations.objects import Objects, build_objects
 from workflow.annotations.table import Batch, Role
 from workflow.config import Config
 from workflow.kernels.backend import Backend
+from workflow.kernels.coverage import Coverage
 from workflow.kernels.merge import NO_RIVALS
-from workflow.kernels.ragged import offsets_of
+from workflow.kernels.ragged import offsets_of, owners_of
 from workflow.kernels.rle import spans_to_text
 from workflow.ops.painting import make_palette, painting_order
-from workflow.problems import Problem
+from workflow.problems import Problem, on_images
 from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, Layout, list_tiles
 from workflow.store.manifest import Counts, Record, record_key
 from workflow.store.shards import column_frames, column_shards, tile_shards
 from workflow.store.writer import StoreWriter
+from workflow.tasks.counting import gather_statistics, semantic_labels
 from workflow.tasks.devices import DeviceChoice, worker_backend
 from workflow.tasks.targets import mask_target_frames, roi_columns
 
@@ -50,16 +52,21 @@ def write_partition(
     frames, rows = {}, {}
     with worker_backend(assignment.device) as backend:
         painted, findings = build_objects(assignment.title, batch, config, backend)
-        objects, problems = painted.without_voids(), earlier_problems + findings.problems
+        objects = painted.without_voids()
+        troubled = owners_of(batch.object_offsets)[findings.rows].tolist()
+        found = on_images(findings.problems, (batch.images.ids[image] for image in troubled))
+        problems = earlier_problems + found
         columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
-        mask_files = []
+        mask_files: list[tuple[str, bytes]] = []
+        coverage, positives = None, np.zeros(0, np.int64)
         if SEMANTIC in arrays:
-            mask_files = list(_mask_files(assignment, partition, batch, painted, backend))
+            mask_files, coverage = _mask_files(assignment, partition, batch, painted, backend)
         if config.targets.rois != "none":
             table, masked = roi_columns(
                 batch, objects, config.targets, assignment.background_label, backend
             )
             columns |= table
+            positives = table["rois/labels"][table["rois/matches"] >= 0].astype(np.int64)
         if MASK_TARGETS in arrays:
             rows[MASK_TARGETS] = len(masked.boxes)
             frames[MASK_TARGETS] = mask_target_frames(
@@ -81,6 +88,7 @@ def write_partition(
         rois=rows.get("rois/boxes", 0),
         mask_targets=rows.get(MASK_TARGETS, 0),
         problems=dict(Counter(problem.kind for problem in problems)),
+        statistics=gather_statistics(batch.images, painted, coverage, positives, config),
     )
     record = Record(assignment.job_id, writer.publish(files()), rows, counts, findings.tally())
     writer.publish([(record_key(partition), msgspec.json.encode(record))])
@@ -118,7 +126,7 @@ def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
 
 def _mask_files(
     assignment: Assignment, partition: int, batch: Batch, objects: Objects, backend: Backend
-) -> Iterator[tuple[str, bytes]]:
+) -> tuple[list[tuple[str, bytes]], Coverage]:
     config, arrays = assignment.config, assignment.layout.arrays
     _, height, width, _ = arrays[SEMANTIC].chunk
     tiles = list_tiles(batch.images.heights, batch.images.widths, (height, width))
@@ -127,8 +135,7 @@ def _mask_files(
     order = painting_order(
         overlap, 2 * objects.image + is_thing, objects.labels, objects.is_crowd, objects.pixels
     )
-    is_ignored = is_void | (objects.is_crowd & (config.objects.crowd == "ignore"))
-    labels = np.where(is_ignored, -1, objects.labels)
+    labels = semantic_labels(objects, config)
     palettes = {SEMANTIC: make_palette(labels, arrays[SEMANTIC].dtype, arrays[SEMANTIC].fill)}
     if INSTANCE in arrays:
         before = offsets_of(~is_void)
@@ -136,10 +143,13 @@ def _mask_files(
             is_void, -1, (before[1:] - before[objects.offsets[objects.image]]) * is_thing
         )
         palettes[INSTANCE] = make_palette(numbers, arrays[INSTANCE].dtype)
-    frames = backend.mask_frames(
+    frames, coverage = backend.mask_frames(
         objects.spans, order, objects.offsets, tiles, (height, width),
         is_thing if overlap == "ignore" else NO_RIVALS, list(palettes.values()),
     )  # fmt: skip
-    for path, tile_frames in zip(palettes, frames, strict=True):
-        for name, content in tile_shards(arrays[path], partition, tiles, tile_frames):
-            yield f"{path}/{name}", content
+    files = [
+        (f"{path}/{name}", content)
+        for path, tile_frames in zip(palettes, frames, strict=True)
+        for name, content in tile_shards(arrays[path], partition, tiles, tile_frames)
+    ]
+    return files, coverage
