@@ -9,13 +9,16 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.dataset.class_table import table_as_html
 from workflow.dataset.lazy import lazy
+from workflow.dataset.mask_arrays import masks_as_dask
 from workflow.dataset.sample import Sample
+from workflow.dataset.statistics import ClassStatistics, Measure, Weighting
 from workflow.errors import InputError
 from workflow.ids import Id, Positions
 from workflow.problems import Problem, counted
 from workflow.store.files import Location, Locations, absolute, as_list
-from workflow.store.layout import mask_dtype
+from workflow.store.layout import SEMANTIC, mask_dtype
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.urls import shown
 
@@ -35,6 +38,9 @@ class Dataset:
     def __repr__(self) -> str:
         counts = self._manifest.counts
         return f"<Dataset of {counts.images:,} images and {counts.objects:,} objects>"
+
+    def _repr_html_(self) -> str:
+        return table_as_html(self._manifest)
 
     def __len__(self) -> int:
         return self._layout.images
@@ -106,9 +112,42 @@ class Dataset:
             classes[image, :stored] = rois.labels[:stored]
         return with_class_axis(call, targets, classes, self.num_classes, copy)
 
+    def to_dask(self, path: str = SEMANTIC, crop: int | tuple[int, int] | None = None) -> Any:
+        """A lazy (images, height, width, 1) array of "masks/semantic" or "masks/instance".
+
+        crop: keep this height and width, from the top left; by default the largest images'.
+        Past an image's extent are unlabelled pixels.
+        """
+        return masks_as_dask(self._reader, path, crop)
+
+    def class_weights(
+        self, method: Weighting = "median-frequency", by: Measure = "pixels"
+    ) -> NDArray[np.float32]:
+        """(num_classes,), to balance a loss; 0 for a label that does not occur."""
+        return self.statistics.weights(method, by)
+
+    @lazy
+    def statistics(self) -> ClassStatistics:
+        stored = self._manifest.counts.statistics
+        return ClassStatistics.of(self._reader.root, stored, self.num_classes)
+
     @lazy
     def image_ids(self) -> list[Id]:
         return self._gather("images/id", Any)
+
+    @lazy
+    def file_names(self) -> list[str]:
+        return self._gather("images/file_name", Any)
+
+    @property
+    def image_folders(self) -> list[str]:
+        """Where `Sample.image` looks for the photographs; empty if that is not known."""
+        return list(self._images)
+
+    @property
+    def has_masks(self) -> bool:
+        """False for a store of boxes alone."""
+        return SEMANTIC in self._reader.arrays
 
     @lazy
     def classes(self) -> list[str]:

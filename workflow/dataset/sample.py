@@ -37,6 +37,12 @@ class Sample:
             f"{len(self.labels)} objects>"
         )
 
+    def _repr_png_(self) -> bytes:
+        from workflow.dataset.dataset import Dataset
+        from workflow.dataset.panels import as_notebook_png
+
+        return as_notebook_png(Dataset(self._reader, self._images), self)
+
     @lazy
     def image_id(self) -> Id:
         return self._reader.text("images/id", self._partition)[self._row]

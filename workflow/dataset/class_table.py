@@ -1,0 +1,74 @@
+"""The table of classes that `info` prints and a notebook shows."""
+
+import html
+import unicodedata
+from typing import Any
+
+from workflow.dataset.statistics import NOT_GATHERED, ClassStatistics
+from workflow.store.description import describe_contents
+from workflow.store.layout import SEMANTIC
+from workflow.store.manifest import Manifest
+
+_COUNTS = ("objects", "crowds", "small", "medium", "large", "images", "rois", "pixels")
+_HEADINGS = {"rois": "RoIs", "pixel_share": "pixels"}
+_NOTEBOOK_COLUMNS = ("label", "name", "objects", "images", "pixel_share")
+_NOTEBOOK_ROWS = 10
+
+Row = dict[str, Any]
+
+
+def printable(text: str) -> str:
+    """As it is, but for control characters, which a terminal would obey."""
+    return "".join(
+        ascii(each)[1:-1] if unicodedata.category(each) in ("Cc", "Cs") else each for each in text
+    )
+
+
+def class_rows(manifest: Manifest) -> list[Row]:
+    """A row for each label that has a name, with the figures that the store has."""
+    names = {entry.label: entry.name for entry in manifest.classes}
+    has_masks = SEMANTIC in manifest.layout.arrays
+    if has_masks and manifest.job.settings["masks.unlabelled"] == "background":
+        names = {0: "background"} | names
+    rows: list[Row] = [{"label": label, "name": name} for label, name in names.items()]
+    if manifest.counts.statistics is None:
+        return rows
+    figures = ClassStatistics.of("", manifest.counts.statistics, max(names, default=0) + 1)
+    lacking = ["pixels"] * (not has_masks) + ["rois"] * ("rois/boxes" not in manifest.layout.arrays)
+    for row in rows:
+        row |= {key: getattr(figures, key).item(row["label"]) for key in _COUNTS}
+        if has_masks:
+            row["pixel_share"] = row["pixels"] / figures.total_pixels
+        for key in lacking:
+            del row[key]
+    return rows
+
+
+def share_as_text(share: float) -> str:
+    return "<0.01%" if 0 < share < 0.0001 else f"{share:.2%}"
+
+
+def cells(rows: list[Row], keys: list[str]) -> list[list[str]]:
+    """The headings, and then each row's values, as text."""
+    formats = {"name": printable, "label": str, "pixel_share": share_as_text}
+    body = [[formats.get(key, "{:,}".format)(row[key]) for key in keys] for row in rows]  # type: ignore[operator]
+    return [[_HEADINGS.get(key, key) for key in keys], *body]
+
+
+def table_as_html(manifest: Manifest) -> str:
+    """The contents, and the classes with the most objects."""
+    rows = class_rows(manifest)
+    shown = sorted(rows, key=lambda row: -row.get("objects", 0))[:_NOTEBOOK_ROWS]
+    headings, *body = cells(shown, [key for key in _NOTEBOOK_COLUMNS if rows and key in rows[0]])
+    notes = [f"and {len(rows) - len(shown):,} more labels"] * (len(rows) > len(shown))
+    notes += [f"No figures: {NOT_GATHERED}."] * (manifest.counts.statistics is None)
+
+    def marked(tag: str, texts: list[str]) -> str:
+        return "".join(f'<{tag} dir="auto">{html.escape(text)}</{tag}>' for text in texts)
+
+    lines = [marked("th", headings), *(marked("td", row) for row in body)]
+    # The classes keep Jupyter from taking the text between two dollar signs for a formula.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore">{marked("div", describe_contents(manifest))}'
+        f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>{marked('div', notes)}</div>"
+    )
