@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from oracles import CASES
+from PIL import Image
 
 import workflow
 
@@ -59,6 +60,7 @@ def test_demo_masks_lie_on_their_shapes(cli, tmp_path):
         assert cli("demo", tmp_path).exit_code == 0
     dataset = workflow.open(tmp_path / "demo.zarr")
     assert len(dataset) == 48
+    assert len(Image.open(tmp_path / "sheet.png").getcolors(1 << 20)) > 100
     for sample in dataset:
         assert np.mean((sample.image.max(axis=2) > 140) == (sample.semantic[..., 0] > 0)) > 0.97
 

@@ -6,6 +6,7 @@ import json
 import logging
 import shlex
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -62,7 +63,8 @@ _INPUT_OPTIONS = [
     click.option(
         "--config",
         metavar="FILE|PRESET",
-        help="A TOML file of settings, or a preset: dali, detectron2, mxnet, torchvision.",
+        help="A TOML file of settings, or a preset: dali, detectron2, mxnet, stuff171, "
+        "torchvision, voc21.",
     ),
     click.option(
         "--set",
@@ -74,20 +76,31 @@ _INPUT_OPTIONS = [
 ]
 
 
-@main.command()
-@click.option("-o", "--output", "store", required=True, metavar="STORE", help="The store to write.")
-@_input_options
-@click.option(
+_WORKERS = click.option(
     "--workers",
     type=click.IntRange(min=1),
     metavar="N",
     help="Tasks that the local cluster runs at a time.  [default: one for each core]",
 )
-@click.option(
+_SCHEDULER = click.option(
     "--scheduler",
     metavar="ADDRESS",
     help="Run on this Dask cluster instead: its address, or scheduler file.",
 )
+
+
+def _require_one_cluster(workers: int | None, scheduler: str | None) -> None:
+    if workers and scheduler:
+        raise click.UsageError(
+            "--workers sizes the local cluster, so it cannot go with --scheduler."
+        )
+
+
+@main.command()
+@click.option("-o", "--output", "store", required=True, metavar="STORE", help="The store to write.")
+@_input_options
+@_WORKERS
+@_SCHEDULER
 @click.option(
     "--device",
     type=click.Choice(["auto", "cpu", "cuda"]),
@@ -111,10 +124,7 @@ def run(
     """Render annotations into a store. ANNOTATIONS: files, folders, globs, URLs or zip members."""
     from workflow.config import load_config
 
-    if workers and scheduler:
-        raise click.UsageError(
-            "--workers sizes the local cluster, so it cannot go with --scheduler."
-        )
+    _require_one_cluster(workers, scheduler)
     settings = load_config(config, assignments)
     summary = workflow.run(
         annotations,
@@ -157,7 +167,7 @@ def check(
 @click.argument("store")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 def info(store: str, as_json: bool) -> None:
-    """Describe a store."""
+    """Describe a store, with each class's objects, images and share of the pixels."""
     from workflow.store.files import absolute
     from workflow.store.reader import read_manifest
     from workflow.tools.info import info_as_data, info_as_text
@@ -166,7 +176,72 @@ def info(store: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(info_as_data(manifest), indent=2))
     else:
-        click.echo(info_as_text(store, manifest))
+        encoding = sys.stdout.encoding or "utf-8"  # A pipe on Windows takes few scripts.
+        text = info_as_text(store, manifest).encode(encoding, "backslashreplace")
+        click.echo(text.decode(encoding))
+
+
+@main.command()
+@click.argument("store")
+@click.option("-o", "--output", required=True, metavar="SHEET.png", help="The sheet to write.")
+@click.option("--id", "ids", multiple=True, metavar="ID", help="This image, or a,b,c. Repeatable.")
+@click.option(
+    "--class", "classes", multiple=True, metavar="NAME", help="Images with this class. Repeatable."
+)
+@click.option("--problems", is_flag=True, help="Images with reported problems, faults first.")
+@click.option(
+    "--problem", "kinds", multiple=True, metavar="KIND", help="With this one, such as empty_mask."
+)
+@click.option(
+    "-n", "--count", type=click.IntRange(min=1), help="How many.  [default: 12, or every --id]"
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Another random choice.")
+@click.option(
+    "--size", type=click.IntRange(min=160), default=480, show_default=True, help="An image's width."
+)
+@click.option("--images", metavar="DIR", multiple=True, help="Where the photographs are now.")
+@click.option("--plain", is_flag=True, help="Leave the photographs out.")
+@click.option("--overwrite", is_flag=True, help="Replace the output even if it is not a sheet.")
+def preview(
+    store: str, output: str, problems: bool, kinds: tuple[str, ...], **options: Any
+) -> None:
+    """Draw a contact sheet of masks, boxes and mask targets; by default of random images."""
+    from workflow.tools.preview import preview
+
+    options["images"] = options["images"] or None
+    click.echo(preview(store, output, problems=kinds or problems, **options), err=True)
+
+
+@main.command()
+@click.argument("store")
+@click.option("-o", "--output", required=True, metavar="PATH", help="A folder, or a JSON file.")
+@click.option(
+    "--format",
+    type=click.Choice(["png", "coco"]),
+    required=True,
+    help="A PNG of labels for each image, or COCO JSON with RLE.",
+)
+@click.option(
+    "--masks",
+    type=click.Choice(["semantic", "instance"]),
+    default="semantic",
+    show_default=True,
+    help="Which the PNGs hold.",
+)
+@click.option(
+    "--bright",
+    is_flag=True,
+    help="Give the PNGs preview's colours. Not for Detectron2, which reads them as greys.",
+)
+@_WORKERS
+@_SCHEDULER
+@click.option("--overwrite", is_flag=True, help="Replace files of the same names.")
+def export(store: str, output: str, scheduler: str | None, **options: Any) -> None:
+    """Write a store's masks as PNGs, or its objects as COCO JSON."""
+    _require_one_cluster(options["workers"], scheduler)
+    from workflow.tools.export import export
+
+    click.echo(export(store, output, client=scheduler, **options), err=True)
 
 
 def _sample_size(_: click.Context, __: click.Parameter, text: str) -> int | None:
@@ -221,17 +296,21 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
 @main.command()
 @click.argument("folder", metavar="[DIR]", default="demo", type=click.Path(path_type=Path))
 def demo(folder: Path) -> None:
-    """Make a small synthetic data set in DIR (./demo), and run it."""
-    from workflow.tools.demo import write_demo_data
+    """Make a small synthetic data set in DIR (./demo), run it, and draw a sheet."""
+    from workflow.tools.demo import SHEET, write_demo_data
+    from workflow.tools.preview import preview
 
     annotations, images = write_demo_data(folder)
     store = str(folder / "demo.zarr")
     click.echo(f"Wrote {annotations} and the pictures in {images}", err=True)
     click.echo(workflow.run(annotations, store, images), err=True)
+    sheet = folder / "sheet.png"
+    click.echo(preview(store, sheet, **SHEET), err=True)
     click.echo(
         f"""
-Try next:
+Open {sheet} to see the result. Try next:
   mask-workflow info {shlex.quote(store)}
+  mask-workflow export {shlex.quote(store)} -o {shlex.quote(str(folder / "masks"))} --format png
   mask-workflow run YOUR_INSTANCES.json -o train.zarr --images YOUR_IMAGES
 
 and in Python:

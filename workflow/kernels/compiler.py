@@ -44,6 +44,21 @@ def float_of(context: Any, bits: Any) -> Any:
     return numba.float32(numba.int32), _reinterpret
 
 
+trailing_zeros = cast(Callable[[Any], int], numbers.trailing_zeros)
+
+
+@intrinsic
+def word_at(context: Any, array: Any, index: Any) -> Any:
+    """The eight bytes from any `index` of contiguous uint8 on, as a little-endian int64."""
+
+    def load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = context.make_array(array)(context, builder, arguments[0]).data
+        word = context.get_value_type(numba.int64).as_pointer()
+        return builder.load(builder.bitcast(builder.gep(start, [arguments[1]]), word), align=1)
+
+    return numba.int64(array, numba.int64), load
+
+
 def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 

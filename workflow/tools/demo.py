@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from workflow.errors import WorkflowError
 
+SHEET: dict[str, Any] = {"ids": [8, 2, 3, 16], "size": 320}  # Every eighth image has a crowd.
+
 _IMAGES = 48
 _DESCRIPTION = "mask-workflow demo"
 # Each class's category id, number of corners, inner radius and BGR colour.
@@ -61,10 +63,9 @@ def write_demo_data(folder: Path) -> tuple[Path, Path]:
 
 def _refuse_foreign_folder(folder: Path, annotation_file: Path) -> None:
     is_ours = annotation_file.is_file() and _DESCRIPTION.encode() in annotation_file.read_bytes()
-    if not is_ours and any((folder / name).exists() for name in ("instances.json", "images")):
-        raise WorkflowError(
-            f"{folder}: the demo would replace its instances.json or images. Name a new folder."
-        )
+    taken = [name for name in ("instances.json", "images", "sheet.png") if (folder / name).exists()]
+    if taken and not is_ours:
+        raise WorkflowError(f"{folder}: the demo would replace its {taken[0]}. Name a new folder.")
 
 
 def _draw_shape(

@@ -1,0 +1,78 @@
+"""Hand a store on to trainers that read only PNGs or COCO JSON."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from distributed import Client
+
+from workflow.errors import ConfigError
+from workflow.problems import counted
+from workflow.store.files import Location, absolute
+from workflow.store.reader import StoreReader, read_manifest
+from workflow.tasks.cluster import connect
+from workflow.tasks.progress import Progress
+from workflow.tools.export_coco import export_coco
+from workflow.tools.export_png import export_png
+from workflow.tools.outputs import output_path
+
+
+@dataclass(frozen=True)
+class Exported:
+    """notes: where the output differs from what its reader might expect."""
+
+    output: str
+    images: int
+    seconds: float
+    notes: list[str]
+
+    def __str__(self) -> str:
+        images = counted(self.images, "image")
+        return "\n  ".join([f"Wrote {self.output} ({images}) in {self.seconds:.1f} s", *self.notes])
+
+
+def export(
+    store: Location,
+    output: Location,
+    format: Literal["png", "coco"],
+    *,
+    masks: Literal["semantic", "instance"] = "semantic",
+    bright: bool = False,
+    client: Client | str | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    storage_options: dict[str, Any] | None = None,
+) -> Exported:
+    """Write a folder with a PNG for each image, or one COCO file with each object's RLE.
+
+    masks: which the PNGs hold. bright: give them `preview`'s colours, which a reader that
+        converts to grey, as Detectron2's does, takes for other labels.
+    client, workers, progress: as for `run`. overwrite: replace files of the same names.
+    """
+    started = time.monotonic()
+    if format not in ("png", "coco"):
+        raise ConfigError(f"format must be png or coco, not {format!r}.")
+    if format == "coco" and (bright or masks != "semantic"):
+        raise ConfigError("masks and bright are for PNGs. Leave them out, or choose format png.")
+    root = absolute(store)
+    reader = StoreReader(root, storage_options, read_manifest(root, storage_options))
+    path, layout = output_path(output, root), reader.manifest.layout
+
+    def each_partition(task: Callable[..., Any], arguments: Callable[[int], tuple]) -> Iterator:
+        jobs = ((i, (reader, i, *arguments(i))) for i in range(layout.partitions))
+        with (
+            connect(client, workers, "cpu", reader.manifest.size) as get_cluster,
+            Progress(progress).stage("Exporting", layout.images) as advance,
+        ):
+            for partition, result in get_cluster().run(task, jobs):
+                advance(layout.images_in(partition))
+                yield partition, result
+
+    if format == "png":
+        notes = export_png(reader, path, each_partition, f"masks/{masks}", bright, overwrite)
+    else:
+        notes = export_coco(reader, path, each_partition, overwrite)
+    return Exported(os.fspath(output), layout.images, time.monotonic() - started, notes)

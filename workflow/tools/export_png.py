@@ -1,0 +1,136 @@
+"""A store's merged masks as a folder of PNGs."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from workflow.annotations.photographs import photograph_path
+from workflow.dataset import Dataset
+from workflow.dataset.mask_arrays import mask_array
+from workflow.errors import InputError, StoreError, WorkflowError
+from workflow.problems import counted
+from workflow.store.layout import INSTANCE
+from workflow.store.reader import StoreReader
+from workflow.tools.outputs import REPLACING, explained, staging_in
+from workflow.tools.png import encode_png, palette_chunk
+from workflow.tools.png_names import png_names
+
+RENAMED = "renamed.json"
+_CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
+
+def export_png(
+    reader: StoreReader,
+    output: Path,
+    each_partition: Callable[..., Iterator],
+    array: str,
+    bright: bool,
+    overwrite: bool,
+) -> list[str]:
+    """Returns notes for the user."""
+    dtype = mask_array(reader, array).dtype
+    if dtype not in ("uint8", "uint16"):
+        raise StoreError(
+            f"{reader.root}: its labels need more than a PNG's 16 bits. Rebuild it with "
+            'masks.labels = "contiguous", or export it as coco.'
+        )
+    dataset, size = Dataset(reader, []), reader.manifest.layout.partition_size
+    ids, file_names = dataset.image_ids, dataset.file_names
+    names, renamed = png_names(file_names, ids)
+    files = names + [RENAMED] * bool(renamed)
+    folders = sorted({os.path.dirname(name) for name in names})
+    has_background = array == INSTANCE or dataset.settings["masks.unlabelled"] == "background"
+    palette = palette_chunk(int(has_background), bright)
+
+    def require_free() -> None:
+        _refuse_ways_out(output, folders)
+        taken = [row for row, name in enumerate(files) if os.path.lexists(f"{output}/{name}")]
+        if taken and not overwrite:
+            raise WorkflowError(
+                f"{output}: it has {counted(len(taken), 'file')} that the export would replace, "
+                f"such as {files[taken[0]]}. {REPLACING.format('them')}"
+            )
+        for row in taken:
+            photograph = file_names[row] if row < len(names) else ""
+            _refuse_unless_plain(output / files[row], reader.manifest.job.images, photograph)
+
+    with explained(output):
+        if existed := output.exists():
+            require_free()
+        with staging_in(output if existed else output.parent) as staging:
+            _make_folders(staging, folders)
+            common = (output, str(staging), array, palette)
+            list(each_partition(write_pngs, lambda i: (*common, names[i * size : (i + 1) * size])))
+            if renamed:
+                listed = [
+                    {"image_id": ids[row], "file_name": file_names[row], "png": names[row]}
+                    for row in renamed
+                ]
+                text = json.dumps(listed, indent=1, ensure_ascii=False)
+                (staging / RENAMED).write_text(text, encoding="utf-8")
+            if not output.exists():
+                staging.rename(output)
+            else:
+                require_free()
+                _make_folders(output, folders)
+                for name in files:
+                    os.replace(f"{staging}/{name}", f"{output}/{name}")
+    notes = ["The PNGs are 16-bit grey: read them without a cast to 8 bits"] * (dtype == "uint16")
+    if renamed:
+        notes.append(
+            f"Renamed: {counted(len(renamed), 'image')} whose name another has too, or no file "
+            f"can have; {RENAMED} lists them"
+        )
+    return notes
+
+
+def write_pngs(
+    reader: StoreReader, partition: int, output: Path, staging: str, array: str, palette: bytes,
+    names: list[str],
+) -> None:  # fmt: skip
+    """A second attempt writes the same bytes over the first's, without ever truncating them."""
+    heights, widths = (
+        reader.rows(f"images/{side}", partition, 0, len(names)).tolist()
+        for side in ("height", "width")
+    )
+
+    def write(row: int) -> None:
+        content = encode_png(reader.mask(array, partition, row, heights[row], widths[row]), palette)
+        descriptor = os.open(f"{staging}/{names[row]}", _CREATE, 0o666)
+        try:
+            while content:
+                content = content[os.write(descriptor, content) :]
+        finally:
+            os.close(descriptor)
+
+    with explained(output), reader.mapping() as each:
+        list(each(write, range(len(names))))
+
+
+def _make_folders(root: Path, folders: list[str]) -> None:
+    for folder in folders:
+        (root / folder).mkdir(parents=True, exist_ok=True)
+
+
+def _refuse_ways_out(output: Path, folders: list[str]) -> None:
+    for folder in (output / each for each in folders):
+        nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+        if not (nearest.is_dir() and nearest.resolve().is_relative_to(output)):
+            raise WorkflowError(
+                f"{nearest}: PNGs would go in here, but it is a file, or a link that leads out of "
+                "the output. Move it away, or choose another output path."
+            )
+
+
+def _refuse_unless_plain(file: Path, image_folders: list[str], file_name: str) -> None:
+    """Not even --overwrite replaces a folder, or an image's own photograph."""
+    if file.is_dir():
+        raise WorkflowError(f"{file}: this is a folder. Move it, or choose another output path.")
+    for folder in image_folders:
+        with suppress(InputError, OSError, ValueError):
+            if photograph_path(folder, file_name).samefile(file):
+                raise WorkflowError(
+                    f"{file}: this is the photograph itself. Choose another output path."
+                )

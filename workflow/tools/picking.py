@@ -1,0 +1,96 @@
+"""Which of a store's images a sheet shows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.dataset import Dataset
+from workflow.errors import ConfigError, StoreError, suggest
+from workflow.ids import Id, canonical
+from workflow.problems import Kind
+from workflow.store.reader import StoreReader
+
+# These follow from a setting or a format. The other kinds are faults of the input, and come first.
+_ROUTINE = {
+    Kind.CROWD, Kind.CROWD_DROPPED, Kind.OTHER_CLASS, Kind.TOO_SMALL, Kind.LOW_SCORE,
+    Kind.STUFF_OTHER, Kind.REPLACED, Kind.REPEATED, Kind.SIZE_FROM_HEADER,
+}  # fmt: skip
+
+Troubles = dict[int, Counter[Kind]]
+
+
+def with_ids(dataset: Dataset, ids: Sequence[Id]) -> NDArray[np.int64]:
+    """Positions, in the order given. Text that is no id is taken as several, with commas."""
+    positions = _positions_by_id(dataset)
+    found = []
+    for given in ids:
+        is_list = isinstance(given, str) and canonical(given) not in positions
+        for id_ in str(given).split(",") if is_list else [given]:
+            if canonical(id_) not in positions:
+                some = ", ".join(map(repr, dataset.image_ids[:3]))
+                raise ConfigError(f"No image has the id {id_!r}. The store's ids begin {some}.")
+            found += positions[canonical(id_)]
+    return np.array(list(dict.fromkeys(found)), np.int64)
+
+
+def with_classes(
+    reader: StoreReader, dataset: Dataset, classes: Sequence[str | int]
+) -> NDArray[np.int64]:
+    """The positions of images with an object of any of these, each a name or else a label."""
+    known, layout, wanted = reader.manifest.classes, reader.manifest.layout, []
+    for given in classes:
+        labels = [entry.label for entry in known if entry.name == given]
+        labels = labels or [entry.label for entry in known if entry.label == canonical(given)]
+        if not labels:
+            hint = suggest(str(given), dataset.classes) or " `info` lists the classes."
+            raise ConfigError(f"No class has the name or label {given!r}.{hint}")
+        wanted += labels
+
+    def search(partition: int) -> NDArray[np.int64]:
+        offsets = reader.rows("objects/offsets", partition, 0, layout.images_in(partition) + 1)
+        labels = reader.rows("objects/labels", partition, 0, offsets.item(-1))
+        rows = np.searchsorted(offsets, np.flatnonzero(np.isin(labels, wanted)), "right") - 1
+        return partition * layout.partition_size + np.unique(rows)
+
+    with reader.mapping() as each:
+        return np.concatenate(list(each(search, range(layout.partitions))))
+
+
+def with_problems(reader: StoreReader, dataset: Dataset, kinds: Sequence[str]) -> Troubles:
+    """By position, how many problems of each of `kinds` an image has; of any, without `kinds`."""
+    known = [kind.value for kind in Kind]
+    for kind in set(kinds) - set(known):
+        hint = suggest(kind, known) or f" The kinds are: {', '.join(known)}."
+        raise ConfigError(f"There is no kind of problem {kind!r}.{hint}")
+    counts = reader.manifest.counts
+    if counts.problems and counts.statistics is None:
+        raise StoreError(
+            f"{reader.root}: the release that wrote this store did not record which images its "
+            "problems are on. Rebuild it with --overwrite."
+        )
+    found = Counter(
+        (problem.image_id if problem.on_image is None else problem.on_image, problem.kind)
+        for problem in dataset.problems
+        if not kinds or problem.kind in kinds
+    )
+    positions = _positions_by_id(dataset)
+    troubles: Troubles = defaultdict(Counter)
+    for (id_, kind), count in found.items():
+        for position in positions.get(None if id_ is None else canonical(id_), []):
+            if dataset.image_ids[position] == id_:
+                troubles[position][kind] = count
+    return dict(troubles)
+
+
+def faults_first(positions: NDArray[np.int64], troubles: Troubles) -> NDArray[np.int64]:
+    is_routine = [_ROUTINE.issuperset(troubles[position]) for position in positions.tolist()]
+    return positions[np.argsort(is_routine, kind="stable")]
+
+
+def _positions_by_id(dataset: Dataset) -> dict[Id | None, list[int]]:
+    positions: dict[Id | None, list[int]] = {}
+    for position, id_ in enumerate(dataset.image_ids):
+        positions.setdefault(id_ if type(id_) is int else canonical(id_), []).append(position)
+    return positions

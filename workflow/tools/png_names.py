@@ -1,0 +1,64 @@
+"""A path within the output folder for each image's PNG, whatever its file_name says."""
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from workflow.ids import Id
+
+_EXTENSION = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{1,4}$")  # frame.0001 has none
+_ANCHORED = re.compile(r"/|[A-Za-z][\w+.-]*:/")
+_UNFIT = re.compile(r'[\x00-\x1f<>:"|?*]|[. ]$' if os.name == "nt" else r"[\x00-\x1f]")
+_MOST_BYTES = 255
+_SHORTENED_BYTES = 220
+
+
+def png_names(file_names: Sequence[str], ids: Sequence[Id]) -> tuple[list[str], list[int]]:
+    """Distinct relative paths, and the positions of those that are not what a trainer looks for.
+
+    Images that would share a path all lose it, so that no trainer takes one's mask for another's.
+    Paths that differ only in case or in how an accent is encoded are one on many file systems.
+    """
+    wanted = [_stem(name) or _stem(f"{id_}.png") for name, id_ in zip(file_names, ids, strict=True)]
+    stems = list(map(_fitting, wanted))
+    keys = [_folded(f"{stem}.png") for stem in stems]
+    uses = Counter(keys)
+    for folder in {key.rpartition("/")[0] for key in keys}:
+        while folder:
+            uses[folder] += 2
+            folder = folder.rpartition("/")[0]
+    renamed = []
+    for position, key in enumerate(keys):
+        if uses[key] > 1:
+            stem = _fitting(stems[position], _SHORTENED_BYTES)
+            while uses[_folded(f"{stem}.png")] or stem == stems[position]:
+                stem += f"~{position}"
+            stems[position] = stem
+            uses[_folded(f"{stem}.png")] = 1
+        if stems[position] != wanted[position]:
+            renamed.append(position)
+    return [f"{stem}.png" for stem in stems], renamed
+
+
+def _stem(file_name: str) -> str:
+    """With its folders, unless they lead elsewhere."""
+    path = file_name.replace("\\", "/")
+    if "/" in path or not path.strip("."):
+        parts = [part for part in path.split("/") if part not in ("", ".")]
+        parts = parts[-1:] if _ANCHORED.match(path) or ".." in parts else parts
+        path = "/".join(part for part in parts if part != "..")
+    return _EXTENSION.sub("", path)
+
+
+def _fitting(stem: str, most: int = _MOST_BYTES - len(".png")) -> str:
+    """Made of names that the file system takes."""
+    if len(stem) <= most // 4 and "/" not in stem:
+        return _UNFIT.sub("_", stem)
+    parts = (part.encode()[:most].decode(errors="ignore") for part in stem.split("/"))
+    return "/".join(_UNFIT.sub("_", part) for part in parts)
+
+
+def _folded(path: str) -> str:
+    return unicodedata.normalize("NFD", path).casefold()
