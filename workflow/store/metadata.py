@@ -3,9 +3,6 @@
 from typing import Any
 
 import msgspec
-import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import MemoryStore
 
 from workflow.store.codec import ZSTD_LEVEL
 from workflow.store.manifest import MANIFEST_ATTRIBUTE, OWN_FOLDER, Manifest
@@ -13,6 +10,11 @@ from workflow.store.manifest import MANIFEST_ATTRIBUTE, OWN_FOLDER, Manifest
 
 def metadata_documents(manifest: Manifest) -> dict[str, bytes]:
     """Each document by its key."""
+    # Here, so that `export` and `check` do not wait for Zarr, and for CuPy if that is installed.
+    import zarr
+    from zarr.codecs import Crc32cCodec, ZstdCodec
+    from zarr.storage import MemoryStore
+
     documents: dict[str, Any] = {}
     attributes = {MANIFEST_ATTRIBUTE: msgspec.to_builtins(manifest)}
     root = zarr.create_group(MemoryStore(documents), zarr_format=3, attributes=attributes)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -61,7 +61,7 @@ def export(
     reader = StoreReader(root, storage_options, read_manifest(root, storage_options))
     path, layout = output_path(output, root), reader.manifest.layout
 
-    def each_partition(task: Callable[..., Any], arguments: Callable[[int], tuple]) -> Iterator:
+    def each_partition(task: Callable[..., Any], arguments: Callable[[int], tuple]) -> Generator:
         jobs = ((i, (reader, i, *arguments(i))) for i in range(layout.partitions))
         with (
             connect(client, workers, "cpu", reader.manifest.size) as get_cluster,

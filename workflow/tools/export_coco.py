@@ -1,8 +1,10 @@
 """A store's objects as one COCO instances file, each with its whole mask as RLE."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import workflow
 from workflow.dataset import Dataset
 from workflow.ids import Id, canonical
 from workflow.problems import counted
+from workflow.store.bulk import partition_sizes
 from workflow.store.manifest import Manifest
 from workflow.store.reader import StoreReader
 from workflow.tools.outputs import new_file
@@ -36,7 +39,7 @@ class _Annotation(msgspec.Struct, gc=False, omit_defaults=True):
 
 
 def export_coco(
-    reader: StoreReader, output: Path, each_partition: Callable[..., Iterator], overwrite: bool
+    reader: StoreReader, output: Path, each_partition: Callable[..., Generator], overwrite: bool
 ) -> list[str]:
     """Returns notes for the user. pycocotools loses entries whose id repeats, so none does."""
     manifest, dataset = reader.manifest, Dataset(reader, [])
@@ -46,16 +49,14 @@ def export_coco(
         image_ids = _distinct(dataset.image_ids, "Image", notes)
         with reader.mapping() as each:
             stored = list(each(lambda index: reader.text("objects/id", index), partitions))
-            heights, widths = (_sides(reader, side, each) for side in ("height", "width"))
+            sizes = list(chain(*each(partial(partition_sizes, reader), partitions)))
         object_ids = _distinct([id_ for ids in stored for id_ in ids], "Annotation", notes)
         starts = [0, *accumulate(map(len, stored))]
         categories = _categories(manifest, notes)
         category_ids = {label: category["id"] for label, category in categories.items()}
         images = [
             {"id": id_, "file_name": name, "height": height, "width": width}
-            for id_, name, height, width in zip(
-                image_ids, dataset.file_names, heights, widths, strict=True
-            )
+            for id_, name, (height, width) in zip(image_ids, dataset.file_names, sizes, strict=True)
         ]
         if image_ids is not dataset.image_ids:
             for image, original in zip(images, dataset.image_ids, strict=True):
@@ -72,9 +73,9 @@ def export_coco(
             own_objects = object_ids[starts[i] : starts[i + 1]]
             return image_ids[i * size : (i + 1) * size], own_objects, category_ids
 
-        texts = _in_order(each_partition(annotations_as_json, arguments))
-        for number, text in enumerate(filter(None, texts)):
-            file.writelines([b",\n" * (number > 0), text])
+        with closing(each_partition(annotations_as_json, arguments)) as results:
+            for number, text in enumerate(filter(None, _in_order(results))):
+                file.writelines([b",\n" * (number > 0), text])
         file.write(b"]}\n")
     if (statistics := manifest.counts.statistics) and statistics.voids:
         notes.append(
@@ -94,10 +95,9 @@ def annotations_as_json(
     """The partition's entries, with commas between them."""
 
     def column(name: str, length: int = len(ids)) -> NDArray:
-        return reader.rows(name if "/" in name else f"objects/{name}", partition, 0, length)
+        return reader.rows(f"objects/{name}", partition, 0, length)
 
-    sides = (column(f"images/{side}", len(image_ids)).tolist() for side in ("height", "width"))
-    sizes = list(zip(*sides, strict=True))
+    sizes = partition_sizes(reader, partition)
     images = np.repeat(np.arange(len(image_ids)), np.diff(column("offsets", len(image_ids) + 1)))
     edges = column("rle_offsets", len(ids) + 1).tolist()
     text = column("rle", edges[-1]).tobytes().decode()
@@ -131,15 +131,6 @@ def _as_ascii(content: Any) -> bytes:
     """pycocotools reads its file in the locale's encoding."""
     text = msgspec.json.encode(content)
     return text if text.isascii() else json.dumps(json.loads(text), separators=(",", ":")).encode()
-
-
-def _sides(reader: StoreReader, side: str, each: Callable[..., Iterator]) -> list[int]:
-    layout = reader.manifest.layout
-    parts = each(
-        lambda index: reader.rows(f"images/{side}", index, 0, layout.images_in(index)),
-        range(layout.partitions),
-    )
-    return np.concatenate(list(parts)).tolist()
 
 
 def _distinct(ids: Sequence[Any], noun: str, notes: list[str]) -> Sequence[Id]:

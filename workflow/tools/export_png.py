@@ -11,6 +11,7 @@ from workflow.dataset import Dataset
 from workflow.dataset.mask_arrays import mask_array
 from workflow.errors import InputError, StoreError, WorkflowError
 from workflow.problems import counted
+from workflow.store.bulk import partition_masks
 from workflow.store.layout import INSTANCE
 from workflow.store.reader import StoreReader
 from workflow.tools.outputs import REPLACING, explained, staging_in
@@ -91,22 +92,16 @@ def write_pngs(
     names: list[str],
 ) -> None:  # fmt: skip
     """A second attempt writes the same bytes over the first's, without ever truncating them."""
-    heights, widths = (
-        reader.rows(f"images/{side}", partition, 0, len(names)).tolist()
-        for side in ("height", "width")
-    )
-
-    def write(row: int) -> None:
-        content = encode_png(reader.mask(array, partition, row, heights[row], widths[row]), palette)
-        descriptor = os.open(f"{staging}/{names[row]}", _CREATE, 0o666)
-        try:
-            while content:
-                content = content[os.write(descriptor, content) :]
-        finally:
-            os.close(descriptor)
-
-    with explained(output), reader.mapping() as each:
-        list(each(write, range(len(names))))
+    # All are encoded first: threads that mix the two spend a third of their time on the GIL.
+    contents = [encode_png(mask, palette) for mask in partition_masks(reader, array, partition)]
+    with explained(output):
+        for name, content in zip(names, contents, strict=True):
+            descriptor = os.open(f"{staging}/{name}", _CREATE, 0o666)
+            try:
+                while content:
+                    content = content[os.write(descriptor, content) :]
+            finally:
+                os.close(descriptor)
 
 
 def _make_folders(root: Path, folders: list[str]) -> None:
