@@ -3,6 +3,7 @@ import json
 import zlib
 
 import cv2
+import fsspec
 import numpy as np
 import pytest
 from documents import document, random_document, rectangle
@@ -16,6 +17,7 @@ from workflow.kernels.deflate import deflate_rows
 from workflow.tools.export import export
 from workflow.tools.png import encode_png, palette_chunk
 from workflow.tools.png_names import png_names
+from workflow.tools.preview import preview
 
 
 @pytest.fixture
@@ -278,3 +280,26 @@ def test_ids_that_repeat_are_replaced(build, save, write, tmp_path):
 
 def test_vocs_void_is_not_lost_silently(build, write, real_data):
     assert "void of 1 image" in str(write(build(real_data / "formats/voc/with_masks"), "coco"))
+
+
+def test_a_store_at_a_url(build, client, tmp_path):
+    dataset, url = build(random_document(4), {"store.partition_size": 9}), f"memory://{tmp_path}"
+    fsspec.filesystem("memory").put(str(dataset.path), url, recursive=True)
+    written = []
+    for name, store in (("here", dataset.path), ("there", url)):
+        export(store, tmp_path / name / "pngs", "png", client=client)
+        export(store, tmp_path / name / "coco.json", "coco", client=client)
+        preview(store, tmp_path / name / "sheet.png", classes=["class 2"], size=160)
+        folder = tmp_path / name
+        written.append([(folder / file).read_bytes() for file in files_in(folder)])
+    assert written[0] == written[1] and len(written[0]) == len(dataset) + 2
+
+
+def test_a_changed_byte_is_not_exported(named, write):
+    dataset = named(*"abc")
+    shard = next((dataset.path / "masks" / "semantic").glob("c.0.*"))
+    content = bytearray(shard.read_bytes())
+    content[20] ^= 1
+    shard.write_bytes(content)
+    with pytest.raises(StoreError, match="checksum"):
+        write(dataset, "png")

@@ -8,13 +8,18 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
 import workflow
+from workflow.cli_options import (
+    input_options,
+    require_one_cluster,
+    scheduler_option,
+    workers_option,
+)
 from workflow.errors import WorkflowError
 
 
@@ -39,68 +44,11 @@ def main() -> None:
     logging.disable(logging.ERROR)
 
 
-def _input_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_INPUT_OPTIONS):
-        command = option(command)
-    return command
-
-
-_INPUT_OPTIONS = [
-    click.argument("annotations", nargs=-1, required=True),
-    click.option(
-        "--images",
-        metavar="DIR",
-        multiple=True,
-        help="The photographs' folder; or repeat it, once for each of ANNOTATIONS.",
-    ),
-    click.option(
-        "--subset",
-        metavar="LIST",
-        multiple=True,
-        callback=lambda _, __, given: given[0] if len(given) == 1 else given or None,
-        help="Only these images: a file of ids or file names, or a,b,c. May be repeated.",
-    ),
-    click.option(
-        "--config",
-        metavar="FILE|PRESET",
-        help="A TOML file of settings, or a preset: dali, detectron2, mxnet, stuff171, "
-        "torchvision, voc21.",
-    ),
-    click.option(
-        "--set",
-        "assignments",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="One setting, such as masks.overlap=last. May be repeated.",
-    ),
-]
-
-
-_WORKERS = click.option(
-    "--workers",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Tasks that the local cluster runs at a time.  [default: one for each core]",
-)
-_SCHEDULER = click.option(
-    "--scheduler",
-    metavar="ADDRESS",
-    help="Run on this Dask cluster instead: its address, or scheduler file.",
-)
-
-
-def _require_one_cluster(workers: int | None, scheduler: str | None) -> None:
-    if workers and scheduler:
-        raise click.UsageError(
-            "--workers sizes the local cluster, so it cannot go with --scheduler."
-        )
-
-
 @main.command()
 @click.option("-o", "--output", "store", required=True, metavar="STORE", help="The store to write.")
-@_input_options
-@_WORKERS
-@_SCHEDULER
+@input_options
+@workers_option
+@scheduler_option
 @click.option(
     "--device",
     type=click.Choice(["auto", "cpu", "cuda"]),
@@ -124,7 +72,7 @@ def run(
     """Render annotations into a store. ANNOTATIONS: files, folders, globs, URLs or zip members."""
     from workflow.config import load_config
 
-    _require_one_cluster(workers, scheduler)
+    require_one_cluster(workers, scheduler)
     settings = load_config(config, assignments)
     summary = workflow.run(
         annotations,
@@ -141,7 +89,7 @@ def run(
 
 
 @main.command()
-@_input_options
+@input_options
 @click.option("--json", "as_json", is_flag=True, help="Print every problem, as JSON.")
 def check(
     annotations: tuple[str, ...],
@@ -233,12 +181,12 @@ def preview(
     is_flag=True,
     help="Give the PNGs preview's colours. Not for Detectron2, which reads them as greys.",
 )
-@_WORKERS
-@_SCHEDULER
+@workers_option
+@scheduler_option
 @click.option("--overwrite", is_flag=True, help="Replace files of the same names.")
 def export(store: str, output: str, scheduler: str | None, **options: Any) -> None:
     """Write a store's masks as PNGs, or its objects as COCO JSON."""
-    _require_one_cluster(options["workers"], scheduler)
+    require_one_cluster(options["workers"], scheduler)
     from workflow.tools.export import export
 
     click.echo(export(store, output, client=scheduler, **options), err=True)

@@ -58,11 +58,12 @@ class Overlay:
         return painted
 
     def middle_of(self, label: int) -> tuple[int, int] | None:
-        """The x and y of a pixel that has the label, in the row where most do."""
-        has_label = self.labels == label
-        y = int(has_label.sum(axis=1).argmax())
-        columns = np.flatnonzero(has_label[y])
-        return (int(columns[len(columns) // 2]), y) if len(columns) else None
+        """The x and y of the pixel that has the label, and is deepest inside its region."""
+        import cv2
+
+        region = np.pad(self.labels == label, 1).view(np.uint8)
+        _, depth, _, (x, y) = cv2.minMaxLoc(cv2.distanceTransform(region, cv2.DIST_L2, 3))
+        return (x - 1, y - 1) if depth else None
 
     def _outlines(self) -> NDArray[np.bool_]:
         edges = np.zeros(self.labels.shape, np.bool_)

@@ -141,9 +141,10 @@ class Panels:
             if index not in leaders and areas[index] < 2 * width * _TAG_HEIGHT:
                 continue
             left, top, right, bottom = boxes[index]
+            spots: list[tuple[float, float]]
             spots = [(left, top - _TAG_HEIGHT), (left, bottom + 1), (right - width, top)]
             if sample.is_stuff[index] and overlay and (at := overlay.middle_of(labels[index])):
-                spots = [(at[0] - width / 2, at[1] + step * _TAG_HEIGHT) for step in (0, -1, 1)]
+                spots = [(at[0] - width / 2, at[1] + step * _TAG_HEIGHT) for step in (-0.5, -2, 1)]
             if tag := _free_place(spots, width, frame, taken):
                 taken.append(tag)
                 colour = self._colour(labels[index])

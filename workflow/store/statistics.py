@@ -55,11 +55,15 @@ class Statistics(msgspec.Struct, frozen=True):
 
 def sum_by_label(terms: Mapping[str, tuple[NDArray, NDArray | int]]) -> bytes:
     """`Statistics.by_label`. terms: for each column, labels (K,) and what each adds (K,)."""
-    occurring = np.unique(np.concatenate([labels for labels, _ in terms.values()]))
+    every = np.concatenate([labels for labels, _ in terms.values()])
+    occurs = np.zeros(every.max(initial=0) + 1, np.bool_)
+    occurs[every] = True
+    occurring, place = np.flatnonzero(occurs), np.empty(len(occurs), np.int64)
+    place[occurring] = np.arange(len(occurring))
     table = np.zeros((len(_COLUMNS), len(occurring)), _WORD)
     table[0] = np.diff(occurring, prepend=0)
     for name, (labels, values) in terms.items():
-        np.add.at(table[_COLUMNS.index(name)], np.searchsorted(occurring, labels), values)
+        np.add.at(table[_COLUMNS.index(name)], place[labels], values)
     # With the bytes of equal weight together, all but the lowest few compress to nothing.
     planes = table[..., None].view(np.uint8).transpose(0, 2, 1)
-    return zlib.compress(planes.tobytes())
+    return zlib.compress(planes.tobytes(), 3)

@@ -29,8 +29,8 @@ def gather_statistics(
     sizes = images.heights * images.widths
     is_object = painted.roles != Role.VOID
     labels, image = painted.labels[is_object], painted.image[is_object]
-    boxed = (painted.boxes[:, 2:] - painted.boxes[:, :2]).prod(axis=1)
-    areas = np.where(painted.has_mask, painted.pixels, boxed)[is_object]
+    left, top, right, bottom = painted.boxes.T
+    areas = np.where(painted.has_mask, painted.pixels, (right - left) * (bottom - top))[is_object]
     terms: dict[str, tuple[NDArray, NDArray | int]] = {
         "objects": (labels, 1),
         "crowds": (labels[painted.is_crowd[is_object]], 1),

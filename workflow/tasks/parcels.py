@@ -63,6 +63,5 @@ class InMessage:
     def open(self) -> Arguments:
         return pickle.loads(self._content)
 
-    @staticmethod  # so that holding on to it does not keep the content
-    def discard() -> None:
+    def discard(self) -> None:
         pass
