@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from host_gpu import HostGpu
 import workflow
 from workflow import gpu
 from workflow.cli import main
+from workflow.tasks import rendering
+from workflow.tasks.partition import write_partition
 
 REAL_DATA = Path(
     os.environ.get("MASK_WORKFLOW_SAMPLES", Path(__file__).parents[2] / "shared" / "data")
@@ -108,3 +111,16 @@ def cli():
         return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
     return invoke
+
+
+@pytest.fixture
+def late_task(monkeypatch):
+    """Returns a function that does the first task that was run, once more."""
+    calls = []
+
+    def remember(*arguments, original=rendering.write_partition):
+        calls.append(arguments)
+        return original(*arguments)
+
+    monkeypatch.setattr(rendering, "write_partition", remember)
+    return lambda: write_partition(replace(calls[0][0], device="cpu"), *calls[0][1:])

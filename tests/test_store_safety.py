@@ -2,14 +2,20 @@ import errno
 import json
 import os
 
+import numpy as np
 import pytest
 import zarr
+import zstandard
 from documents import clean, random_document
 from numpy.testing import assert_array_equal
 from oracles import CASES
 
 import workflow
 from workflow import InputError, StoreError
+from workflow.store.layout import ArraySpec
+from workflow.store.shards import column_shards
+from workflow.store.writer import StoreWriter
+from workflow.tasks import job
 
 CLEAN = CASES / "clean.json"
 BROKEN = CASES / "stop" / "rle_too_long.json"
@@ -150,3 +156,64 @@ def test_a_newer_format_is_refused(run, store):
     (store / "zarr.json").write_text(json.dumps(root))
     with pytest.raises(StoreError, match="Upgrade mask-workflow"):
         workflow.open(store)
+
+
+def test_a_late_task_cannot_touch_a_newer_store(run, store, late_task, monkeypatch):
+    def render(*arguments, original=job.render):
+        with pytest.raises(StoreError, match="no other run may replace"):
+            late_task()
+        assert not any(store.glob("*/*/c.*"))
+        return original(*arguments)
+
+    run()
+    monkeypatch.setattr(job, "render", render)
+    assert run(config={"masks.labels": "id"}, overwrite=True).written
+
+
+def test_a_run_whose_twin_finishes_first_succeeds(run, store, monkeypatch):
+    def render(cluster, writer, *rest, original=job.render):
+        monkeypatch.undo()
+        run()
+        (store / "_workflow/records/0.json").rename(store / "away")
+        try:
+            return original(cluster, writer, *rest)
+        finally:
+            (store / "away").rename(store / "_workflow/records/0.json")
+
+    monkeypatch.setattr(job, "render", render)
+    assert run().images == len(clean()["images"])
+    assert workflow.verify(store) == []
+
+
+def test_an_attempt_that_encodes_differently_is_described_by_the_record(run, store, monkeypatch):
+    def publish(writer, files, original=StoreWriter.publish):
+        files = dict(files)
+        if "images/height/c.0" in files:  # Its twin got there first, with a longer frame.
+            spec = ArraySpec("int32", ("image",), (9,), (len(clean()["images"]),), (1,))
+            heights = np.array([image["height"] for image in clean()["images"]], "<i4")
+            frame = zstandard.ZstdCompressor(write_checksum=True).compress(heights.tobytes())
+            [(_, other)] = column_shards(spec, 0, [frame])
+            assert other != files["images/height/c.0"]
+            original(writer, [("images/height/c.0", other)])
+        return original(writer, files.items())
+
+    monkeypatch.setattr(StoreWriter, "publish", publish)
+    run()
+    assert workflow.verify(store) == []
+    assert workflow.open(store)[0].height == clean()["images"][0]["height"]
+
+
+def test_a_shard_lost_between_two_runs_is_written_again(run, store):
+    run(config={"store.partition_size": 1})
+    (store / "zarr.json").unlink()
+    (store / "masks/semantic/c.1.0.0.0").unlink()
+    assert run(config={"store.partition_size": 1}).devices == {"CPU": 1}
+    assert workflow.verify(store) == []
+
+
+def test_partitions_of_another_release_are_not_mixed_in(run, store, monkeypatch):
+    run()
+    (store / "zarr.json").unlink()
+    monkeypatch.setattr("workflow.tasks.plan._LARGEST_PARTITION", 1)
+    with pytest.raises(StoreError, match=r"another layout.*--overwrite"):
+        run()

@@ -78,7 +78,8 @@ class RemoteFiles:
             request = requests.setdefault((key, start, end), ours)
             if request is ours:
                 try:
-                    ours.set_result(filesystem.cat_file(self._path(root, key), start, end))
+                    path = self._path(root, key)
+                    ours.set_result(filesystem.cat_file(path, start=start, end=end))
                 except BaseException as error:
                     ours.set_exception(error)
                 finally:
@@ -113,4 +114,5 @@ def _may_pass(error: Exception) -> bool:
     if isinstance(status, int):
         return status >= 500 or status in (408, 429)
     is_refused = getattr(error, "errno", None) in (errno.EINVAL, errno.ENOSPC, errno.EDQUOT)
+    is_refused |= type(error).__name__.endswith(("CredentialsError", "ValidationError"))
     return not is_refused and not isinstance(error, _LASTING)

@@ -1,236 +1,234 @@
-"""Put files into a store's folder so that a crash, or a task that runs twice, loses nothing."""
+"""Write a store so that a crash, or a task that runs twice or late, loses nothing."""
 
 import errno
-import os
 import re
-import shutil
 import uuid
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import msgspec
 
 from workflow.errors import StoreError
+from workflow.store.files import MISSING, is_url, mapping
+from workflow.store.folder import Folder
+from workflow.store.layout import Layout
 from workflow.store.manifest import (
     COMMIT_KEY,
-    OWN_FOLDER,
     OWNER_KEY,
     RECORDS,
     Job,
+    Manifest,
     Record,
     Shard,
-    record_key,
 )
+from workflow.store.output import GROUPS, LAYOUT_KEY, STAGING, Output, Revoked
+from workflow.store.reader import read_manifest
+from workflow.urls import shown
 
-_STAGING = f"{OWN_FOLDER}/staging"
-_GROUPS = ("images", "input", "masks", "objects", "rois")
-_SHARD_NAME = re.compile(r"c\.([0-9]+)(\.[0-9]+)*")
-_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+_OF_A_PARTITION = re.compile(rf"[^/]+/[^/]+/c\.([0-9]+)(?:\.[0-9]+)*|{RECORDS}/([0-9]+)\.json")
+_METADATA = re.compile(rf"[^/]+/(?:[^/]+/)?{COMMIT_KEY}")
 
 
-@dataclass(frozen=True)
+class Intrusion(StoreError):
+    """A file is in the way that may be an earlier job's."""
+
+
 class StoreWriter:
-    """One run's access to a store. It is sent to the workers.
+    """One run's access to a store. It is sent to the workers. root: for messages."""
 
-    Files are written into this run's staging folder and then linked into place. A task that
-    outlives its run finds that folder gone, and so cannot touch a later store.
-    """
+    def __init__(self, location: str, storage_options: dict[str, Any] | None = None) -> None:
+        self.root, self.is_remote = shown(location), is_url(location)
+        self._location, self._options = location, storage_options
+        self._staging = f"{STAGING}/{uuid.uuid4().hex}"
+        self._output: Output
+        if self.is_remote:
+            from workflow.store.bucket import Bucket
 
-    root: Path
-    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+            self._output = Bucket(location, storage_options or {}, self._staging)
+        else:
+            self._output = Folder(location, self._staging)
 
     def owner(self) -> Job | None:
         """The job whose store this is; None if the place is free. Anything else is refused."""
         with self._explained():
-            if (self.root / OWNER_KEY).is_file():
-                try:
-                    return msgspec.json.decode((self.root / OWNER_KEY).read_bytes(), type=Job)
-                except msgspec.DecodeError:
-                    raise StoreError(
-                        f"{self.root}: {OWNER_KEY} is damaged. Delete the store or choose another "
-                        "output path."
-                    ) from None
-            if self.root.exists() and not (self.root.is_dir() and self._is_vacant()):
-                raise StoreError(
-                    f"{self.root}: this exists and is not a mask-workflow store, so it is never "
-                    "replaced. Choose another output path, or move it away."
+            if self._output.is_vacant():
+                return None
+            try:
+                return msgspec.json.decode(self._output.read(OWNER_KEY), type=Job)
+            except msgspec.DecodeError:
+                cause = f"{OWNER_KEY} is damaged. Delete the store or choose another output path"
+            except MISSING:
+                cause = (
+                    "this exists and is not a mask-workflow store, so it is never replaced. "
+                    "Choose another output path, or move it away"
                 )
-        return None
+        raise StoreError(f"{self.root}: {cause}.")
 
     def is_finished(self) -> bool:
-        return (self.root / COMMIT_KEY).exists()
+        with self._explained(), suppress(*MISSING):
+            self._output.read(COMMIT_KEY)
+            return True
+        return False
 
-    def claim(self, job: Job, arrays: Iterable[str]) -> None:
-        """Mark the folder as `job`'s, unless it already is, and make the tasks' folders."""
+    def result_of(self, job: Job) -> Manifest | None:
+        """The manifest, if this is that job's finished store."""
+        manifest = read_manifest(self._location, self._options) if self.is_finished() else None
+        return manifest if manifest and manifest.job.id == job.id else None
+
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """Let workers `try_out` the output. Nothing stays."""
         with self._explained():
-            self._staging.mkdir(parents=True)
-            self.publish([(OWNER_KEY, msgspec.json.encode(job))])
+            self._output.admit()
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                self._output.withdraw()
+
+    def try_out(self) -> None:
+        with self._explained():
+            key = f"{self._staging}/trial-{uuid.uuid4().hex}"
+            self._output.create([(key, b"a worker can write")])
+            self._output.read(key)
+
+    def claim(self, job: Job, layout: Layout) -> None:
+        """Mark the place as `job`'s, unless it already is, and let its tasks write."""
+        with self._explained():
+            self._output.admit()
+            self._output.create([(OWNER_KEY, msgspec.json.encode(job))])
             owner = self.owner()
             if owner is None or owner.id != job.id:
+                self._output.withdraw()
                 raise StoreError(
                     f"{self.root}: another job has just started writing here. "
                     "Choose another output path."
                 )
-            folders = [self.root / path for path in (*arrays, RECORDS)]
-            for folder in folders:
-                folder.mkdir(parents=True, exist_ok=True)
-            for parent in {self.root, *(folder.parent for folder in folders)}:
-                _sync_folder(parent)
+            self._output.admit([*layout.arrays, RECORDS])
+            self._settle(layout)
 
     def publish(self, files: Iterable[tuple[str, bytes]]) -> dict[str, Shard]:
         """Create each file unless it exists, durably. Returns what each key then holds."""
-        stored = {}
-        with self._explained(), ExitStack() as leftovers:
-            staged = {}
-            for key, content in files:
-                staged[key] = Path(f"{self._staging}/{uuid.uuid4().hex}")
-                leftovers.callback(staged[key].unlink, missing_ok=True)
-                staged[key].write_bytes(content)
-                stored[key] = Shard.of(content)
-            # Syncing them together lets the file system commit its journal once, not once each.
-            for path in staged.values():
-                _sync(path, os.O_RDWR)
-            for key, path in staged.items():
-                if not _link(path, self.root / key):
-                    stored[key] = Shard.of((self.root / key).read_bytes())
-            for folder in {os.path.dirname(key) for key in stored}:
-                _sync_folder(self.root / folder)
-        return stored
+        ours = dict(files)
+        with self._explained():
+            theirs = self._output.create(list(ours.items()))
+        for key, content in theirs.items():
+            if content != ours[key] and not self._output.is_fenced:
+                raise Intrusion(
+                    f"{self.root}: {key} was written by a task of another run. Stop that run's "
+                    "workers; the same command then continues."
+                )
+        return {key: Shard.of(content) for key, content in (ours | theirs).items()}
 
-    def record(self, partition: int) -> Record | None:
-        """The partition's completion record, if it has a readable one."""
-        path = self.root / record_key(partition)
-        with self._explained(), suppress(FileNotFoundError):
-            try:
-                return msgspec.json.decode(path.read_bytes(), type=Record)
-            except msgspec.DecodeError:
-                path.unlink()
-        return None
+    def records(self, job: Job, layout: Layout) -> dict[int, Record]:
+        """Of the partitions that are done. What is not as its record says is removed."""
+
+        def read(key: str) -> Record | None:
+            with suppress(msgspec.DecodeError, *MISSING):
+                return msgspec.json.decode(self._output.read(key), type=Record)
+            return None
+
+        with self._explained(), mapping(self.is_remote) as each:
+            # The records are listed first, since another run may be adding shards and then those.
+            keys = _by_partition(self._output.sizes([RECORDS]))
+            found = dict(zip(keys.values(), each(read, keys), strict=True))
+            sizes = self._output.sizes(GROUPS)
+            done = {
+                partition: record
+                for partition, record in found.items()
+                if record
+                and record.job_id == job.id
+                and all(sizes.get(key) == shard.size for key, shard in record.shards.items())
+            }
+            self._output.remove(
+                key
+                for key, partition in _by_partition(sizes).items()
+                if partition >= layout.partitions
+                or (partition in done and key not in done[partition].shards)
+            )
+        self.discard(found.keys() - done.keys())
+        return done
+
+    def discard(self, partitions: Collection[int] | None) -> None:
+        """Remove these partitions' files, or all partitions', and no files of the user's."""
+        if partitions is not None and not partitions:
+            return
+        # The records go last: without its record, a damaged shard would be taken as written.
+        for folders in (GROUPS, [RECORDS]):
+            with self._explained():
+                files = _by_partition(self._output.sizes(folders))
+                self._output.remove(
+                    key for key in files if partitions is None or files[key] in partitions
+                )
 
     def commit(self, documents: dict[str, bytes]) -> None:
         """Write Zarr's metadata, the root's last: that is what makes the store open."""
-        self.publish((key, text) for key, text in documents.items() if key != COMMIT_KEY)
-        self.publish([(COMMIT_KEY, documents[COMMIT_KEY])])
-        self._revoke_staging()
+        arrays = [(key, text) for key, text in documents.items() if key != COMMIT_KEY]
+        with self._explained():
+            self._replace(arrays)
+            self._replace([(COMMIT_KEY, documents[COMMIT_KEY])])
+            self._output.revoke()
+
+    def reopen(self, job: Job, layout: Layout, partitions: Collection[int]) -> None:
+        """Make a finished store unfinished, with these partitions still to do."""
+        with self._explained():
+            self._output.admit()
+            self._replace([(OWNER_KEY, msgspec.json.encode(job))])
+            self._settle(layout)
+            self._uncommit()
+        self.discard(partitions)
 
     def clear(self) -> None:
-        """Remove the store's own files, and no others. It stops opening before any data goes."""
+        """Remove the store. It stops opening before any data goes, and its mark goes last."""
         with self._explained():
-            groups, arrays = self._uncommit()
-            shutil.rmtree(self.root / RECORDS, ignore_errors=True)
-            for shard, _ in _shards_in(arrays):
-                shard.unlink()
-            for folder in (*arrays, *groups):
-                with suppress(OSError):  # missing, or it holds a file of the user's
-                    folder.rmdir()
+            self._uncommit()
+            self.discard(None)
+            self._output.release()
 
-    def drop(self, partitions: Collection[int]) -> None:
-        """Make the store unfinished, with these partitions still to do."""
-        with self._explained():
-            _, arrays = self._uncommit()
-            # The records go last: without its record, a damaged shard would be taken as written.
-            for shard, partition in _shards_in(arrays):
-                if partition in partitions:
-                    shard.unlink()
-            for partition in partitions:
-                (self.root / record_key(partition)).unlink(missing_ok=True)
+    def _replace(self, files: list[tuple[str, bytes]]) -> None:
+        held = self._output.create(files)
+        if stale := {key: content for key, content in files if held.get(key, content) != content}:
+            self._output.remove(stale)
+            self._output.create(list(stale.items()))
 
-    @contextmanager
-    def open_to_workers(self) -> Iterator[Path]:
-        """A new file in the output, for workers to show that they share it. Nothing stays."""
-        with self._explained():
-            made = [each for each in (self._staging, *self._staging.parents) if not each.exists()]
-            self._staging.mkdir(parents=True)
-            (token := self._staging / "token").touch()
-        try:
-            yield token
-        finally:
-            shutil.rmtree(self._staging, ignore_errors=True)
-            for folder in made:
-                with suppress(OSError):
-                    folder.rmdir()
+    def _settle(self, layout: Layout) -> None:
+        """Another release may cut the same job into other partitions, which must not be mixed."""
+        cuts = {path: (a.dtype, a.chunk, a.chunks_per_shard) for path, a in layout.arrays.items()}
+        ours = msgspec.json.encode(cuts | {"partition": layout.partition_size}, order="sorted")
+        if self._output.create([(LAYOUT_KEY, ours)]).get(LAYOUT_KEY, ours) != ours:
+            raise StoreError(
+                f"{self.root}: another release of mask-workflow began this store, in another "
+                "layout. Finish it with that release, or pass --overwrite (overwrite=True)."
+            )
 
-    def release(self) -> None:
-        """Give up a cleared folder: to another job, or for good."""
-        with self._explained():
-            shutil.rmtree(self.root / OWN_FOLDER)
-
-    @property
-    def _staging(self) -> Path:
-        return self.root / _STAGING / self.run
-
-    def _uncommit(self) -> tuple[list[Path], list[Path]]:
-        """Remove Zarr's metadata, the root's first. Returns the groups' and the arrays' folders."""
-        self._revoke_staging()
-        (self.root / COMMIT_KEY).unlink(missing_ok=True)
-        _sync_folder(self.root)
-        groups = [self.root / group for group in _GROUPS]
-        arrays = [folder for group in groups for folder in group.glob("*/")]
-        for folder in (*groups, *arrays):
-            (folder / COMMIT_KEY).unlink(missing_ok=True)
-        return groups, arrays
-
-    def _is_vacant(self) -> bool:
-        """Whether the folder is empty, but for what a run leaves if it dies before its claim."""
-        return all(
-            entry.name == ".DS_Store" or (entry.name == OWN_FOLDER and self._only_staging(entry))
-            for entry in self.root.iterdir()
-        )
-
-    def _only_staging(self, folder: Path) -> bool:
-        return folder.is_dir() and all(entry == self.root / _STAGING for entry in folder.iterdir())
-
-    def _revoke_staging(self) -> None:
-        # Renamed first, because a running task may add files faster than they are removed.
-        with suppress(FileNotFoundError):
-            (self.root / _STAGING).rename(self.root / f"{_STAGING}-{uuid.uuid4().hex}")
-        for revoked in self.root.glob(f"{_STAGING}-*"):
-            shutil.rmtree(revoked, ignore_errors=True)
+    def _uncommit(self) -> None:
+        self._output.revoke()
+        self._output.remove([COMMIT_KEY])
+        self._output.remove(filter(_METADATA.fullmatch, self._output.sizes(GROUPS)))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except Revoked:
+            raise StoreError(
+                f"{self.root}: cannot write: this run's staging is not there. Every worker must "
+                "see the same storage at this path, and no other run may replace the store "
+                "meanwhile; the same command then continues."
+            ) from None
         except OSError as error:
             remedy = (
-                "Free some space; the same command then continues."
+                "Free some space"
                 if error.errno in (errno.ENOSPC, errno.EDQUOT)
-                else "Check that this machine and every worker can write there."
+                else "Check that this machine and every worker can write there"
             )
-            raise StoreError(f"{self.root}: cannot write: {error.strerror}. {remedy}") from error
+            raise StoreError(
+                f"{self.root}: cannot write: {str(error.strerror).rstrip('.')}. {remedy}; the same "
+                "command then continues."
+            ) from None
 
 
-def _shards_in(folders: list[Path]) -> list[tuple[Path, int]]:
-    """Each with its partition."""
-    files = [file for folder in folders for file in folder.iterdir()]
-    return [(file, int(name[1])) for file in files if (name := _SHARD_NAME.fullmatch(file.name))]
-
-
-def _link(staged: Path, final: Path) -> bool:
-    """Give a file its final name, unless that is taken."""
-    try:
-        os.link(staged, final)
-    except FileExistsError:
-        return False
-    except OSError as error:
-        if error.errno not in _NO_HARD_LINKS:
-            raise
-        if final.exists():
-            return False
-        os.rename(staged, final)
-    return True
-
-
-def _sync(path: Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _sync_folder(folder: Path) -> None:
-    with suppress(PermissionError):  # Windows cannot open a folder, and has no need to.
-        _sync(folder, os.O_RDONLY)
+def _by_partition(keys: Iterable[str]) -> dict[str, int]:
+    """The shards and records among them, each with its partition."""
+    return {key: int(m[1] or m[2]) for key in keys if (m := _OF_A_PARTITION.fullmatch(key))}

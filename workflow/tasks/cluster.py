@@ -1,10 +1,11 @@
 """Start or join a Dask cluster, and keep a bounded number of tasks running on it."""
 
-import os
+import math
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
@@ -14,22 +15,23 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar, get_args
 
 from dask.system import CPU_COUNT
-from distributed import Client, Future, KilledWorker, get_worker
-from distributed.client import ClosedClientError
-from distributed.comm import CommClosedError
+from distributed import Client, Future, get_worker
 
 import workflow
 from workflow.errors import ClusterError, ConfigError, WorkflowError
+from workflow.tasks import given_clusters
 from workflow.tasks.devices import DeviceChoice, workers_for
+from workflow.tasks.given_clusters import dial, wait_for_a_worker
 from workflow.tasks.helpers import Helpers
 from workflow.tasks.local_clusters import count_gpus, cpu_cluster, cuda_cluster, main_left_behind
+from workflow.tasks.losses import losses_explained, lost
 from workflow.tasks.parcels import Arguments, InFile, InMemory, InMessage, Parcel
 from workflow.tasks.preflight import check_versions, lacking_package, other_version
 
 Result = TypeVar("Result")
 
-_WAIT_SECONDS = 30
-_DESERTED_SECONDS = 600  # Pre-empted workers take minutes to be replaced.
+_COUNT_SECONDS = 1
+_MOST_WAITING = 32  # The scheduler holds the batch of each task in flight.
 _SPARE_THREADS = 1  # keeps the cores busy while another thread waits for the disk
 _MOST_THREADS = 32  # The driver cannot hand out batches for more.
 _MOST_THREADS_A_GPU = 8  # Their helpers take turns on it, and each holds some of its memory.
@@ -57,63 +59,68 @@ class Cluster:
         """
         name = f"{task.__name__}-{uuid.uuid4().hex}"
         waiting = iter(arguments)
-        running: dict[Future, tuple[int, Parcel]] = {}
+        running: dict[Future, tuple[int, Callable[[], None]]] = {}
         finished: SimpleQueue[Future] = SimpleQueue()
+        staff = _Staff(self.client, self.workers)
 
-        def submit(count: int) -> None:
-            for partition, values in islice(waiting, count):
+        def submit() -> None:
+            for partition, values in islice(waiting, max(staff.tasks_wanted() - len(running), 0)):
                 parcel = self.pack(values)
-                future = self.client.submit(
-                    _delegate,
-                    workflow.__version__,
-                    task,
-                    parcel,
-                    key=(name, partition),
-                    workers=self.workers,
-                )
-                running[future] = partition, parcel
+                call = _delegate, workflow.__version__, task, parcel
+                with losses_explained():
+                    future = self.client.submit(*call, key=(name, partition), workers=self.workers)
+                running[future] = partition, parcel.discard
                 future.add_done_callback(finished.put)
 
         def forget(future: Future) -> int:
             future.release()
-            partition, parcel = running.pop(future)
-            parcel.discard()
+            partition, discard = running.pop(future)
+            discard()
             return partition
 
         try:
-            submit(2 * max(sum(self.client.nthreads(self.workers).values()), 1))
+            submit()
             while running:
-                future = self._next(finished)
-                result = future.result()
+                try:
+                    future = finished.get(timeout=_COUNT_SECONDS)
+                except Empty:
+                    submit()
+                    continue
+                with losses_explained(of_a_task=True):
+                    result = future.result()
                 if isinstance(result, WorkflowError):
                     raise result
                 partition = forget(future)
-                submit(1)
+                submit()
                 yield partition, result
         except ImportError as error:
             raise lacking_package(error) from None
-        except (KilledWorker, CancelledError, ClosedClientError, CommClosedError) as error:
-            raise ClusterError(
-                f"The cluster lost a task or its scheduler ({error}). Check their logs and memory; "
-                "the same command then continues."
-            ) from error
         finally:
             for future in list(running):
                 forget(future)
 
-    def _next(self, finished: SimpleQueue[Future]) -> Future:
-        deserted = 0
-        while deserted < _DESERTED_SECONDS:
-            with suppress(Empty):
-                return finished.get(timeout=1)
-            if self.client.status != "running":
-                raise CommClosedError(f"the client is {self.client.status}")
-            is_staffed = self.client.nthreads(self.workers)
-            deserted = 0 if is_staffed else deserted + 1
-        raise ClusterError(
-            f"The cluster has had no workers for {deserted} s. Start some; the same command then "
-            "continues."
-        )
+
+class _Staff:
+    """Follows the number of worker threads, as workers come and go."""
+
+    def __init__(self, client: Client, workers: list[str] | None) -> None:
+        self._client, self._workers = client, workers
+        self._threads, self._counted, self._last_seen = 0, -math.inf, time.monotonic()
+
+    def tasks_wanted(self) -> int:
+        if (now := time.monotonic()) - self._counted >= _COUNT_SECONDS:
+            if self._client.status != "running":
+                raise lost(f"the client is {self._client.status}")
+            with losses_explained():
+                self._threads = sum(self._client.nthreads(self._workers).values())
+            self._counted = now
+            self._last_seen = now if self._threads else self._last_seen
+        if now - self._last_seen > given_clusters.DESERTED_SECONDS:
+            raise ClusterError(
+                f"The cluster has had no workers for {given_clusters.DESERTED_SECONDS} s. Start "
+                "some; the same command then continues."
+            )
+        return max(self._threads + min(self._threads, _MOST_WAITING), 2)
 
 
 def _delegate(version: str, task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
@@ -186,25 +193,9 @@ def _start_processes(held: ExitStack, device: DeviceChoice, threads: int, helped
     return Cluster(client, device, workers_for(client, device), partial(InFile, folder))
 
 
-def _dial(address: str) -> Client:
-    try:
-        if "://" in address or not (address.endswith(".json") or os.path.exists(address)):
-            return Client(address, set_as_default=False, timeout=10)
-        os.stat(address)  # Dask would wait for the file for ever.
-        return Client(scheduler_file=address, set_as_default=False, timeout=10)
-    except (OSError, ValueError, TypeError) as error:
-        raise ClusterError(
-            f"{address}: no Dask scheduler answers ({error}). Check the address or file."
-        ) from None
-
-
 def _join(held: ExitStack, given: Client | str, device: DeviceChoice) -> Cluster:
-    client = held.enter_context(_dial(given)) if isinstance(given, str) else given
-    try:
-        client.wait_for_workers(1, timeout=_WAIT_SECONDS)
-    except TimeoutError:
-        raise ClusterError(
-            f"The cluster has had no workers for {_WAIT_SECONDS} s. Start some, and run again."
-        ) from None
+    client = given if isinstance(given, Client) else held.enter_context(dial(given))
+    with losses_explained():
+        wait_for_a_worker(client)
     check_versions(client)
     return Cluster(client, device, workers_for(client, device), InMessage)

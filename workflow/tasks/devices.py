@@ -12,6 +12,7 @@ from distributed import Client, Worker, get_worker
 from workflow import gpu
 from workflow.errors import DeviceError
 from workflow.kernels.backend import CPU, Backend
+from workflow.tasks.losses import ask_workers
 
 if TYPE_CHECKING:
     from workflow.gpu.backend import Gpu
@@ -38,9 +39,11 @@ def workers_for(client: Client, device: DeviceChoice) -> list[str] | None:
     """
     if device == "cpu":
         return None
-    outcomes = client.run(_try_gpu, device)
+    outcomes = ask_workers(client, _try_gpu, device)
     able = [address for address, outcome in outcomes.items() if outcome is None]
     for address, outcome in outcomes.items():
+        if isinstance(outcome, Exception):
+            raise outcome
         if outcome is not None and (outcome[1] or not able):
             remedy = " Or choose --device cpu." if device == "auto" else ""
             raise DeviceError(f"Worker {address}: {outcome[0]}{remedy}")

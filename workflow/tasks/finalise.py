@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 import workflow
 from workflow.annotations.findings import add_tallies, refuse_if_mostly_odd
-from workflow.errors import StoreError
 from workflow.store.layout import Layout
 from workflow.store.manifest import FORMAT_VERSION, Counts, Job, Manifest, Record
 from workflow.store.metadata import metadata_documents
@@ -12,14 +11,9 @@ from workflow.store.writer import StoreWriter
 from workflow.tasks.plan import Plan
 
 
-def finalise(writer: StoreWriter, job: Job, plan: Plan, layout: Layout) -> Manifest:
-    found = [writer.record(partition) for partition in range(layout.partitions)]
-    records = [record for record in found if record and record.job_id == job.id]
-    if len(records) < len(found):
-        raise StoreError(
-            f"{writer.root}: {len(found) - len(records)} of {len(found)} partitions are not here "
-            "although their tasks ended. Every worker must see the same folder at this path."
-        )
+def finalise(
+    writer: StoreWriter, job: Job, plan: Plan, layout: Layout, records: list[Record]
+) -> Manifest:
     counts = Counts.total(record.counts for record in records)
     oddities = add_tallies(record.oddities for record in records)
     refuse_if_mostly_odd(plan.data.title, plan.config.objects, oddities)

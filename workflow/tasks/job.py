@@ -4,30 +4,29 @@ import os
 import time
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
 from distributed import Client
 
 from workflow.annotations.findings import refuse_if_mostly_odd
 from workflow.annotations.subset import Subset
 from workflow.config import ConfigSource, load_config
-from workflow.errors import InputError, StoreError
+from workflow.errors import ClusterError, InputError, StoreError
 from workflow.kernels.compiler import on_first_compile
-from workflow.store.files import Location, Locations, absolute, is_url
-from workflow.store.layout import Layout
+from workflow.store.files import Location, Locations, absolute
 from workflow.store.manifest import Job, Manifest
-from workflow.store.reader import read_manifest
 from workflow.store.writer import StoreWriter
 from workflow.tasks.cluster import Cluster, connect
 from workflow.tasks.devices import DeviceChoice
 from workflow.tasks.finalise import finalise
 from workflow.tasks.inputs import Inputs
-from workflow.tasks.partition import Assignment, write_partition
 from workflow.tasks.plan import Plan
 from workflow.tasks.preflight import check_output
 from workflow.tasks.progress import Progress
+from workflow.tasks.rendering import render
 from workflow.tasks.summary import Summary
 from workflow.tasks.survey import survey
+from workflow.urls import shown
 
 _COMPILING = "Compiling the kernels. This happens once: they are cached for later runs."
 
@@ -43,6 +42,7 @@ def run(
     workers: int | None = None,
     device: DeviceChoice = "auto",
     overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
     progress: bool = True,
 ) -> Summary:
     """Render annotations' masks and targets into the Zarr store at `store`.
@@ -57,11 +57,12 @@ def run(
     device: "cuda" starts a worker for each GPU, or uses those of `client`'s workers. "auto" takes
         the GPU on dask-cuda workers, and the CPU elsewhere.
     overwrite: rebuild an existing store. It stays whole until the new input has proved valid.
+    storage_options: for fsspec, where `store` is a URL. They are sent to the workers.
     progress: report on stderr while running.
     """
     started = time.monotonic()
     settings = load_config(config)
-    writer = _writer_for(store)
+    writer = StoreWriter(absolute(store), storage_options)
     owner = writer.owner()
     inputs = Inputs(annotations, images, subset, settings)
     reporter = Progress(progress)
@@ -73,30 +74,32 @@ def run(
         job = plan.job()
         if owner is not None and not overwrite:
             _refuse_other_job(writer, owner, job)
-        is_needed = overwrite or not writer.is_finished()
-        devices: Counter[str] = Counter()
-        if is_needed:
-            cluster, replacing = get_cluster(), owner is not None and overwrite
-            if client is not None:
-                check_output(cluster.client, cluster.workers, writer)
-            if replacing or settings.images.skip_empty:
-                plan = _survey(cluster, plan, reporter)
-            if replacing:
-                writer.clear()
-                writer.release()
-            manifest, devices = _build(cluster, writer, job, plan, reporter)
-        else:
-            manifest = read_manifest(str(writer.root))
-    return Summary.of(os.fspath(store), manifest, devices, time.monotonic() - started, is_needed)
+        manifest = None if overwrite or owner is None else writer.result_of(job)
+        is_needed, devices = manifest is None, Counter[str]()
+        if manifest is None:
+            replacing = overwrite and owner is not None
+            try:
+                cluster = get_cluster()
+                if client is not None or writer.is_remote:
+                    check_output(cluster.client, cluster.workers, writer)
+                if replacing or settings.images.skip_empty:
+                    plan = _survey(cluster, plan, reporter)
+                if replacing:
+                    writer.clear()
+                    replacing = False
+                manifest, devices = _build(cluster, writer, job, plan, reporter)
+            except (StoreError, ClusterError):
+                # Another run of this job may have finished it, which ends this one's access.
+                if replacing or (manifest := _finished_meanwhile(writer, job)) is None:
+                    raise
+    seconds = time.monotonic() - started
+    return Summary.of(shown(os.fspath(store)), manifest, devices, seconds, is_needed)
 
 
-def _writer_for(store: Location) -> StoreWriter:
-    if is_url(store):
-        raise StoreError(
-            "The output is a URL, but stores are written to a file system only. "
-            "Give a path, and copy the finished store afterwards."
-        )
-    return StoreWriter(Path(absolute(store)))
+def _finished_meanwhile(writer: StoreWriter, job: Job) -> Manifest | None:
+    with suppress(StoreError):
+        return writer.result_of(job)
+    return None
 
 
 def _refuse_other_job(writer: StoreWriter, owner: Job, job: Job) -> None:
@@ -121,37 +124,12 @@ def _build(
     cluster: Cluster, writer: StoreWriter, job: Job, plan: Plan, progress: Progress
 ) -> tuple[Manifest, Counter[str]]:
     layout = plan.layout()
-    existed = writer.root.exists()
-    writer.claim(job, layout.arrays)
+    writer.claim(job, layout)
     try:
-        devices = _write_partitions(cluster, writer, job, plan, layout, progress)
-        return finalise(writer, job, plan, layout), devices
+        records, devices = render(cluster, writer, job, plan, layout, progress)
+        return finalise(writer, job, plan, layout, records), devices
     except InputError:
         # This job can never finish, and what it wrote would be in the corrected one's way.
-        writer.clear()
-        writer.release()
-        if not existed:
-            with suppress(OSError):
-                writer.root.rmdir()
+        if (owner := writer.owner()) and owner.id == job.id:
+            writer.clear()
         raise
-
-
-def _write_partitions(
-    cluster: Cluster, writer: StoreWriter, job: Job, plan: Plan, layout: Layout, progress: Progress
-) -> Counter[str]:
-    """Returns how many images each kind of device rendered."""
-    assignment = Assignment(
-        plan.data.title, job.id, plan.config, layout, plan.background_label, writer, cluster.device
-    )
-    devices: Counter[str] = Counter()
-    pending = [index for index in range(layout.partitions) if writer.record(index) is None]
-    arguments = (
-        (index, (assignment, index, batch, [] if index else plan.problems))
-        for index, batch in plan.batches(cluster, layout, pending)
-    )
-    done = layout.images - sum(map(layout.images_in, pending))
-    with progress.stage("Rendering", layout.images, done) as advance:
-        for partition, device in cluster.run(write_partition, arguments):
-            devices[device] += layout.images_in(partition)
-            advance(layout.images_in(partition))
-    return devices

@@ -12,7 +12,7 @@ from typing import Any
 import dask
 from distributed import LocalCluster
 
-from workflow.errors import DeviceError
+from workflow.errors import ClusterError, DeviceError
 from workflow.gpu import INSTALL
 
 _LOOPBACK = "127.0.0.1"
@@ -37,12 +37,26 @@ _WORKER_PROCESS_SETTINGS = {
 }
 
 
+def _options() -> dict[str, Any]:
+    """Where Dask's settings demand encryption, the cluster gets certificates of its own."""
+    if not dask.config.get("distributed.comm.require-encryption"):
+        return _OPTIONS
+    if find_spec("cryptography") is None:
+        raise ClusterError(
+            "Dask's settings require encryption, for which a local cluster needs `pip install "
+            "cryptography`. Or give --scheduler."
+        )
+    return _OPTIONS | {"protocol": "tls", "security": True}
+
+
 @contextmanager
 def cpu_cluster(threads: int) -> Iterator[LocalCluster]:
     """One worker in this process, which starts at once."""
     with (
         dask.config.set(_SETTINGS),
-        LocalCluster(n_workers=1, threads_per_worker=threads, processes=False, **_OPTIONS) as local,
+        LocalCluster(
+            n_workers=1, threads_per_worker=threads, processes=False, **_options()
+        ) as local,
     ):
         yield local
 
@@ -77,7 +91,7 @@ def cuda_cluster(threads: int) -> Iterator[LocalCluster]:
     with dask.config.set(_SETTINGS | _WORKER_PROCESS_SETTINGS), _environment_restored():
         try:
             cluster = LocalCUDACluster(
-                threads_per_worker=threads, device_memory_limit=None, **_OPTIONS
+                threads_per_worker=threads, device_memory_limit=None, **_options()
             )
         except Exception as error:  # from the driver, NVML or a worker, each with its own types
             raise DeviceError(

@@ -63,5 +63,6 @@ class InMessage:
     def open(self) -> Arguments:
         return pickle.loads(self._content)
 
-    def discard(self) -> None:
+    @staticmethod  # so that holding on to it does not keep the content
+    def discard() -> None:
         pass

@@ -1,12 +1,11 @@
 """Make sure of a cluster's workers before they are given work."""
 
-from pathlib import Path
-
 from distributed import Client
 
 import workflow
-from workflow.errors import ClusterError
+from workflow.errors import ClusterError, StoreError
 from workflow.store.writer import StoreWriter
+from workflow.tasks.losses import ask_workers
 
 
 def other_version(worker: str, theirs: str, ours: str) -> ClusterError:
@@ -30,7 +29,7 @@ def check_versions(client: Client) -> None:
 
         return workflow.__version__
 
-    for address, version in client.run(version_there, on_error="return").items():
+    for address, version in ask_workers(client, version_there).items():
         if isinstance(version, Exception):
             raise lacking_package(f"{address}: {version}")
         if version != workflow.__version__:
@@ -38,16 +37,16 @@ def check_versions(client: Client) -> None:
 
 
 def check_output(client: Client, workers: list[str] | None, writer: StoreWriter) -> None:
-    with writer.open_to_workers() as token:
-        outcomes = client.run(_write_beside, token, workers=workers, on_error="return")
+    with writer.on_trial():
+        outcomes = ask_workers(client, _try_out, writer, workers=workers)
     for address, outcome in outcomes.items():
-        if isinstance(outcome, OSError):
-            raise ClusterError(
-                f"{writer.root}: worker {address} cannot read and write there "
-                f"({outcome.strerror}). Give a path on a file system that every worker shares."
-            )
+        if outcome is not None:
+            raise ClusterError(f"Worker {address} cannot read and write the output. {outcome}")
 
 
-def _write_beside(token: Path) -> None:
-    token.read_bytes()
-    token.with_name("answer").write_bytes(b"")
+def _try_out(writer: StoreWriter) -> StoreError | None:
+    try:
+        writer.try_out()
+    except StoreError as error:
+        return error
+    return None

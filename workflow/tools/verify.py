@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,10 +11,10 @@ from workflow.dataset import Dataset
 from workflow.errors import StoreError
 from workflow.ids import Id
 from workflow.problems import counted
-from workflow.store.files import MISSING, Files, Location, absolute, is_url, open_files
+from workflow.store.files import MISSING, Files, Location, absolute, open_files
 from workflow.store.layout import INSTANCE, SEMANTIC
-from workflow.store.manifest import COMMIT_KEY, Manifest, Record, Shard, record_key
-from workflow.store.reader import StoreReader, read_manifest
+from workflow.store.manifest import COMMIT_KEY, OWNER_KEY, Job, Manifest, Record, Shard, record_key
+from workflow.store.reader import StoreReader, read_manifest, unreadable
 from workflow.store.writer import StoreWriter
 
 _READERS = 8
@@ -56,8 +55,6 @@ def verify(
     repair: if it is not, mark it unfinished and drop the damaged partitions, for `run` to redo.
     """
     root = absolute(store)
-    if repair and is_url(root):
-        raise StoreError("A store is repaired on a file system only. Copy it there first.")
     manifest = read_manifest(root, storage_options)
     files, reader = open_files(root, storage_options), StoreReader(root, storage_options, manifest)
     partitions = range(manifest.layout.partitions)
@@ -68,11 +65,10 @@ def verify(
         if lost := _faults_of_metadata(files, manifest):
             damage.append(Damage(None, lost, [], []))
     except OSError as error:  # That is not known to be damage, so nothing is dropped for it.
-        raise StoreError(f"{root}: cannot be read: {error}. Check the permissions.") from error
+        raise unreadable(reader.root, error) from None
     if repair and damage:
-        StoreWriter(Path(root)).drop(
-            [each.partition for each in damage if each.partition is not None]
-        )
+        damaged = [each.partition for each in damage if each.partition is not None]
+        StoreWriter(root, storage_options).reopen(manifest.job, manifest.layout, damaged)
     return damage
 
 
@@ -103,6 +99,10 @@ def _faults_of_metadata(files: Files, manifest: Manifest) -> dict[str, str]:
             stored = msgspec.json.decode(files.read(key))
             if [stored["shape"], stored["data_type"], stored["fill_value"]] == due:
                 del faults[key]
+    faults[OWNER_KEY] = "is missing or altered"
+    with suppress(msgspec.DecodeError, *MISSING):
+        if msgspec.json.decode(files.read(OWNER_KEY), type=Job).id == manifest.job.id:
+            del faults[OWNER_KEY]
     return faults
 
 

@@ -1,0 +1,275 @@
+"""Stores on S3, as moto's server on loopback gives it, and behind a web server of the test's."""
+
+import multiprocessing
+import pickle
+import threading
+import time
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import fsspec
+import pytest
+import zarr
+from documents import random_document
+from numpy.testing import assert_array_equal
+from oracles import CASES
+from rig import Rig, s3_environment
+from soak import Soak
+
+import workflow
+from workflow import InputError, StoreError
+from workflow.store.bucket import Bucket
+from workflow.tasks import job
+from workflow.urls import scrubbed, shown
+
+CLEAN = CASES / "clean.json"
+SMALL = {"targets.rois": "none"}
+BY_ID = SMALL | {"masks.labels": "id"}
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    with Rig(tmp_path_factory.mktemp("s3")) as rig:
+        yield rig.s3_server()
+
+
+@pytest.fixture
+def s3(endpoint, monkeypatch):
+    for name, value in s3_environment(endpoint).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint})
+    monkeypatch.setattr("workflow.store.lease.LEASE_SECONDS", 0.1)
+    return fsspec.filesystem("s3", use_listings_cache=False)
+
+
+@pytest.fixture
+def url(s3):
+    s3.mkdir(bucket := uuid.uuid4().hex)
+    return f"s3://{bucket}/sets/out.zarr"
+
+
+@pytest.fixture
+def run(client, url):
+    def run(source=CLEAN, config=SMALL, **options):
+        return workflow.run(source, url, config=config, client=client, **options)
+
+    return run
+
+
+def assert_same_masks(dataset, expected):
+    for sample, other in zip(dataset, expected, strict=True):
+        assert_array_equal(sample.semantic, other.semantic)
+        assert_array_equal(sample.labels, other.labels)
+
+
+def test_s3_holds_the_local_bytes_and_no_credentials(run, url, s3, build, cli):
+    local = build(CLEAN)
+    assert run(config=None, storage_options={"key": "given-id", "secret": "given-secret"}).written
+    stored = {key.split("out.zarr/")[1]: value for key, value in s3.cat(s3.find(url)).items()}
+    files = [file for file in local.path.rglob("*") if file.is_file()]
+    assert stored == {file.relative_to(local.path).as_posix(): file.read_bytes() for file in files}
+    assert_same_masks(pickle.loads(pickle.dumps(workflow.open(url))), local)
+    first = local[0]
+    stock = zarr.open(url, mode="r")["masks/semantic"][0, : first.height, : first.width]
+    assert_array_equal(stock, first.semantic)
+    assert "nothing was done" in cli("run", CLEAN, "-o", url).stderr
+    assert "masks.labels" in cli("run", CLEAN, "-o", url, "--set", "masks.labels=id").stderr
+    assert cli("verify", url, "--against", CLEAN).exit_code == 0
+
+
+def test_damage_on_s3_raises_and_is_repaired(run, url, s3, build):
+    config = SMALL | {"store.partition_size": 2}
+    run(config=config)
+    s3.rm_file(f"{url}/masks/semantic/c.1.0.0.0")
+    with pytest.raises(StoreError, match="damaged"):
+        _ = workflow.open(url)[2].semantic
+    assert [damage.partition for damage in workflow.verify(url, repair=True)] == [1]
+    with pytest.raises(StoreError, match="unfinished"):
+        workflow.open(url)
+    assert sum(run(config=config).devices.values()) <= 2
+    assert_same_masks(workflow.open(url), build(CLEAN))
+
+
+def test_others_objects_are_never_replaced(run, url, s3):
+    s3.pipe_file(f"{url}/notes.txt", b"mine")
+    with pytest.raises(StoreError, match="not a mask-workflow store"):
+        run(overwrite=True)
+    s3.rm_file(f"{url}/notes.txt")
+    s3.pipe_file(url, b"a file, and not a folder")
+    with pytest.raises(StoreError, match="not a mask-workflow store"):
+        run(overwrite=True)
+    s3.rm_file(url)
+    s3.pipe_file(f"{url}.old/notes.txt", b"a neighbour")
+    s3.call_s3("put_object", Bucket=url.split("/")[2], Key="sets/out.zarr/")  # a console's folder
+    assert run().written
+
+
+def test_a_missing_bucket_is_not_made(s3, client):
+    with pytest.raises(StoreError, match="bucket does not exist"):
+        workflow.run(CLEAN, "s3://mistyped/out.zarr", client=client)
+    assert not s3.exists("mistyped")
+
+
+def test_a_server_without_conditional_writes_is_refused(run, url, s3, monkeypatch):
+    original = type(s3)._pipe_file
+
+    async def careless(system, path, data, mode):
+        return await original(system, path, data)
+
+    monkeypatch.setattr(type(s3), "_pipe_file", careless)
+    with pytest.raises(StoreError, match="ignores conditional writes"):
+        run()
+    assert s3.find(url) == []
+
+
+def test_a_late_task_on_s3_is_detected_and_undone(run, url, build, late_task, monkeypatch):
+    def render(*arguments, original=job.render):
+        with pytest.raises(StoreError, match="no other run may replace"):
+            late_task()
+        with monkeypatch.context() as patch:  # It saw its permit, and then stalled.
+            patch.setattr(Bucket, "_has", lambda *_: True)
+            patch.setattr("workflow.tasks.partition.record_key", lambda _: record)
+            late_task()
+        return original(*arguments)
+
+    run()
+    opened = workflow.open(url)
+    _ = opened[0].semantic
+    expected = build(CLEAN, BY_ID | {"masks.overlap": "last"})
+    monkeypatch.setattr(job, "render", render)
+    for record in ("_workflow/records/0.json", "_workflow/never"):  # noqa: B007
+        run(config=BY_ID | {"masks.overlap": "last"}, overwrite=True)
+        assert_same_masks(workflow.open(url), expected)
+    assert workflow.verify(url) == []
+    with pytest.raises(StoreError, match="Open it again"):
+        _ = opened[0].semantic
+
+
+def test_bad_input_on_s3_does_not_block_the_corrected_run(run, url, s3):
+    with pytest.raises(InputError):
+        run(CASES / "stop" / "rle_too_long.json")
+    s3.pipe_file(f"{url}/masks/semantic/c.7.0.0.0", b"from a task that was still running")
+    assert run().written
+    assert not s3.exists(f"{url}/masks/semantic/c.7.0.0.0")
+
+
+def test_faults_of_a_real_cluster_on_s3(url, endpoint, save, tmp_path):
+    settings = ["store.partition_size=2", "objects.unusual=allow", "targets.rois=none"]
+    command = [save(random_document(44, images=24)), *(f"--set={each}" for each in settings)]
+    with Rig(tmp_path, s3_environment(endpoint)) as rig:
+        assert Soak(rig, command, seed=3).job(url, ["duplicate", "worker", "driver"])
+        assert not any("dummy-secret" in each.log.read_text() for each in rig.processes)
+
+
+def test_any_other_file_system_that_fsspec_writes_to(client, build, tmp_path):
+    for url in (f"memory://{uuid.uuid4().hex}/out", f"file://{tmp_path}/out"):
+        workflow.run(CLEAN, url, client=client)
+        assert_same_masks(workflow.open(url), build(CLEAN))
+
+
+@pytest.fixture
+def web(tmp_path):
+    """Serves tmp_path by ranges. `failures` are the statuses of its next answers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version, wbufsize = "HTTP/1.1", -1
+
+        def do_GET(self):
+            server.asked.append(self.path)
+            server.busy.append(self)
+            server.most = max(server.most, len(server.busy))
+            time.sleep(server.delay)
+            server.busy.remove(self)
+            file = tmp_path / self.path.partition("?")[0].lstrip("/")
+            status = server.failures.pop() if server.failures else 200 if file.is_file() else 404
+            content = file.read_bytes() if status == 200 else b""
+            if span := server.serves_ranges and self.headers["Range"]:
+                first, last = map(int, span.removeprefix("bytes=").split("-"))
+                content = content[first : last + 1]
+            self.send_response(status)
+            self.send_header("Content-Length", len(content))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size, serves_ranges, delay, most = 128, True, 0, 0
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.busy, server.failures = [], [], []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_batch_is_fetched_together_and_each_range_once(web, build):
+    local = build(random_document(45, images=32))
+    dataset = workflow.open(f"{web.url}/{local.path.name}")
+    web.delay = 0.1
+    samples = dataset.read(range(32), "semantic", "labels")
+    assert web.most >= 16
+    assert sum("objects/labels" in path for path in web.asked) == 2  # its index, and its chunk
+    web.asked.clear()
+    assert_same_masks(samples, local)
+    assert web.asked == []
+
+
+def test_passing_errors_are_retried_and_lasting_ones_hide_credentials(web, build, client):
+    local = build(CLEAN)
+    url = f"{web.url.replace('//', '//reader:hunter2@')}/{local.path.name}?sig=t0ps3cret"
+    dataset = workflow.open(url)
+    web.failures += [503, 429, 500]
+    assert_same_masks(dataset, local)
+    assert all(path.endswith("?sig=t0ps3cret") for path in web.asked)
+    attempts = {
+        "403": lambda: (web.failures.append(403), dataset[0].instance),
+        "byte ranges": lambda: (setattr(web, "serves_ranges", False), dataset[1].instance),
+        "no mask-workflow store": lambda: workflow.open(url.replace(".zarr", "")),
+        "reading only": lambda: workflow.run(CLEAN, url, client=client),
+    }
+    for message, attempt in attempts.items():
+        with pytest.raises(StoreError, match=message) as caught:
+            attempt()
+        told = str(caught.getrepr(funcargs=False, style="line")) + str(caught.value.__context__)
+        assert "hunter2" not in told
+        assert "t0ps3cret" not in told
+    with_photographs = build(CLEAN, images=url)
+    assert not any(b"hunter2" in f.read_bytes() for f in with_photographs.path.rglob("*.json"))
+
+
+def test_urls_without_credentials():
+    assert shown("s3://id:se/cret@bucket/a.zarr") == "s3://bucket/a.zarr"
+    assert shown("http://host:80/a@2x/b?token=1") == "http://host:80/a@2x/b"
+    options = {"client_kwargs": {"aws_secret_access_key": "s3cr3t"}, "region": "north"}
+    assert scrubbed("name:word1 s3cr3t north", "s3://name:word1@b", options) == "***:*** *** north"
+
+
+def test_the_disk_cache_is_used_and_never_trusted(web, build, tmp_path, client):
+    local, cache = build(CLEAN), tmp_path / "cache"
+    url = f"{web.url}/{local.path.name}"
+    assert_same_masks(workflow.open(url, cache=cache), local)
+    web.asked.clear()
+    assert_same_masks(workflow.open(url, cache=cache), local)
+    assert not any("/c." in path for path in web.asked)
+    for entry in cache.glob("*/*"):
+        entry.write_bytes(entry.read_bytes()[1:])
+    assert_same_masks(workflow.open(url, cache=cache), local)
+    workflow.run(CLEAN, local.path, config=BY_ID, client=client, overwrite=True)
+    assert_same_masks(workflow.open(url, cache=cache), workflow.open(local.path))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_reads_after_its_parent(run, url):
+    run()
+    dataset = workflow.open(url)
+    expected = dataset[0].semantic
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_array_equal(dataset[0].semantic, expected)
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0

@@ -1,0 +1,162 @@
+"""A store's place on a file system.
+
+Files are written into their run's staging folder and then linked into place. A task that outlives
+its run finds that folder gone, and so cannot touch a later store.
+"""
+
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from workflow.store.files import MISSING
+from workflow.store.manifest import OWN_FOLDER
+from workflow.store.output import GROUPS, STAGING, Revoked
+from workflow.store.retries import retried
+
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+_PASSING = (errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT)
+
+
+class Folder:
+    is_fenced = True
+
+    def __init__(self, root: str, staging: str) -> None:
+        self._root = Path(root)
+        self._staging = self._root / staging
+        lineage = (self._staging, *self._staging.parents)
+        self._ours = [each for each in lineage if not os.path.lexists(each)]
+
+    def read(self, key: str) -> bytes:
+        return retried((self._root / key).read_bytes, _may_pass)
+
+    def is_vacant(self) -> bool:
+        try:
+            names = set(os.listdir(self._root)) - {".DS_Store"}
+            if names == {OWN_FOLDER}:
+                return set(os.listdir(self._root / OWN_FOLDER)) <= {os.path.basename(STAGING)}
+        except FileNotFoundError:
+            return True
+        except NotADirectoryError:
+            return not self._root.exists()  # Writing then says what is in the way.
+        return not names
+
+    def sizes(self, folders: Iterable[str]) -> dict[str, int]:
+        found, waiting = {}, list(folders)
+        for folder in waiting:
+            with suppress(*MISSING), os.scandir(self._root / folder) as entries:
+                for entry in entries:
+                    if entry.is_dir():
+                        waiting += [f"{folder}/{entry.name}"] if "/" not in folder else []
+                        continue
+                    with suppress(FileNotFoundError):
+                        found[f"{folder}/{entry.name}"] = entry.stat().st_size
+        return found
+
+    def admit(self, folders: Iterable[str] = ()) -> None:
+        made = [self._staging, *(self._root / folder for folder in folders)]
+
+        def make() -> None:
+            for folder in made:
+                folder.mkdir(parents=True, exist_ok=True)
+            for parent in {self._root.parent, self._root, *(folder.parent for folder in made)}:
+                _sync_folder(parent)
+
+        try:
+            retried(make, _may_pass)
+        except FileNotFoundError:  # Another run that withdrew took an empty parent away.
+            make()
+
+    def create(self, files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
+        try:
+            # All is written anew, since a sync that has failed may report success next time.
+            return retried(lambda: self._create(files), _may_pass)
+        except FileNotFoundError:
+            if self._staging.is_dir():
+                raise
+            raise Revoked from None
+
+    def remove(self, keys: Iterable[str]) -> None:
+        paths = [self._root / key for key in keys]
+        for path in paths:
+            path.unlink(missing_ok=True)
+        for folder in {path.parent for path in paths}:
+            with suppress(FileNotFoundError):
+                _sync_folder(folder)
+
+    def withdraw(self) -> None:
+        shutil.rmtree(self._staging, ignore_errors=True)
+        _remove_if_empty(self._ours)
+
+    def revoke(self) -> None:
+        # Renamed first, because a running task may add files faster than they are removed.
+        with suppress(FileNotFoundError):
+            (self._root / STAGING).rename(self._root / f"{STAGING}-{uuid.uuid4().hex}")
+        for revoked in self._root.glob(f"{STAGING}-*"):
+            shutil.rmtree(revoked, ignore_errors=True)
+
+    def release(self) -> None:
+        groups = [self._root / group for group in GROUPS]
+        _remove_if_empty([*(array for group in groups for array in group.glob("*/")), *groups])
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._root / OWN_FOLDER)
+        _remove_if_empty(self._ours)
+
+    def _create(self, files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
+        with ExitStack() as leftovers:
+            staged = {}
+            for key, content in files:
+                staged[key] = Path(f"{self._staging}/{uuid.uuid4().hex}")
+                leftovers.callback(staged[key].unlink, missing_ok=True)
+                staged[key].write_bytes(content)
+            # Syncing them together lets the file system commit its journal once, not once each.
+            for path in staged.values():
+                _sync(path, os.O_RDWR)
+            taken = [key for key, path in staged.items() if not _link(path, self._root / key)]
+            for folder in {os.path.dirname(key) for key in staged}:
+                _sync_folder(self._root / folder)
+        return {key: (self._root / key).read_bytes() for key in taken}
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in _PASSING
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):  # missing, or it holds a file of the user's
+            folder.rmdir()
+
+
+def _link(staged: Path, final: Path) -> bool:
+    """Give a file its final name, unless that is taken."""
+    try:
+        os.link(staged, final)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        if final.exists():
+            return False
+        os.rename(staged, final)
+    return True
+
+
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _sync_folder(folder: Path) -> None:
+    try:
+        _sync(folder, os.O_RDONLY)
+    except OSError as error:  # Windows and its shares cannot, and have no need to.
+        if error.errno not in (errno.EACCES, errno.EINVAL):
+            raise

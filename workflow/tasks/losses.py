@@ -1,0 +1,38 @@
+"""A cluster's workers, or its scheduler, may go away at any moment."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any
+
+from distributed import Client, KilledWorker
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
+
+from workflow.errors import ClusterError
+
+
+def lost(cause: object) -> ClusterError:
+    return ClusterError(
+        f"The cluster lost a task or its scheduler ({cause}). Check their logs and memory; the "
+        "same command then continues."
+    )
+
+
+@contextmanager
+def losses_explained(of_a_task: bool = False) -> Iterator[None]:
+    """of_a_task: its result is awaited, so most OSErrors are its own and not a connection's."""
+    broken = CommClosedError if of_a_task else OSError
+    try:
+        yield
+    except (KilledWorker, CancelledError, ClosedClientError, broken) as error:
+        raise lost(error) from error
+
+
+def ask_workers(
+    client: Client, function: Callable[..., Any], *arguments: Any, workers: list[str] | None = None
+) -> dict[str, Any]:
+    """Each one's answer or exception, by address. Those that leave meanwhile are left out."""
+    with losses_explained():
+        answers = client.run(function, *arguments, workers=workers, on_error="return")
+    return {address: each for address, each in answers.items() if not isinstance(each, OSError)}
