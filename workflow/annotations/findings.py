@@ -91,7 +91,7 @@ class Findings:
         annotations = self._annotations
         ids = msgspec.json.decode(annotations.ids.take(rows).as_list())
         places = zip(
-            annotations.file[rows].tolist(), annotations.positions[rows].tolist(), strict=True
+            annotations.file[rows].tolist(), annotations.positions.take(rows).tolist(), strict=True
         )
         for (file, position), own_id, detail in zip(places, ids, details, strict=True):
             name = file_to_name(annotations.origins[file].name, self._title)

@@ -140,7 +140,7 @@ def tabulate(
         return column
 
     def from_each_file(column: NDArray, lengths: list[int]) -> NDArray:
-        return np.where(column < 0, -1, column + offsets_of(lengths)[file])
+        return np.where(column < 0, -1, column + offsets_of(lengths)[file]).astype(np.int32)
 
     image = look_up("image_id", [each.images for each in listings], "is not among the images")
     category = look_up(
@@ -166,9 +166,7 @@ def tabulate(
         positions=links[0],
         image=from_each_file(image, [len(each.images or ()) for each in documents]),
         category=category.astype(np.int32),
-        attachment=from_each_file(links[1], [len(each.attachments) for each in documents]).astype(
-            np.int32
-        ),
+        attachment=from_each_file(links[1], [len(each.attachments) for each in documents]),
         segment=links[2],
         is_crowd=crowd | crowd_alias,
         is_difficult=difficult,

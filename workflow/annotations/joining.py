@@ -1,81 +1,47 @@
-"""Put tables end to end. Their texts wait in temporary files, not in the driver's memory."""
+"""Put tables end to end, with no more of them in memory than planning needs."""
 
-import mmap
-import tempfile
-import weakref
 from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from workflow.annotations.spilling import SpilledArray, SpilledTexts
 from workflow.annotations.table import Annotations, AnnotationTable, ImageTable
 from workflow.annotations.texts import Texts
-from workflow.errors import InputError
-from workflow.kernels.ragged import offsets_of
 
-_TEXT_COLUMNS = ("ids", "boxes", "segmentations")
-
-
-class _SpilledTexts:
-    """Stands in for `Texts`, as far as a table's columns are used."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(prefix="mask-workflow-")  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._lengths: list[NDArray[np.int64]] = []
-        self._offsets = offsets_of([])
-
-    def append(self, texts: Texts) -> None:
-        try:
-            self._file.write(texts.content.data)
-            self._file.flush()
-        except OSError as error:
-            raise InputError(
-                f"{tempfile.gettempdir()}: cannot write: {error.strerror}. Several files need "
-                "about their own size there. Point TMPDIR at a folder with room."
-            ) from None
-        self._lengths.append(np.diff(texts.offsets))
-
-    def take(self, rows: NDArray[np.int64]) -> Texts:
-        """The file is mapped anew, so that the pages that were read do not stay in memory."""
-        if self._lengths:
-            self._offsets = offsets_of(np.concatenate([np.diff(self._offsets), *self._lengths]))
-            self._lengths.clear()
-        content = (
-            mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) if self._offsets[-1] else b""
-        )
-        return Texts(np.frombuffer(content, np.uint8), self._offsets).take(rows)
+_PLANNED_WITH = ("file", "image", "category", "is_crowd", "scores")
 
 
 class Joiner:
-    """tables: those added so far, without their texts."""
+    """tables: those added so far. Their annotations' columns are all the joined ones."""
 
     def __init__(self) -> None:
         self.tables: list[AnnotationTable] = []
-        self._texts: dict[str, Any] = {name: _SpilledTexts() for name in _TEXT_COLUMNS}
+        self._columns: dict[str, Any] = {}
         self._files = self._images = self._categories = self._attachments = self._rows = 0
 
     def add(self, table: AnnotationTable, refers_back: bool = False) -> None:
         """refers_back: its image rows are already those of the joined table."""
         annotations = table.annotations
-        for name, spilled in self._texts.items():
-            spilled.append(getattr(annotations, name))
         shifts = {
             "file": self._files,
             "image": 0 if refers_back else self._images,
             "category": self._categories,
             "attachment": self._attachments,
         }
-        shifted = {
-            name: np.where((column := getattr(annotations, name)) < 0, column, column + shift)
-            for name, shift in shifts.items()
-        }
+        for name in (each.name for each in fields(annotations)[1:]):
+            column = getattr(annotations, name)
+            if name not in self._columns:
+                is_text = isinstance(column, Texts)
+                self._columns[name] = SpilledTexts() if is_text else SpilledArray(column.dtype)
+            if name in shifts:
+                column = np.where(column < 0, column, column + shifts[name])
+            self._columns[name].append(column)
         self.tables.append(
             replace(
                 table,
                 images=replace(table.images, file=table.images.file + self._files),
-                annotations=replace(annotations, **shifted, **self._texts),
+                annotations=replace(annotations, **self._columns),
                 invalid={self._rows + row: cause for row, cause in table.invalid.items()},
             )
         )
@@ -86,7 +52,11 @@ class Joiner:
         self._rows += len(annotations)
 
     def joined(self) -> AnnotationTable:
-        return _join(self.tables)
+        """This uses the tables up."""
+        table = _join(self.tables)
+        self.tables.clear()
+        held = {name: self._columns[name].mapped().copy() for name in _PLANNED_WITH}
+        return replace(table, annotations=replace(table.annotations, **held))
 
 
 def _join(parts: list[Any]) -> Any:

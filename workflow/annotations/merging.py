@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 import msgspec
@@ -55,9 +56,11 @@ def merge_images(table: AnnotationTable, has_folders: bool) -> AnnotationTable:
     """Images of one id, name, size and folder are one. Others stay apart, whatever their ids."""
     is_voc = [file.is_xml for file in table.files]
     images = _without_stale_names(table.images, is_voc)
-    files, folders = images.file.tolist(), images.folders.tolist()
-    paths = list(map(plain_path, images.file_names))
-    sizes = list(zip(images.heights.tolist(), images.widths.tolist(), strict=True))
+    rows = _possibly_shared(images, has_folders)
+    shared = images.take(rows)
+    files, folders = shared.file.tolist(), shared.folders.tolist()
+    paths = list(map(plain_path, shared.file_names))
+    sizes = list(zip(shared.heights.tolist(), shared.widths.tolist(), strict=True))
 
     def are_one(row: int, other: int) -> bool:
         return (
@@ -70,29 +73,52 @@ def merge_images(table: AnnotationTable, has_folders: bool) -> AnnotationTable:
     first_of_photograph: dict[tuple, int] = {}
     alike: dict[tuple, tuple[int, ...]] = {}
     firsts = []
-    keys = zip(folders, map(posixpath.basename, paths), map(canonical, images.ids), strict=True)
+    keys = zip(folders, map(posixpath.basename, paths), map(canonical, shared.ids), strict=True)
     for row, key in enumerate(keys):
         firsts.append(first := next((k for k in alike.get(key, ()) if are_one(row, k)), row))
         if first != row:
             if 0 in sizes[first]:
-                sizes[first] = images.heights[first], images.widths[first] = sizes[row]
+                sizes[first] = sizes[row]
+                images.heights[rows[first]], images.widths[rows[first]] = sizes[row]
             continue
         alike[key] = (*alike.get(key, ())[-_COMPARED:], row)
         if has_folders and paths[row]:
             other = first_of_photograph.setdefault((folders[row], paths[row]), row)
             if files[other] != files[row]:
                 raise InputError(
-                    f"{paths[row]!r} is {_describe(table, other)}, but {_describe(table, row)}. "
-                    f"{_OWN_FOLDERS}; otherwise give it one id and size."
+                    f"{paths[row]!r} is {_describe(table, rows.item(other))}, but "
+                    f"{_describe(table, rows.item(row))}. {_OWN_FOLDERS}; otherwise give it one "
+                    "id and size."
                 )
-    kept, rows = np.unique(firsts, return_inverse=True)
-    annotations = replace(table.annotations, image=np.append(rows, -1)[table.annotations.image])
-    return replace(table, images=images.take(kept), annotations=annotations)
+    if firsts == list(range(len(rows))):
+        return replace(table, images=images)
+    first_of = np.arange(len(images))
+    first_of[rows] = rows[firsts]
+    kept, merged = np.unique(first_of, return_inverse=True)
+    image = np.append(merged, -1).astype(np.int32)[table.annotations.image]
+    return replace(
+        table, images=images.take(kept), annotations=replace(table.annotations, image=image)
+    )
+
+
+def _possibly_shared(images: ImageTable, has_folders: bool) -> NDArray[np.int64]:
+    """The rows whose id and base name, or whose path, recur. Hashes keep the memory small."""
+
+    def recurs(keys: Iterable[Hashable]) -> NDArray[np.bool_]:
+        hashes = np.fromiter(map(hash, keys), np.int64, len(images))
+        ranked = np.sort(hashes)
+        return np.isin(hashes, ranked[1:][ranked[1:] == ranked[:-1]])
+
+    names = (plain_path(name).rpartition("/")[2] for name in images.file_names)
+    found = recurs(zip(names, map(canonical, images.ids), strict=True))
+    if has_folders:
+        found |= recurs(map(plain_path, images.file_names))
+    return np.flatnonzero(found)
 
 
 def _without_stale_names(images: ImageTable, is_voc: list[bool]) -> ImageTable:
     """Renaming a photograph and its XML leaves the old name inside, so several may share one."""
-    rows = [row for row, file in enumerate(images.file.tolist()) if is_voc[file]]
+    rows = np.flatnonzero(np.array(is_voc)[images.file]).tolist()
     counts = Counter(name for name, _ in {(images.file_names[r], images.ids[r]) for r in rows})
     names = list(images.file_names)
     for row in rows:
@@ -117,7 +143,12 @@ def find_repeats(
     The one that stays is the first with masks. Raises where files only seem to share an image.
     """
     annotations = table.annotations
-    rows = np.flatnonzero(kept & (annotations.image >= 0) & (annotations.category >= 0))
+    listers = np.append(table.images.file, 0).astype(np.int32)
+    is_foreign = listers[annotations.image] != annotations.file
+    is_shared = np.zeros(len(table.images) + 1, np.bool_)
+    is_shared[annotations.image[is_foreign]] = True
+    is_shared[-1] = False  # An invalid image is -1.
+    rows = np.flatnonzero(kept & is_shared[annotations.image] & (annotations.category >= 0))
     rows = rows[_in_several_files(annotations.image[rows], annotations.file[rows])]
     if not has_folders:
         _refuse_chance_likeness(table, rows)

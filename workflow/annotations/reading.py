@@ -122,17 +122,19 @@ def _index(
     if not joiner.tables:
         note_errors([error for file in results for error in index_files([file], False).errors])
         return None, []
-    others, arguments = list(joiner.tables), set()
+    listers, arguments = len(joiner.tables), set()
+    has_own = len(joiner.tables[0].annotations) > 0
     for file in results:
         try:
-            table, listers = index_results(file, others)
+            table, listing = index_results(file, joiner.tables[:listers], has_own)
         except InputError as error:
             note_errors([str(error)])
             continue
         joiner.add(table, refers_back=True)
-        arguments |= listers
-    listing = [file for table in others for file in table.files]
-    return joiner.joined(), [row for row, file in enumerate(listing) if file.argument in arguments]
+        arguments |= listing
+    listed = (file for table in joiner.tables[:listers] for file in table.files)
+    replaced = [row for row, file in enumerate(listed) if file.argument in arguments]
+    return joiner.joined(), replaced
 
 
 def _in_groups(files: list[InputFile]) -> list[Group]:

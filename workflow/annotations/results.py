@@ -15,7 +15,7 @@ from workflow.ids import Id, Positions, canonical
 
 
 def index_results(
-    file: InputFile, others: list[AnnotationTable]
+    file: InputFile, others: list[AnnotationTable], are_annotated: bool
 ) -> tuple[AnnotationTable, set[int]]:
     """A table whose image rows are those of `others` joined, and the arguments that list them."""
     document = read_document(Source(file))
@@ -52,7 +52,7 @@ def index_results(
             f"{file.name}: none of these results is for an image of the other files. Give the file "
             "that lists their images."
         )
-    if file.argument in listers and any(len(table.annotations) for table in others):
+    if file.argument in listers and are_annotated:
         raise InputError(
             f"{file.name}: these are results, found beside annotations that they would replace. "
             "Name the files that you mean, one by one."

@@ -49,7 +49,7 @@ def choose_images(name: str, entries: list[Id], images: ImageTable) -> NDArray[n
     """(N,). An entry is the first of these that it can be: a file name, an id as it is written, the
     end of a file name or the reverse, that without its suffix, or an id in another spelling.
     """
-    paths = [path.replace("\\", "/") for path in images.file_names]
+    paths = list(map(plain_path, images.file_names))
     by_path, by_id = _rows_by_key(paths), _rows_by_key(map(str, images.ids))
     by_value = _rows_by_key(map(canonical, images.ids))
     endings = [paths, [posixpath.splitext(path)[0] for path in paths]]

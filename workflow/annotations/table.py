@@ -107,7 +107,7 @@ class Annotations:
     origins: list[Origin]
     file: NDArray[np.int32]
     positions: NDArray[np.int32]
-    image: NDArray[np.int64]
+    image: NDArray[np.int32]
     category: NDArray[np.int32]
     attachment: NDArray[np.int32]
     segment: NDArray[np.int32]

@@ -21,7 +21,7 @@ from workflow.annotations.table import Batch, Role
 from workflow.config import Config
 from workflow.errors import InputError
 from workflow.ids import rising
-from workflow.kernels.ragged import offsets_of, take_lists
+from workflow.kernels.ragged import take_lists
 from workflow.problems import Problem
 from workflow.store.layout import Layout, choose_tile, plan_layout
 from workflow.store.manifest import FORMAT_VERSION, Class, Input, Job, Omissions
@@ -55,7 +55,7 @@ class Plan:
     roles: NDArray[np.int8]
     has_masks: bool
     images: NDArray[np.int64]
-    positions: NDArray[np.int64]
+    positions: NDArray[np.int32]
     offsets: NDArray[np.int64]
     most_objects: int
     problems: list[Problem]
@@ -64,18 +64,18 @@ class Plan:
     def make(cls, data: DataSet, config: Config) -> Self:
         table, annotations = data.table, data.table.annotations
         label_map = read_label_map(config.masks)
-        used = set(np.flatnonzero(np.bincount(annotations.category + 1)[1:]).tolist())
-        labels = assign_labels(data.title, table.categories, used, config.masks, label_map)
+        used = _occurring(annotations.category, len(table.categories))
+        labels = assign_labels(data.title, table.categories, set(used), config.masks, label_map)
         roles = np.array([category.role for category in table.categories], np.int8)
         findings = choose_annotations(data, config, labels, roles, label_map)
-        kept = np.flatnonzero(findings.kept)
-        counts = np.bincount(annotations.image[kept], minlength=len(table.images))
+        positions, offsets = _by_image(annotations.image, findings.kept, len(table.images))
+        counts = np.diff(offsets)
         if counts.max() > limits.MAX_OBJECTS_PER_IMAGE:
             raise InputError(
                 f"{data.title}: image {table.images.ids[counts.argmax()]!r} has {counts.max():,} "
                 f"objects, and the limit is {limits.MAX_OBJECTS_PER_IMAGE:,}. Cut it into tiles."
             )
-        sources = np.flatnonzero(np.bincount(annotations.file[kept])).tolist()
+        sources = _occurring(annotations.file[findings.kept], len(table.files))
         with_masks = [table.has_masks[file] for file in sources] or table.has_masks
         path = config.targets.proposals
         by_id = config.images.order == "id"
@@ -89,9 +89,8 @@ class Plan:
             roles=roles,
             has_masks=any(with_masks) or config.objects.missing_mask == "box",
             images=images[data.chosen[images]],
-            # Sorting image and position as one number is several times faster than a stable sort.
-            positions=np.sort(annotations.image[kept] << 32 | kept) & 0xFFFFFFFF,
-            offsets=offsets_of(counts),
+            positions=positions,
+            offsets=offsets,
             most_objects=int(counts.max()),
             problems=data.problems + findings.problems,
         )
@@ -220,3 +219,24 @@ class Plan:
         rois = len(self.images) * targets.num_rois
         proposals = self.proposals.boxes.nbytes if self.proposals else 0
         return int(rois * (_BYTES_A_ROI + targets.positive_fraction * target)) + proposals
+
+
+def _occurring(values: NDArray[np.int32], count: int) -> list[int]:
+    """Which of 0 to count - 1 are among the values (A,). The rest of them are -1."""
+    seen = np.zeros(count + 1, np.bool_)
+    seen[values] = True
+    return np.flatnonzero(seen[:-1]).tolist()
+
+
+def _by_image(
+    image: NDArray[np.int32], kept: NDArray[np.bool_], images: int
+) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """The kept rows of (A,) annotations by image, and each image's offset (images + 1,)."""
+    # Sorting image and row as one number is several times faster than a stable sort, and in place.
+    keys = image.astype(np.int64)
+    keys[~kept] = images
+    keys <<= 32
+    keys |= np.arange(len(keys), dtype=np.int32)
+    keys.sort()
+    offsets = np.searchsorted(keys, np.arange(images + 1) << 32)
+    return keys[: offsets[-1]].astype(np.int32), offsets
