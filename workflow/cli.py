@@ -21,6 +21,7 @@ from workflow.cli_options import (
     workers_option,
 )
 from workflow.errors import WorkflowError
+from workflow.urls import shown
 
 
 class _Commands(click.Group):
@@ -125,7 +126,7 @@ def info(store: str, as_json: bool) -> None:
         click.echo(json.dumps(info_as_data(manifest), indent=2))
     else:
         encoding = sys.stdout.encoding or "utf-8"  # A pipe on Windows takes few scripts.
-        text = info_as_text(store, manifest).encode(encoding, "backslashreplace")
+        text = info_as_text(shown(store), manifest).encode(encoding, "backslashreplace")
         click.echo(text.decode(encoding))
 
 
@@ -218,9 +219,9 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
         remedy = "Those parts are dropped" if repair else "Copy it again, or pass --repair"
         lines = "".join(f"  {each}\n" for each in damage)
         raise click.ClickException(
-            f"{store} is damaged:\n{lines}{remedy}; the command that made it then redoes them."
+            f"{shown(store)} is damaged:\n{lines}{remedy}; the command that made it then redoes them."
         )
-    click.echo(f"{store} is whole.", err=True)
+    click.echo(f"{shown(store)} is whole.", err=True)
     if against:
         from workflow.tools.reference import compare_with_pycocotools
 

@@ -16,7 +16,7 @@ from workflow.kernels.backend import Backend
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import kept_offsets, owners_of
 from workflow.kernels.spans import Spans
-from workflow.problems import Kind
+from workflow.problems import Kind, on_images
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,8 @@ def build_objects(
         findings.note(Kind.CROWD, is_crowd)
         findings.note(Kind.FLAT_BOX, is_thing & ~is_crowd & ~has_area(corners))
 
+    troubled = image[findings.rows].tolist()
+    findings.problems = on_images(findings.problems, (batch.images.ids[row] for row in troubled))
     areas = np.where(np.isfinite(annotations.areas), annotations.areas, pixels.astype(np.float32))
     objects = Objects(
         offsets=batch.object_offsets,

@@ -74,12 +74,10 @@ class _Masks:
         reader, spec = self._reader, self._spec
         partition, row = divmod(image, reader.manifest.layout.partition_size)
         height, width = (reader.item(f"images/{n}", partition, row) for n in ("height", "width"))
-        _, down, across, _ = spec.chunks_per_shard
         tile = np.empty(spec.chunk[1:], spec.dtype)
         for (y, to_rows, rows), (x, to_columns, columns) in tiles:
             if y * spec.chunk[1] < height and x * spec.chunk[2] < width:
-                slot = (row * down + y % down) * across + x % across
-                reader._chunk(self._path, (partition, y // down, x // across), slot, tile)
+                reader.tile(self._path, partition, row, y, x, tile)
                 mask[to_rows, to_columns] = tile[rows, columns]
 
 

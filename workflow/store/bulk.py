@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from numpy.typing import NDArray
 
 from workflow.store import codec
-from workflow.store.reader import StoreReader, _OpenShard
+from workflow.store.reader import OpenShard, StoreReader
 
 
 class _WholeShards(StoreReader):
@@ -13,7 +13,7 @@ class _WholeShards(StoreReader):
         super().__init__(reader.location, reader.storage_options, reader.manifest)
         self.held: dict[tuple[str, Hashable], tuple[bytes, Hashable]] = {}
 
-    def _read_slot(self, shard: _OpenShard, slot: int) -> tuple[bytes, Hashable]:
+    def _read_slot(self, shard: OpenShard, slot: int) -> tuple[bytes, Hashable]:
         offset, size = shard.index[slot].tolist()
         if offset == codec.ABSENT:
             return super()._read_slot(shard, slot)

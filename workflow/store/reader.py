@@ -68,7 +68,7 @@ def _exists(files: Files, key: str) -> bool:
 
 
 @dataclass(slots=True)
-class _OpenShard:
+class OpenShard:
     key: str
     crc32c: int
     index: NDArray[np.uint64]
@@ -100,7 +100,7 @@ class StoreReader:
         self._lease = Lease(self._check_owner)
         # A local file shows that it was replaced, and its record is then read again.
         self._record = lru_cache(_CACHED_RECORDS * self.is_remote)(self._read_record)
-        self._shards: dict[tuple[str, tuple[int, ...]], _OpenShard] = {}
+        self._shards: dict[tuple[str, tuple[int, ...]], OpenShard] = {}
         self._column_chunk = lru_cache(_CACHED_CHUNKS)(self._read_column_chunk)
         self.text = lru_cache(_CACHED_TEXTS)(self._read_text)
 
@@ -115,20 +115,24 @@ class StoreReader:
         """The mask of a partition's image `row`: a new array (height, width, 1)."""
         spec = self.arrays[path]
         _, tile_height, tile_width, _ = spec.chunk
-        _, down, across, _ = spec.chunks_per_shard
         tile = np.empty(spec.chunk[1:], spec.dtype)
         if height <= tile_height and width <= tile_width:
-            self._chunk(path, (partition, 0, 0), row * down * across, tile)
+            self.tile(path, partition, row, 0, 0, tile)
             return np.ascontiguousarray(tile[:height, :width])  # no copy at the tile's full width
         mask = np.empty((height, width, 1), spec.dtype)
         for y, top in enumerate(range(0, height, tile_height)):
             for x, left in enumerate(range(0, width, tile_width)):
-                slot = (row * down + y % down) * across + x % across
-                self._chunk(path, (partition, y // down, x // across), slot, tile)
+                self.tile(path, partition, row, y, x, tile)
                 mask[top : top + tile_height, left : left + tile_width] = tile[
                     : height - top, : width - left
                 ]
         return mask
+
+    def tile(self, path: str, partition: int, row: int, y: int, x: int, into: NDArray) -> None:
+        """The tile that is `y` down and `x` across in an image. into: of one chunk's shape."""
+        _, down, across, _ = self.arrays[path].chunks_per_shard
+        slot = (row * down + y % down) * across + x % across
+        self._chunk(path, (partition, y // down, x // across), slot, into)
 
     def rows(self, path: str, partition: int, start: int, stop: int) -> NDArray:
         """Rows start..stop of a partition's column: a new array."""
@@ -180,7 +184,7 @@ class StoreReader:
         except OSError as error:
             raise unreadable(self.root, error) from None
 
-    def _read_slot(self, shard: _OpenShard, slot: int) -> tuple[bytes, Hashable]:
+    def _read_slot(self, shard: OpenShard, slot: int) -> tuple[bytes, Hashable]:
         offset, size = shard.index[slot].tolist()
         if offset == codec.ABSENT:
             raise codec.Damaged("a chunk is missing")
@@ -201,7 +205,7 @@ class StoreReader:
         identity = f"{self._job_id}/{key}/{crc32c}/{start}/{size}"
         return self._disk.get(identity, fetch) if self._disk else fetch(), None
 
-    def _open_shard(self, path: str, position: tuple[int, ...]) -> _OpenShard:
+    def _open_shard(self, path: str, position: tuple[int, ...]) -> OpenShard:
         spec = self.arrays[path]
         key = f"{path}/{spec.shard_name(*position)}"
         recorded = self._record(position[0]).shards.get(key)
@@ -212,7 +216,7 @@ class StoreReader:
         if len(stored) != size:
             raise codec.Damaged("its size is not the recorded one")
         index = codec.decode_index(stored)
-        shard = self._shards[path, position] = _OpenShard(key, recorded.crc32c, index, stamp)
+        shard = self._shards[path, position] = OpenShard(key, recorded.crc32c, index, stamp)
         return shard
 
     def _read_record(self, partition: int) -> Record:

@@ -15,10 +15,10 @@ from workflow.config import Config
 from workflow.kernels.backend import Backend
 from workflow.kernels.coverage import Coverage
 from workflow.kernels.merge import NO_RIVALS
-from workflow.kernels.ragged import offsets_of, owners_of
+from workflow.kernels.ragged import offsets_of
 from workflow.kernels.rle import spans_to_text
 from workflow.ops.painting import make_palette, painting_order
-from workflow.problems import Problem, on_images
+from workflow.problems import Problem
 from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, Layout, list_tiles
 from workflow.store.manifest import Counts, Record, record_key
 from workflow.store.shards import column_frames, column_shards, tile_shards
@@ -53,9 +53,7 @@ def write_partition(
     with worker_backend(assignment.device) as backend:
         painted, findings = build_objects(assignment.title, batch, config, backend)
         objects = painted.without_voids()
-        troubled = owners_of(batch.object_offsets)[findings.rows].tolist()
-        found = on_images(findings.problems, (batch.images.ids[image] for image in troubled))
-        problems = earlier_problems + found
+        problems = earlier_problems + findings.problems
         columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
         mask_files: list[tuple[str, bytes]] = []
         coverage, positives = None, np.zeros(0, np.int64)

@@ -38,7 +38,7 @@ def compare_with_pycocotools(store: str, annotations: str, count: int | None) ->
         raise WorkflowError("--against needs pycocotools: pip install pycocotools.") from None
     root: Any = zarr.open_group(store, mode="r")
     if "masks" not in root:
-        raise StoreError(f"{store}: it has no masks to compare. Verify it without --against.")
+        raise StoreError("The store has no masks to compare. Verify it without --against.")
     described = root.attrs["mask_workflow"]
     settings = described["job"]["settings"]
     classes = {str(entry["category_id"]): entry for entry in described["classes"]}
