@@ -219,7 +219,8 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
         remedy = "Those parts are dropped" if repair else "Copy it again, or pass --repair"
         lines = "".join(f"  {each}\n" for each in damage)
         raise click.ClickException(
-            f"{shown(store)} is damaged:\n{lines}{remedy}; the command that made it then redoes them."
+            f"{shown(store)} is damaged:\n{lines}{remedy}; the command that made it then redoes "
+            "them."
         )
     click.echo(f"{shown(store)} is whole.", err=True)
     if against:
