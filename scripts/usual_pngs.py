@@ -7,6 +7,7 @@ writes grey PNGs at its fastest setting. Higher labels are painted over lower on
 import multiprocessing
 import os
 import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -24,9 +25,9 @@ def write_labels(image_ids: list[int]) -> None:
         by_label = defaultdict(list)
         for annotation in coco.imgToAnns[image["id"]]:
             by_label[labels[annotation["category_id"]]].append(coco.annToRLE(annotation))
-        semantic = np.zeros((image["height"], image["width"]), np.uint8, order="F")
+        semantic = np.zeros((image["height"], image["width"]), dtype, order="F")
         for label, rles in by_label.items():
-            mask = coco_mask.decode(coco_mask.merge(rles))
+            mask = coco_mask.decode(coco_mask.merge(rles)).astype(dtype, copy=False)
             np.maximum(semantic, np.multiply(mask, label, out=mask), out=semantic)
         name = Path(image["file_name"]).with_suffix(".png")
         cv2.imwrite(f"{output}/{name}", cv2.transpose(semantic.T), FASTEST)
@@ -34,9 +35,12 @@ def write_labels(image_ids: list[int]) -> None:
 
 if __name__ == "__main__":
     cv2.setNumThreads(0)
-    # Forked processes inherit these three, which saves sending them.
+    started = time.perf_counter()
+    # Forked processes inherit these, which saves sending them.
     coco, output = COCO(sys.argv[1]), sys.argv[2]
     labels = {category: label for label, category in enumerate(sorted(coco.cats), 1)}
+    dtype = np.min_scalar_type(len(labels))
     os.mkdir(output)
     with multiprocessing.get_context("fork").Pool(os.cpu_count()) as pool:
         pool.map(write_labels, in_tasks(coco), chunksize=1)
+    print(time.perf_counter() - started)

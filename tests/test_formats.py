@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image
 
 import workflow
 from workflow import InputError, StoreError
+from workflow.annotations.locations import InputFile
 from workflow.store.writer import StoreWriter
 
 
@@ -371,4 +373,17 @@ def test_workers_that_cannot_read_the_input_are_sent_it(build, voc, monkeypatch)
     monkeypatch.setattr("workflow.tasks.inputs.can_read", cannot_read)
     monkeypatch.setattr("workflow.tasks.plan.can_read", cannot_read)
     monkeypatch.setattr("workflow.tasks.plan.with_attachments_read", send)
+    assert_same_values(build(voc[0]).path, expected.path)
+
+
+def test_a_late_worker_that_cannot_read_the_input_is_sent_it(build, voc, monkeypatch):
+    monkeypatch.setattr("workflow.annotations.reading._GROUP_FILES", 1)
+    expected = build(voc[0])
+
+    def blind_on_workers(file, original=InputFile.read):
+        if "Dask" in threading.current_thread().name:
+            raise InputError("no such file")
+        return original(file)
+
+    monkeypatch.setattr(InputFile, "read", blind_on_workers)
     assert_same_values(build(voc[0]).path, expected.path)

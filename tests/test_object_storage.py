@@ -127,7 +127,7 @@ def test_a_late_task_on_s3_is_detected_and_undone(run, url, build, late_task, mo
         with pytest.raises(StoreError, match="no other run may replace"):
             late_task()
         with monkeypatch.context() as patch:  # It saw its permit, and then stalled.
-            patch.setattr(Bucket, "_has", lambda *_: True)
+            patch.setattr(Bucket, "_require_permit", lambda _: None)
             patch.setattr("workflow.tasks.partition.record_key", lambda _: record)
             late_task()
         return original(*arguments)
@@ -149,6 +149,11 @@ def test_bad_input_on_s3_does_not_block_the_corrected_run(run, url, s3):
     with pytest.raises(InputError):
         run(CASES / "stop" / "rle_too_long.json")
     s3.pipe_file(f"{url}/masks/semantic/c.7.0.0.0", b"from a task that was still running")
+    for key in ("zarr.json", "images/rgb/c.7.0"):
+        s3.pipe_file(f"{url}/{key}", b"somebody else's")
+        with pytest.raises(StoreError, match="not a mask-workflow store"):
+            run()
+        s3.rm_file(f"{url}/{key}")
     assert run().written
     assert not s3.exists(f"{url}/masks/semantic/c.7.0.0.0")
 
@@ -242,6 +247,7 @@ def test_passing_errors_are_retried_and_lasting_ones_hide_credentials(web, build
 
 def test_urls_without_credentials():
     assert shown("s3://id:se/cret@bucket/a.zarr") == "s3://bucket/a.zarr"
+    assert shown("http://me@corp:p@ss@host/a") == "http://host/a"
     assert shown("http://host:80/a@2x/b?token=1") == "http://host:80/a@2x/b"
     options = {"client_kwargs": {"aws_secret_access_key": "s3cr3t"}, "region": "north"}
     assert scrubbed("name:word1 s3cr3t north", "s3://name:word1@b", options) == "***:*** *** north"

@@ -217,3 +217,58 @@ def test_partitions_of_another_release_are_not_mixed_in(run, store, monkeypatch)
     monkeypatch.setattr("workflow.tasks.plan._LARGEST_PARTITION", 1)
     with pytest.raises(StoreError, match=r"another layout.*--overwrite"):
         run()
+
+
+def test_a_driver_that_was_superseded_removes_nothing(run, store, monkeypatch):
+    def wake_up_late(writer, *rest, original=StoreWriter.records):
+        monkeypatch.undo()
+        run(config={"masks.labels": "id"}, overwrite=True)
+        newer.update(snapshot(store))
+        return original(writer, *rest)
+
+    newer = {}
+    monkeypatch.setattr(StoreWriter, "records", wake_up_late)
+    with pytest.raises(StoreError, match="no other run may replace"):
+        run()
+    assert newer and snapshot(store) == newer
+
+
+def test_a_copy_that_was_cut_short_is_noticed_and_completed(run, store):
+    run()
+    shard = store / "masks/semantic/c.0.0.0.0"
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:10])
+    with pytest.raises(StoreError, match=r"cut short.*--repair"):
+        run()
+    (store / "zarr.json").unlink()
+    (store / "_workflow/records/0.json").unlink()
+    run()
+    assert shard.read_bytes() == whole
+
+
+@pytest.mark.parametrize(
+    "key", ["masks/zarr.json", "masks/semantic/zarr.json", "_workflow/job.json"]
+)
+def test_damaged_metadata_is_found_and_restored(run, store, key):
+    run()
+    whole = (store / key).read_bytes()
+    altered = whole.replace(b'"."', b'"/"')
+    (store / key).unlink() if altered == whole else (store / key).write_bytes(altered)
+    assert [list(damage.files) for damage in workflow.verify(store, repair=True)] == [[key]]
+    run()
+    assert (store / key).read_bytes() == whole
+
+
+def test_tasks_in_flight_leave_nothing_when_bad_input_ends_a_run(
+    run, store, late_task, monkeypatch
+):
+    def discard(writer, partitions, original=StoreWriter.discard):
+        original(writer, partitions)
+        if partitions is None:
+            with pytest.raises(StoreError):
+                late_task()
+
+    monkeypatch.setattr(StoreWriter, "discard", discard)
+    with pytest.raises(InputError):
+        run(CASES / "stop" / "all_crowd.json")
+    assert not store.exists()

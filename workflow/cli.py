@@ -238,6 +238,8 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
                 f"{some_of(list(map(repr, outcome.different)))}. Check that the store was made "
                 f"from {against} alone."
             )
+        if not outcome.equal:
+            raise click.ClickException("Nothing was compared. Verify the store without --against.")
         click.echo(
             f"The masks of {counted(len(outcome.equal), 'image')} equal pycocotools'.", err=True
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 # A user name and password, which may hold a slash as a port's number cannot; and a query.
-_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@:]*:(?!\d+/)[^@]*|[^/@]*)@|\?(?:(?!::).)*")
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@:\[]*:(?!\d+[/?])[^@]*)?[^/?]*@|\?(?:(?!::).)*")
 _SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|credential|sig|connection", re.IGNORECASE)
 
 

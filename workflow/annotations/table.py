@@ -16,6 +16,10 @@ from workflow.errors import ClusterError, InputError
 from workflow.ids import Id
 
 
+class OutOfReach(ClusterError):
+    """An attachment cannot be read here, or not now."""
+
+
 class Role(enum.IntEnum):
     THING = 0
     STUFF = 1  # painted beneath things, without an instance or a RoI
@@ -53,7 +57,7 @@ class Attachment:
         try:
             content = self.file.read() if self.content is None else self.content
         except InputError as error:  # It was read before, so the work so far is worth keeping.
-            raise ClusterError(f"{error} The same command then continues.") from None
+            raise OutOfReach(f"{error} The same command then continues.") from None
         if hashlib.sha256(content.data).hexdigest() != self.sha256:
             raise InputError(f"{self.file.name}: it has changed since the run began. Run again.")
         return content

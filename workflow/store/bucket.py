@@ -5,6 +5,8 @@ though, so a task that outlives its run may still add a file. The writer looks o
 """
 
 import errno
+import json
+import re
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,13 +14,15 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
+from workflow.errors import StoreError
 from workflow.store import lease
 from workflow.store.files import MISSING, mapping
 from workflow.store.manifest import OWN_FOLDER, OWNER_KEY
-from workflow.store.output import LAYOUT_KEY, STAGING, Revoked
+from workflow.store.output import GROUPS, LAYOUT_KEY, STAGING, Revoked
 from workflow.store.remote import RemoteFiles
+from workflow.urls import shown
 
-# It shows that any files here are those of late tasks, and not somebody else's.
+# It lists the last job's arrays, in which late tasks may still leave shards.
 _RELEASED = f"{STAGING}/released"
 
 
@@ -26,6 +30,8 @@ class Bucket:
     is_fenced = False
 
     def __init__(self, url: str, options: dict[str, Any], staging: str) -> None:
+        if re.search(r"(?<![:/])//.", shown(url)):
+            raise StoreError(f"{shown(url)}: this has two slashes in a row. Remove one.")
         self._files = RemoteFiles(url, options)
         self._staging, self._permit = staging, f"{staging}/permit"
 
@@ -35,9 +41,6 @@ class Bucket:
     def is_vacant(self) -> bool:
         if self._files.is_web:
             raise OSError(errno.EROFS, "HTTP is for reading only")
-        with suppress(*MISSING):
-            self.read(_RELEASED)
-            return not self._has(OWNER_KEY)
 
         def entries(folder: str) -> set[str]:
             def listing(system: AbstractFileSystem, root: str) -> set[str]:
@@ -51,7 +54,13 @@ class Bucket:
                 return self._files.call(listing)
             return set()
 
-        return entries("") <= {OWN_FOLDER} and entries(OWN_FOLDER) <= {STAGING}
+        top, released = entries(""), self._read_if_there(_RELEASED)
+        if not released:
+            return top <= {OWN_FOLDER} and entries(OWN_FOLDER) <= {STAGING}
+        if not top <= {OWN_FOLDER, *GROUPS} or self._read_if_there(OWNER_KEY):
+            return False
+        shards = tuple(f"{array}/c." for array in json.loads(released))
+        return all(key.startswith(shards) for key in self.sizes(GROUPS))
 
     def sizes(self, folders: Iterable[str]) -> dict[str, int]:
         def below(folder: str) -> dict[str, int]:
@@ -64,49 +73,61 @@ class Bucket:
         with mapping(is_remote=True) as each:
             return {key: size for found in each(below, folders) for key, size in found.items()}
 
-    def admit(self, folders: Iterable[str] = ()) -> None:
+    def make_folders(self, folders: Iterable[str]) -> None:
         def make(system: AbstractFileSystem, root: str) -> None:
             # Object stores, which are the asynchronous ones, would make a mistyped bucket.
-            for folder in [] if system.async_impl else [self._staging, *folders]:
+            for folder in [] if system.async_impl else folders:
                 system.makedirs(f"{root}/{folder}", exist_ok=True)
 
         self._files.call(make)
+
+    def admit(self) -> None:
+        self.make_folders([self._staging])
         self._create((self._permit, b"a run may write"))
         if self._create((self._permit, b"this must be refused")) is None:
             self.withdraw()
             raise OSError(errno.ENOTSUP, "the server ignores conditional writes (If-None-Match)")
 
     def create(self, files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
-        if not self._has(self._permit):
-            raise Revoked
+        self._require_permit()
         with mapping(is_remote=True) as each:
             held = zip(files, each(self._create, files), strict=True)
             return {key: content for (key, _), content in held if content is not None}
 
     def remove(self, keys: Iterable[str]) -> None:
+        if doomed := list(keys):
+            self._require_permit()
+            self._remove(doomed)
+
+    def withdraw(self) -> None:
+        self._remove(self.sizes([self._staging]))
+
+    def revoke(self) -> None:
+        self._remove(self.sizes([STAGING]))
+
+    def release(self) -> None:
+        self._create((_RELEASED, self._read_if_there(LAYOUT_KEY) or b"{}"))
+        self.remove([LAYOUT_KEY])
+        self.remove([OWNER_KEY])
+        self.withdraw()
+        time.sleep(lease.LEASE_SECONDS)
+
+    def _require_permit(self) -> None:
+        if not self._read_if_there(self._permit):
+            raise Revoked
+
+    def _read_if_there(self, key: str) -> bytes | None:
+        with suppress(*MISSING):
+            return self.read(key)
+        return None
+
+    def _remove(self, keys: Iterable[str]) -> None:
         def remove_one(key: str) -> None:
             with suppress(*MISSING):
                 self._files.call(lambda system, root: system.rm_file(f"{root}/{key}"))
 
         with mapping(is_remote=True) as each:
             list(each(remove_one, keys))
-
-    def withdraw(self) -> None:
-        self.remove(self.sizes([self._staging]))
-
-    def revoke(self) -> None:
-        self.remove(self.sizes([STAGING]))
-
-    def release(self) -> None:
-        self._create((_RELEASED, b"no job owns this place"))
-        self.remove([LAYOUT_KEY])
-        self.remove([OWNER_KEY])
-        time.sleep(lease.LEASE_SECONDS)
-
-    def _has(self, key: str) -> bool:
-        with suppress(*MISSING):
-            return bool(self.read(key))
-        return False
 
     def _create(self, file: tuple[str, bytes]) -> bytes | None:
         """Returns what the key holds, if it was taken."""

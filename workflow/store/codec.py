@@ -64,6 +64,15 @@ def decode_index(stored: bytes) -> NDArray[np.uint64]:
     return np.frombuffer(stored[:-CHECKSUM_BYTES], "<u8").reshape(-1, 2)
 
 
+def is_whole_shard(stored: bytes, slot_count: int) -> bool:
+    try:
+        index = decode_index(stored[-index_size(slot_count) :])
+    except (Damaged, ValueError):
+        return False
+    chunks = index[index[:, 0] != ABSENT].tolist()
+    return all(is_intact(stored[offset : offset + size]) for offset, size in chunks)
+
+
 def decode_chunk(stored: bytes, into: NDArray) -> None:
     """into: C-contiguous, of the chunk's size."""
     if not is_intact(stored):

@@ -1,7 +1,7 @@
 """A store's place on a file system.
 
-Files are written into their run's staging folder and then linked into place. A task that outlives
-its run finds that folder gone, and so cannot touch a later store.
+Files are written into their run's staging folder and then linked into place, and they leave by way
+of it. A task or a driver that outlives its run finds it gone, and so cannot touch a later store.
 """
 
 import errno
@@ -56,8 +56,14 @@ class Folder:
                         found[f"{folder}/{entry.name}"] = entry.stat().st_size
         return found
 
-    def admit(self, folders: Iterable[str] = ()) -> None:
-        made = [self._staging, *(self._root / folder for folder in folders)]
+    def admit(self) -> None:
+        try:
+            self.make_folders([self._staging])
+        except FileNotFoundError:  # Another run that withdrew took an empty parent away.
+            self.make_folders([self._staging])
+
+    def make_folders(self, folders: Iterable[str | Path]) -> None:
+        made = [self._root / folder for folder in folders]
 
         def make() -> None:
             for folder in made:
@@ -65,24 +71,24 @@ class Folder:
             for parent in {self._root.parent, self._root, *(folder.parent for folder in made)}:
                 _sync_folder(parent)
 
-        try:
-            retried(make, _may_pass)
-        except FileNotFoundError:  # Another run that withdrew took an empty parent away.
-            make()
+        retried(make, _may_pass)
 
     def create(self, files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
         try:
             # All is written anew, since a sync that has failed may report success next time.
             return retried(lambda: self._create(files), _may_pass)
         except FileNotFoundError:
-            if self._staging.is_dir():
-                raise
-            raise Revoked from None
+            self._require_staging()
+            raise
 
     def remove(self, keys: Iterable[str]) -> None:
-        paths = [self._root / key for key in keys]
+        paths, waste = [self._root / key for key in keys], self._staging / uuid.uuid4().hex
         for path in paths:
-            path.unlink(missing_ok=True)
+            try:
+                path.rename(waste)
+                waste.unlink()
+            except FileNotFoundError:
+                self._require_staging()
         for folder in {path.parent for path in paths}:
             with suppress(FileNotFoundError):
                 _sync_folder(folder)
@@ -104,6 +110,10 @@ class Folder:
         with suppress(FileNotFoundError):
             shutil.rmtree(self._root / OWN_FOLDER)
         _remove_if_empty(self._ours)
+
+    def _require_staging(self) -> None:
+        if not self._staging.is_dir():
+            raise Revoked from None
 
     def _create(self, files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
         with ExitStack() as leftovers:

@@ -17,7 +17,7 @@ class Revoked(Exception):
 class Output(Protocol):
     """One run's access. Keys are relative to the store's root. Failures are OSErrors.
 
-    is_fenced: a revoked run cannot add a file, so each file is known to be the owner's.
+    is_fenced: a revoked run cannot slip a file in, so each file is known to be the owner's.
     """
 
     @property
@@ -31,8 +31,10 @@ class Output(Protocol):
     def sizes(self, folders: Iterable[str]) -> dict[str, int]:
         """Of the files in and below these folders, by key."""
 
-    def admit(self, folders: Iterable[str] = ()) -> None:
-        """Let this run create files, in these folders too."""
+    def admit(self) -> None:
+        """Let this run create and remove files. Without that, both raise Revoked."""
+
+    def make_folders(self, folders: Iterable[str]) -> None: ...
 
     def create(self, files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
         """Atomically and durably, where the key is free. Returns what the other keys hold."""

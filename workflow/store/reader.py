@@ -212,7 +212,8 @@ class StoreReader:
         if recorded is None:
             raise codec.Damaged("its partition's record does not list it")
         size = codec.index_size(spec.slots)
-        stored, stamp = self._read_range(key, recorded.crc32c, recorded.size - size, size + 1)
+        start = max(recorded.size - size, 0)
+        stored, stamp = self._read_range(key, recorded.crc32c, start, size + 1)
         if len(stored) != size:
             raise codec.Damaged("its size is not the recorded one")
         index = codec.decode_index(stored)

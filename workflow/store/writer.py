@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from workflow.errors import StoreError
+from workflow.store import codec
 from workflow.store.files import MISSING, is_url, mapping
 from workflow.store.folder import Folder
 from workflow.store.layout import Layout
@@ -31,7 +32,7 @@ _METADATA = re.compile(rf"[^/]+/(?:[^/]+/)?{COMMIT_KEY}")
 
 
 class Intrusion(StoreError):
-    """A file is in the way that may be an earlier job's."""
+    """A file is in the way that is damaged, or may be an earlier job's."""
 
 
 class StoreWriter:
@@ -41,6 +42,7 @@ class StoreWriter:
         self.root, self.is_remote = shown(location), is_url(location)
         self._location, self._options = location, storage_options
         self._staging = f"{STAGING}/{uuid.uuid4().hex}"
+        self._slots: dict[str, int] = {}
         self._output: Output
         if self.is_remote:
             from workflow.store.bucket import Bucket
@@ -63,6 +65,9 @@ class StoreWriter:
                     "this exists and is not a mask-workflow store, so it is never replaced. "
                     "Choose another output path, or move it away"
                 )
+        with suppress(StoreError):
+            read_manifest(self._location, self._options)
+            cause = f"{OWNER_KEY} is missing or damaged. `verify --repair` restores it"
         raise StoreError(f"{self.root}: {cause}.")
 
     def is_finished(self) -> bool:
@@ -75,6 +80,16 @@ class StoreWriter:
         """The manifest, if this is that job's finished store."""
         manifest = read_manifest(self._location, self._options) if self.is_finished() else None
         return manifest if manifest and manifest.job.id == job.id else None
+
+    def require_present(self, manifest: Manifest) -> None:
+        """By a listing alone, which is enough to show a copy that was cut short."""
+        with self._explained():
+            sizes = self._output.sizes(GROUPS)
+        if sum(sizes[key] for key in _by_partition(sizes)) < manifest.size:
+            raise StoreError(
+                f"{self.root}: this job's store is here, but files of it are missing or cut short. "
+                "Use `verify --repair`, and then this command."
+            )
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
@@ -105,7 +120,8 @@ class StoreWriter:
                     f"{self.root}: another job has just started writing here. "
                     "Choose another output path."
                 )
-            self._output.admit([*layout.arrays, RECORDS])
+            self._output.make_folders([*layout.arrays, RECORDS])
+            self._slots = {path: spec.slots for path, spec in layout.arrays.items()}
             self._settle(layout)
 
     def publish(self, files: Iterable[tuple[str, bytes]]) -> dict[str, Shard]:
@@ -114,7 +130,7 @@ class StoreWriter:
         with self._explained():
             theirs = self._output.create(list(ours.items()))
         for key, content in theirs.items():
-            if content != ours[key] and not self._output.is_fenced:
+            if content != ours[key] and not self._is_a_twins(key, content):
                 raise Intrusion(
                     f"{self.root}: {key} was written by a task of another run. Stop that run's "
                     "workers; the same command then continues."
@@ -174,6 +190,9 @@ class StoreWriter:
         """Make a finished store unfinished, with these partitions still to do."""
         with self._explained():
             self._output.admit()
+            if self.result_of(job) is None:
+                self._output.withdraw()
+                raise StoreError(f"{self.root}: it has been replaced meanwhile. Verify it again.")
             self._replace([(OWNER_KEY, msgspec.json.encode(job))])
             self._settle(layout)
             self._uncommit()
@@ -181,10 +200,17 @@ class StoreWriter:
 
     def clear(self) -> None:
         """Remove the store. It stops opening before any data goes, and its mark goes last."""
+        remover = StoreWriter(self._location, self._options)  # This run's tasks stay shut out.
         with self._explained():
-            self._uncommit()
-            self.discard(None)
-            self._output.release()
+            remover._uncommit()
+            remover.discard(None)
+            remover._output.release()
+            self._output.withdraw()
+
+    def _is_a_twins(self, key: str, content: bytes) -> bool:
+        """Whether it is from another attempt at this job, which may encode differently."""
+        slots = self._slots.get(key.rpartition("/")[0])
+        return self._output.is_fenced and (not slots or codec.is_whole_shard(content, slots))
 
     def _replace(self, files: list[tuple[str, bytes]]) -> None:
         held = self._output.create(files)
@@ -204,6 +230,7 @@ class StoreWriter:
 
     def _uncommit(self) -> None:
         self._output.revoke()
+        self._output.admit()
         self._output.remove([COMMIT_KEY])
         self._output.remove(filter(_METADATA.fullmatch, self._output.sizes(GROUPS)))
 

@@ -1,6 +1,8 @@
 """Reach a cluster that somebody else has started."""
 
+import json
 import os
+from pathlib import Path
 from typing import Any
 
 from distributed import Client
@@ -18,7 +20,9 @@ def dial(place: Any) -> Client:
     is_file = isinstance(name, str) and "://" not in name
     try:
         if is_file and (name.endswith(".json") or os.path.exists(name)):
-            os.stat(name)  # Dask would wait for the file for ever.
+            # Dask would wait for a missing file for ever, and trip over an empty one.
+            if "address" not in json.loads(Path(name).read_bytes()):
+                raise ValueError("the file has no address")
             return Client(scheduler_file=name, set_as_default=False, timeout=10)
         return Client(name, set_as_default=False, timeout=10)
     except (OSError, ValueError, TypeError, RuntimeError) as error:

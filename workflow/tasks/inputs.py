@@ -47,7 +47,9 @@ class Inputs:
             for number, group in enumerate(groups):
                 while number in small and number not in early:
                     early.update([next(arriving)])
-                yield early.pop(number) if number in small else next(index_here([group]))
+                theirs = early.pop(number, None)
+                # A worker that has joined since may not see the files, so the driver confirms.
+                yield theirs if theirs and not theirs.errors else next(index_here([group]))
 
         return read_data_set(self._files, self._folders, self._subset, indexer, despite_errors)
 

@@ -92,6 +92,8 @@ def run(
                 # Another run of this job may have finished it, which ends this one's access.
                 if replacing or (manifest := _finished_meanwhile(writer, job)) is None:
                     raise
+        else:
+            writer.require_present(manifest)
     seconds = time.monotonic() - started
     return Summary.of(shown(os.fspath(store)), manifest, devices, seconds, is_needed)
 

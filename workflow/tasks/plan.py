@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -17,7 +17,7 @@ from workflow.annotations.label_maps import LabelMap
 from workflow.annotations.labels import UNLISTED, assign_labels
 from workflow.annotations.proposals import Proposals
 from workflow.annotations.reading import DataSet
-from workflow.annotations.table import Batch, Role
+from workflow.annotations.table import Batch, OutOfReach, Role
 from workflow.config import Config
 from workflow.errors import InputError
 from workflow.ids import rising
@@ -25,9 +25,10 @@ from workflow.kernels.ragged import take_lists
 from workflow.problems import Problem
 from workflow.store.layout import Layout, choose_tile, plan_layout
 from workflow.store.manifest import FORMAT_VERSION, Class, Input, Job, Omissions
-from workflow.tasks.cluster import Cluster
+from workflow.tasks.cluster import Cluster, Result
 from workflow.tasks.inputs import can_read, with_attachments_read
 from workflow.tasks.labels import read_label_map
+from workflow.tasks.parcels import Arguments
 from workflow.urls import shown
 
 # A task's working memory: enough to make its fixed costs, such as syncing its files, small.
@@ -184,15 +185,32 @@ class Plan:
             self.proposals.of(images) if self.proposals else None,
         )
 
-    def batches(
-        self, cluster: Cluster, layout: Layout, partitions: Iterable[int]
-    ) -> Iterator[tuple[int, Batch]]:
-        """Each partition's, made late, with all that the cluster's workers need."""
+    def run(
+        self,
+        cluster: Cluster,
+        task: Callable[..., Result],
+        layout: Layout,
+        partitions: Iterable[int],
+        arguments: Callable[[int, Batch], Arguments],
+    ) -> Iterator[tuple[int, Result]]:
+        """`Cluster.run`, with each batch made late and holding all that the workers need."""
         files = [attachment.file for attachment in self.data.table.attachments]
-        must_send = bool(files) and not can_read(cluster, files)
-        for partition in partitions:
+        must_send, waiting = bool(files) and not can_read(cluster, files), dict.fromkeys(partitions)
+
+        def prepare(partition: int) -> tuple[int, Arguments]:
             batch = self.batch(layout, partition)
-            yield partition, with_attachments_read(batch) if must_send else batch
+            batch = with_attachments_read(batch) if must_send else batch
+            return partition, arguments(partition, batch)
+
+        while waiting:
+            try:
+                for partition, result in cluster.run(task, map(prepare, list(waiting))):
+                    del waiting[partition]
+                    yield partition, result
+            except OutOfReach:  # of a worker that has joined since
+                if must_send:
+                    raise
+                must_send = True
 
     def _partition_size(
         self, heights: NDArray[np.int64], widths: NDArray[np.int64], tile: tuple[int, int]

@@ -1,9 +1,12 @@
 """Make sure of a cluster's workers before they are given work."""
 
+from collections.abc import Callable
+
 from distributed import Client
 
 import workflow
 from workflow.errors import ClusterError, StoreError
+from workflow.store.reader import StoreReader, read_manifest
 from workflow.store.writer import StoreWriter
 from workflow.tasks.losses import ask_workers
 
@@ -38,15 +41,27 @@ def check_versions(client: Client) -> None:
 
 def check_output(client: Client, workers: list[str] | None, writer: StoreWriter) -> None:
     with writer.on_trial():
-        outcomes = ask_workers(client, _try_out, writer, workers=workers)
-    for address, outcome in outcomes.items():
-        if outcome is not None:
-            raise ClusterError(f"Worker {address} cannot read and write the output. {outcome}")
+        _require(client, workers, "read and write the output", StoreWriter.try_out, writer)
 
 
-def _try_out(writer: StoreWriter) -> StoreError | None:
+def check_store(client: Client, reader: StoreReader) -> None:
+    _require(client, None, "read the store", _open_again, reader)
+
+
+def _open_again(reader: StoreReader) -> None:
+    read_manifest(reader.location, reader.storage_options)
+
+
+def _require(
+    client: Client, workers: list[str] | None, ability: str, trial: Callable, subject: object
+) -> None:
+    for address, failure in ask_workers(client, _attempt, trial, subject, workers=workers).items():
+        if failure is not None:
+            raise ClusterError(f"Worker {address} cannot {ability}. {failure}")
+
+
+def _attempt(trial: Callable, subject: object) -> StoreError | None:
     try:
-        writer.try_out()
-    except StoreError as error:
+        return trial(subject)
+    except StoreError as error:  # The worker would log it if it were raised.
         return error
-    return None

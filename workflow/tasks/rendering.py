@@ -3,11 +3,13 @@
 from collections import Counter
 from typing import Any
 
+from workflow.annotations.table import Batch
 from workflow.errors import StoreError
 from workflow.store.layout import Layout
 from workflow.store.manifest import Job, Record
 from workflow.store.writer import Intrusion, StoreWriter
 from workflow.tasks.cluster import Cluster
+from workflow.tasks.parcels import Arguments
 from workflow.tasks.partition import Assignment, write_partition
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
@@ -22,18 +24,20 @@ def render(
     assignment = Assignment(
         plan.data.title, job.id, plan.config, layout, plan.background_label, writer, cluster.device
     )
+
+    def arguments(partition: int, batch: Batch) -> Arguments:
+        return assignment, partition, batch, [] if partition else plan.problems
+
     devices: dict[int, str] = {}
     records = writer.records(job, layout)
     for _ in range(_ROUNDS):
         pending = [index for index in range(layout.partitions) if index not in records]
-        arguments = (
-            (index, (assignment, index, batch, [] if index else plan.problems))
-            for index, batch in plan.batches(cluster, layout, pending)
-        )
         spoilt = set()
         done = sum(map(layout.images_in, records))
         with progress.stage("Rendering", layout.images, done) as advance:
-            for partition, device in cluster.run(render_partition, arguments):
+            for partition, device in plan.run(
+                cluster, render_partition, layout, pending, arguments
+            ):
                 if device is None:
                     spoilt.add(partition)
                     continue

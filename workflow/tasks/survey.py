@@ -29,11 +29,13 @@ class Survey:
 
 def survey(cluster: Cluster, plan: Plan, progress: Progress) -> Survey:
     layout = plan.layout()
-    batches = plan.batches(cluster, layout, range(layout.partitions))
-    arguments = ((index, (plan.data.title, plan.config, batch)) for index, batch in batches)
+    arriving = plan.run(
+        cluster, _survey_partition, layout, range(layout.partitions),
+        lambda _, batch: (plan.data.title, plan.config, batch),
+    )  # fmt: skip
     results = {}
     with progress.stage("Checking", layout.images) as advance:
-        for partition, result in cluster.run(_survey_partition, arguments):
+        for partition, result in arriving:
             results[partition] = result
             advance(layout.images_in(partition))
     parts = [results[partition] for partition in range(layout.partitions)]

@@ -13,6 +13,7 @@ from workflow.problems import counted
 from workflow.store.files import Location, absolute
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.tasks.cluster import connect
+from workflow.tasks.preflight import check_store
 from workflow.tasks.progress import Progress
 from workflow.tools.export_coco import export_coco
 from workflow.tools.export_png import export_png
@@ -67,6 +68,8 @@ def export(
             connect(client, workers, "cpu", reader.manifest.size) as get_cluster,
             Progress(progress).stage("Exporting", layout.images) as advance,
         ):
+            if client is not None:
+                check_store(get_cluster().client, reader)
             for partition, result in get_cluster().run(task, jobs):
                 advance(layout.images_in(partition))
                 yield partition, result

@@ -36,12 +36,12 @@ def compare_with_pycocotools(store: str, annotations: str, count: int | None) ->
         from pycocotools import mask as coco_mask
     except ImportError:
         raise WorkflowError("--against needs pycocotools: pip install pycocotools.") from None
-    root: Any = zarr.open_group(store, mode="r")
+    root: Any = zarr.open_group(store if "://" in store else Path(store), mode="r")
     if "masks" not in root:
         raise StoreError("The store has no masks to compare. Verify it without --against.")
     described = root.attrs["mask_workflow"]
     settings = described["job"]["settings"]
-    classes = {str(entry["category_id"]): entry for entry in described["classes"]}
+    classes = {_key(entry["category_id"]): entry for entry in described["classes"]}
     problems = _json_lists(root["input/problems"])
     left_out = {problem["position"] for problem in problems if problem["kind"] in LEFT_OUT}
     sizes, entries = _load(annotations, left_out)
@@ -53,9 +53,9 @@ def compare_with_pycocotools(store: str, annotations: str, count: int | None) ->
     arrays = dict(root["masks"].arrays())
     outcome = Comparison([], [], [])
     for index in sorted(chosen):
-        own, size = entries[str(ids[index])], sizes.get(str(ids[index]))
+        own, size = entries[_key(ids[index])], sizes.get(_key(ids[index]))
         if size != (root["images/height"][index], root["images/width"][index]) or any(
-            str(entry.get("category_id")) not in classes for entry in own
+            _key(entry.get("category_id")) not in classes for entry in own
         ):
             outcome.different.append(ids[index])
             continue
@@ -75,6 +75,11 @@ def compare_with_pycocotools(store: str, annotations: str, count: int | None) ->
     return outcome
 
 
+def _key(value: Any) -> str:
+    """The same for 7, 7.0 and "7"."""
+    return str(value).removesuffix(".0")
+
+
 def _json_lists(column: Any) -> list[Any]:
     texts = (column[row].tobytes().rstrip(b"\0") for row in range(column.shape[0]))
     return [item for text in texts for item in json.loads(text)]
@@ -82,14 +87,16 @@ def _json_lists(column: Any) -> list[Any]:
 
 def _load(path: str, left_out: set[int]) -> tuple[dict[str, Any], dict[str, list[dict]]]:
     """By image id: its size, and its annotations."""
+    if "://" in path:
+        raise InputError("--against takes a file on this machine. Download it first.")
     try:
         content = Path(path).expanduser().read_bytes()
         document = json.loads(gzip.decompress(content) if path.endswith(".gz") else content)
-        sizes = {str(i["id"]): (int(i["height"]), int(i["width"])) for i in document["images"]}
+        sizes = {_key(i["id"]): (int(i["height"]), int(i["width"])) for i in document["images"]}
         entries = defaultdict(list)
         for position, entry in enumerate(document["annotations"]):
             if position not in left_out:
-                entries[str(entry["image_id"])].append(entry)
+                entries[_key(entry["image_id"])].append(entry)
     except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{path}: cannot be read as plain COCO ({error!r}). --against takes the one instances "
@@ -120,7 +127,7 @@ def _paint(
 ) -> dict[str, NDArray[np.int64]]:
     """Both merged masks, (H, W), with -1 for the ignore index."""
     overlap, crowd_rule = settings["masks.overlap"], settings["objects.crowd"]
-    own = [classes[str(entry["category_id"])] for entry in entries]
+    own = [classes[_key(entry["category_id"])] for entry in entries]
     things = [not each["is_stuff"] for each in own]
     crowds = [
         is_thing and entry.get("iscrowd") in (1, "1") and crowd_rule != "object"

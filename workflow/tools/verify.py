@@ -13,7 +13,8 @@ from workflow.ids import Id
 from workflow.problems import counted
 from workflow.store.files import MISSING, Files, Location, absolute, open_files
 from workflow.store.layout import INSTANCE, SEMANTIC
-from workflow.store.manifest import COMMIT_KEY, OWNER_KEY, Job, Manifest, Record, Shard, record_key
+from workflow.store.manifest import OWNER_KEY, Job, Manifest, Record, Shard, record_key
+from workflow.store.metadata import metadata_documents
 from workflow.store.reader import StoreReader, read_manifest, unreadable
 from workflow.store.writer import StoreWriter
 
@@ -92,18 +93,27 @@ def _faults_of(files: Files, manifest: Manifest, partition: int) -> dict[str, st
 
 def _faults_of_metadata(files: Files, manifest: Manifest) -> dict[str, str]:
     faults = {}
-    for path, spec in manifest.layout.arrays.items():
-        key, due = f"{path}/{COMMIT_KEY}", [list(spec.shape), spec.dtype, spec.fill]
+    for key, due in metadata_documents(manifest).items():
         faults[key] = "is missing or altered"
-        with suppress(msgspec.DecodeError, KeyError, TypeError, *MISSING):
-            stored = msgspec.json.decode(files.read(key))
-            if [stored["shape"], stored["data_type"], stored["fill_value"]] == due:
+        with suppress(msgspec.DecodeError, LookupError, TypeError, *MISSING):
+            if _meaning(files.read(key)) == _meaning(due):
                 del faults[key]
     faults[OWNER_KEY] = "is missing or altered"
     with suppress(msgspec.DecodeError, *MISSING):
         if msgspec.json.decode(files.read(OWNER_KEY), type=Job).id == manifest.job.id:
             del faults[OWNER_KEY]
     return faults
+
+
+def _meaning(document: bytes) -> list[Any]:
+    """What decides how a reader finds and decodes chunks. Zarr's releases spell the rest apart."""
+    node = msgspec.json.decode(document)
+    if node["node_type"] == "group":
+        return []
+    keys = ("shape", "data_type", "fill_value", "chunk_grid", "chunk_key_encoding")
+    sharding = node["codecs"][0].get("configuration", {})
+    codecs = [each["name"] for each in (*node["codecs"], *sharding.get("codecs", ()))]
+    return [*(node[key] for key in keys), codecs, sharding.get("chunk_shape")]
 
 
 def _describe(reader: StoreReader, partition: int, faults: dict[str, str]) -> Damage:
