@@ -13,12 +13,13 @@ from workflow.errors import (
 )
 
 if TYPE_CHECKING:
-    from workflow import ops
+    from workflow import ops, training
     from workflow.config import Config
     from workflow.dataset import Dataset, Sample, open
     from workflow.tasks import Summary, run
     from workflow.tools.check import check
     from workflow.tools.verify import verify
+    from workflow.training import Loader
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Dataset",
     "DeviceError",
     "InputError",
+    "Loader",
     "Sample",
     "StoreError",
     "Summary",
@@ -36,6 +38,7 @@ __all__ = [
     "open",
     "ops",
     "run",
+    "training",
     "verify",
 ]
 
@@ -45,6 +48,7 @@ _HOMES = {
     "Dataset": "dataset",
     "Sample": "dataset",
     "open": "dataset",
+    "Loader": "training",
     "Summary": "tasks",
     "run": "tasks",
     "check": "tools.check",
@@ -53,8 +57,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module(f"{__name__}.ops")
+    if name in ("ops", "training"):
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

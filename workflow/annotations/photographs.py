@@ -1,17 +1,24 @@
 """Find an image's photograph, and read its size from its header."""
 
+import io
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
-from typing import IO, TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from workflow.errors import InputError
+from workflow.store.files import MISSING, is_url, open_files
+from workflow.urls import shown
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+Result = TypeVar("Result")
+
+ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[\w+]+://")
 _PILLOWS_LIMIT = threading.Lock()
 
 
@@ -33,21 +40,59 @@ def name_one_file(one: str, other: str) -> bool:
     return f"/{one}".endswith(f"/{other}") or f"/{other}".endswith(f"/{one}")
 
 
-def photograph_path(folder: str, file_name: str) -> Path:
-    """Always within the folder."""
-    name = PureWindowsPath(file_name)  # understands both kinds of slash
-    path = Path(folder, *name.parts)
-    if name.anchor:
-        path = Path(file_name) if Path(file_name).is_relative_to(folder) else Path(folder, "..")
-    if ".." in path.relative_to(folder).parts:
+class Folder:
+    """Photographs at a path or an fsspec URL. Nothing outside it is ever read."""
+
+    def __init__(
+        self, location: str, options: dict[str, Any] | None = None, cache: str | None = None
+    ) -> None:
+        self._arguments = location, options, cache
+        self._files, self.is_remote = open_files(location, options, cache), is_url(location)
+        self._prefix = plain_path(shown(location)).rstrip("/") + "/"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def place(self, file_name: str) -> str:
+        """For messages."""
+        return self._prefix + self._keys(file_name)[0]
+
+    def read(self, file_name: str) -> bytes:
+        return self._find(file_name, self._files.read)
+
+    def open(self, file_name: str) -> IO[bytes]:
+        if self.is_remote:
+            return io.BytesIO(self.read(file_name))
+        return self._find(file_name, lambda key: open(self._prefix + key, "rb"))  # noqa: SIM115
+
+    def _find(self, file_name: str, get: Callable[[str], Result]) -> Result:
+        for key in self._keys(file_name):
+            try:
+                return get(key)
+            except MISSING:
+                cause = "there is no such file"
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or str(error)
+                break
         raise InputError(
-            f"The image {file_name!r} is not inside {folder}. Make its file_name relative to that "
-            "folder."
+            f"{self.place(file_name)}: cannot be read: {cause}. Check the folder that was given "
+            "as --images or images=, and that file."
         )
-    # A name such as LVIS's val2017/1.jpg is found from val2017 itself too.
-    if name.parts[:1] == (Path(folder).name,) and not path.parent.is_dir():
-        return Path(folder, *name.parts[1:])
-    return path
+
+    def _keys(self, file_name: str) -> list[str]:
+        """Where in the folder to look, in order."""
+        name = plain_path(file_name)
+        if _ABSOLUTE.match(name):
+            name = name.removeprefix(self._prefix)
+        parts = [part for part in name.split("/") if part not in ("", ".")]
+        if _ABSOLUTE.match(name) or ".." in parts:
+            raise InputError(
+                f"The image {file_name!r} is not inside {self._prefix}. Make its file_name "
+                "relative to that folder."
+            )
+        # A name such as LVIS's val2017/1.jpg is found from val2017 itself too.
+        repeats_folder = len(parts) > 1 and self._prefix.endswith(f"/{parts[0]}/")
+        return ["/".join(parts[first:]) for first in range(1 + repeats_folder)]
 
 
 @contextmanager
@@ -65,15 +110,18 @@ def open_picture(file: Path | IO[bytes], formats: list[str] | None = None) -> It
         yield picture
 
 
-def read_header(folder: str, file_name: str) -> Header:
-    path = photograph_path(folder, file_name)
-    try:
-        with open_picture(path) as picture:
-            # Asking a PNG for EXIF that its header lacks would decode it.
-            exif = picture.getexif() if "exif" in picture.info else {}
-            return Header(picture.height, picture.width, exif.get(_ORIENTATION) in _QUARTER_TURNS)
-    except (OSError, ValueError, SyntaxError) as error:
-        cause = getattr(error, "strerror", None) or "it is not an image that can be decoded"
-        raise InputError(
-            f"{path}: cannot be read: {cause}. Check --images, and that file."
-        ) from None
+def read_header(folder: str, file_name: str, options: dict[str, Any] | None = None) -> Header:
+    """options: for fsspec."""
+    photographs = Folder(folder, options)
+    with photographs.open(file_name) as file:
+        try:
+            with open_picture(file) as picture:
+                # Asking a PNG for EXIF that its header lacks would decode it.
+                exif = picture.getexif() if "exif" in picture.info else {}
+                is_turned = exif.get(ORIENTATION) in _QUARTER_TURNS
+                return Header(picture.height, picture.width, is_turned)
+        except (OSError, ValueError, SyntaxError):
+            raise InputError(
+                f"{photographs.place(file_name)}: cannot be read: it is not an image that can be "
+                "decoded. Replace the file."
+            ) from None

@@ -18,3 +18,18 @@ class lazy(Generic[Value]):
             return self  # type: ignore[return-value]
         value = instance.__dict__[self._compute.__name__] = self._compute(instance)
         return value
+
+
+class derived(lazy[Value]):
+    """A lazy attribute that refuses assignment, which what is made from it would not follow."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        if instance is not None and self._compute.__name__ in instance.__dict__:
+            return instance.__dict__[self._compute.__name__]
+        return super().__get__(instance, owner)
+
+    def __set__(self, instance: Any, value: Value) -> None:
+        raise AttributeError(
+            f"{self._compute.__name__} cannot be assigned, because transforms and collations "
+            "compute it from the store. Change it in your collate function."
+        )

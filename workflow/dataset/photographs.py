@@ -1,31 +1,80 @@
 """Load the photograph that an image's annotations describe."""
 
-import cv2
+import io
+from typing import Literal
+
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.photographs import photograph_path
+from workflow.annotations.photographs import ORIENTATION, Folder, open_picture
+from workflow.dataset.lazy import lazy
 from workflow.errors import InputError
 
+Exif = Literal["ignore", "apply"]
 
-def load_photograph(folder: str, file_name: str, height: int, width: int) -> NDArray[np.uint8]:
-    """Returns (height, width, 3) RGB. EXIF rotation is applied if only that gives this size."""
-    path = photograph_path(folder, file_name)
-    try:
-        encoded = np.fromfile(path, np.uint8)
-    except (OSError, ValueError) as error:
+
+class Photograph:
+    """One image's file, which is read on first use.
+
+    size: its declared height and width. exif: for an orientation where that size fits either way.
+    """
+
+    def __init__(self, folder: Folder | None, name: str, size: tuple[int, int], exif: Exif) -> None:
+        self._folder, self._name, self._size, self._exif = folder, name, size, exif
+
+    @lazy
+    def encoded(self) -> bytes:
+        if self._folder is None:
+            raise InputError(
+                f"The store does not know where {self._name!r} is. Give the images' folder: "
+                "workflow.open(store, images=...)."
+            )
+        return self._folder.read(self._name)
+
+    def decode(self) -> NDArray[np.uint8]:
+        """Returns a new array (height, width, 3), RGB."""
+        sizes = []
+        for is_oriented in (self._exif == "apply", self._exif != "apply"):
+            pixels = self._decode(1, is_oriented)
+            if pixels.shape[:2] == self._size:
+                return pixels
+            sizes.append(pixels.shape)
         raise InputError(
-            f"{path}: cannot be read ({getattr(error, 'strerror', error)}). "
-            "Pass the folder that holds the images as images=."
-        ) from None
-    for orientation in (cv2.IMREAD_IGNORE_ORIENTATION, 0):
-        pixels = cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB | orientation) if len(encoded) else None
+            f"{self._place}: the image is {sizes[0][0]} x {sizes[0][1]} (height x width), but it "
+            f"was annotated as {self._size[0]} x {self._size[1]}. Use the images that the "
+            "annotations were made on."
+        )
+
+    def decode_reduced(self, most: float) -> tuple[NDArray[np.uint8], int]:
+        """The pixels at up to `most` times less than their size, if that is quicker, and the factor.
+
+        A side that does not divide ends in a pixel that stands for fewer.
+        """
+        factor = next((factor for factor in (8, 4, 2) if factor <= most), 1)
+        if factor > 1 and self._is_jpeg_as_annotated():
+            return self._decode(factor, False), factor
+        return self.decode(), 1
+
+    def _is_jpeg_as_annotated(self) -> bool:
+        try:
+            with open_picture(io.BytesIO(self.encoded), ["JPEG"]) as picture:
+                is_upright = self._exif == "ignore" or picture.getexif().get(ORIENTATION, 1) == 1
+                return is_upright and (picture.height, picture.width) == self._size
+        except (OSError, SyntaxError):
+            return False
+
+    def _decode(self, factor: int, is_oriented: bool) -> NDArray[np.uint8]:
+        import cv2
+
+        flags = cv2.IMREAD_COLOR_RGB | (0 if is_oriented else cv2.IMREAD_IGNORE_ORIENTATION)
+        if factor > 1:  # Without the flag for colour, these are the bits that reduce.
+            flags |= getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{factor}")
+        encoded = np.frombuffer(self.encoded, np.uint8)
+        pixels = cv2.imdecode(encoded, flags) if len(encoded) else None
         if pixels is None:
-            raise InputError(f"{path}: not an image that can be decoded. Replace the file.")
-        if pixels.shape[:2] == (height, width):
-            return pixels.astype(np.uint8, copy=False)
-        found = f"{pixels.shape[0]} x {pixels.shape[1]}"
-    raise InputError(
-        f"{path}: the image is {found} (height x width), but it was annotated as {height} x "
-        f"{width}. Use the images that the annotations were made on."
-    )
+            raise InputError(f"{self._place}: not an image that can be decoded. Replace the file.")
+        return pixels.astype(np.uint8, copy=False)
+
+    @property
+    def _place(self) -> str:
+        return self._folder.place(self._name) if self._folder else self._name

@@ -8,6 +8,13 @@ from workflow.store.layout import MASK_TARGETS
 from workflow.store.reader import StoreReader
 
 
+def as_fractions(targets: NDArray) -> NDArray[np.float32]:
+    """Mask targets of any `targets.dtype`, in 0..1."""
+    if targets.dtype == np.uint8:
+        return targets / np.float32(255)
+    return targets.astype(np.float32, copy=False)
+
+
 class Rois:
     """R RoIs. Positives come first, and first among them those that have a mask target."""
 
@@ -55,10 +62,7 @@ class Rois:
             return np.empty(
                 (0, *self._reader.manifest.job.settings["targets.mask_size"]), np.float32
             )
-        stored = self._reader.rows(MASK_TARGETS, self._partition, *self._target_rows)
-        if stored.dtype == np.uint8:
-            return stored / np.float32(255)
-        return stored.astype(np.float32, copy=False)
+        return as_fractions(self._reader.rows(MASK_TARGETS, self._partition, *self._target_rows))
 
     def _column(self, name: str) -> NDArray:
         return self._reader.rows(f"rois/{name}", self._partition, *self._rows)

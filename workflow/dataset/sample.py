@@ -1,19 +1,22 @@
 """One image of a store."""
 
+import random
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from workflow.dataset.lazy import lazy
+from workflow.dataset.lazy import derived, lazy
+from workflow.dataset.photographs import Photograph
+from workflow.dataset.rles import as_rles
 from workflow.dataset.rois import Rois
-from workflow.errors import InputError, StoreError
+from workflow.errors import StoreError
 from workflow.ids import Id
 from workflow.store.layout import INSTANCE, SEMANTIC
-from workflow.store.reader import StoreReader
 
 if TYPE_CHECKING:
+    from workflow.dataset.dataset import Dataset
     from workflow.kernels.spans import Spans
 
 
@@ -23,10 +26,9 @@ class Sample:
     Numba and OpenCV are imported only by the attributes that need them.
     """
 
-    def __init__(self, reader: StoreReader, index: int, images: list[str]) -> None:
-        self.index = index
-        self._reader = reader
-        self._images = images
+    def __init__(self, dataset: "Dataset", index: int) -> None:
+        self.dataset, self.index = dataset, index
+        reader = self._reader = dataset._reader
         self._partition, self._row = divmod(index, reader.manifest.layout.partition_size)
         self.height = reader.item("images/height", self._partition, self._row)
         self.width = reader.item("images/width", self._partition, self._row)
@@ -54,29 +56,39 @@ class Sample:
     @lazy
     def image(self) -> NDArray[np.uint8]:
         """(H, W, 3), RGB."""
-        from workflow.dataset.photographs import load_photograph
+        return self.photograph.decode()
 
-        if not self._images:
-            raise InputError(
-                f"The store does not know where {self.file_name!r} is. Give the images' folder: "
-                "workflow.open(store, images=...)."
-            )
-        is_shared = len(self._images) == 1
-        folder = 0 if is_shared else self._reader.item("images/folder", self._partition, self._row)
-        return load_photograph(self._images[folder], self.file_name, self.height, self.width)
+    @lazy
+    def photograph(self) -> Photograph:
+        """The stored image's file, whose bytes are `encoded`."""
+        folders, place = self.dataset._folders, (self._partition, self._row)
+        number = self._reader.item("images/folder", *place) if len(folders) > 1 else 0
+        folder = folders[number] if folders else None
+        return Photograph(folder, self.file_name, (self.height, self.width), self.dataset._exif)
+
+    @lazy
+    def random(self) -> np.random.Generator:
+        """What transforms draw from. A `Loader` seeds it; else Python's generator does, which
+        differs in each forked process and in each of torch's workers.
+        """
+        return np.random.default_rng(random.getrandbits(128))
+
+    @property
+    def origin(self) -> NDArray[np.float64]:
+        """(11,), the index and each `Axis`: what `to_coco_results` needs to know of the sample."""
+        y, x = ([side, 1, 0, 0, side] for side in (self.height, self.width))
+        return np.array([self.index, *y, *x], np.float64)
 
     @lazy
     def semantic(self) -> NDArray[np.unsignedinteger]:
         """(H, W, 1), the label of the object on top."""
-        if SEMANTIC not in self._reader.arrays:
-            raise self._without_masks()
+        self.dataset.require_masks()
         return self._reader.mask(SEMANTIC, self._partition, self._row, self.height, self.width)
 
     @lazy
     def instance(self) -> NDArray[np.unsignedinteger]:
         """(H, W, 1), 1 + the index of the object on top, or 0; also 0 on stuff."""
-        if SEMANTIC not in self._reader.arrays:
-            raise self._without_masks()
+        self.dataset.require_masks()
         self._require(INSTANCE, "instance masks", "masks.instance")
         return self._reader.mask(INSTANCE, self._partition, self._row, self.height, self.width)
 
@@ -102,6 +114,15 @@ class Sample:
     def labels(self) -> NDArray[np.int64]:
         """(M,)."""
         return self._column("labels").astype(np.int64)
+
+    @property
+    def class_names(self) -> list[str]:
+        return [self.dataset.classes[label] for label in self.labels.tolist()]
+
+    @property
+    def category_ids(self) -> list[Id]:
+        """The annotation file's, as `Dataset.category_ids` gives them."""
+        return [self.dataset.category_ids[label] for label in self.labels.tolist()]
 
     @lazy
     def is_crowd(self) -> NDArray[np.bool_]:
@@ -132,19 +153,15 @@ class Sample:
     def annotation_ids(self) -> list[Id | None]:
         return self._reader.text("objects/id", self._partition)[slice(*self._objects)]
 
-    @lazy
+    @derived
     def masks(self) -> NDArray[np.bool_]:
         """(M, H, W), each object whole, with overlaps kept."""
         return self._spans.to_bitmaps(self.height, self.width)
 
-    @lazy
+    @derived
     def rles(self) -> list[dict[str, Any]]:
         """Each object's mask as a compressed COCO RLE."""
-        text, offsets = self._lists("rle", "rle_offsets", *self._objects)
-        return [
-            {"size": [self.height, self.width], "counts": text[start:stop].tobytes().decode()}
-            for start, stop in pairwise(offsets)
-        ]
+        return as_rles(*self._rle_text(), self.height, self.width)
 
     @lazy
     def polygons(self) -> list[list[NDArray[np.float32]]]:
@@ -202,7 +219,10 @@ class Sample:
     def _spans(self) -> "Spans":
         from workflow.kernels.rle import spans_from_text
 
-        return spans_from_text(*self._lists("rle", "rle_offsets", *self._objects), self.height)
+        return spans_from_text(*self._rle_text(), self.height)
+
+    def _rle_text(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        return self._lists("rle", "rle_offsets", *self._objects)
 
     @property
     def _extent(self) -> NDArray[np.float32]:
@@ -218,12 +238,6 @@ class Sample:
             f"objects/{values}", self._partition, edges.item(0), edges.item(-1)
         )
         return rows, edges - edges[0]
-
-    def _without_masks(self) -> StoreError:
-        return StoreError(
-            f"{self._reader.root}: the store has no masks, because its input had none. To fill the "
-            'boxes instead, rebuild it with objects.missing_mask = "box".'
-        )
 
     def _require(self, path: str, what: str, setting: str) -> None:
         if path not in self._reader.arrays:

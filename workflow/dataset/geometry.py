@@ -1,0 +1,138 @@
+"""Where an image lies in a frame, after any crops, pads, resizes and mirrors."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.kernels.moved_spans import move_spans
+from workflow.kernels.resample import TIE
+from workflow.kernels.spans import Spans
+
+
+class Axis(NamedTuple):
+    """The image's coordinate x is at `x * scale + offset` in a frame of `size` pixels.
+
+    low, high: the part of the frame that shows the image. The rest is padding.
+    """
+
+    size: int
+    scale: float
+    offset: float
+    low: float
+    high: float
+
+    @classmethod
+    def whole(cls, size: int) -> "Axis":
+        return cls(size, 1.0, 0.0, 0.0, size)
+
+    def then(self, later: "Axis") -> "Axis":
+        """later: takes this frame for its image."""
+        size, scale, offset, low, high = later
+        one, other = self.low * scale + offset, self.high * scale + offset
+        low = min(max(low, min(one, other)), size)
+        high = max(min(high, max(one, other)), low)
+        return Axis(size, self.scale * scale, self.offset * scale + offset, low, high)
+
+    def inverse(self, size: int) -> "Axis":
+        """The frame within the image, which has `size` pixels."""
+        return self._replace(scale=1.0, offset=0.0).then(
+            Axis(size, 1 / self.scale, -self.offset / self.scale, 0.0, size)
+        )
+
+    @property
+    def covered(self) -> slice:
+        """The frame's pixels whose centres show the image."""
+        return slice(math.ceil(self.low - 0.5 - TIE), math.ceil(self.high - 0.5 - TIE))
+
+    @property
+    def shown(self) -> slice:
+        """The image's pixels of which any part is in the frame."""
+        low, high = sorted((self.source(self.low), self.source(self.high)))
+        return slice(math.floor(low + TIE), math.ceil(high - TIE))
+
+    def source(self, coordinate: float) -> float:
+        """The image's coordinate at one of the frame's."""
+        return (coordinate - self.offset) / self.scale
+
+    def nearest(self) -> NDArray[np.int64]:
+        """The image's pixel under the centre of each `covered` one."""
+        covered, shown = self.covered, self.shown
+        centres = np.arange(covered.start + 0.5 - self.offset, covered.stop - self.offset)
+        pixels = (centres / self.scale + TIE).astype(np.int64)
+        return np.minimum(np.maximum(pixels, shown.start), shown.stop - 1)
+
+
+class Geometry(NamedTuple):
+    """Only x is ever mirrored."""
+
+    y: Axis
+    x: Axis
+
+    @classmethod
+    def whole(cls, height: int, width: int) -> "Geometry":
+        return cls(Axis.whole(height), Axis.whole(width))
+
+    def then(self, later: "Geometry") -> "Geometry":
+        return Geometry(self.y.then(later.y), self.x.then(later.x))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.y.size, self.x.size
+
+    @property
+    def covered(self) -> tuple[slice, slice]:
+        return self.y.covered, self.x.covered
+
+    @property
+    def shown(self) -> tuple[slice, slice]:
+        return self.y.shown, self.x.shown
+
+    @property
+    def is_padded(self) -> bool:
+        return self.covered != (slice(0, self.y.size), slice(0, self.x.size))
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether the frame is all padding."""
+        return any(part.start >= part.stop for part in self.covered)
+
+    def move_points(self, points: NDArray) -> NDArray[np.float32]:
+        """points: (N, 2), x and y in the image. Returns them in the frame."""
+        y, x = self
+        return (points * np.array((x.scale, y.scale)) + (x.offset, y.offset)).astype(np.float32)
+
+    def move_boxes(self, boxes: NDArray) -> NDArray[np.float32]:
+        """boxes: (M, 4), corners in the image. Returns them in the frame, unclipped."""
+        moved = self.move_points(boxes.reshape(-1, 2)).reshape(-1, 4)
+        return moved.take((2, 1, 0, 3), axis=1) if self.x.scale < 0 else moved
+
+    def clip_boxes(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+        """boxes: (M, 4), corners in the frame. Returns their parts that show the image."""
+        y, x = self
+        low, high = np.array([(x.low, y.low) * 2, (x.high, y.high) * 2], np.float32)
+        return np.minimum(np.maximum(boxes, low), high)
+
+    def move_spans(self, spans: Spans, size: tuple[int, int]) -> Spans:
+        """As `move_labels`, for the object masks of an image of `size`."""
+        if self == Geometry.whole(*size):
+            return spans
+        y, x = self
+        return move_spans(spans, size, y.nearest(), x.nearest(), (y.covered.start, x.covered.start))
+
+    def move_labels(self, labels: NDArray, padding: int) -> NDArray:
+        """labels: (H, W, ...). Returns a new array of the frame's size, by nearest neighbour."""
+        if self.is_blank:
+            return np.full((*self.size, *labels.shape[2:]), padding, labels.dtype)
+        rows, columns = self.y.nearest(), self.x.nearest()
+        # Picking columns is the slow part, so it is done on as few rows as can be.
+        if self.y.scale < 1:
+            moved = labels.take(rows, axis=0).take(columns, axis=1)
+        else:
+            moved = labels[rows[0] : rows[-1] + 1].take(columns, axis=1).take(rows - rows[0], 0)
+        if not self.is_padded:
+            return moved
+        frame = np.full((*self.size, *labels.shape[2:]), padding, labels.dtype)
+        frame[self.covered] = moved
+        return frame

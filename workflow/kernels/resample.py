@@ -1,0 +1,138 @@
+"""Resize pictures along one axis, with OpenCV's filters but from any window, whole or not."""
+
+import math
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.kernels.compiler import f32, i32, kernel, scalar, u64
+
+Interpolation = Literal["nearest", "linear", "cubic", "lanczos", "area"]
+_NEAREST, _LINEAR, _CUBIC, _LANCZOS, _AREA = range(5)
+_NUMBERS = {name: number for number, name in enumerate(get_args(Interpolation))}
+_TAPS = {"nearest": 2, "linear": 2, "cubic": 4, "lanczos": 8}
+_CUBIC_SHARPNESS = -0.75
+
+# A centre on the edge between two pixels takes the later one, however it was rounded.
+TIE = 1e-6
+
+
+def resample_rows(
+    pixels: NDArray[np.uint8], first: float, step: float, count: int, interpolation: Interpolation
+) -> NDArray[np.uint8]:
+    """Returns (count, W, 3), whose row k is centred `first + k * step` below the top edge.
+
+    pixels: (H, W, 3), with contiguous rows. Its first and last rows repeat beyond it.
+    """
+    height, width, channels = pixels.shape
+    taps = _TAPS.get(interpolation) or (math.ceil(abs(step)) + 2) // 2 * 2
+    rows, weights = np.empty((count, taps), np.int64), np.empty((count, taps), np.float32)
+    _place_taps(first, step, height, _NUMBERS[interpolation], rows, weights)
+    # A crop's rows lie apart, and only an array that is known to be contiguous vectorises.
+    length, pitch = width * channels, pixels.strides[0]
+    flat = np.lib.stride_tricks.as_strided(
+        pixels, ((height - 1) * pitch + length,), (1,), writeable=False
+    )
+    result = np.empty((count, length), np.uint8)
+    _blend(flat, pitch, rows, weights, np.empty(length, np.float32), result)
+    return result.reshape(count, width, channels)
+
+
+@scalar
+def _weight(distance: float, width: float, method: int) -> float:
+    """Of a pixel whose centre is `distance` from that of a new one, which is `width` wide."""
+    if method == _AREA:
+        return max(min(distance + 0.5, width / 2) - max(distance - 0.5, -width / 2), 0.0)
+    if method == _LINEAR:
+        return 1 - distance
+    if method == _LANCZOS:
+        angle = math.pi * max(distance, 1e-9)
+        return math.sin(angle) * math.sin(angle / 4) / (angle * angle)
+    if distance < 1:
+        return ((_CUBIC_SHARPNESS + 2) * distance - _CUBIC_SHARPNESS - 3) * distance**2 + 1
+    return _CUBIC_SHARPNESS * (((distance - 5) * distance + 8) * distance - 4)
+
+
+@kernel
+def _place_taps(
+    first: float, step: float, size: int, method: int, rows: NDArray, weights: NDArray
+) -> None:
+    count, taps = rows.shape
+    for index in range(count):
+        centre = first + index * step
+        if method == _NEAREST:
+            rows[index] = min(max(math.floor(centre + TIE), 0), size - 1)
+            weights[index] = 1 / taps
+            continue
+        top = math.floor(centre - 0.5) - taps // 2 + 1
+        if method == _AREA:
+            top = math.floor(centre - abs(step) / 2)
+        total = 0.0
+        for tap in range(taps):
+            rows[index, tap] = min(max(top + tap, 0), size - 1)
+            weights[index, tap] = _weight(abs(top + tap + 0.5 - centre), abs(step), method)
+            total += weights[index, tap]
+        for tap in range(taps):
+            weights[index, tap] /= total
+
+
+@scalar
+def _two_taps(
+    flat: NDArray, one: int, other: int, weight: float, other_weight: float, place: int
+) -> float:
+    return weight * f32(flat[one + u64(place)]) + other_weight * f32(flat[other + u64(place)])
+
+
+@scalar
+def _to_byte(value: float) -> int:
+    value = value if value > f32(0) else f32(0)
+    return i32(value if value < f32(255) else f32(255))
+
+
+@kernel
+def _blend(
+    flat: NDArray, pitch: int, rows: NDArray, weights: NDArray, sums: NDArray, result: NDArray
+) -> None:
+    count, taps = rows.shape
+    for index in range(count):
+        line = result[index]
+        for tap in range(0, taps, 2):
+            one, other = u64(rows[index, tap] * pitch), u64(rows[index, tap + 1] * pitch)
+            a, b = weights[index, tap], weights[index, tap + 1]
+            if taps == 2:
+                for place in range(len(line)):
+                    line[place] = _to_byte(f32(0.5) + _two_taps(flat, one, other, a, b, place))
+            elif tap == 0:
+                for place in range(len(line)):
+                    sums[place] = f32(0.5) + _two_taps(flat, one, other, a, b, place)
+            elif tap < taps - 2:
+                for place in range(len(line)):
+                    sums[place] += _two_taps(flat, one, other, a, b, place)
+            else:
+                for place in range(len(line)):
+                    line[place] = _to_byte(sums[place] + _two_taps(flat, one, other, a, b, place))
+
+
+def write_planes(
+    pixels: NDArray[np.uint8], mean: NDArray, scale: NDArray, is_reversed: bool, planes: NDArray
+) -> None:
+    """Fill float32 `planes` (3, at least H, at least W) with (pixel - mean) * scale.
+
+    pixels: (H, W, 3). mean, scale: float32 (3,), in the planes' order. is_reversed: RGB to BGR.
+    """
+    lines = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
+    _write_planes(lines, mean, scale, 2 * is_reversed, planes)
+
+
+@kernel
+def _write_planes(lines: NDArray, mean: NDArray, scale: NDArray, red: int, planes: NDArray) -> None:
+    blue = 2 - red
+    red_mean, green_mean, blue_mean = mean[red], mean[1], mean[blue]
+    red_scale, green_scale, blue_scale = scale[red], scale[1], scale[blue]
+    for row in range(len(lines)):
+        line, reds, greens, blues = lines[row], planes[red, row], planes[1, row], planes[blue, row]
+        for x in range(len(line) // 3):
+            reds[x] = (f32(line[3 * x]) - red_mean) * red_scale
+            greens[x] = (f32(line[3 * x + 1]) - green_mean) * green_scale
+            blues[x] = (f32(line[3 * x + 2]) - blue_mean) * blue_scale

@@ -1,0 +1,138 @@
+"""Make one batch: read its samples, transform them, and collate."""
+
+import operator
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from workflow.dataset import Dataset, Sample
+from workflow.errors import InputError, WorkflowError
+from workflow.training.order import AUGMENTATION, REPLACEMENT, generator
+from workflow.training.steps import Transform, outputs_of
+
+_QUICK_DRAWS = 64  # of replacements, before all images are shuffled
+
+# What is read from the store for an attribute, where that is not the attribute itself.
+_SOURCES = {
+    "image": "photograph.encoded",
+    "planes": "photograph.encoded",
+    "masks": "_spans",
+    "rles": "_spans",
+}
+
+
+@dataclass
+class Timings:
+    """Seconds, summed over threads, for the `batches` handed over so far.
+
+    read: the store's arrays and the photographs' bytes. transform: with decoding and painting.
+    waited: by the caller, for a batch that was not ready.
+    """
+
+    batches: int = 0
+    samples: int = 0
+    read: float = 0.0
+    transform: float = 0.0
+    collate: float = 0.0
+    waited: float = 0.0
+
+    def add(self, other: "Timings") -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+
+
+@dataclass
+class Task:
+    """One step of an epoch. end: the epoch's position after it. reads: those begun already."""
+
+    epoch: int
+    positions: range
+    indices: list[int]
+    end: int
+    reads: list[Future[tuple[Sample, float]]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class BatchMaker:
+    """load: the attributes to have ready. fetch: those that are likely to be used."""
+
+    dataset: Dataset
+    seed: int
+    transform: Transform | None
+    collate: Callable[[list[Any]], Any] | None
+    load: Sequence[str]
+    fetch: Sequence[str]
+    is_training: bool
+
+    def read(self, index: int) -> tuple[Sample, float]:
+        """The sample with what it needs from storage, and the seconds that took."""
+        started, sample = time.perf_counter(), self.dataset[index]
+        for name in self.fetch:
+            # A transform may yet leave the sample out. If not, the error comes again on use.
+            with suppress(WorkflowError):
+                operator.attrgetter(_SOURCES.get(name, name))(sample)
+        return sample, time.perf_counter() - started
+
+    def make(self, task: Task, stopped: threading.Event) -> tuple[Task, Any, Timings]:
+        """The batch is None if the timings count no samples."""
+        timings, samples = Timings(), []
+        reads = map(Future.result, task.reads) if task.reads else map(self.read, task.indices)
+        for position, read in zip(task.positions, reads, strict=True):
+            samples += self._transform(*read, (task.epoch, position), timings, stopped)
+        task.reads.clear()
+        if not samples and self.is_training:
+            samples = self._replace(task, timings, stopped)
+        if not samples:
+            return task, None, timings
+        started = time.perf_counter()
+        batch = samples if self.collate is None else self.collate(samples)
+        timings.batches, timings.samples = 1, len(samples)
+        timings.collate = time.perf_counter() - started
+        return task, batch, timings
+
+    def _transform(
+        self,
+        sample: Sample,
+        read_seconds: float,
+        place: tuple[int, ...],
+        timings: Timings,
+        stopped: threading.Event,
+    ) -> list[Any]:
+        if stopped.is_set():
+            raise CancelledError
+        started = time.perf_counter()
+        try:
+            results = [sample]
+            if self.transform is not None:
+                sample.random = generator(self.seed, AUGMENTATION, *place)
+                results = outputs_of(self.transform, sample)
+            for result in results:
+                if self.load and isinstance(result, Sample):
+                    operator.attrgetter(*self.load)(result)
+        except Exception as error:
+            error.add_note(f"The loader was at dataset[{sample.index}], in epoch {place[0]}.")
+            raise
+        timings.read += read_seconds
+        timings.transform += time.perf_counter() - started
+        return results
+
+    def _replace(self, task: Task, timings: Timings, stopped: threading.Event) -> list[Any]:
+        """A rank that skipped a step would leave the others waiting for it."""
+        place = task.epoch, task.positions[0]
+
+        def candidates() -> Iterator[int]:
+            random = generator(self.seed, REPLACEMENT, *place)
+            yield from random.integers(len(self.dataset), size=_QUICK_DRAWS).tolist()
+            yield from random.permutation(len(self.dataset)).tolist()
+
+        for attempt, index in enumerate(candidates(), 1):
+            if samples := self._transform(*self.read(index), (*place, attempt), timings, stopped):
+                return samples
+        raise InputError(
+            f"The transform gave no sample for any of the {len(self.dataset):,} images. Make it "
+            "return the samples to keep."
+        )

@@ -1,0 +1,106 @@
+"""What the collations share: the objects to present, stacked images, and the device."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.annotations.objects import has_area
+from workflow.dataset import Dataset, Sample
+from workflow.errors import ConfigError, InputError
+from workflow.ops.arrays import Array, Call
+from workflow.training.transformed import TransformedSample, transformable
+
+
+class Collation:
+    """From a list of samples to a batch.
+
+    training: whether crowds, and objects that lack a needed mask, are left out. By default a
+        `Loader` decides, and elsewhere they are.
+    device: a torch device, for tensors on it; None gives NumPy arrays, and needs no torch.
+    """
+
+    def __init__(self, *, training: bool | None = None, device: Any = None) -> None:
+        self.training, self.device = training, device
+        if device is not None:
+            # "cuda" is the current device, which is not the same in the loader's threads.
+            self.device = import_torch().empty(0, device=device).device
+
+    def __call__(self, samples: Sequence[Sample]) -> Any:
+        if len(samples) == 0:
+            raise InputError(f"{type(self).__name__}: the batch is empty. Give it a sample.")
+        return self.collate([transformable(sample) for sample in samples])
+
+    def collate(self, samples: list[TransformedSample]) -> Any:
+        raise NotImplementedError
+
+    def reads(self, dataset: Dataset) -> list[str]:
+        """The attributes that it needs, besides the image and the objects' boxes and flags."""
+        return []
+
+    def for_loader(self, is_training: bool) -> Self:
+        collation = copy.copy(self)
+        collation.training = is_training if self.training is None else self.training
+        return collation
+
+    def _presented(self, sample: TransformedSample, *, with_masks: bool) -> NDArray[np.bool_]:
+        """(M,). Stuff is no object, and no model can take a box that shows nothing."""
+        keep = has_area(sample.geometry.clip_boxes(sample.boxes)) & ~sample.is_stuff
+        if self.training is False:
+            return keep
+        keep &= ~sample.is_crowd
+        return keep & sample.has_mask if with_masks else keep
+
+    def _placed(self, array: NDArray) -> Array:
+        return array if self.device is None else import_torch().from_numpy(array).to(self.device)
+
+    def _origins(self, samples: list[TransformedSample]) -> Array:
+        return self._placed(np.stack([sample.origin for sample in samples]))
+
+    def _images_of_one_size(self, samples: list[TransformedSample]) -> Array:
+        sizes = sorted({(sample.height, sample.width) for sample in samples})
+        if len(sizes) > 1:
+            raise InputError(
+                f"{type(self).__name__}: the batch has images of the sizes {sizes[0]} and "
+                f"{sizes[1]}. Resize them to one size, or use a batch of 1."
+            )
+        return self._images(samples, sizes[0])
+
+    def _images(self, samples: list[TransformedSample], size: tuple[int, int]) -> Array:
+        """(B, 3, *size), padded with zeros at the right and below."""
+        images = np.empty((len(samples), 3, *size), np.float32)
+        for sample, planes in zip(samples, images, strict=True):
+            sample.write_planes(planes)
+            planes[:, sample.height :] = planes[:, : sample.height, sample.width :] = 0
+        return self._placed(images)
+
+    def _require_background(self, dataset: Dataset) -> None:
+        if not dataset.has_background:
+            raise ConfigError(
+                f"{type(self).__name__}: label 0 would be taken for background, but in "
+                f"{dataset.location} it is a class. Rebuild it with the default masks.unlabelled."
+            )
+
+
+class PaddingCollation(Collation):
+    """multiple: the batch's height and width are rounded up to it."""
+
+    def __init__(self, *, multiple: int = 1, **options: Any) -> None:
+        super().__init__(**options)
+        self.multiple = Call(type(self).__name__).integer("multiple", multiple, 1)
+
+    def _padded_size(self, samples: list[TransformedSample]) -> tuple[NDArray, tuple[int, int]]:
+        """Each sample's height and width (B, 2), and the batch's."""
+        sizes = np.array([(sample.height, sample.width) for sample in samples])
+        height, width = (-(-sizes.max(axis=0) // self.multiple) * self.multiple).tolist()
+        return sizes, (height, width)
+
+
+def import_torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise ConfigError("Tensors need PyTorch: `pip install torch torchvision`.") from None
+    return torch

@@ -1,0 +1,28 @@
+"""Work ahead of the caller, in order, on a bounded number of items."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from itertools import islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
+    """The items, of which `count` more have always been taken from `items` already."""
+    items = iter(items)
+    taken = deque(islice(items, count))
+    for item in items:
+        taken.append(item)
+        yield taken.popleft()
+    while taken:
+        yield taken.popleft()
+
+
+def in_background(
+    work: Callable[[Item], Result], items: Iterable[Item], pool: Executor, depth: int
+) -> Iterator[Result]:
+    """`map`, with `depth` results on their way. An error is raised in its item's turn."""
+    return map(Future.result, ahead((pool.submit(work, item) for item in items), depth))

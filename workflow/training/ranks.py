@@ -1,0 +1,38 @@
+"""This process's place in a distributed launch."""
+
+import os
+
+from workflow.errors import ConfigError
+from workflow.ops.arrays import Call
+
+
+def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Whichever is None comes from RANK or WORLD_SIZE. Alone, a process is rank 0 of 1."""
+    call = Call("Loader")
+    if world_size is None:
+        world_size = _from_environment("WORLD_SIZE")
+    if rank is None and world_size != 1:
+        rank = _from_environment("RANK")
+    if world_size is None and rank:
+        raise ConfigError(f"Loader: this is rank {rank}. Give world_size too, or set WORLD_SIZE.")
+    world_size = call.integer("world_size", 1 if world_size is None else world_size, 1)
+    if rank is None and world_size > 1:
+        raise ConfigError(
+            f"Loader: there are {world_size} ranks, which would all get the same batches. Give "
+            "rank too, or set RANK."
+        )
+    return call.integer("rank", rank or 0, 0, world_size - 1), world_size
+
+
+def default_threads() -> int:
+    """This rank's share of the cores. Past eight, the Python between kernels is the limit."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return min(max(cores // (_from_environment("LOCAL_WORLD_SIZE") or 1), 1), 8)
+
+
+def _from_environment(name: str) -> int | None:
+    text = os.environ.get(name, "").strip()
+    if text and not text.isdecimal():
+        raise ConfigError(f"Loader: {name} is {text!r}. Set it to a whole number, or unset it.")
+    return int(text) if text else None

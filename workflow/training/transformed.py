@@ -1,0 +1,247 @@
+"""A sample after transforms. Whatever it holds follows one geometry, and is computed on use."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from workflow import limits
+from workflow.annotations.objects import has_area
+from workflow.dataset import Sample
+from workflow.dataset.geometry import Axis, Geometry
+from workflow.dataset.lazy import derived, lazy
+from workflow.dataset.rles import encode_spans
+from workflow.errors import InputError
+from workflow.ids import Id
+from workflow.kernels.resample import Interpolation, write_planes
+from workflow.kernels.spans import Spans
+from workflow.training.moved_rois import MovedRois
+from workflow.training.picture import Padding, Picture, Pixels
+
+
+class Normalisation(NamedTuple):
+    """(pixel - mean) * scale. mean, scale: float32 (3,), in the order of `channels`."""
+
+    mean: NDArray[np.float32]
+    scale: NDArray[np.float32]
+    channels: Literal["rgb", "bgr"]
+
+
+_UNIT_RANGE = Normalisation(np.zeros(3, np.float32), np.full(3, 1 / 255, np.float32), "rgb")
+
+
+class TransformedSample(Sample):
+    """A `Sample` in a new frame. Its methods return new samples, and leave it as it is.
+
+    stored: the sample that it was made from. geometry: where that lies in the frame.
+    """
+
+    stored: Sample
+    geometry: Geometry
+    normalisation: Normalisation | None
+    is_cropped: bool
+    _parent: Sample
+    _picture: Picture
+    _chosen: NDArray[np.int64] | slice  # of the parent's objects
+
+    def __init__(self, sample: Sample) -> None:
+        """The same sample, with any attributes that were assigned to it."""
+        state, self._parent, self._chosen = vars(sample), sample, slice(None)
+        vars(self).update({name: state[name] for name in _INHERITED if name in state})
+        if not isinstance(sample, TransformedSample):
+            self.stored, self.normalisation, self.is_cropped = sample, None, False
+            self.geometry = Geometry.whole(sample.height, sample.width)
+            self._picture = Picture(sample.photograph, self.geometry)
+        if "image" in state:
+            pixels = _checked_image(sample)
+            self._picture = Picture(pixels, Geometry.whole(sample.height, sample.width))
+
+    def select(self, objects: ArrayLike) -> "TransformedSample":
+        """With only these objects: bool (M,), or their indices."""
+        chosen = np.asarray(objects)
+        sample = TransformedSample(self)
+        sample._chosen = np.arange(len(self.boxes))[chosen if chosen.size else slice(0)]
+        return sample
+
+    def recolour(self, recolouring: Callable[[Pixels], Pixels]) -> "TransformedSample":
+        """recolouring: takes (h, w, 3) RGB, treats each pixel alone, and returns a new array."""
+        sample = TransformedSample(self)
+        sample._picture = sample._picture.recoloured(recolouring)
+        return sample
+
+    def resize(
+        self,
+        height: int,
+        width: int,
+        interpolation: Interpolation = "linear",
+        *,
+        reduced_decoding: bool = False,
+    ) -> "TransformedSample":
+        y, x = Axis(height, height / self.height, 0, 0, height), Axis.whole(width)
+        step = Geometry(y, x._replace(scale=width / self.width))
+        sample = self._placed(step)
+        sample._picture = sample._picture.resized(step, interpolation, reduced_decoding)
+        return sample
+
+    def mirror(self) -> "TransformedSample":
+        step = Geometry(Axis.whole(self.height), Axis(self.width, -1, self.width, 0, self.width))
+        sample = self._placed(step)
+        sample._picture = sample._picture.moved(step)
+        return sample
+
+    def pad(
+        self, left: int, top: int, width: int, height: int, padding: Padding = (0, 0, 0)
+    ) -> "TransformedSample":
+        """At `left` and `top` on a larger canvas."""
+        return self._window(-left, -top, width, height, padding)
+
+    def crop(self, left: int, top: int, width: int, height: int) -> "TransformedSample":
+        """Boxes are clipped to what is left of the image, and objects without one are dropped."""
+        sample = self._window(left, top, width, height, (0, 0, 0))
+        boxes = sample.geometry.clip_boxes(sample.boxes)
+        sample._chosen = np.flatnonzero(has_area(boxes))
+        sample.boxes, sample.is_cropped = boxes[sample._chosen], True
+        return sample
+
+    @lazy
+    def random(self) -> np.random.Generator:
+        return self._parent.random
+
+    @property
+    def origin(self) -> NDArray[np.float64]:
+        return np.array([self.index, *self.geometry.y, *self.geometry.x], np.float64)
+
+    @lazy
+    def image(self) -> Pixels:
+        """(H, W, 3), RGB, before any normalisation."""
+        return self._picture.render()
+
+    @lazy
+    def planes(self) -> NDArray[np.float32]:
+        """(3, H, W): the image as `Normalise` says, or else RGB in 0..1."""
+        planes = np.empty((3, self.height, self.width), np.float32)
+        self.write_planes(planes)
+        return planes
+
+    def write_planes(self, planes: NDArray[np.float32]) -> None:
+        """Fill the top left of C-contiguous `planes` (3, at least H, at least W)."""
+        mean, scale, channels = self.normalisation or _UNIT_RANGE
+        if len(planes) != 3 or planes.shape[1] < self.height or planes.shape[2] < self.width:
+            raise InputError(f"{self!r} does not fit planes of the shape {planes.shape}.")
+        write_planes(_checked_image(self), mean, scale, channels == "bgr", planes)
+
+    @derived
+    def semantic(self) -> NDArray[np.unsignedinteger]:
+        """(H, W, 1). Padding is `ignore_index`."""
+        return self.geometry.move_labels(self.stored.semantic, self.dataset.ignore_index)
+
+    @derived
+    def instance(self) -> NDArray[np.unsignedinteger]:
+        """(H, W, 1). Padding, and objects that were dropped, take the dtype's maximum."""
+        stored, count = self.stored.instance, len(self.stored.boxes)
+        ignored = np.iinfo(stored.dtype).max
+        if not np.array_equal(self.stored_objects, np.arange(count)):
+            numbers = np.full(count + 2, ignored, stored.dtype)
+            numbers[0], numbers[self.stored_objects + 1] = 0, np.arange(len(self.boxes)) + 1
+            stored = numbers.take(stored, mode="clip")
+        return self.geometry.move_labels(stored, ignored)
+
+    @lazy
+    def stored_objects(self) -> NDArray[np.int64]:
+        """(M,), each object's index in `stored`."""
+        if isinstance(self._parent, TransformedSample):
+            return self._parent.stored_objects[self._chosen]
+        return np.arange(len(self._parent.boxes))[self._chosen]
+
+    @lazy
+    def has_mask(self) -> NDArray[np.bool_]:
+        """(M,), False also where none of the mask's pixels is left."""
+        return self._spans.stop > self._spans.start
+
+    @lazy
+    def areas(self) -> NDArray[np.float32]:
+        """(M,), the stored ones, changed in step with each object's mask, or else its box."""
+        stored, objects = self.stored, self.stored_objects
+        before, after = (
+            np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)
+            for boxes in (stored.boxes[objects], self.boxes)
+        )
+        pixels = stored._spans.measure()[0][objects]
+        before = np.where(pixels > 0, pixels, before)
+        after = np.where(pixels > 0, self._spans.measure()[0], after)
+        ratios = np.divide(after, before, out=np.ones(len(objects)), where=before > 0)
+        return (stored.areas[objects] * ratios).astype(np.float32)
+
+    @lazy
+    def annotation_ids(self) -> list[Id | None]:
+        return [self.stored.annotation_ids[index] for index in self.stored_objects]
+
+    @derived
+    def polygons(self) -> list[list[NDArray[np.float32]]]:
+        """Each object's polygons in the frame, unclipped."""
+        stored, move = self.stored.polygons, self.geometry.move_points
+        return [list(map(move, stored[index])) for index in self.stored_objects]
+
+    @derived
+    def rois(self) -> MovedRois:
+        return MovedRois(self)
+
+    @lazy
+    def _spans(self) -> Spans:
+        spans = self.stored._spans.select(self.stored_objects)
+        return self.geometry.move_spans(spans, (self.stored.height, self.stored.width))
+
+    def _rle_text(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        return encode_spans(self._spans, self.height, self.width)
+
+    def _column(self, name: str) -> NDArray:
+        return getattr(self._parent, name)[self._chosen].copy()
+
+    def _window(
+        self, left: int, top: int, width: int, height: int, padding: Padding
+    ) -> "TransformedSample":
+        y = Axis.whole(self.height).then(Axis(height, 1, -top, 0, height))
+        step = Geometry(y, Axis.whole(self.width).then(Axis(width, 1, -left, 0, width)))
+        sample = self._placed(step)
+        sample._picture = sample._picture.moved(step, padding if step.is_padded else None)
+        return sample
+
+    def _placed(self, step: Geometry) -> "TransformedSample":
+        if not all(1 <= side <= limits.MAX_SIDE and side % 1 == 0 for side in step.size):
+            raise InputError(
+                f"Image {self.image_id!r} cannot become {step.y.size} x {step.x.size}. Give it "
+                f"1 to {limits.MAX_SIDE:,} whole pixels a side."
+            )
+        sample = TransformedSample(self)
+        sample.height, sample.width = step.size
+        sample.geometry, sample.boxes = self.geometry.then(step), step.move_boxes(self.boxes)
+        return sample
+
+
+_INHERITED = (
+    *("dataset", "index", "height", "width", "_reader", "_partition", "_row"),
+    *("stored", "geometry", "normalisation", "is_cropped", "_picture"),
+)
+
+
+def transformable(sample: Any) -> TransformedSample:
+    """The sample itself if it has been transformed, or else one like it that can be."""
+    if isinstance(sample, TransformedSample):
+        return sample
+    if not isinstance(sample, Sample):
+        raise InputError(
+            f"Transforms and collations take samples, not a {type(sample).__name__}. Return "
+            "samples from your transform, or give a collate function of your own."
+        )
+    return TransformedSample(sample)
+
+
+def _checked_image(sample: Sample) -> Pixels:
+    pixels, shape = np.ascontiguousarray(sample.image), (sample.height, sample.width, 3)
+    if pixels.shape != shape or pixels.dtype != np.uint8:
+        raise InputError(
+            f"Image {sample.image_id!r} was given {pixels.dtype} pixels of the shape "
+            f"{pixels.shape}. Assign uint8 {shape}; to change its size, use a transform."
+        )
+    return pixels
