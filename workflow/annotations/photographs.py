@@ -46,12 +46,12 @@ class Folder:
     def __init__(
         self, location: str, options: dict[str, Any] | None = None, cache: str | None = None
     ) -> None:
-        self._arguments = location, options, cache
+        self.location, self._options, self._cache = location, options, cache
         self._files, self.is_remote = open_files(location, options, cache), is_url(location)
         self._prefix = plain_path(shown(location)).rstrip("/") + "/"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+        return type(self), (self.location, self._options, self._cache)
 
     def place(self, file_name: str) -> str:
         """For messages."""
@@ -60,10 +60,13 @@ class Folder:
     def read(self, file_name: str) -> bytes:
         return self._find(file_name, self._files.read)
 
+    def local_path(self, file_name: str) -> Path:
+        return self._find(file_name, lambda key: Path(self._prefix + key).resolve(strict=True))
+
     def open(self, file_name: str) -> IO[bytes]:
         if self.is_remote:
             return io.BytesIO(self.read(file_name))
-        return self._find(file_name, lambda key: open(self._prefix + key, "rb"))  # noqa: SIM115
+        return self._find(file_name, lambda key: Path(self._prefix + key).open("rb"))
 
     def _find(self, file_name: str, get: Callable[[str], Result]) -> Result:
         for key in self._keys(file_name):
@@ -93,6 +96,11 @@ class Folder:
         # A name such as LVIS's val2017/1.jpg is found from val2017 itself too.
         repeats_folder = len(parts) > 1 and self._prefix.endswith(f"/{parts[0]}/")
         return ["/".join(parts[first:]) for first in range(1 + repeats_folder)]
+
+
+def photograph_path(folder: str, file_name: str) -> Path:
+    """Where a local photograph is. Raises InputError if there is none."""
+    return Folder(folder).local_path(file_name)
 
 
 @contextmanager

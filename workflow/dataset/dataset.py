@@ -2,22 +2,24 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any, overload
+from typing import Any, get_args, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.annotations.photographs import Folder
 from workflow.dataset.class_table import table_as_html
 from workflow.dataset.lazy import lazy
 from workflow.dataset.mask_arrays import masks_as_dask
+from workflow.dataset.photographs import Exif
 from workflow.dataset.sample import Sample
 from workflow.dataset.statistics import ClassStatistics, Measure, Weighting
-from workflow.errors import InputError
+from workflow.errors import ConfigError, InputError, StoreError
 from workflow.ids import Id, Positions
 from workflow.problems import Problem, counted
-from workflow.store.files import Location, Locations, absolute, as_list
+from workflow.store.files import Location, Locations, absolute, as_list, is_url
 from workflow.store.layout import SEMANTIC, mask_dtype
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.urls import shown
@@ -26,14 +28,14 @@ from workflow.urls import shown
 class Dataset:
     """The images of a finished store. It can be pickled, forked and shared between threads."""
 
-    def __init__(self, reader: StoreReader, images: list[str]) -> None:
+    def __init__(self, reader: StoreReader, folders: list[Folder], exif: Exif = "ignore") -> None:
         self._reader = reader
-        self._images = images
+        self._folders, self._exif = folders, exif
         self._manifest = reader.manifest
         self._layout = reader.manifest.layout
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._reader, self._images)
+        return type(self), (self._reader, self._folders, self._exif)
 
     def __repr__(self) -> str:
         counts = self._manifest.counts
@@ -58,7 +60,7 @@ class Dataset:
                 f"There is no image at position {index}: the store has {count:,}. "
                 "To look up an image id, use by_id."
             )
-        return Sample(self._reader, index % count, self._images)
+        return Sample(self, index % count)
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, range(len(self)))
@@ -112,6 +114,24 @@ class Dataset:
             classes[image, :stored] = rois.labels[:stored]
         return with_class_axis(call, targets, classes, self.num_classes, copy)
 
+    def to_coco_results(
+        self,
+        predictions: Sequence[Mapping[str, Any]],
+        origins: Sequence[Any],
+        *,
+        normalised: bool = False,
+    ) -> list[dict[str, Any]]:
+        """What `COCO.loadRes` takes: predictions in the annotation file's coordinates and ids.
+
+        predictions: for each image, `boxes` (K, 4), `labels` (K,), `scores` (K,) and optionally
+            `masks` (K, H, W) or (K, 1, H, W) in 0..1, all in the frame that the model saw.
+        origins: those images' samples, their targets, or a batch's `origins`.
+        normalised: the boxes are fractions of that frame, as SSD's are.
+        """
+        from workflow.dataset.results import coco_results
+
+        return coco_results(self, predictions, origins, normalised)
+
     def to_dask(self, path: str = SEMANTIC, crop: int | tuple[int, int] | None = None) -> Any:
         """A lazy (images, height, width, 1) array of "masks/semantic" or "masks/instance".
 
@@ -142,18 +162,35 @@ class Dataset:
     @property
     def image_folders(self) -> list[str]:
         """Where `Sample.image` looks for the photographs; empty if that is not known."""
-        return list(self._images)
+        return [folder.location for folder in self._folders]
 
     @property
     def has_masks(self) -> bool:
         """False for a store of boxes alone."""
         return SEMANTIC in self._reader.arrays
 
+    def require_masks(self) -> None:
+        if not self.has_masks:
+            raise StoreError(
+                f"{self.location}: the store has no masks, because its input had none. To fill the "
+                'boxes instead, rebuild it with objects.missing_mask = "box".'
+            )
+
+    @property
+    def location(self) -> str:
+        """The store's path or URL, without credentials."""
+        return self._reader.root
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether the store or any of its photographs is at a URL."""
+        return self._reader.is_remote or any(folder.is_remote for folder in self._folders)
+
     @lazy
     def classes(self) -> list[str]:
         """Each label's name: `classes[label]`. A label that no category has is named ""."""
         names = [""] * self.num_classes
-        if self._has_background:
+        if self.has_background:
             names[0] = "background"
         for entry in self._manifest.classes:
             names[entry.label] = entry.name
@@ -163,7 +200,7 @@ class Dataset:
     def num_classes(self) -> int:
         """One more than the highest label, so background counts where there is one."""
         labels = (entry.label + 1 for entry in self._manifest.classes)
-        return max(labels, default=int(self._has_background))
+        return max(labels, default=int(self.has_background))
 
     @lazy
     def category_ids(self) -> dict[int, Id]:
@@ -190,7 +227,8 @@ class Dataset:
         return sorted(found, key=lambda problem: (problem.file, problem.position))
 
     @property
-    def _has_background(self) -> bool:
+    def has_background(self) -> bool:
+        """Whether label 0 is background, and not a class."""
         return self._manifest.job.settings["masks.unlabelled"] == "background"
 
     @lazy
@@ -214,14 +252,21 @@ def open(
     storage_options: dict[str, Any] | None = None,
     *,
     cache: Location | None = None,
+    image_options: dict[str, Any] | None = None,
+    exif: Exif = "ignore",
 ) -> Dataset:
     """Open a finished store, at a path or an fsspec URL.
 
-    images: the folder of the photographs; by default the one that `run` was given. Where that was
-        several different folders, one for each of them.
+    images: the folder or URL of the photographs; by default the one that `run` was given.
+        Where that was several different folders, one for each of them.
     storage_options: for fsspec.
     cache: a local folder that keeps what is read from URLs.
+    image_options: for fsspec, for the photographs. By default they are `storage_options`, unless
+        the store is at another kind of URL.
+    exif: whether to "apply" an orientation, or "ignore" it, where the declared size fits both ways.
     """
+    if exif not in get_args(Exif):
+        raise ConfigError(f'exif cannot be {exif!r}. Choose "ignore" or "apply".')
     root = absolute(store)
     manifest = read_manifest(root, storage_options)
     folders = manifest.job.images
@@ -235,4 +280,11 @@ def open(
             )
         folders = list(map(absolute, given))
     cache = None if cache is None else absolute(cache)
-    return Dataset(StoreReader(root, storage_options, manifest, cache), folders)
+
+    def folder_at(location: str) -> Folder:
+        is_alike = not is_url(root) or root.partition("://")[0] == location.partition("://")[0]
+        options = storage_options if image_options is None and is_alike else image_options
+        return Folder(location, options, cache)
+
+    reader = StoreReader(root, storage_options, manifest, cache)
+    return Dataset(reader, list(map(folder_at, folders)), exif)

@@ -44,7 +44,8 @@ class Axis(NamedTuple):
     @property
     def covered(self) -> slice:
         """The frame's pixels whose centres show the image."""
-        return slice(math.ceil(self.low - 0.5 - TIE), math.ceil(self.high - 0.5 - TIE))
+        half = 0.5 + math.copysign(TIE, self.scale)
+        return slice(math.ceil(self.low - half), math.ceil(self.high - half))
 
     @property
     def shown(self) -> slice:

@@ -46,7 +46,7 @@ class Photograph:
         )
 
     def decode_reduced(self, most: float) -> tuple[NDArray[np.uint8], int]:
-        """The pixels at up to `most` times less than their size, if that is quicker, and the factor.
+        """The pixels, shrunk by a factor of up to `most` if that is quicker, and that factor.
 
         A side that does not divide ends in a pixel that stands for fewer.
         """

@@ -64,8 +64,15 @@ def _of_image(
     corners = back.move_boxes(boxes * (geometry.size[::-1] * 2) if normalised else boxes)
     corners[:, 2:] -= corners[:, :2]
     results = [
-        {"image_id": sample.image_id, "category_id": category_ids[label], "bbox": box, "score": score}
-        for label, box, score in zip(labels.tolist(), corners.tolist(), scores.tolist(), strict=True)
+        {
+            "image_id": sample.image_id,
+            "category_id": category_ids[label],
+            "bbox": box,
+            "score": score,
+        }
+        for label, box, score in zip(
+            labels.tolist(), corners.tolist(), scores.tolist(), strict=True
+        )
     ]
     if "masks" in prediction and results:
         masks = _bitmaps(call, prediction["masks"], len(results), geometry.size)

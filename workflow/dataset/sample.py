@@ -40,10 +40,9 @@ class Sample:
         )
 
     def _repr_png_(self) -> bytes:
-        from workflow.dataset.dataset import Dataset
         from workflow.dataset.panels import as_notebook_png
 
-        return as_notebook_png(Dataset(self._reader, self._images), self)
+        return as_notebook_png(self.dataset, self)
 
     @lazy
     def image_id(self) -> Id:

@@ -9,7 +9,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from workflow.training.picture import Pixels
-from workflow.training.steps import Fraction, Positive, Step
+from workflow.training.steps import THREE, Fraction, Positive, Step
 from workflow.training.transformed import Normalisation, TransformedSample
 
 _Factor = Annotated[float, Meta(ge=0)]
@@ -91,8 +91,8 @@ class Normalise(Step, frozen=True):
     mean, scale: for pixels in 0..255; one value, or three in the order of `channels`.
     """
 
-    mean: float | tuple[float, float, float] = 0.0
-    scale: Positive | tuple[Positive, Positive, Positive] = 1.0
+    mean: float | Annotated[tuple[float, ...], THREE] = 0.0
+    scale: Positive | Annotated[tuple[Positive, ...], THREE] = 1.0
     channels: Literal["rgb", "bgr"] = "rgb"
 
     def apply(self, sample: TransformedSample) -> TransformedSample:

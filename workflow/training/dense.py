@@ -41,7 +41,9 @@ class SemanticCollation(PaddingCollation):
         labels = np.full((len(samples), *size), ignored, np.int64)
         for sample, plane in zip(samples, labels, strict=True):
             semantic = sample.semantic[..., 0]
-            is_labelled = True if ignored == dataset.ignore_index else semantic != dataset.ignore_index
+            is_labelled = (
+                True if ignored == dataset.ignore_index else semantic != dataset.ignore_index
+            )
             np.copyto(plane[: sample.height, : sample.width], semantic, where=is_labelled)
         return SemanticBatch(self._images(samples, size), self._placed(labels))
 
@@ -111,7 +113,12 @@ class DenseCollation(PaddingCollation):
             count = call.integer("num_rois, to hold every positive,", self.num_rois, positives)
         columns = [
             self._placed(_padded([getattr(rois, name) for rois in tables], count, padding))
-            for name, padding in (("boxes", -1), ("matches", -1), ("labels", -1), ("box_targets", 0))
+            for name, padding in (
+                ("boxes", -1),
+                ("matches", -1),
+                ("labels", -1),
+                ("box_targets", 0),
+            )
         ]
         targets = _padded([rois.mask_targets for rois in tables], count, 0)
         classes = _padded([rois.labels[rois.has_mask] for rois in tables], count, -1)

@@ -66,7 +66,9 @@ class Loader:
         self.rank, self.world_size = find_rank(rank, world_size)
         self.threads = default_threads() if threads is None else call.integer("threads", threads, 0)
         self.timings = Timings()
-        self._depth = call.integer("prefetch", self.threads + 1 if prefetch is None else prefetch, 0)
+        self._depth = call.integer(
+            "prefetch", self.threads + 1 if prefetch is None else prefetch, 0
+        )
         selection = selection or ("shuffled" if shuffle else "sequential")
         call.choice("selection", selection, get_args(Selection))
         call.choice("remainder", remainder, get_args(Remainder))
@@ -211,7 +213,7 @@ def _attributes(
     dataset: Dataset, load: Sequence[str] | None, collate: Any
 ) -> tuple[Sequence[str], Sequence[str]]:
     """Those to compute in the background, and those to read from storage before the transform."""
-    image = ["image"] * dataset.has_photographs
+    image = ["image"] * bool(dataset.image_folders)
     if isinstance(collate, Collation) and load is None:
         return ["image"], [*_COLUMNS, "image", *collate.reads(dataset)]
     if load is None:

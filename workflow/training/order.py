@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset
+from workflow.dataset.columns import image_column, object_columns
 from workflow.dataset.lazy import lazy
 from workflow.errors import InputError
 
@@ -59,21 +60,22 @@ class Order:
         filled = np.full(len(indices), len(indices))
         for side in (True, False):
             places = np.flatnonzero(self._is_wide[indices] == side)
-            runs = places[: len(places) - len(places) % self.group_size].reshape(-1, self.group_size)
+            runs = places[: len(places) - len(places) % self.group_size].reshape(
+                -1, self.group_size
+            )
             filled[runs] = runs[:, -1:]
         return indices[np.lexsort((self._is_wide[indices], filled))]
 
     @lazy
     def _is_wide(self) -> NDArray[np.bool_]:
-        return self.dataset.column("images/width") > self.dataset.column("images/height")
+        return image_column(self.dataset, "width") > image_column(self.dataset, "height")
 
     @lazy
     def _by_class(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
         """The images that hold each class, class after class; each class's start, and count."""
-        dataset = self.dataset
-        images = np.repeat(np.arange(len(dataset)), dataset.object_counts)
-        pairs = dataset.column("objects/labels").astype(np.int64) * len(dataset) + images
-        labels, images = np.divmod(np.unique(pairs[~dataset.column("objects/is_crowd")]), len(dataset))
+        images, labels, is_crowd = object_columns(self.dataset, "labels", "is_crowd")
+        pairs = labels.astype(np.int64) * len(self.dataset) + images
+        labels, images = np.divmod(np.unique(pairs[~is_crowd]), len(self.dataset))
         if len(labels) == 0:
             raise InputError(
                 "The store has no objects whose classes could be balanced. Use another selection."

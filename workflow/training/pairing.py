@@ -27,7 +27,9 @@ def loaders(
     transform: one for both; a pair; or a recipe, its name or its file.
     options: `Loader`'s. Those that choose an order apply to training alone.
     """
-    one, other = (ds if isinstance(ds, Dataset) else workflow.open(ds) for ds in (train, validation))
+    one, other = (
+        ds if isinstance(ds, Dataset) else workflow.open(ds) for ds in (train, validation)
+    )
     _require_same_classes(one, other)
     if isinstance(transform, Recipe):
         transform = transform.train, transform.test

@@ -15,7 +15,7 @@ from workflow.dataset.photographs import Photograph
 from workflow.kernels.resample import TIE, Interpolation, resample_rows
 
 Pixels = NDArray[np.uint8]
-Padding = tuple[int, int, int] | Literal["reflect", "replicate"]
+Padding = tuple[int, ...] | Literal["reflect", "replicate"]
 
 # OpenCV's other filters are several times slower than ours, or differ from the labels' `nearest`.
 _OPENCV_FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
@@ -93,7 +93,9 @@ class Picture(NamedTuple):
         pixels = _resample(pixels, down, across, interpolation)
         for recolour in self.recolourings if is_shrunk else ():
             pixels = recolour(pixels)
-        return pixels.copy() if whole is self.source and np.may_share_memory(pixels, whole) else pixels
+        return (
+            pixels.copy() if whole is self.source and np.may_share_memory(pixels, whole) else pixels
+        )
 
     def _load(self) -> tuple[Pixels, int]:
         """The source's pixels, and by what factor they were shrunk in decoding."""
@@ -135,7 +137,11 @@ def _resample(
     height, width, _ = pixels.shape
     size = across.length, down.length
     keeps_size = size == (width, height)
-    if down.span(height) and across.span(width) and (keeps_size or interpolation in _OPENCV_FILTERS):
+    if (
+        down.span(height)
+        and across.span(width)
+        and (keeps_size or interpolation in _OPENCV_FILTERS)
+    ):
         if not keeps_size:
             pixels = _bytes(cv2.resize(pixels, size, interpolation=_OPENCV_FILTERS[interpolation]))
         return _bytes(cv2.flip(pixels, 1)) if across.step < 0 else np.ascontiguousarray(pixels)

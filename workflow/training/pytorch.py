@@ -45,7 +45,7 @@ class DetectionCollation(Collation):
     def _target(self, sample: TransformedSample) -> dict[str, Any]:
         with_masks = sample.dataset.has_masks if self.masks is None else self.masks
         keep = self._presented(sample, with_masks=with_masks)
-        arrays = {
+        arrays: dict[str, Array] = {
             "boxes": sample.boxes[keep],
             "labels": sample.labels[keep],
             "area": sample.areas[keep],

@@ -90,7 +90,10 @@ class LargeScaleJitter(_Resizing, frozen=True):
         scale *= min(self.height / sample.height, self.width / sample.width)
         sample = self._resize(sample, round(sample.height * scale), round(sample.width * scale))
         height, width = min(sample.height, self.height), min(sample.width, self.width)
-        left, top = int(across * (sample.width - width + 1)), int(down * (sample.height - height + 1))
+        left, top = (
+            int(across * (sample.width - width + 1)),
+            int(down * (sample.height - height + 1)),
+        )
         return sample.crop(left, top, width, height).pad(0, 0, self.width, self.height, self.fill)
 
 

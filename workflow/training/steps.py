@@ -20,7 +20,9 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 Positive = Annotated[float, Meta(gt=0)]
 Side = Annotated[int, Meta(ge=1, le=limits.MAX_SIDE)]
 _Level = Annotated[int, Meta(ge=0, le=255)]
-Colour = tuple[_Level, _Level, _Level]
+# Not a tuple of three types: msgspec 0.23 crashes on one in a union with a constrained type.
+THREE = Meta(min_length=3, max_length=3)
+Colour = Annotated[tuple[_Level, ...], THREE]
 
 _fields = cache(msgspec.structs.fields)
 

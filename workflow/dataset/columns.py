@@ -1,0 +1,32 @@
+"""Whole columns of a store, for choices that look at every image."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.dataset.dataset import Dataset
+
+
+def image_column(dataset: Dataset, name: str) -> NDArray:
+    """(images,), such as "height"."""
+    reader, layout = dataset._reader, dataset._layout
+
+    def read(partition: int) -> NDArray:
+        return reader.rows(f"images/{name}", partition, 0, layout.images_in(partition))
+
+    with reader.mapping() as each:
+        return np.concatenate(list(each(read, range(layout.partitions))))
+
+
+def object_columns(dataset: Dataset, *names: str) -> list[NDArray]:
+    """Each object's image's index, and then the named columns; all (objects,)."""
+    reader, layout = dataset._reader, dataset._layout
+
+    def read(partition: int) -> list[NDArray]:
+        offsets = reader.rows("objects/offsets", partition, 0, layout.images_in(partition) + 1)
+        images = partition * layout.partition_size + np.arange(len(offsets) - 1)
+        columns = (reader.rows(f"objects/{name}", partition, 0, offsets.item(-1)) for name in names)
+        return [np.repeat(images, np.diff(offsets)), *columns]
+
+    with reader.mapping() as each:
+        parts = list(each(read, range(layout.partitions)))
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
