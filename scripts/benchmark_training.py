@@ -36,7 +36,9 @@ def write_input(sample: Path, photographs: Path, folder: Path, images: int, scal
     kept, files = [image for image in document["images"] if image["id"] in annotated], []
     for entry in objects:
         entry["bbox"] = [value * scale for value in entry["bbox"]]
-        entry["segmentation"] = [np.multiply(ring, scale).tolist() for ring in entry["segmentation"]]
+        entry["segmentation"] = [
+            np.multiply(ring, scale).tolist() for ring in entry["segmentation"]
+        ]
     for image in kept:
         image |= {side: round(image[side] * scale) for side in ("height", "width")}
         encoded = (photographs / image["file_name"]).read_bytes()
@@ -45,7 +47,9 @@ def write_input(sample: Path, photographs: Path, folder: Path, images: int, scal
             encoded = cv2.imencode(".jpg", cv2.resize(pixels, (image["width"], image["height"])))[1]
         files.append(folder / image["file_name"])
         files[-1].write_bytes(encoded)
-    (folder / "few.json").write_text(json.dumps(document | {"images": kept, "annotations": objects}))
+    (folder / "few.json").write_text(
+        json.dumps(document | {"images": kept, "annotations": objects})
+    )
     grow(folder / "few.json", folder / "instances.json", images)
     (folder / "images").mkdir()
     for index in range(images):
@@ -70,7 +74,9 @@ def helper(*command: object) -> Iterator[subprocess.Popen]:
             process.terminate()
 
 
-def ssd_loader(dataset: workflow.Dataset, kind: str = "preset", threads: int = 0) -> workflow.Loader:
+def ssd_loader(
+    dataset: workflow.Dataset, kind: str = "preset", threads: int = 0
+) -> workflow.Loader:
     steps = list(training.load_recipe("ssd300-coco").train.steps)
     if kind == "whole decoding":
         steps[3] = msgspec.structs.replace(steps[3], reduced_decoding=False)
@@ -81,7 +87,10 @@ def ssd_loader(dataset: workflow.Dataset, kind: str = "preset", threads: int = 0
 
 
 def compare_ssd(folder: Path, dali: subprocess.Popen | None, batches: int, rounds: int) -> None:
-    dataset, inputs = workflow.open(folder / "store.zarr"), (folder / "instances.json", folder / "images")
+    dataset, inputs = (
+        workflow.open(folder / "store.zarr"),
+        (folder / "instances.json", folder / "images"),
+    )
     titles = {"preset": "SSD300's preset", "plain": "SSD300 without expansion, linear resizing"}
     for kind, title in titles.items():
         contenders = {"ours": take(ssd_loader(dataset, kind), batches)}
@@ -103,7 +112,10 @@ def compare_ssd(folder: Path, dali: subprocess.Popen | None, batches: int, round
 
 
 def compare_mask_rcnn(folder: Path, batches: int, rounds: int) -> None:
-    dataset, inputs = workflow.open(folder / "store.zarr"), (folder / "instances.json", folder / "images")
+    dataset, inputs = (
+        workflow.open(folder / "store.zarr"),
+        (folder / "instances.json", folder / "images"),
+    )
     transforms = {
         "stored size": training.Mirror(),
         "shortest side": "mask-rcnn",
@@ -126,7 +138,9 @@ def whole_epochs(make_loader: Callable[[], workflow.Loader]) -> Callable[[], obj
 
 def compare_threads(folder: Path, images: int, rounds: int) -> None:
     def with_threads(threads: int) -> Callable[[], object]:
-        return whole_epochs(lambda: ssd_loader(workflow.open(folder / "store.zarr"), threads=threads))
+        return whole_epochs(
+            lambda: ssd_loader(workflow.open(folder / "store.zarr"), threads=threads)
+        )
 
     os.sched_setaffinity(0, CORES[:2])
     seconds = best_times({"two": with_threads(2), "one thread": with_threads(1)}, rounds)

@@ -234,8 +234,9 @@ def test_distortion_is_caffes():
     changes = [Distort(shuffle_probability=0.2).draw(random) for _ in range(400)]
     for change in changes:
         errors = np.abs(change(pixels).astype(int) - caffes_distortion(pixels, change))
-        # Caffe goes to HSV and back twice for the two, and rounds each time.
-        assert errors.mean() < (0.5 if change.hue and change.saturation != 1 else 0.01)
+        # OpenCV's vector code truncates on its way back from HSV, which Caffe takes twice.
+        assert errors.mean() < 1.5 if change.hue or change.saturation != 1 else not errors.any()
+        assert (errors > 4).mean() < 0.01
     for name, neutral, low, high in [
         ("brightness", 0, -32, 32), ("contrast", 1, 0.5, 1.5), ("saturation", 1, 0.5, 1.5),
         ("hue", 0, -18, 18),

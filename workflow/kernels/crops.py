@@ -1,13 +1,14 @@
-"""SSD's batch samplers: draw windows until they meet their constraints."""
+"""SSD's batch samplers: draw windows until they meet their constraints; and its emit rules."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import kernel, scalar
+from workflow.kernels.compiler import f64, kernel, scalar
 
-# A sampler is a row of ranges, each a least and a greatest value, and then of two counts.
+# A sampler is a row of ranges, each a least and a greatest value, then two counts and a flag.
 _SCALE, _ASPECT, _JACCARD, _SAMPLE_COVERAGE, _OBJECT_COVERAGE = range(0, 10, 2)
 _TRIALS, _SUCCESSES, _IS_CONSTRAINED = range(10, 13)
 
@@ -28,6 +29,36 @@ def sample_windows(
     return windows[: _sample(samplers, boxes, height, width, draws, windows)]
 
 
+def emitted(
+    boxes: NDArray[np.float32], window: tuple[int, int, int, int], min_overlap: float | None
+) -> NDArray[np.bool_]:
+    """(M,), the boxes with more than `min_overlap` of them in the window, or else their centre.
+
+    boxes: (M, 4), corners. window: left, top, width and height.
+    """
+    keep = np.empty(len(boxes), np.bool_)
+    _emit(boxes, window, min_overlap is None, min_overlap or 0.0, keep)
+    return keep
+
+
+@scalar
+def _shared_and_area(box: NDArray, window: NDArray) -> tuple[float, float]:
+    x1, y1, x2, y2 = f64(box[0]), f64(box[1]), f64(box[2]), f64(box[3])
+    across = max(min(x2, window[0] + window[2]) - max(x1, window[0]), 0.0)
+    down = max(min(y2, window[1] + window[3]) - max(y1, window[1]), 0.0)
+    return across * down, (x2 - x1) * (y2 - y1)
+
+
+@kernel
+def _emit(boxes: NDArray, window: Any, by_centre: bool, min_overlap: float, keep: NDArray) -> None:
+    for index in range(len(boxes)):
+        box = boxes[index]
+        shared, area = _shared_and_area(box, window)
+        x, y = (f64(box[0]) + box[2]) / 2 - window[0], (f64(box[1]) + box[3]) / 2 - window[1]
+        holds_centre = 0 <= x <= window[2] and 0 <= y <= window[3]
+        keep[index] = holds_centre if by_centre else shared > min_overlap * area
+
+
 @scalar
 def _between(sampler: NDArray, bounds: int, draw: float) -> float:
     return sampler[bounds] + draw * (sampler[bounds + 1] - sampler[bounds])
@@ -40,13 +71,9 @@ def _within(sampler: NDArray, bounds: int, part: float, whole: float) -> bool:
 
 @scalar
 def _some_box_passes(sampler: NDArray, boxes: NDArray, window: NDArray) -> bool:
-    left, top, width, height = window[0], window[1], window[2], window[3]
+    width, height = window[2], window[3]
     for index in range(len(boxes)):
-        x1, y1 = np.float64(boxes[index, 0]), np.float64(boxes[index, 1])
-        x2, y2 = np.float64(boxes[index, 2]), np.float64(boxes[index, 3])
-        across = max(min(x2, left + width) - max(x1, left), 0.0)
-        shared = across * max(min(y2, top + height) - max(y1, top), 0.0)
-        area = (x2 - x1) * (y2 - y1)
+        shared, area = _shared_and_area(boxes[index], window)
         if (
             _within(sampler, _JACCARD, shared, area + width * height - shared)
             and _within(sampler, _SAMPLE_COVERAGE, shared, width * height)

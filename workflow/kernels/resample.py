@@ -29,14 +29,18 @@ def resample_rows(
     taps = _TAPS.get(interpolation) or (math.ceil(abs(step)) + 2) // 2 * 2
     rows, weights = np.empty((count, taps), np.int64), np.empty((count, taps), np.float32)
     _place_taps(first, step, height, _NUMBERS[interpolation], rows, weights)
-    # A crop's rows lie apart, and only an array that is known to be contiguous vectorises.
     length, pitch = width * channels, pixels.strides[0]
-    flat = np.lib.stride_tricks.as_strided(
-        pixels, ((height - 1) * pitch + length,), (1,), writeable=False
-    )
+    flat = pixels.reshape(-1) if pixels.flags.c_contiguous else _from_first_to_last(pixels)
+    flat.flags.writeable = False  # One compiled form then serves every caller.
     result = np.empty((count, length), np.uint8)
     _blend(flat, pitch, rows, weights, np.empty(length, np.float32), result)
     return result.reshape(count, width, channels)
+
+
+def _from_first_to_last(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """A crop's bytes with those between its rows, because only contiguous arrays vectorise."""
+    size = (len(pixels) - 1) * pixels.strides[0] + pixels[0].size
+    return np.lib.stride_tricks.as_strided(pixels, (size,), (1,))
 
 
 @scalar

@@ -3,9 +3,9 @@
 import operator
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,10 +79,10 @@ class BatchMaker:
 
     def make(self, task: Task, stopped: threading.Event) -> tuple[Task, Any, Timings]:
         """The batch is None if the timings count no samples."""
-        timings, samples = Timings(), []
+        timings = Timings()
         reads = map(Future.result, task.reads) if task.reads else map(self.read, task.indices)
-        for position, read in zip(task.positions, reads, strict=True):
-            samples += self._transform(*read, (task.epoch, position), timings, stopped)
+        places = [(task.epoch, position) for position in task.positions]
+        samples = self._prepare(reads, places, timings, stopped)
         task.reads.clear()
         if not samples and self.is_training:
             samples = self._replace(task, timings, stopped)
@@ -94,31 +94,34 @@ class BatchMaker:
         timings.collate = time.perf_counter() - started
         return task, batch, timings
 
-    def _transform(
+    def _prepare(
         self,
-        sample: Sample,
-        read_seconds: float,
-        place: tuple[int, ...],
+        reads: Iterable[tuple[Sample, float]],
+        places: list[tuple[int, ...]],
         timings: Timings,
         stopped: threading.Event,
     ) -> list[Any]:
-        if stopped.is_set():
-            raise CancelledError
-        started = time.perf_counter()
-        try:
-            results = [sample]
-            if self.transform is not None:
-                sample.random = generator(self.seed, AUGMENTATION, *place)
-                results = outputs_of(self.transform, sample)
-            for result in results:
-                if self.load and isinstance(result, Sample):
-                    operator.attrgetter(*self.load)(result)
-        except Exception as error:
-            error.add_note(f"The loader was at dataset[{sample.index}], in epoch {place[0]}.")
-            raise
-        timings.read += read_seconds
+        """Stage by stage, because decoding would push the others' code out of the cache."""
+        stored = []
+        for sample, taken in _until(stopped, reads):
+            stored.append(sample)
+            timings.read += taken
+        started, samples = time.perf_counter(), []
+        for sample, place in zip(_until(stopped, stored), places, strict=True):
+            with _naming(sample):
+                samples += self._transform(sample, place)
+        for sample in _until(stopped, samples) if self.load else ():
+            if isinstance(sample, Sample):
+                with _naming(sample):
+                    operator.attrgetter(*self.load)(sample)
         timings.transform += time.perf_counter() - started
-        return results
+        return samples
+
+    def _transform(self, sample: Sample, place: tuple[int, ...]) -> list[Any]:
+        if self.transform is None:
+            return [sample]
+        sample.random = generator(self.seed, AUGMENTATION, *place)
+        return outputs_of(self.transform, sample)
 
     def _replace(self, task: Task, timings: Timings, stopped: threading.Event) -> list[Any]:
         """A rank that skipped a step would leave the others waiting for it."""
@@ -130,9 +133,25 @@ class BatchMaker:
             yield from random.permutation(len(self.dataset)).tolist()
 
         for attempt, index in enumerate(candidates(), 1):
-            if samples := self._transform(*self.read(index), (*place, attempt), timings, stopped):
+            if samples := self._prepare([self.read(index)], [(*place, attempt)], timings, stopped):
                 return samples
         raise InputError(
             f"The transform gave no sample for any of the {len(self.dataset):,} images. Make it "
             "return the samples to keep."
         )
+
+
+def _until(stopped: threading.Event, items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if stopped.is_set():
+            raise CancelledError
+        yield item
+
+
+@contextmanager
+def _naming(sample: Sample) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"The loader was at dataset[{sample.index}].")
+        raise

@@ -46,12 +46,15 @@ class Collation:
         return collation
 
     def _presented(self, sample: TransformedSample, *, with_masks: bool) -> NDArray[np.bool_]:
-        """(M,). Stuff is no object, and no model can take a box that shows nothing."""
-        keep = has_area(sample.geometry.clip_boxes(sample.boxes)) & ~sample.is_stuff
-        if self.training is False:
-            return keep
-        keep &= ~sample.is_crowd
-        return keep & sample.has_mask if with_masks else keep
+        """(M,), the sample's objects that go into the batch."""
+        boxes = sample.geometry.clip_boxes(sample.boxes)
+        keep = self._is_presented(boxes, sample.is_stuff, sample.is_crowd)
+        return keep & sample.has_mask if with_masks and self.training is not False else keep
+
+    def _is_presented(self, boxes: NDArray, is_stuff: NDArray, is_crowd: NDArray) -> NDArray:
+        """Stuff is no object, and no model can take a box that shows nothing. boxes: clipped."""
+        keep = has_area(boxes) & ~is_stuff
+        return keep if self.training is False else keep & ~is_crowd
 
     def _placed(self, array: NDArray) -> Array:
         return array if self.device is None else import_torch().from_numpy(array).to(self.device)
@@ -73,7 +76,8 @@ class Collation:
         images = np.empty((len(samples), 3, *size), np.float32)
         for sample, planes in zip(samples, images, strict=True):
             sample.write_planes(planes)
-            planes[:, sample.height :] = planes[:, : sample.height, sample.width :] = 0
+            if (sample.height, sample.width) != size:
+                planes[:, sample.height :] = planes[:, : sample.height, sample.width :] = 0
         return self._placed(images)
 
     def _require_background(self, dataset: Dataset) -> None:

@@ -3,30 +3,28 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import cv2
 import numpy as np
 from msgspec import Meta
-from numpy.typing import NDArray
 
+from workflow.kernels.colours import distort
 from workflow.training.picture import Pixels
 from workflow.training.steps import THREE, Fraction, Positive, Step
 from workflow.training.transformed import Normalisation, TransformedSample
 
 _Factor = Annotated[float, Meta(ge=0)]
-_LEVELS = np.arange(256, dtype=np.uint8)
-_HUES = 180  # OpenCV's
 
 
 class Distort(Step, frozen=True):
     """Caffe's photometric distortion. The defaults are SSD300's.
 
-    brightness, hue: the most that is added or taken away. contrast, saturation: factors' ranges.
+    brightness, hue: the most that is added or taken away, of 255 levels and of 180 hues.
+    contrast, saturation: the ranges of their factors.
     """
 
     brightness: Annotated[float, Meta(ge=0, le=255)] = 32.0
     contrast: tuple[_Factor, _Factor] = (0.5, 1.5)
     saturation: tuple[_Factor, _Factor] = (0.5, 1.5)
-    hue: Annotated[float, Meta(ge=0, le=_HUES)] = 18.0
+    hue: Annotated[float, Meta(ge=0, le=180)] = 18.0
     brightness_probability: Fraction = 0.5
     contrast_probability: Fraction = 0.5
     saturation_probability: Fraction = 0.5
@@ -65,24 +63,9 @@ class Distortion:
     channels: list[int] | None
 
     def __call__(self, pixels: Pixels) -> Pixels:
-        result: NDArray = pixels
-        changes_hsv = self.saturation != 1 or self.hue != 0
-        is_contrast_apart = changes_hsv and self.is_contrast_last
-        contrast = 1 if is_contrast_apart else self.contrast
-        if self.brightness != 0 or contrast != 1:
-            result = cv2.LUT(result, _linear(_linear(_LEVELS, 1, self.brightness), contrast, 0))
-        if changes_hsv:
-            hues = _linear(_LEVELS, 1, self.hue) % _HUES  # As in Caffe, it stops at 0.
-            table = np.stack([hues, _linear(_LEVELS, self.saturation, 0), _LEVELS], axis=1)
-            result = cv2.LUT(cv2.cvtColor(result, cv2.COLOR_RGB2HSV), table[None])
-            result = cv2.cvtColor(result, cv2.COLOR_HSV2RGB)
-        if is_contrast_apart and self.contrast != 1:
-            result = cv2.convertScaleAbs(result, alpha=self.contrast)
+        first, last = (1.0, self.contrast) if self.is_contrast_last else (self.contrast, 1.0)
+        result = distort(pixels, self.brightness, first, self.saturation, self.hue, last)
         return result.take(self.channels, axis=2) if self.channels else result
-
-
-def _linear(levels: NDArray[np.uint8], factor: float, shift: float) -> NDArray[np.uint8]:
-    return np.minimum(np.maximum(np.rint(levels * float(factor) + shift), 0), 255).astype(np.uint8)
 
 
 class Normalise(Step, frozen=True):

@@ -8,7 +8,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
-from workflow.kernels.crops import sample_windows
+from workflow.kernels.crops import emitted, sample_windows
 from workflow.training.steps import Colour, Fraction, Positive, Settings, Side, Step
 from workflow.training.transformed import TransformedSample
 
@@ -81,16 +81,9 @@ class _Emitting(Step, frozen=True, kw_only=True):
     def _crop(
         self, sample: TransformedSample, left: int, top: int, width: int, height: int
     ) -> TransformedSample:
-        low, high = sample.boxes[:, :2], sample.boxes[:, 2:]
-        start, stop = (left, top), (left + width, top + height)
-        if self.emit == "centre":
-            centres = (low + high) / 2
-            inside = (centres >= start) & (centres <= stop)
-            keep = inside[:, 0] & inside[:, 1]
-        else:
-            shared = np.maximum(np.minimum(high, stop) - np.maximum(low, start), 0)
-            keep = shared.prod(axis=1) > self.min_overlap * (high - low).prod(axis=1)
-        return sample.select(keep).crop(left, top, width, height)
+        window, overlap = (left, top, width, height), self.min_overlap
+        keep = emitted(sample.boxes, window, overlap if self.emit == "overlap" else None)
+        return sample.select(keep).crop(*window)
 
 
 class SampledCrop(_Emitting, frozen=True):
@@ -99,7 +92,7 @@ class SampledCrop(_Emitting, frozen=True):
     samplers: Annotated[tuple[Sampler, ...], Meta(min_length=1)]
 
     def apply(self, sample: TransformedSample) -> TransformedSample:
-        boxes = np.ascontiguousarray(sample.boxes[~sample.is_stuff], np.float32)
+        boxes = sample.boxes.compress(~sample.is_stuff, axis=0)
         random = sample.random
         windows = sample_windows(_table(self.samplers), boxes, sample.height, sample.width, random)
         if len(windows) == 0:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import ops
-from workflow.annotations.objects import has_area
 from workflow.dataset import Dataset
 from workflow.ops.arrays import Array, Call
 from workflow.training.collation import Collation
@@ -38,43 +37,56 @@ class SsdCollation(Collation):
 
     def collate(self, samples: list[TransformedSample]) -> SsdBatch:
         images = self._images_of_one_size(samples)
-        tables, objects = zip(*map(self._rows, range(len(samples)), samples), strict=True)
-        rows = np.concatenate(tables)
+        rows, is_crowd = self._rows(samples)
         blob = (rows if len(rows) else np.full((1, 8), -1, np.float32))[None, None]
         encoded = [None, None]
         if self.priors is not None:
             self._require_background(samples[0].dataset)
-            encoded = list(map(self._placed, self._encode(objects, self.priors)))
+            encoded = list(map(self._placed, self._encode(rows[~is_crowd], len(samples), self.priors)))
         return SsdBatch(images, self._placed(blob), encoded[0], encoded[1], self._origins(samples))
 
-    def _rows(self, item: int, sample: TransformedSample) -> tuple[NDArray, NDArray]:
-        """The sample's rows of the blob, and those of them that are not crowds."""
-        boxes = sample.geometry.clip_boxes(sample.boxes)
-        boxes /= np.array([sample.width, sample.height] * 2, np.float32)
-        groups: dict[int, list[int]] = {}
-        for index, label in enumerate(sample.stored.labels.tolist()):
-            groups.setdefault(label, []).append(index)
-        # Objects are numbered as they were stored, so that dropping one renumbers no other.
-        places = np.empty((len(sample.stored.labels), 2), np.int64)
-        for group, members in enumerate(groups.values()):
-            places[members] = [(group, instance) for instance in range(len(members))]
-        group_of, instance_of = places[sample.stored_objects].T
-        rows = np.empty((len(boxes), 8), np.float32)
-        rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3:7] = item, sample.labels, instance_of, boxes
-        rows[:, 7] = sample.is_difficult | sample.is_crowd
-        order = np.argsort(group_of, kind="stable")
-        order = order[(self._presented(sample, with_masks=False) & has_area(boxes))[order]]
-        return rows[order], rows[order[~sample.is_crowd[order]]]
+    def _rows(self, samples: list[TransformedSample]) -> tuple[NDArray[np.float32], NDArray]:
+        """The blob's rows (K, 8), and which of them are crowds (K,)."""
 
-    def _encode(self, tables: tuple[NDArray, ...], priors: NDArray) -> tuple[NDArray, NDArray]:
+        def column(name: str) -> NDArray:
+            return np.concatenate([getattr(sample, name) for sample in samples])
+
+        items = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
+        sizes = np.array([(sample.width, sample.height) * 2 for sample in samples], np.float32)
+        boxes = np.concatenate([sample.geometry.clip_boxes(sample.boxes) for sample in samples])
+        boxes /= sizes[items]
+        places = np.array([place for each in samples for place in _places(each)]).reshape(-1, 2)
+        is_crowd = column("is_crowd")
+        is_difficult = column("is_difficult") | is_crowd
+        rows = np.column_stack([items, column("labels"), places[:, 1], boxes, is_difficult])
+        order = np.lexsort((places[:, 0], items))
+        order = order[self._is_presented(boxes, column("is_stuff"), is_crowd)[order]]
+        return rows[order].astype(np.float32), is_crowd[order]
+
+    def _encode(self, rows: NDArray, images: int, priors: NDArray) -> tuple[NDArray, NDArray]:
+        items = rows[:, 0].astype(np.int64)
+        slots = np.arange(len(rows)) - np.searchsorted(items, items)
         # Boxes without an area match nothing, and the extra last one serves the match -1.
-        padded = np.zeros((len(tables), max(map(len, tables)) + 1, 8), np.float32)
-        for rows, table in zip(padded, tables, strict=True):
-            rows[: len(table)] = table
+        padded = np.zeros((images, slots.max(initial=0) + 2, 8), np.float32)
+        padded[items, slots] = rows
         boxes = padded[..., 3:7]
         matches = ops.ssd_match(boxes, priors, self.threshold)
         labels = np.take_along_axis(padded[..., 1].astype(np.int64), matches, axis=1)
         return labels, ops.box_encode(matches >= 0, matches, priors, boxes)[0]
+
+
+def _places(sample: TransformedSample) -> list[tuple[int, int]]:
+    """Each object's group, by its label's first appearance, and its number within that.
+
+    The stored objects are counted, so that dropping one renumbers no other.
+    """
+    groups: dict[int, tuple[int, int]] = {}
+    places = []
+    for label in sample.stored.labels.tolist():
+        group, number = groups.get(label) or (len(groups), 0)
+        groups[label] = group, number + 1
+        places.append((group, number))
+    return [places[index] for index in sample.stored_objects.tolist()]
 
 
 class ClassificationBatch(NamedTuple):

@@ -29,39 +29,48 @@ class Normalisation(NamedTuple):
 
 
 _UNIT_RANGE = Normalisation(np.zeros(3, np.float32), np.full(3, 1 / 255, np.float32), "rgb")
+# One entry for each object.
+_COLUMNS = {"stored_objects", "boxes", "labels", "is_crowd", "is_stuff", "is_difficult"}
+# What a sample may hold that would be stale in the next.
+_RECOMPUTED = {
+    *("image", "planes", "semantic", "instance", "masks", "rles", "polygons", "rois"),
+    *("has_mask", "areas", "annotation_ids", "_spans"),
+}
 
 
 class TransformedSample(Sample):
     """A `Sample` in a new frame. Its methods return new samples, and leave it as it is.
 
     stored: the sample that it was made from. geometry: where that lies in the frame.
+    stored_objects: (M,), each object's index in `stored`.
     """
 
     stored: Sample
+    stored_objects: NDArray[np.int64]
     geometry: Geometry
     normalisation: Normalisation | None
     is_cropped: bool
-    _parent: Sample
     _picture: Picture
-    _chosen: NDArray[np.int64] | slice  # of the parent's objects
 
     def __init__(self, sample: Sample) -> None:
         """The same sample, with any attributes that were assigned to it."""
-        state, self._parent, self._chosen = vars(sample), sample, slice(None)
-        vars(self).update({name: state[name] for name in _INHERITED if name in state})
+        state = vars(self)
+        for name, value in vars(sample).items():
+            if name not in _RECOMPUTED:
+                state[name] = value.copy() if name in _COLUMNS else value
         if not isinstance(sample, TransformedSample):
             self.stored, self.normalisation, self.is_cropped = sample, None, False
+            self.boxes, self.stored_objects = sample.boxes.copy(), np.arange(len(sample.boxes))
             self.geometry = Geometry.whole(sample.height, sample.width)
             self._picture = Picture(sample.photograph, self.geometry)
-        if "image" in state:
+        if "image" in vars(sample):
             pixels = _checked_image(sample)
             self._picture = Picture(pixels, Geometry.whole(sample.height, sample.width))
 
     def select(self, objects: ArrayLike) -> "TransformedSample":
         """With only these objects: bool (M,), or their indices."""
-        chosen = np.asarray(objects)
-        sample = TransformedSample(self)
-        sample._chosen = np.arange(len(self.boxes))[chosen if chosen.size else slice(0)]
+        chosen, sample = np.asarray(objects), TransformedSample(self)
+        sample._keep(chosen if chosen.size else np.empty(0, np.int64))
         return sample
 
     def recolour(self, recolouring: Callable[[Pixels], Pixels]) -> "TransformedSample":
@@ -99,14 +108,13 @@ class TransformedSample(Sample):
     def crop(self, left: int, top: int, width: int, height: int) -> "TransformedSample":
         """Boxes are clipped to what is left of the image, and objects without one are dropped."""
         sample = self._window(left, top, width, height, (0, 0, 0))
-        boxes = sample.geometry.clip_boxes(sample.boxes)
-        sample._chosen = np.flatnonzero(has_area(boxes))
-        sample.boxes, sample.is_cropped = boxes[sample._chosen], True
+        sample.boxes, sample.is_cropped = sample.geometry.clip_boxes(sample.boxes), True
+        sample._keep(has_area(sample.boxes))
         return sample
 
     @lazy
     def random(self) -> np.random.Generator:
-        return self._parent.random
+        return self.stored.random
 
     @property
     def origin(self) -> NDArray[np.float64]:
@@ -146,13 +154,6 @@ class TransformedSample(Sample):
             numbers[0], numbers[self.stored_objects + 1] = 0, np.arange(len(self.boxes)) + 1
             stored = numbers.take(stored, mode="clip")
         return self.geometry.move_labels(stored, ignored)
-
-    @lazy
-    def stored_objects(self) -> NDArray[np.int64]:
-        """(M,), each object's index in `stored`."""
-        if isinstance(self._parent, TransformedSample):
-            return self._parent.stored_objects[self._chosen]
-        return np.arange(len(self._parent.boxes))[self._chosen]
 
     @lazy
     def has_mask(self) -> NDArray[np.bool_]:
@@ -196,7 +197,12 @@ class TransformedSample(Sample):
         return encode_spans(self._spans, self.height, self.width)
 
     def _column(self, name: str) -> NDArray:
-        return getattr(self._parent, name)[self._chosen].copy()
+        return getattr(self.stored, name)[self.stored_objects]
+
+    def _keep(self, chosen: NDArray) -> None:
+        state = vars(self)
+        for name in state.keys() & _COLUMNS:
+            state[name] = state[name][chosen]
 
     def _window(
         self, left: int, top: int, width: int, height: int, padding: Padding
@@ -217,12 +223,6 @@ class TransformedSample(Sample):
         sample.height, sample.width = step.size
         sample.geometry, sample.boxes = self.geometry.then(step), step.move_boxes(self.boxes)
         return sample
-
-
-_INHERITED = (
-    *("dataset", "index", "height", "width", "_reader", "_partition", "_row"),
-    *("stored", "geometry", "normalisation", "is_cropped", "_picture"),
-)
 
 
 def transformable(sample: Any) -> TransformedSample:
