@@ -71,7 +71,9 @@ class BatchMaker:
     def read(self, index: int) -> tuple[Sample, float]:
         """The sample with what it needs from storage, and the seconds that took."""
         started, sample = time.perf_counter(), self.dataset[index]
-        for name in self.fetch:
+        # Threads begin at different columns, and so fetch a partition's tables side by side.
+        first = index % len(self.fetch)
+        for name in (*self.fetch[first:], *self.fetch[:first]):
             # A transform may yet leave the sample out. If not, the error comes again on use.
             with suppress(WorkflowError):
                 operator.attrgetter(_SOURCES.get(name, name))(sample)
@@ -88,10 +90,12 @@ class BatchMaker:
             samples = self._replace(task, timings, stopped)
         if not samples:
             return task, None, timings
-        started = time.perf_counter()
-        batch = samples if self.collate is None else self.collate(samples)
+        started, rendered = time.perf_counter(), _render_seconds(samples)
+        batch = samples if self.collate is None else self.collate(samples.copy())
+        rendered = _render_seconds(samples) - rendered  # Pixels are transformed on first use.
         timings.batches, timings.samples = 1, len(samples)
-        timings.collate = time.perf_counter() - started
+        timings.transform += rendered
+        timings.collate = time.perf_counter() - started - rendered
         return task, batch, timings
 
     def _prepare(
@@ -118,10 +122,8 @@ class BatchMaker:
         return samples
 
     def _transform(self, sample: Sample, place: tuple[int, ...]) -> list[Any]:
-        if self.transform is None:
-            return [sample]
         sample.random = generator(self.seed, AUGMENTATION, *place)
-        return outputs_of(self.transform, sample)
+        return [sample] if self.transform is None else outputs_of(self.transform, sample)
 
     def _replace(self, task: Task, timings: Timings, stopped: threading.Event) -> list[Any]:
         """A rank that skipped a step would leave the others waiting for it."""
@@ -139,6 +141,10 @@ class BatchMaker:
             f"The transform gave no sample for any of the {len(self.dataset):,} images. Make it "
             "return the samples to keep."
         )
+
+
+def _render_seconds(samples: list[Any]) -> float:
+    return sum(getattr(sample, "render_seconds", 0.0) for sample in samples)
 
 
 def _until(stopped: threading.Event, items: Iterable[Any]) -> Iterator[Any]:

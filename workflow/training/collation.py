@@ -11,6 +11,7 @@ from workflow.annotations.objects import has_area
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
 from workflow.ops.arrays import Array, Call
+from workflow.training.recycling import Recycler
 from workflow.training.transformed import TransformedSample, transformable
 
 
@@ -23,7 +24,7 @@ class Collation:
     """
 
     def __init__(self, *, training: bool | None = None, device: Any = None) -> None:
-        self.training, self.device = training, device
+        self.training, self.device, self._recycler = training, device, Recycler()
         if device is not None:
             # "cuda" is the current device, which is not the same in the loader's threads.
             self.device = import_torch().empty(0, device=device).device
@@ -73,7 +74,7 @@ class Collation:
 
     def _images(self, samples: list[TransformedSample], size: tuple[int, int]) -> Array:
         """(B, 3, *size), padded with zeros at the right and below."""
-        images = np.empty((len(samples), 3, *size), np.float32)
+        images = self._recycler.empty(len(samples), 3, *size)
         for sample, planes in zip(samples, images, strict=True):
             sample.write_planes(planes)
             if (sample.height, sample.width) != size:

@@ -20,10 +20,11 @@ from workflow.training.order import Order, Remainder, Selection, Sharing
 from workflow.training.prefetch import ahead, in_background
 from workflow.training.ranks import default_threads, find_rank
 from workflow.training.recipes import load_recipe
+from workflow.training.recycling import keep_freed_memory
 from workflow.training.steps import Transform
-from workflow.training.transformed import TransformedSample
+from workflow.training.transformed import TransformedSample, transformable
 
-_COLUMNS = ("boxes", "labels", "is_crowd", "is_stuff", "is_difficult", "image_id")
+_COLUMNS = ("boxes", "labels", "is_crowd", "is_stuff", "is_difficult")
 
 
 class Loader:
@@ -84,6 +85,7 @@ class Loader:
             recipe = load_recipe(transform)
             transform = recipe.train if self.is_training else recipe.test
         if isinstance(collate, Collation):
+            transform = transform or transformable
             collate = collate.for_loader(self.is_training)
         self._maker = BatchMaker(
             ds, seed, transform, collate, *_attributes(ds, load, collate), self.is_training
@@ -141,6 +143,7 @@ class Loader:
         }
 
     def _batches(self, epochs: Iterable[int], start: int) -> Generator[Any, None, None]:
+        keep_freed_memory()
         stopped = threading.Event()
         with ExitStack() as stack:
 
@@ -215,13 +218,13 @@ def _attributes(
     """Those to compute in the background, and those to read from storage before the transform."""
     image = ["image"] * bool(dataset.image_folders)
     if isinstance(collate, Collation) and load is None:
-        return ["image"], [*_COLUMNS, "image", *collate.reads(dataset)]
+        return (), [*_COLUMNS, "image", *collate.reads(dataset)]
     if load is None:
         masks = ["semantic", "_spans"] * dataset.has_masks
-        return () if collate else [*image, *masks], [*_COLUMNS, *image, *masks]
+        return () if collate else [*image, *masks], [*_COLUMNS, "image_id", *image, *masks]
     load = [load] if isinstance(load, str) else list(load)
     known = [name for name in dir(TransformedSample) if not name.startswith("_")]
     for name in load:
         if name.partition(".")[0] not in known:
             raise ConfigError(f"Loader: samples have no {name!r} to load.{suggest(name, known)}")
-    return load, [*_COLUMNS, *load]
+    return load, [*_COLUMNS, "image_id", *load]

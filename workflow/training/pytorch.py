@@ -33,7 +33,7 @@ class DetectionCollation(Collation):
         self.masks = masks
 
     def reads(self, dataset: Dataset) -> list[str]:
-        return ["areas", "masks"]
+        return ["image_id", "areas", "masks"]
 
     def collate(self, samples: list[TransformedSample]) -> DetectionBatch:
         self._require_background(samples[0].dataset)

@@ -1,5 +1,6 @@
 """A sample after transforms. Whatever it holds follows one geometry, and is computed on use."""
 
+import time
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -34,7 +35,7 @@ _COLUMNS = {"stored_objects", "boxes", "labels", "is_crowd", "is_stuff", "is_dif
 # What a sample may hold that would be stale in the next.
 _RECOMPUTED = {
     *("image", "planes", "semantic", "instance", "masks", "rles", "polygons", "rois"),
-    *("has_mask", "areas", "annotation_ids", "_spans"),
+    *("has_mask", "areas", "annotation_ids", "_spans", "render_seconds"),
 }
 
 
@@ -43,6 +44,7 @@ class TransformedSample(Sample):
 
     stored: the sample that it was made from. geometry: where that lies in the frame.
     stored_objects: (M,), each object's index in `stored`.
+    render_seconds: what decoding and transforming its pixels took.
     """
 
     stored: Sample
@@ -50,6 +52,7 @@ class TransformedSample(Sample):
     geometry: Geometry
     normalisation: Normalisation | None
     is_cropped: bool
+    render_seconds = 0.0
     _picture: Picture
 
     def __init__(self, sample: Sample) -> None:
@@ -123,7 +126,7 @@ class TransformedSample(Sample):
     @lazy
     def image(self) -> Pixels:
         """(H, W, 3), RGB, before any normalisation."""
-        return self._picture.render()
+        return self._render()
 
     @lazy
     def planes(self) -> NDArray[np.float32]:
@@ -137,7 +140,9 @@ class TransformedSample(Sample):
         mean, scale, channels = self.normalisation or _UNIT_RANGE
         if len(planes) != 3 or planes.shape[1] < self.height or planes.shape[2] < self.width:
             raise InputError(f"{self!r} does not fit planes of the shape {planes.shape}.")
-        write_planes(_checked_image(self), mean, scale, channels == "bgr", planes)
+        # An image that is not kept leaves its memory, still in the cache, to the next.
+        pixels = _checked_image(self) if "image" in vars(self) else self._render()
+        write_planes(pixels, mean, scale, channels == "bgr", planes)
 
     @derived
     def semantic(self) -> NDArray[np.unsignedinteger]:
@@ -198,6 +203,12 @@ class TransformedSample(Sample):
 
     def _column(self, name: str) -> NDArray:
         return getattr(self.stored, name)[self.stored_objects]
+
+    def _render(self) -> Pixels:
+        started = time.perf_counter()
+        pixels = self._picture.render()
+        self.render_seconds = time.perf_counter() - started
+        return pixels
 
     def _keep(self, chosen: NDArray) -> None:
         state = vars(self)
