@@ -31,7 +31,11 @@ def sometimes(low: float, high: float, otherwise: float):
 )  # fmt: skip
 def ssd(annotations: str, folder: str, is_whole_recipe: bool):
     files, boxes, labels = fn.readers.coco(
-        file_root=folder, annotations_file=annotations, ratio=True, ltrb=True, shuffle_after_epoch=True
+        file_root=folder,
+        annotations_file=annotations,
+        ratio=True,
+        ltrb=True,
+        shuffle_after_epoch=True,
     )
     boxes = math.clamp(boxes, 0.0, 1.0)  # Its crop refuses a box that leaves the image.
     if is_whole_recipe:

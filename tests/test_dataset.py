@@ -7,7 +7,7 @@ import cv2
 import fsspec
 import numpy as np
 import pytest
-from documents import clean, document, random_document
+from documents import clean, document, random_document, rectangle
 from numpy.testing import assert_array_equal
 
 import workflow
@@ -81,3 +81,9 @@ def test_photographs(build, tmp_path):
     with pytest.raises(InputError, match="images="):
         _ = without[0].image
     assert workflow.open(without.path, images=folder)[0].image.shape == (4, 6, 3)
+
+
+def test_objects_name_their_classes(build):
+    scene = (9, 9), [rectangle(1, 1, 5, 5, category_id=category) for category in (30, 7)]
+    sample = build(document(scene, categories=(30, 7)))[0]
+    assert (sample.class_names, sample.category_ids) == (["class 30", "class 7"], [30, 7])

@@ -198,7 +198,9 @@ def test_sizes(textured):
     assert size(ShortestSide(120)) == (120, 168)
     assert size(ShortestSide(120, 100)) == (71, 100)
     assert size(LargeScaleJitter(32, 48)) == (32, 48)
-    assert_array_equal(FixedCrop(9, 10, "centre")(textured[0]).image, textured[0].image[25:34, 37:47])
+    assert_array_equal(
+        FixedCrop(9, 10, "centre")(textured[0]).image, textured[0].image[25:34, 37:47]
+    )
     with pytest.raises(InputError, match="image 1 is 60 x 84"):
         size(FixedCrop(61, 10))
 

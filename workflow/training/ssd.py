@@ -42,7 +42,9 @@ class SsdCollation(Collation):
         encoded = [None, None]
         if self.priors is not None:
             self._require_background(samples[0].dataset)
-            encoded = list(map(self._placed, self._encode(rows[~is_crowd], len(samples), self.priors)))
+            encoded = list(
+                map(self._placed, self._encode(rows[~is_crowd], len(samples), self.priors))
+            )
         return SsdBatch(images, self._placed(blob), encoded[0], encoded[1], self._origins(samples))
 
     def _rows(self, samples: list[TransformedSample]) -> tuple[NDArray[np.float32], NDArray]:
@@ -119,4 +121,6 @@ class ClassificationCollation(Collation):
             return np.isin(np.arange(dataset.num_classes), sample.labels[keep]).astype(np.float32)
         if not keep.any():
             return 0 if dataset.has_background else -1
-        return sample.labels[keep][sample.areas[keep].argmax()]
+        box_areas = (sample.boxes[:, 2:] - sample.boxes[:, :2]).prod(axis=1)
+        areas = np.where(sample.areas > 0, sample.areas, box_areas)
+        return sample.labels[keep][areas[keep].argmax()]
