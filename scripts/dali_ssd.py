@@ -43,7 +43,8 @@ def ssd(annotations: str, folder: str, is_whole_recipe: bool):
         boxes = fn.bbox_paste(boxes, ratio=ratio, paste_x=x, paste_y=y, ltrb=True)
     start, size, boxes, labels = fn.random_bbox_crop(
         boxes, labels, aspect_ratio=[0.5, 2], scaling=[0.3, 1], bbox_layout="xyXY",
-        thresholds=[0, 0.1, 0.3, 0.5, 0.7, 0.9], num_attempts=50, total_num_attempts=300, quiet=True,
+        thresholds=[0, 0.1, 0.3, 0.5, 0.7, 0.9], num_attempts=50, total_num_attempts=300,
+        quiet=True,
     )  # fmt: skip
     if is_whole_recipe:
         # Its paste is for GPUs only. A slice that leaves the image is padded, with no canvas.

@@ -3,11 +3,12 @@ import sys
 
 import numpy as np
 import pytest
+import scenes
 from documents import document, rectangle
 from numpy.testing import assert_allclose, assert_array_equal
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from scenes import make_store, painted, seeded  # noqa: F401
+from scenes import make_store, seeded
 
 from workflow import ConfigError, InputError, Loader, StoreError, ops
 from workflow.training import (
@@ -38,6 +39,7 @@ SOURCE = document(
     ((40, 50), []),
     ((20, 70), [rectangle(10, 5, 30, 15, category_id=2)]),
 )
+painted = scenes.painted
 
 
 def awkward_store(folder, client, config=None):
@@ -247,8 +249,8 @@ def test_bad_predictions(painted):
 
 def test_training_imports_neither_torch_nor_dask(painted):
     program = (
-        "import sys, workflow; c = workflow.training.SsdCollation();"
-        "next(iter(workflow.Loader(workflow.open(sys.argv[1]), transform='ssd300-voc', collate=c)));"
+        "import sys, workflow as w; c = w.training.SsdCollation();"
+        "next(iter(w.Loader(w.open(sys.argv[1]), transform='ssd300-voc', collate=c)));"
         "print({'torch', 'dask'} & {*sys.modules})"
     )
     output = subprocess.check_output([sys.executable, "-c", program, painted.location], timeout=120)

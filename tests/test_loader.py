@@ -6,14 +6,15 @@ from itertools import islice, pairwise
 
 import numpy as np
 import pytest
+import scenes
 from documents import document, rectangle
 from numpy.testing import assert_array_equal
-from scenes import painted  # noqa: F401
 
 import workflow
 from workflow import ConfigError, InputError, Loader, training
 
 COUNT = 23
+painted = scenes.painted
 
 
 @pytest.fixture(autouse=True)

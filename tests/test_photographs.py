@@ -7,11 +7,11 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pytest
+import scenes
 from documents import document, rectangle
 from fsspec.implementations.local import LocalFileSystem
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
-from scenes import painted  # noqa: F401
 
 import workflow
 from workflow import InputError, Loader
@@ -19,6 +19,7 @@ from workflow.training import DetectionCollation, Resize
 
 QUADRANTS = np.uint8([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [120, 120, 120]]])
 PICTURE = Image.fromarray(QUADRANTS.repeat(32, axis=0).repeat(48, axis=1))
+painted = scenes.painted
 
 
 def naming(*images):

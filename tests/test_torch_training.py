@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
+import scenes
 from numpy.testing import assert_array_equal
-from scenes import painted  # noqa: F401
 
 from workflow import Loader, training
 
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
 v2 = pytest.importorskip("torchvision.transforms.v2")
+painted = scenes.painted
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])

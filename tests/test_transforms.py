@@ -5,10 +5,11 @@ import pickle
 import cv2
 import numpy as np
 import pytest
+import scenes
 from documents import document, random_document, rectangle
 from numpy.testing import assert_allclose, assert_array_equal
 from pycocotools import mask as coco_mask
-from scenes import COLOURS, make_store, painted, painted_store, seeded  # noqa: F401
+from scenes import COLOURS, make_store, painted_store, seeded
 
 from workflow import InputError, ops
 from workflow.training import (
@@ -35,6 +36,7 @@ FILTERS = {
     "lanczos": cv2.INTER_LANCZOS4,
     "area": cv2.INTER_AREA,
 }
+painted = scenes.painted
 
 
 def geometric_steps(interpolation):

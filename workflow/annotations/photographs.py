@@ -118,9 +118,8 @@ def open_picture(file: Path | IO[bytes], formats: list[str] | None = None) -> It
         yield picture
 
 
-def read_header(folder: str, file_name: str, options: dict[str, Any] | None = None) -> Header:
-    """options: for fsspec."""
-    photographs = Folder(folder, options)
+def read_header(folder: str, file_name: str) -> Header:
+    photographs = Folder(folder)
     with photographs.open(file_name) as file:
         try:
             with open_picture(file) as picture:

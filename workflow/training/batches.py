@@ -101,7 +101,7 @@ class BatchMaker:
     def _prepare(
         self,
         reads: Iterable[tuple[Sample, float]],
-        places: list[tuple[int, ...]],
+        places: Sequence[tuple[int, ...]],
         timings: Timings,
         stopped: threading.Event,
     ) -> list[Any]:

@@ -85,12 +85,19 @@ class TvTensorCollation(DetectionCollation):
         return target
 
 
+def _with_images(samples: list[Any]) -> list[Any]:
+    """Otherwise they would be decoded after their journey, in the main process."""
+    for sample in samples:
+        getattr(sample, "image", None)
+    return samples
+
+
 @dataclass(frozen=True)
 class TransformAndCollate:
     """A `collate_fn` for torch's DataLoader, whose workers then run the transform too."""
 
     transform: Transform
-    collate: Callable[[list[Any]], Any] = list
+    collate: Callable[[list[Any]], Any] = _with_images
 
     def __call__(self, samples: Sequence[Sample]) -> Any:
         return self.collate([each for one in samples for each in outputs_of(self.transform, one)])
