@@ -234,7 +234,7 @@ def test_cocos_boxes_through_a_resize_score_ap_1(real_data, build):
     assert average_precision(annotations, results, "bbox") == pytest.approx(1)
 
 
-def test_bad_predictions(painted):
+def test_bad_predictions(painted, awkward):
     good = as_prediction(painted[0])
     for change, message in [
         ({"labels": good["labels"] * 0}, "no category has the label 0"),
@@ -243,6 +243,8 @@ def test_bad_predictions(painted):
     ]:
         with pytest.raises(InputError, match=message):
             painted.to_coco_results([good | change], painted[:1])
+    with pytest.raises(InputError, match="not from"):
+        awkward.to_coco_results([good], SsdCollation()(painted[:1]).origins)
     with pytest.raises(InputError, match="1 predictions for 2 images"):
         painted.to_coco_results([good], painted[:2])
 

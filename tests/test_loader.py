@@ -261,6 +261,10 @@ def test_a_missing_photograph_matters_only_where_it_is_used(painted, tmp_path):
     assert "semantic" in vars(first) and not {"image", "_spans"} & vars(first).keys()
 
 
+def test_planes_can_be_loaded(painted):
+    assert "planes" in vars(next(iter(Loader(painted, load="planes")))[0])
+
+
 def test_timings(painted):
     def slow(sample):
         time.sleep(0.002)

@@ -379,3 +379,18 @@ def test_a_transformed_sample_pickles(painted):
     assert_array_equal(copy.planes, sample.planes)
     assert_array_equal(copy.masks, sample.masks)
     assert sample._repr_png_().startswith(b"\x89PNG")
+
+
+def test_any_series_of_steps_takes_slivers_and_stray_objects(tmp_path, client):
+    source = random_document(5, images=25)
+    pictures = [np.full((i["height"], i["width"], 3), 77, np.uint8) for i in source["images"]]
+    dataset = make_store(tmp_path, client, source, pictures, {"targets.rois": "jitter"})
+    for interpolation in ["nearest", *FILTERS]:
+        for seed, transform in enumerate(chains(interpolation, 30)):
+            sample = Distort()(transform(seeded(dataset[seed % 25], seed)))
+            size = sample.height, sample.width
+            assert sample.planes.shape[1:] == sample.instance.shape[:2] == size
+            assert sample.masks.shape == (len(sample.areas), *size)
+            assert not sample.masks[:, sample.semantic[..., 0] == 255].any()
+            assert np.isfinite(sample.rois.box_targets).all()
+            assert len(sample.rois.mask_targets) == sample.rois.has_mask.sum()

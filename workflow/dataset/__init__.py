@@ -1,6 +1,7 @@
 """Read a finished store, image by image."""
 
-from workflow.dataset.dataset import Dataset, open
+from workflow.dataset.dataset import Dataset
+from workflow.dataset.opening import open
 from workflow.dataset.rois import Rois
 from workflow.dataset.sample import Sample
 

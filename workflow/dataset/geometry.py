@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels.moved_spans import move_spans
-from workflow.kernels.resample import TIE
 from workflow.kernels.spans import Spans
+
+# A centre on the edge between two pixels takes the later one, however it was rounded.
+TIE = 1e-6
 
 
 class Axis(NamedTuple):

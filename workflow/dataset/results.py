@@ -15,7 +15,7 @@ from workflow.ops.arrays import Call
 if TYPE_CHECKING:
     from workflow.dataset.dataset import Dataset
 
-_ORIGIN_SHAPE = (11,)
+_ORIGIN_SHAPE = (12,)
 
 
 def coco_results(
@@ -44,7 +44,12 @@ def _on_host(value: Any) -> Any:
 
 def _read_origin(call: Call, dataset: "Dataset", given: Any) -> tuple[Sample, Geometry]:
     origin = given.get("origin") if isinstance(given, Mapping) else getattr(given, "origin", given)
-    index, *axes = call.shaped("an origin", _on_host(origin), _ORIGIN_SHAPE).tolist()
+    stamp, index, *axes = call.shaped("an origin", _on_host(origin), _ORIGIN_SHAPE).tolist()
+    if stamp != dataset._stamp:
+        raise call.error(
+            f"these images are not from {dataset.location}. Call it on the dataset that they were "
+            "loaded from."
+        )
     y, x = (Axis(int(size), *rest) for size, *rest in (axes[:5], axes[5:]))
     return dataset[int(index)], Geometry(y, x)
 

@@ -74,9 +74,9 @@ class Sample:
 
     @property
     def origin(self) -> NDArray[np.float64]:
-        """(11,), the index and each `Axis`: what `to_coco_results` needs to know of the sample."""
+        """(12,), the store, the index and each `Axis`: what `to_coco_results` needs to know."""
         y, x = ([side, 1, 0, 0, side] for side in (self.height, self.width))
-        return np.array([self.index, *y, *x], np.float64)
+        return np.array([self.dataset._stamp, self.index, *y, *x], np.float64)
 
     @lazy
     def semantic(self) -> NDArray[np.unsignedinteger]:

@@ -8,14 +8,11 @@ from numpy.typing import NDArray
 
 from workflow.kernels.compiler import f32, i32, kernel, scalar, u64
 
-Interpolation = Literal["nearest", "linear", "cubic", "lanczos", "area"]
-_NEAREST, _LINEAR, _CUBIC, _LANCZOS, _AREA = range(5)
+Interpolation = Literal["linear", "cubic", "lanczos", "area", "nearest"]
+_LINEAR, _CUBIC, _LANCZOS, _AREA = range(4)
 _NUMBERS = {name: number for number, name in enumerate(get_args(Interpolation))}
-_TAPS = {"nearest": 2, "linear": 2, "cubic": 4, "lanczos": 8}
+_TAPS = {"linear": 2, "cubic": 4, "lanczos": 8}
 _CUBIC_SHARPNESS = -0.75
-
-# A centre on the edge between two pixels takes the later one, however it was rounded.
-TIE = 1e-6
 
 
 def resample_rows(
@@ -24,23 +21,46 @@ def resample_rows(
     """Returns (count, W, 3), whose row k is centred `first + k * step` below the top edge.
 
     pixels: (H, W, 3), with contiguous rows. Its first and last rows repeat beyond it.
+    interpolation: any but "nearest", for which there is `pick_pixels`.
     """
     height, width, channels = pixels.shape
     taps = _TAPS.get(interpolation) or (math.ceil(abs(step)) + 2) // 2 * 2
     rows, weights = np.empty((count, taps), np.int64), np.empty((count, taps), np.float32)
     _place_taps(first, step, height, _NUMBERS[interpolation], rows, weights)
     length, pitch = width * channels, pixels.strides[0]
-    flat = pixels.reshape(-1) if pixels.flags.c_contiguous else _from_first_to_last(pixels)
-    flat.flags.writeable = False  # One compiled form then serves every caller.
     result = np.empty((count, length), np.uint8)
-    _blend(flat, pitch, rows, weights, np.empty(length, np.float32), result)
+    _blend(_flat(pixels), pitch, rows, weights, np.empty(length, np.float32), result)
     return result.reshape(count, width, channels)
 
 
-def _from_first_to_last(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def pick_pixels(
+    pixels: NDArray[np.uint8], rows: NDArray[np.int64], columns: NDArray[np.int64]
+) -> NDArray[np.uint8]:
+    """pixels[rows][:, columns], several times quicker. pixels: (H, W, 3), with contiguous rows."""
+    result = np.empty((len(rows), len(columns), 3), np.uint8)
+    _pick(_flat(pixels), rows * pixels.strides[0], 3 * columns, result.reshape(len(rows), -1))
+    return result
+
+
+@kernel
+def _pick(flat: NDArray, row_starts: NDArray, column_starts: NDArray, result: NDArray) -> None:
+    for row in range(len(row_starts)):
+        line, source = result[row], flat[row_starts[row] :]
+        for x in range(len(column_starts)):
+            at = u64(column_starts[x])
+            red, green, blue = source[at], source[at + u64(1)], source[at + u64(2)]
+            line[3 * x], line[3 * x + 1], line[3 * x + 2] = red, green, blue
+
+
+def _flat(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """A crop's bytes with those between its rows, because only contiguous arrays vectorise."""
-    size = (len(pixels) - 1) * pixels.strides[0] + pixels[0].size
-    return np.lib.stride_tricks.as_strided(pixels, (size,), (1,))
+    if pixels.flags.c_contiguous:
+        flat = pixels.reshape(-1)
+    else:
+        size = (len(pixels) - 1) * pixels.strides[0] + pixels[0].size
+        flat = np.lib.stride_tricks.as_strided(pixels, (size,), (1,))
+    flat.flags.writeable = False  # One compiled form then serves every caller.
+    return flat
 
 
 @scalar
@@ -65,10 +85,6 @@ def _place_taps(
     count, taps = rows.shape
     for index in range(count):
         centre = first + index * step
-        if method == _NEAREST:
-            rows[index] = min(max(math.floor(centre + TIE), 0), size - 1)
-            weights[index] = 1 / taps
-            continue
         top = math.floor(centre - 0.5) - taps // 2 + 1
         if method == _AREA:
             top = math.floor(centre - abs(step) / 2)

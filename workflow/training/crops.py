@@ -83,7 +83,7 @@ class _Emitting(Step, frozen=True, kw_only=True):
     ) -> TransformedSample:
         window, overlap = (left, top, width, height), self.min_overlap
         keep = emitted(sample.boxes, window, overlap if self.emit == "overlap" else None)
-        return sample.select(keep).crop(*window)
+        return (sample if keep.all() else sample.select(keep)).crop(*window)
 
 
 class SampledCrop(_Emitting, frozen=True):

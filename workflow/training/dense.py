@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from workflow.dataset import Dataset
 from workflow.errors import ConfigError
 from workflow.ops.arrays import Array, Call
-from workflow.ops.targets import with_class_axis
 from workflow.training.collation import PaddingCollation
 from workflow.training.transformed import TransformedSample
 
@@ -120,9 +119,7 @@ class DenseCollation(PaddingCollation):
                 ("box_targets", 0),
             )
         ]
-        targets = _padded([rois.mask_targets for rois in tables], count, 0)
-        classes = _padded([rois.labels[rois.has_mask] for rois in tables], count, -1)
-        dense = with_class_axis(call, targets, classes, samples[0].dataset.num_classes, False)
+        dense = samples[0].dataset.dense_mask_targets(samples, count)
         return [*columns, *map(self._placed_view, dense)]
 
     def _placed_view(self, view: NDArray) -> Array:

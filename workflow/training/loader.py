@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, get_args
 
-from workflow.dataset import Dataset
+from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, suggest
 from workflow.ops.arrays import Call
 from workflow.store.files import REQUESTS_AT_ONCE
@@ -22,7 +22,7 @@ from workflow.training.ranks import default_threads, find_rank
 from workflow.training.recipes import load_recipe
 from workflow.training.recycling import keep_freed_memory
 from workflow.training.steps import Transform
-from workflow.training.transformed import TransformedSample, transformable
+from workflow.training.transformed import transformable
 
 _COLUMNS = ("boxes", "labels", "is_crowd", "is_stuff", "is_difficult")
 
@@ -84,8 +84,10 @@ class Loader:
         if isinstance(transform, str | os.PathLike):
             recipe = load_recipe(transform)
             transform = recipe.train if self.is_training else recipe.test
+        load = [load] if isinstance(load, str) else load
+        if transform is None and (isinstance(collate, Collation) or "planes" in (load or ())):
+            transform = transformable
         if isinstance(collate, Collation):
-            transform = transform or transformable
             collate = collate.for_loader(self.is_training)
         self._maker = BatchMaker(
             ds, seed, transform, collate, *_attributes(ds, load, collate), self.is_training
@@ -216,15 +218,17 @@ def _attributes(
     dataset: Dataset, load: Sequence[str] | None, collate: Any
 ) -> tuple[Sequence[str], Sequence[str]]:
     """Those to compute in the background, and those to read from storage before the transform."""
-    image = ["image"] * bool(dataset.image_folders)
-    if isinstance(collate, Collation) and load is None:
-        return (), [*_COLUMNS, "image", *collate.reads(dataset)]
-    if load is None:
-        masks = ["semantic", "_spans"] * dataset.has_masks
-        return () if collate else [*image, *masks], [*_COLUMNS, "image_id", *image, *masks]
-    load = [load] if isinstance(load, str) else list(load)
-    known = [name for name in dir(TransformedSample) if not name.startswith("_")]
-    for name in load:
+    if isinstance(collate, Collation):
+        fetch = ["image", *collate.reads(dataset)]
+    elif load is None:
+        fetch = ["image_id", *["image"] * bool(dataset.image_folders)]
+        fetch += ["semantic", "_spans"] * dataset.has_masks
+    else:
+        fetch = ["image_id"]
+    known = ["planes", *(name for name in dir(Sample) if not name.startswith("_"))]
+    for name in load or ():
         if name.partition(".")[0] not in known:
             raise ConfigError(f"Loader: samples have no {name!r} to load.{suggest(name, known)}")
-    return load, [*_COLUMNS, "image_id", *load]
+    if load is None:  # A collate function runs in the background, and computes what it uses.
+        return () if collate else fetch, [*_COLUMNS, *fetch]
+    return load, [*_COLUMNS, *fetch, *load]

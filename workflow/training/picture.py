@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.geometry import Axis, Geometry
+from workflow.dataset.geometry import TIE, Axis, Geometry
 from workflow.dataset.photographs import Photograph
-from workflow.kernels.resample import TIE, Interpolation, resample_rows
+from workflow.kernels.resample import Interpolation, pick_pixels, resample_rows
 
 Pixels = NDArray[np.uint8]
 Padding = tuple[int, ...] | Literal["reflect", "replicate"]
@@ -125,6 +125,11 @@ class _Samples(NamedTuple):
         first = axis.source(covered.start + 0.5) / reduction - start
         return slice(start, stop), cls(first, step / reduction, covered.stop - covered.start)
 
+    def nearest(self, size: int) -> NDArray[np.int64]:
+        """The old pixel, of `size`, under each."""
+        centres = np.arange(self.length) * self.step + (self.first + TIE)
+        return np.minimum(np.maximum(centres.astype(np.int64), 0), size - 1)
+
     def span(self, size: int) -> bool:
         """Whether they tile exactly `size` old pixels."""
         middle = self.first + self.step * (self.length - 1) / 2
@@ -145,6 +150,8 @@ def _resample(
         if not keeps_size:
             pixels = _bytes(cv2.resize(pixels, size, interpolation=_OPENCV_FILTERS[interpolation]))
         return _bytes(cv2.flip(pixels, 1)) if across.step < 0 else np.ascontiguousarray(pixels)
+    if interpolation == "nearest":
+        return pick_pixels(pixels, down.nearest(height), across.nearest(width))
     # Columns are resampled as rows, between two transpositions of as few pixels as can be.
     if down.step > 1:
         return _resample_columns(resample_rows(pixels, *down, interpolation), across, interpolation)

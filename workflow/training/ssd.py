@@ -13,7 +13,7 @@ from workflow.training.transformed import TransformedSample
 
 
 class SsdBatch(NamedTuple):
-    """images: float32 (B, 3, H, W). origins: (B, 7), for `to_coco_results`.
+    """images: float32 (B, 3, H, W). origins: (B, 12), for `to_coco_results`.
 
     labels: float32 (1, 1, max(K, 1), 8): the image's place in the batch, label, instance id,
         x1 y1 x2 y2 as fractions, and difficult. Without boxes it is one row of -1.

@@ -34,7 +34,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for field in _fields(type(self)):
             value = getattr(self, field.name)
             try:
-                checked = msgspec.convert(_plain(value), field.type, from_attributes=True)
+                checked = msgspec.convert(_plain(value), field.type, strict=False)
             except msgspec.ValidationError as error:
                 remedy = f"{error}.{_choices(field.type)}"
                 raise self._refusal(field.name, remedy) from None

@@ -121,7 +121,8 @@ class TransformedSample(Sample):
 
     @property
     def origin(self) -> NDArray[np.float64]:
-        return np.array([self.index, *self.geometry.y, *self.geometry.x], np.float64)
+        y, x = self.geometry
+        return np.array([self.dataset._stamp, self.index, *y, *x], np.float64)
 
     @lazy
     def image(self) -> Pixels:

@@ -1,0 +1,56 @@
+"""Open a store, and find its photographs."""
+
+from typing import Any, get_args
+
+from workflow.annotations.photographs import Folder
+from workflow.dataset.dataset import Dataset
+from workflow.dataset.photographs import Exif
+from workflow.errors import ConfigError, InputError
+from workflow.problems import counted
+from workflow.store.files import Location, Locations, absolute, as_list, is_url
+from workflow.store.reader import StoreReader, read_manifest
+from workflow.urls import shown
+
+
+def open(
+    store: Location,
+    images: Locations | None = None,
+    storage_options: dict[str, Any] | None = None,
+    *,
+    cache: Location | None = None,
+    image_options: dict[str, Any] | None = None,
+    exif: Exif = "ignore",
+) -> Dataset:
+    """Open a finished store, at a path or an fsspec URL.
+
+    images: the folder or URL of the photographs; by default the one that `run` was given.
+        Where that was several different folders, one for each of them.
+    storage_options: for fsspec.
+    cache: a local folder that keeps what is read from URLs.
+    image_options: for fsspec, for the photographs. By default they are `storage_options`, unless
+        the store is at another kind of URL.
+    exif: whether to "apply" an orientation, or "ignore" it, where the declared size fits both ways.
+    """
+    if exif not in get_args(Exif):
+        raise ConfigError(f'exif cannot be {exif!r}. Choose "ignore" or "apply".')
+    root = absolute(store)
+    manifest = read_manifest(root, storage_options)
+    folders = manifest.job.images
+    if images is not None:
+        given = as_list(images)
+        if len(given) != max(len(folders), 1):
+            raise InputError(
+                f"{shown(root)}: its photographs were in "
+                f"{counted(max(len(folders), 1), 'folder')}, but "
+                f"images= names {len(given)}. Give one for each of {folders}, in that order."
+            )
+        folders = list(map(absolute, given))
+    cache = None if cache is None else absolute(cache)
+
+    def folder_at(location: str) -> Folder:
+        is_alike = not is_url(root) or root.partition("://")[0] == location.partition("://")[0]
+        options = storage_options if image_options is None and is_alike else image_options
+        return Folder(location, options, cache)
+
+    reader = StoreReader(root, storage_options, manifest, cache)
+    return Dataset(reader, list(map(folder_at, folders)), exif)
