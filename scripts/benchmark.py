@@ -18,7 +18,6 @@ from pycocotools import mask as coco_mask
 
 import workflow
 from workflow import ops
-from workflow.kernels.backend import TILES_AT_ONCE
 from workflow.kernels.merge import NO_RIVALS, merge
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import offsets_of
@@ -26,6 +25,7 @@ from workflow.kernels.spans import Spans
 
 SCRIPTS = Path(__file__).parent
 RENDERED_IMAGES = 2000
+TILES_AT_ONCE = 32
 READ_IMAGES = 3000
 
 

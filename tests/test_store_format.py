@@ -8,6 +8,8 @@ import xarray
 import zarr
 from documents import document, random_document, rectangle
 from numpy.testing import assert_array_equal
+from oracles import CASES
+from zarr.core.buffer import default_buffer_prototype
 
 import workflow
 
@@ -94,3 +96,14 @@ def test_one_giant_image_costs_the_others_little(build):
     assert zarr.open_array(mixed.path / "masks" / "semantic").chunks == (1, 625, 625, 1)
     assert mixed[0].semantic.sum() == 29 * 39
     assert np.count_nonzero(mixed[400].semantic) == 18_990 * 19_490
+
+
+def test_the_metadata_is_what_zarr_python_would_write(build):
+    store = build(CASES / "clean.json", {"masks.unlabelled": "ignore"}).path
+    root = zarr.open_group(store, mode="r")
+    for path, node in [("", root), *root.members(max_depth=None)]:
+        theirs = node.metadata.to_buffer_dict(default_buffer_prototype())["zarr.json"].to_bytes()
+        written = json.loads((store / path / "zarr.json").read_bytes())
+        assert {"consolidated_metadata": None, "attributes": {}} | json.loads(theirs) == (
+            {"consolidated_metadata": None} | written
+        )

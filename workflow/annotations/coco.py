@@ -4,11 +4,13 @@ import posixpath
 from array import array
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
+from workflow.annotations.columns import FromText
 from workflow.annotations.documents import Annotation, Document, Image, Scalar
 from workflow.annotations.forms import FLAGS
 from workflow.annotations.source import Source
@@ -16,6 +18,7 @@ from workflow.annotations.stuff import role_in_coco
 from workflow.annotations.table import Attachment, Category, Role
 from workflow.errors import InputError
 from workflow.ids import Id, canonical, without_point
+from workflow.kernels.json_members import Irregular
 
 FORMATS_REMEDY = "Give COCO, LVIS, panoptic or SA-1B JSON, or Pascal VOC XML."
 _READERS = 8  # threads that read a panoptic file's PNGs
@@ -51,6 +54,28 @@ class _Json(msgspec.Struct):
     categories: list[_Category] | None = None
 
 
+class _Outline(_Json):
+    annotations: msgspec.Raw = msgspec.Raw()  # type: ignore[assignment]
+
+
+def read_columns(source: Source) -> Document | None:
+    """The quick way for a large file of several images; None where `read_json` is needed."""
+    with suppress(Irregular, msgspec.DecodeError, InputError):
+        content = source.decode(_Outline)
+        names = [_category(each).name for each in content.categories or []]
+        if (
+            content.image is None
+            and len(content.images or ()) > 1
+            and 0 < len(names) == len(set(names))
+            and memoryview(content.annotations)[:1] == b"["
+            and (columns := FromText(content.annotations))
+        ):
+            document = Document(source, _images(content), [], _categories(content.categories, []))
+            document.columns = columns
+            return document
+    return None
+
+
 def read_json(source: Source) -> Document:
     content = _decode(source, _Json | list[Annotation])
     if isinstance(content, list):
@@ -62,20 +87,25 @@ def read_json(source: Source) -> Document:
         return _from_sa1b(source, content.image, entries)
     if not content.images or (entries and not content.categories):
         raise InputError(f"{source.name}: {_what_it_is(source)}")
-    if len(set(map(attrgetter("id"), content.images))) < len(content.images):
-        # Files that were merged by concatenation repeat whole entries, which is harmless.
-        content.images = list({msgspec.structs.astuple(i)[:4]: i for i in content.images}.values())
-    for image in content.images:
-        # LVIS has no file names, or stale ones, and mixes COCO's folders.
-        if isinstance(image.coco_url, str) and (not image.file_name or image.neg_category_ids):
-            image.file_name = "/".join(image.coco_url.split("/")[-2:]) or image.file_name
     categories = _categories(content.categories or [], entries)
     document = Document(
-        source, content.images, entries, categories, content.annotations is not None
+        source, _images(content), entries, categories, content.annotations is not None
     )
     if entries and entries[0].segments_info:
         _unfold_panoptic(document, _decode(source, _Panoptic).annotations)
     return document
+
+
+def _images(content: _Json) -> list[Image]:
+    images = content.images or []
+    if len(set(map(attrgetter("id"), images))) < len(images):
+        # Files that were merged by concatenation repeat whole entries, which is harmless.
+        images = list({msgspec.structs.astuple(i)[:4]: i for i in images}.values())
+    for image in images:
+        # LVIS has no file names, or stale ones, and mixes COCO's folders.
+        if isinstance(image.coco_url, str) and (not image.file_name or image.neg_category_ids):
+            image.file_name = "/".join(image.coco_url.split("/")[-2:]) or image.file_name
+    return images
 
 
 def _decode(source: Source, schema: Any) -> Any:

@@ -2,13 +2,16 @@
 
 from array import array
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from workflow.annotations.source import Source
 from workflow.annotations.table import Attachment, Category
 from workflow.ids import Id
+
+if TYPE_CHECKING:
+    from workflow.annotations.columns import FromText
 
 Scalar = bool | int | float | str | None
 
@@ -42,6 +45,7 @@ class Document:
 
     categories: those without an id are referred to by name.
     is_annotated: False if the file lists images only.
+    columns: a large file's annotations, in place of `annotations`.
     links: if the masks are in `attachments`, three numbers for each annotation: its position in
         the file, its attachment, and its segment there.
     """
@@ -53,3 +57,7 @@ class Document:
     is_annotated: bool = True
     attachments: list[Attachment] = field(default_factory=list)
     links: "array[int]" = field(default_factory=lambda: array("q"))
+    columns: "FromText | None" = None
+
+    def __len__(self) -> int:
+        return len(self.annotations if self.columns is None else self.columns)

@@ -51,8 +51,6 @@ def read_floats(listed: Sequence[Any]) -> NDArray[np.float64]:
         except (TypeError, ValueError, OverflowError):
             return np.nan
 
-    if listed and listed[0] is None and listed.count(None) == len(listed):
-        return np.full(len(listed), np.nan)
     try:
         return np.fromiter(listed, np.float64, len(listed))
     except (TypeError, ValueError, OverflowError):

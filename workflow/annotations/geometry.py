@@ -1,12 +1,10 @@
 """Parse a batch's boxes and segmentations from their JSON text."""
 
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-import simdjson
 from numpy.typing import NDArray
 
 from workflow import limits
@@ -14,21 +12,11 @@ from workflow.annotations import forms
 from workflow.annotations.findings import Findings
 from workflow.annotations.segmentations import OUT_OF_RANGE, Segmentations
 from workflow.annotations.texts import Texts
-from workflow.kernels.json_numbers import gather_plain_lists
+from workflow.kernels.json_numbers import read_plain_lists
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import offsets_of, owners_of
 
 Form = TypeVar("Form")
-
-
-class _Parsers(threading.local):
-    """A parser keeps its buffers between batches, and serves one thread."""
-
-    def __init__(self) -> None:
-        self.parser = simdjson.Parser()
-
-
-_PARSERS = _Parsers()
 
 
 class _NumberLists:
@@ -38,12 +26,8 @@ class _NumberLists:
     """
 
     def __init__(self, texts: Texts, shortest: int) -> None:
-        plain, self.lengths, self.lists = gather_plain_lists(texts.content, texts.offsets, shortest)
-        try:
-            self.numbers = np.frombuffer(_PARSERS.parser.parse(plain.data).as_buffer(of_type="d"))
-        except (ValueError, RuntimeError):  # a number too large; the slow path names its annotation
-            self.numbers, self.lengths = np.empty(0), self.lengths[:0]
-            self.lists[:] = 0
+        read = read_plain_lists(texts.content, texts.offsets, shortest)
+        self.numbers, self.lengths, self.lists = read
         self.owners = owners_of(offsets_of(self.lists))
         self._texts = texts
 

@@ -13,20 +13,19 @@ from workflow.problems import counted
 
 def check_declared_sizes(file: str, images: list[Image]) -> None:
     """Each is left as a whole number, which is 0 if it was not declared."""
-    declared = list(map(attrgetter("height", "width"), images))
-    corrected = {}
-    for size in dict.fromkeys(declared):
+    size_of, corrected = attrgetter("height", "width"), {}
+    for size in dict.fromkeys(map(size_of, images)):
         height, width = read_floats([side or 0 for side in size]).tolist()
         if complaint := _complaint(height, width):
-            image = images[row := declared.index(size)]
+            image = images[row := list(map(size_of, images)).index(size)]
             raise InputError(
                 f"{file}: image {image.id!r} (images[{row}], {image.file_name!r}) has height "
                 f"{image.height!r} and width {image.width!r}. {complaint}"
             )
         if size != (height, width):
             corrected[size] = int(height), int(width)
-    for image, size in zip(images, declared, strict=True) if corrected else ():
-        image.height, image.width = corrected.get(size, size)
+    for image in images if corrected else ():
+        image.height, image.width = corrected.get(size := size_of(image), size)
 
 
 def find_missing_sizes(

@@ -12,7 +12,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.coco import FORMATS_REMEDY, read_json
+from workflow.annotations.coco import FORMATS_REMEDY, read_columns, read_json
+from workflow.annotations.columns import Columns, FromObjects, Values
 from workflow.annotations.documents import Document, Image
 from workflow.annotations.forms import FLAGS, read_floats
 from workflow.annotations.image_sizes import check_declared_sizes
@@ -26,7 +27,6 @@ from workflow.annotations.table import (
     ImageTable,
     Origin,
 )
-from workflow.annotations.texts import Texts
 from workflow.annotations.voc import read_voc
 from workflow.errors import InputError
 from workflow.ids import Id, Positions, without_point
@@ -34,6 +34,7 @@ from workflow.kernels.ragged import offsets_of
 
 Codes = Mapping[Any, int]
 
+_LARGE = 4_000_000  # bytes, from which on columns are quicker than objects
 _DIGIT = re.compile(rb"\d")
 _NO_GEOMETRY = msgspec.Raw()
 
@@ -79,7 +80,10 @@ def index_files(files: Sequence[InputFile], are_many: bool) -> Indexed:
             if source.first_character == "[" and are_many:
                 results.append(file)
                 continue
-            listings.append(_list(read_document(source), categories, are_many))
+            is_large = len(files) == 1 and source.size > _LARGE and source.first_character == "{"
+            document = read_columns(source) if is_large else None
+            document = read_document(source) if document is None else document
+            listings.append(_list(document, categories, are_many))
         except InputError as error:
             errors.append(str(error))
     return Indexed(
@@ -112,32 +116,30 @@ def _list(document: Document, categories: dict[Category, int], are_many: bool) -
 def tabulate(
     listings: Sequence[Listing], categories: list[Category], are_many: bool
 ) -> AnnotationTable:
-    """This uses a lone source up: its buffer ends up holding the segmentations alone."""
     documents = [listing.document for listing in listings]
-    counts = [len(document.annotations) for document in documents]
-    file = np.repeat(np.arange(len(documents), dtype=np.int32), counts)
-    entries = list(chain.from_iterable(document.annotations for document in documents))
+    file = np.repeat(np.arange(len(documents), dtype=np.int32), list(map(len, documents)))
+    columns: Columns = documents[0].columns or FromObjects(
+        list(chain.from_iterable(document.annotations for document in documents))
+    )
     invalid: dict[int, str] = {}
 
-    def gather(field: str) -> list[Any]:
-        return list(map(attrgetter(field), entries))
-
     def look_up(field: str, codes: Sequence[Codes], complaint: str) -> NDArray[np.int64]:
-        values = gather(field)
-        if values and len(codes) == 1 and values.count(values[0]) == len(values):  # as is usual
-            column = np.full(len(values), codes[0][values[0]])
-        elif len(codes) == 1:
-            column = np.fromiter(map(codes[0].__getitem__, values), np.int64, len(values))
-        else:
-            found = (codes[own][value] for own, value in zip(file.tolist(), values, strict=True))
-            column = np.fromiter(found, np.int64, len(values))
+        values = columns.values(field)
+        column = _coded(values, codes, file)
         for row in np.flatnonzero(column < 0).tolist():
-            value = values[row]
+            value = None if values is None else values[row]
+            value = value.item() if isinstance(value, np.generic) else value
             missing = f"it has no {field}"
             invalid.setdefault(
                 row, missing if value is None else f"its {field} {value!r} {complaint}"
             )
         return column
+
+    def floats(field: str) -> NDArray[np.float32]:
+        if (values := columns.values(field)) is None:
+            return np.full(len(file), np.nan, np.float32)
+        with np.errstate(over="ignore"):
+            return (read_floats(values) if isinstance(values, list) else values).astype(np.float32)
 
     def from_each_file(column: NDArray, lengths: list[int]) -> NDArray:
         return np.where(column < 0, -1, column + offsets_of(lengths)[file]).astype(np.int32)
@@ -151,13 +153,6 @@ def tabulate(
         for field in ("iscrowd", "is_crowd", "difficult")
     )
     links = np.concatenate([_links(document) for document in documents], axis=1)
-    with np.errstate(over="ignore"):
-        areas, scores = (
-            read_floats(gather(field)).astype(np.float32) for field in ("area", "score")
-        )
-    has_masks = list(map(_has_masks, documents))
-    ids, boxes = Texts.encode(gather("id")), Texts.join(gather("bbox"))
-    buffer = None if are_many else documents[0].source.surrender()
     annotations = Annotations(
         origins=[
             Origin(each.source.name, are_many and len(each.images or ()) == 1) for each in documents
@@ -170,16 +165,16 @@ def tabulate(
         segment=links[2],
         is_crowd=crowd | crowd_alias,
         is_difficult=difficult,
-        areas=areas,
-        scores=scores,
-        ids=ids,
-        boxes=boxes,
-        segmentations=Texts.join(gather("segmentation"), into=buffer),
+        areas=floats("area"),
+        scores=floats("score"),
+        ids=columns.texts("id"),
+        boxes=columns.texts("bbox"),
+        segmentations=columns.texts("segmentation"),
     )
     return AnnotationTable(
         files=[document.source.file for document in documents],
         digests=list(map(_digest, documents)),
-        has_masks=has_masks,
+        has_masks=list(map(_has_masks, documents)),
         size=sum(document.source.size for document in documents),
         images=_index_images([document.images or [] for document in documents]),
         categories=categories,
@@ -189,22 +184,44 @@ def tabulate(
     )
 
 
+def _coded(values: Values | None, codes: Sequence[Codes], file: NDArray[np.int32]) -> NDArray:
+    """Each of A values by its file's codes, or by the only ones. file: (A,)."""
+    if values is None:
+        return np.full(len(file), codes[0][None])
+    if isinstance(values, np.ndarray):
+        low, high = int(values.min()), int(values.max())
+        if high - low > 8 * len(values):
+            distinct, which = np.unique(values, return_inverse=True)
+            return _coded(distinct.tolist(), codes, file)[which]
+        table = np.bincount(steps := values - low)  # several times quicker than sorting
+        occurring = np.flatnonzero(table)
+        table[occurring] = _coded((occurring + low).tolist(), codes, file)
+        return table[steps]
+    if len(codes) == 1:
+        return np.fromiter(map(codes[0].__getitem__, values), np.int64, len(values))
+    found = (codes[own][value] for own, value in zip(file.tolist(), values, strict=True))
+    return np.fromiter(found, np.int64, len(values))
+
+
 def _links(document: Document) -> NDArray[np.int32]:
     """(3, A): each annotation's position, attachment and segment."""
     if document.links:
         return np.frombuffer(document.links, np.int64).reshape(-1, 3).T.astype(np.int32)
-    links = np.full((3, len(document.annotations)), -1, np.int32)
-    links[0] = np.arange(len(document.annotations))
+    links = np.full((3, len(document)), -1, np.int32)
+    links[0] = np.arange(len(document))
     return links
 
 
 def _has_geometry(document: Document) -> bool:
+    if document.columns:
+        excerpts = document.columns.texts("segmentation")
+        return any(_DIGIT.search(excerpts.content.data, *place) for place in excerpts.places)
     return any(_DIGIT.search(entry.segmentation) for entry in document.annotations)
 
 
 def _has_masks(document: Document) -> bool:
     """An empty list of annotations says that all is background, which is a mask."""
-    if not document.annotations:
+    if not len(document):
         return document.is_annotated and document.source.first_character != "<"
     return bool(document.attachments) or _has_geometry(document)
 
@@ -237,11 +254,14 @@ def _unique_positions(file: str, what: str, ids: Sequence[Id], names: Sequence[A
 def _index_images(lists: list[list[Image]]) -> ImageTable:
     images, counts = list(chain(*lists)), list(map(len, lists))
     file = np.repeat(np.arange(len(lists)), counts)
+    ids, names, heights, widths = (
+        list(map(attrgetter(field), images)) for field in ("id", "file_name", "height", "width")
+    )
     return ImageTable(
-        [without_point(image.id) for image in images],
-        ["" if image.file_name is None else str(image.file_name) for image in images],
-        np.array([image.height for image in images], np.int64),
-        np.array([image.width for image in images], np.int64),
+        list(map(without_point, ids)) if float in set(map(type, ids)) else ids,
+        names if set(map(type, names)) == {str} else ["" if n is None else str(n) for n in names],
+        np.array(heights, np.int64),
+        np.array(widths, np.int64),
         file,
         np.arange(len(images)) - offsets_of(counts)[file],
         np.zeros(len(images), np.int64),

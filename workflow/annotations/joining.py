@@ -7,7 +7,7 @@ import numpy as np
 
 from workflow.annotations.spilling import SpilledArray, SpilledTexts
 from workflow.annotations.table import Annotations, AnnotationTable, ImageTable
-from workflow.annotations.texts import Texts
+from workflow.annotations.texts import Excerpts, Texts
 
 _PLANNED_WITH = ("file", "image", "category", "is_crowd", "scores")
 
@@ -32,7 +32,7 @@ class Joiner:
         for name in (each.name for each in fields(annotations)[1:]):
             column = getattr(annotations, name)
             if name not in self._columns:
-                is_text = isinstance(column, Texts)
+                is_text = isinstance(column, Texts | Excerpts)
                 self._columns[name] = SpilledTexts() if is_text else SpilledArray(column.dtype)
             if name in shifts:
                 column = np.where(column < 0, column, column + shifts[name])

@@ -56,12 +56,6 @@ class Source:
         """The file's SHA-256."""
         return self._hash().hexdigest()
 
-    def surrender(self) -> NDArray[np.uint8]:
-        """The buffer that was decoded, to be written over. Nothing can be decoded afterwards."""
-        self._hash()
-        text, self._text = self._text, np.empty(0, np.uint8)
-        return text
-
     def text(self) -> str:
         return self._decoded("utf-8")
 

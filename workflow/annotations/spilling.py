@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from workflow.annotations.texts import Texts
+from workflow.annotations.texts import Excerpts, Texts
 from workflow.errors import InputError
 
 
@@ -52,7 +52,8 @@ class SpilledTexts:
         self._content, self._offsets = SpilledArray(np.uint8), SpilledArray(np.int64)
         self._offsets.append(np.zeros(1))
 
-    def append(self, texts: Texts) -> None:
+    def append(self, texts: Texts | Excerpts) -> None:
+        texts = texts.whole() if isinstance(texts, Excerpts) else texts
         self._offsets.append(texts.offsets[1:] + len(self._content))
         self._content.append(texts.content)
 

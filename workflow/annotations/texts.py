@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels.json_numbers import SEPARATOR
-from workflow.kernels.ragged import offsets_of, take_lists
+from workflow.kernels.ragged import offsets_of, take_lists, take_ranges
 
 _JOINED_AT_ONCE = 4096
 
@@ -22,10 +22,10 @@ class Texts:
     offsets: NDArray[np.int64]
 
     @classmethod
-    def join(cls, texts: Sequence[Any], into: NDArray[np.uint8] | None = None) -> Self:
-        """texts: bytes-like. into: a buffer to reuse, even one that holds them in order."""
+    def join(cls, texts: Sequence[Any]) -> Self:
+        """texts: bytes-like."""
         offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
-        content = np.empty(offsets[-1], np.uint8) if into is None else into[: offsets[-1]]
+        content = np.empty(offsets[-1], np.uint8)
         for first in range(0, len(texts), _JOINED_AT_ONCE):
             joined = SEPARATOR.join([*texts[first : first + _JOINED_AT_ONCE], b""])
             content.data[offsets[first] : offsets[first] + len(joined)] = joined
@@ -53,3 +53,23 @@ class Texts:
     def as_list(self) -> bytes:
         """All the texts, none of them empty, as one JSON list."""
         return b"[" + self.content[:-1].tobytes().replace(SEPARATOR, b",") + b"]"
+
+
+@dataclass(frozen=True)
+class Excerpts:
+    """Stands in for `Texts` where they still lie in their file, as far as some are taken.
+
+    content: uint8 (T,). places: int64 (M, 2), where each starts and stops, before the last byte.
+    """
+
+    content: NDArray[np.uint8]
+    places: NDArray[np.int64]
+
+    def take(self, rows: NDArray[np.int64] | slice) -> Texts:
+        starts, stops = self.places[rows].T
+        content, offsets = take_ranges(self.content, starts, stops + 1)
+        content[offsets[1:] - 1] = ord(SEPARATOR)
+        return Texts(content, offsets)
+
+    def whole(self) -> Texts:
+        return self.take(slice(None))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from workflow.kernels import boxes, matching, roi_align, sampling
 from workflow.kernels.coverage import Coverage
-from workflow.kernels.merge import merge
+from workflow.kernels.merge import count_spans, merge
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.rle import Runs
 from workflow.kernels.spans import Spans
@@ -17,7 +17,8 @@ from workflow.kernels.zstd_frames import encode_frames
 Result = TypeVar("Result")
 Kernel = Callable[..., Any]
 
-TILES_AT_ONCE = 32  # Their changes stay in the processor's cache until they are encoded.
+# Their changes stay in the processor's cache, and yet a thread seldom has to wait for the GIL.
+_SPANS_AT_ONCE = 200_000
 
 
 def mask_frames(
@@ -32,8 +33,9 @@ def mask_frames(
     """For each palette, a zstd frame of each tile. `merge` explains the other arguments."""
     coverage = Coverage.empty(object_offsets)
     frames: list[list[bytes]] = [[] for _ in palettes]
-    for first in range(0, len(tiles), TILES_AT_ONCE):
-        some = tiles[first : first + TILES_AT_ONCE]
+    counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
+    for part in batches_of(counts + objects + tile_shape[1] // 8, _SPANS_AT_ONCE):
+        some = tiles[part]
         changes = merge(spans, order, object_offsets, some, tile_shape, rivals)
         coverage.add_changes(changes, some)
         for encoded, palette in zip(frames, palettes, strict=True):
@@ -53,6 +55,15 @@ def next_batch(totals: NDArray[np.int64], done: int, budget: int) -> slice:
     spent = totals[done - 1] if done else 0
     fitting = int(np.searchsorted(totals, spent + budget, side="right"))
     return slice(done, min(max(fitting, done + 1), len(totals)))
+
+
+def batches_of(costs: NDArray[np.int64], budget: int) -> list[slice]:
+    """Consecutive parts of N items, at least one. costs: (N,)."""
+    totals = np.cumsum(costs)
+    parts = [next_batch(totals, 0, budget)]
+    while parts[-1].stop < len(costs):
+        parts.append(next_batch(totals, parts[-1].stop, budget))
+    return parts
 
 
 class Backend:
@@ -92,11 +103,7 @@ class Backend:
 
     def in_batches(self, costs: NDArray[np.int64], work: Callable[[slice], Result]) -> list[Result]:
         """Do `work` on consecutive parts of N items, at least once. costs: (N,), in bytes."""
-        totals = np.cumsum(costs)
-        parts = [next_batch(totals, 0, self.budget())]
-        while parts[-1].stop < len(costs):
-            parts.append(next_batch(totals, parts[-1].stop, self.budget()))
-        return list(map(work, parts))
+        return list(map(work, batches_of(costs, self.budget())))
 
 
 CPU = Backend()

@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic, overload, register_jitable
 
@@ -86,6 +88,12 @@ def by_precision(single: Function, double: Function) -> Function:
         lambda value: forms[value]
     )
     return cast(Function, either)
+
+
+def prepare_numba() -> None:
+    """Do now what would otherwise hold up the first call of a kernel, for a third of a second."""
+    with global_compiler_lock:
+        cpu_target.target_context.refresh()
 
 
 class _FirstCompile(event.Listener):

@@ -32,8 +32,14 @@ def take_lists(
     values: NDArray, offsets: NDArray[np.int64], chosen: NDArray[np.int64]
 ) -> tuple[NDArray, NDArray[np.int64]]:
     """The values and offsets of the `chosen` (K,) lists, in that order."""
-    starts = offsets[chosen]
-    taken = offsets_of(offsets[chosen + 1] - starts)
+    return take_ranges(values, offsets[chosen], offsets[chosen + 1])
+
+
+def take_ranges(
+    values: NDArray, starts: NDArray[np.int64], stops: NDArray[np.int64]
+) -> tuple[NDArray, NDArray[np.int64]]:
+    """The values of K ranges of rows, end to end, and their offsets (K + 1,)."""
+    taken = offsets_of(stops - starts)
     copies = np.empty((taken[-1], *values.shape[1:]), values.dtype)
     row_bytes = values.itemsize * math.prod(values.shape[1:])
     source = np.ascontiguousarray(values).reshape(-1).view(np.uint8)

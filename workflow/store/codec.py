@@ -23,15 +23,19 @@ class Damaged(Exception):
 
 class _Contexts(threading.local):
     def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=ZSTD_LEVEL).compress
+        self.compress = zstandard.ZstdCompressor(level=ZSTD_LEVEL).multi_compress_to_buffer
         self.reader = zstandard.ZstdDecompressor().stream_reader
 
 
 _ZSTD = _Contexts()
 
 
-def compress(chunk: NDArray) -> bytes:
-    return _ZSTD.compress(chunk.data)
+def compress(chunks: list[NDArray]) -> list[bytes]:
+    """In one call, because each return from zstd would have to wait for the GIL."""
+    if not chunks:
+        return []
+    frames = _ZSTD.compress([chunk.data.cast("B") for chunk in chunks])
+    return [frames[index].tobytes() for index in range(len(chunks))]
 
 
 def checksum(content: bytes) -> bytes:

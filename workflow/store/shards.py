@@ -13,14 +13,11 @@ def column_frames(spec: ArraySpec, rows: NDArray) -> list[bytes]:
     """A zstd frame of each chunk. rows: (R, *one row's shape), from a chunk's start on."""
     rows = np.ascontiguousarray(rows, np.dtype(spec.dtype).newbyteorder("<"))
     length = spec.rows_chunk[0]
-    frames = []
-    for start in range(0, len(rows), length):
-        chunk = rows[start : start + length]
-        if len(chunk) < length:
-            chunk = np.zeros(spec.rows_chunk, rows.dtype)
-            chunk[: len(rows) - start] = rows[start:]
-        frames.append(codec.compress(chunk))
-    return frames
+    chunks = [rows[start : start + length] for start in range(0, len(rows), length)]
+    if short := len(rows) % length:
+        chunks[-1] = np.zeros(spec.rows_chunk, rows.dtype)
+        chunks[-1][:short] = rows[-short:]
+    return codec.compress(chunks)
 
 
 def column_shards(

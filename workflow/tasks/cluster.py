@@ -19,6 +19,7 @@ from distributed import Client, Future, get_worker
 
 import workflow
 from workflow.errors import ClusterError, ConfigError, WorkflowError
+from workflow.kernels.compiler import prepare_numba
 from workflow.tasks import given_clusters
 from workflow.tasks.devices import DeviceChoice, workers_for
 from workflow.tasks.given_clusters import dial, wait_for_a_worker
@@ -149,7 +150,7 @@ def connect(
 ) -> Iterator[Callable[[], Cluster]]:
     """Yields a function that gives the cluster: the caller's, left as it is, or a local one.
 
-    A missing GPU is reported at once. Local processes take seconds to start, and do so meanwhile.
+    A missing GPU is reported at once. A local cluster starts while the caller reads its input.
     input_size: in bytes.
     """
     if device not in get_args(DeviceChoice):
@@ -175,11 +176,12 @@ def connect(
         if device == "cuda" or helped:
             yield background.submit(_start_processes, held, device, threads, helped).result
         else:
-            yield cache(partial(_start_threads, held, threads))
+            yield background.submit(_start_threads, held, threads).result
 
 
 def _start_threads(held: ExitStack, threads: int) -> Cluster:
     local = held.enter_context(cpu_cluster(threads))
+    prepare_numba()
     return Cluster(held.enter_context(Client(local, set_as_default=False)), "cpu", None, InMemory)
 
 

@@ -21,6 +21,7 @@ _OPTIONS: dict[str, Any] = {
     "host": _LOOPBACK,
     "protocol": "tcp",
     "dashboard_address": f"{_LOOPBACK}:0",
+    "scheduler_kwargs": {"dashboard": False},  # Loading it takes half a second.
     "silence_logs": logging.CRITICAL,
 }
 _SETTINGS = {
