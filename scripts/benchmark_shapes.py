@@ -81,12 +81,15 @@ class Shape:
 
     def reads(self) -> Iterator[Row]:
         dataset, chosen, each = self.dataset, self.chosen, self.each
-        pngs = [cv2.imencode(".png", sample.semantic, FAST_PNG)[1] for sample in self.samples]
+        (self.folder / "pngs").mkdir(exist_ok=True)
+        pngs = [f"{self.folder}/pngs/{index}.png" for index in chosen]
+        for file, sample in zip(pngs, self.samples, strict=True):
+            cv2.imwrite(file, sample.semantic, FAST_PNG)
         sizes = [(sample.height, sample.width) for sample in self.samples]
         stock = zarr.open_array(self.store / "masks/semantic", mode="r")
         spec = {"driver": "zarr3", "kvstore": f"file://{self.store}/masks/semantic"}
         fast = tensorstore.open(spec, context=tensorstore.Context({"cache_pool": {}})).result()
-        png = each(lambda encoded: cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED), pngs)
+        png = each(lambda file: cv2.imread(file, cv2.IMREAD_UNCHANGED), pngs)
         yield "ds[i].semantic", {"ours": each(lambda i: dataset[i].semantic, chosen), "PNG": png}
         through = {
             "zarr-python": lambda i, size: stock[i, : size[0], : size[1]],

@@ -1,10 +1,13 @@
 import importlib
 import os
 import pkgutil
+import shutil
 import subprocess
 import sys
 from inspect import isfunction
+from pathlib import Path
 
+import pytest
 from numba.core.dispatcher import Dispatcher
 from oracles import CASES
 
@@ -39,3 +42,30 @@ def test_compiled_code_stays_within_its_module():
             called = [f for value in called for f in getattr(value, "forms", {0: value}).values()]
             pending += [f for f in called if isfunction(f) and f.__module__.startswith("workflow")]
     assert checked > 30
+
+
+COUNT_COMPILES = """
+import numpy as np
+from workflow.kernels import ragged
+ragged.take_lists(np.arange(4), np.arange(5), np.arange(2))
+print(len(ragged._copy.stats.cache_misses))
+"""
+
+
+def test_processes_that_start_together_compile_once(tmp_path):
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "stdout": subprocess.PIPE}
+    started = [subprocess.Popen([sys.executable, "-c", COUNT_COMPILES], **options) for _ in "abc"]
+    assert sorted(int(each.communicate()[0]) for each in started) == [0, 0, 1]
+
+
+@pytest.mark.parametrize(("home", "compiles"), [("home", [1, 0]), ("a file/home", [1, 1])])
+def test_an_install_that_cannot_be_written_to(tmp_path, home, compiles):
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(kernels.__file__).parents[1], tmp_path / "workflow", ignore=ignored)
+    # A file in a folder's place stops even root from writing there.
+    (tmp_path / "workflow/kernels/__pycache__").touch()
+    (tmp_path / "a file").touch()
+    environment = {"HOME": str(tmp_path / home), "PATH": os.environ["PATH"]}
+    command = [sys.executable, "-c", COUNT_COMPILES]
+    counts = [subprocess.check_output(command, env=environment, cwd=tmp_path) for _ in "ab"]
+    assert list(map(int, counts)) == compiles

@@ -6,6 +6,7 @@ In a job this is the slow path, for whatever is not a plain list of numbers.
 import array
 import math
 import reprlib
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -71,11 +72,16 @@ def read_box(value: Any) -> list[float]:
 def read_segmentation(value: Any, height: int, width: int) -> Form:
     """An RLE, or polygons of x, y, x, y, ...; none if there is no mask."""
     if type(value) is list:
-        with suppress(TypeError, OverflowError):  # Most are plain polygons.
-            polygons = [array.array("d", polygon) for polygon in value if type(polygon) is list]
-            sizes = [len(polygon) for polygon in polygons]
-            if len(sizes) == len(value) and all(size >= 6 and size % 2 == 0 for size in sizes):
+        polygons = []
+        try:
+            for polygon in value:  # Most are plain. struct converts them quicker than array does.
+                if type(polygon) is not list or len(polygon) < 6 or len(polygon) % 2:
+                    break
+                polygons.append(array.array("d", struct.pack(f"{len(polygon)}d", *polygon)))
+            else:
                 return polygons
+        except (struct.error, OverflowError):
+            pass
     if not value:
         return []
     if isinstance(value, list) and len(value) == 1 and _is_rle(value[0]):
@@ -139,8 +145,8 @@ def _read_rle(rle: dict[str, Any], height: int, width: int) -> Rle:
     if isinstance(counts, str | bytes) and counts:
         return Rle(counts.encode() if isinstance(counts, str) else counts)
     if isinstance(counts, list) and counts:
-        with suppress(TypeError, OverflowError):
-            return Rle(array.array("q", counts))
+        with suppress(struct.error):
+            return Rle(array.array("q", struct.pack(f"{len(counts)}q", *counts)))
         lengths = [_number(length, "RLE") for length in counts]
         if all(length.is_integer() and abs(length) < 2**63 for length in lengths):
             return Rle(array.array("q", map(int, lengths)))

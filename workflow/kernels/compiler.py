@@ -5,9 +5,11 @@ module. `fastmath` stays off: a fused multiply-add changes pixels.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
+import locket
 import numba
 import numpy as np
 from numba.core import event
@@ -18,6 +20,7 @@ from numba.extending import intrinsic, overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_LONGEST_COMPILE_SECONDS = 60
 # Kernels allocate nothing, so reference counting (NRT) would only slow every call between them.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
@@ -67,7 +70,21 @@ def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> 
 
 def kernel(function: Function) -> Function:
     """Compile a loop that Python calls. It releases the GIL and is cached on disk."""
-    return cast(Function, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # There is no folder to write to, so each process compiles.
+        dispatcher.enable_caching()
+        lock = f"{dispatcher.stats.cache_path}/{function.__module__}.{function.__name__}.lock"
+        dispatcher.compile = partial(_compile_in_turn, dispatcher.compile, lock)
+    return cast(Function, dispatcher)
+
+
+def _compile_in_turn(compile_or_load: Callable[[Any], Any], lock: str, signature: Any) -> Any:
+    """Of the processes that share a cache, one compiles, and the others then load its work."""
+    with global_compiler_lock, ExitStack() as held:
+        prepare_numba()
+        with suppress(OSError, locket.LockError):
+            held.enter_context(locket.lock_file(lock, timeout=_LONGEST_COMPILE_SECONDS))
+        return compile_or_load(signature)
 
 
 def scalar(function: Function) -> Function:

@@ -1,16 +1,19 @@
 """Index arithmetic for lists of lists that are kept as one flat array with offsets."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from workflow.kernels.compiler import kernel
 
 
-def offsets_of(counts: ArrayLike) -> NDArray[np.int64]:
+def offsets_of(counts: NDArray | Sequence[int]) -> NDArray[np.int64]:
     """Where each list starts, then the total. counts: int (N,). Returns int64 (N + 1,)."""
-    return np.concatenate(([0], np.cumsum(counts, dtype=np.int64)))
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    offsets[1:] = counts
+    return np.add.accumulate(offsets, out=offsets)
 
 
 def owners_of(offsets: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels.compiler import i64, kernel, u64
+from workflow.kernels.ragged import offsets_of
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,8 @@ class Spans:
     @classmethod
     def reserve(cls, capacity: NDArray[np.int64]) -> Self:
         """Empty masks with room for `capacity` (M,) spans each."""
-        start = np.cumsum(capacity) - capacity
-        return cls(np.empty((capacity.sum(), 3), np.uint16), start, start.copy())
+        edges = offsets_of(capacity)
+        return cls(np.empty((edges.item(-1), 3), np.uint16), edges[:-1], edges[:-1].copy())
 
     def __len__(self) -> int:
         return len(self.start)

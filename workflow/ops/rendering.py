@@ -65,6 +65,8 @@ def _labels(call: Call, annotations: Annotations, labels: Any) -> NDArray[np.int
         labels = ids if labels is None else [labels.get(category) for category in ids]
     if len(labels) != len(annotations):
         raise call.error(f"there are {len(labels)} labels for {len(annotations)} annotations.")
+    if all(type(label) is int and 0 < label <= limits.MAX_LABEL for label in labels):
+        return np.array(labels, np.int64)
     remedy = "each annotation's label (by default its category_id; 0 is background)"
     return np.array(
         [call.integer(remedy, label, 1, limits.MAX_LABEL) for label in labels], np.int64
@@ -77,8 +79,11 @@ def _paint(
 ) -> NDArray:  # fmt: skip
     call.choice("overlap", overlap, OVERLAP_RULES)
     spans = _spans(call, annotations, height, width)
-    is_crowd = np.array([forms.FLAGS[entry.get("iscrowd")] > 0 for entry in annotations], np.bool_)
-    order = painting_order(overlap, 0, labels, is_crowd, spans.measure()[0])
+    if overlap in ("last", "ignore"):  # which need no measuring
+        order = np.arange(len(spans))
+    else:
+        crowds = [forms.FLAGS[entry.get("iscrowd")] > 0 for entry in annotations]
+        order = painting_order(overlap, 0, labels, np.array(crowds, np.bool_), spans.measure()[0])
     size = (int(height), int(width))
     rivals = np.ones(len(order), np.bool_) if overlap == "ignore" else NO_RIVALS
     changes = merge(spans, order, np.array([0, len(order)]), _WHOLE_IMAGE, size, rivals)
@@ -110,7 +115,8 @@ def _spans(call: Call, annotations: Annotations, height: int, width: int) -> Spa
         except forms.Invalid as error:
             judge.reject([(row, str(error))])
     segmentations = Segmentations.gather(count, read, judge)
-    return segmentations.rasterise(np.full(count, height), np.full(count, width), judge)[0]
+    heights, widths = np.array([[height] * count, [width] * count], np.int64)
+    return segmentations.rasterise(heights, widths, judge)[0]
 
 
 def _read(segmentation: Any, height: int, width: int) -> forms.Form:

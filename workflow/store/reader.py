@@ -140,12 +140,15 @@ class StoreReader:
         length, *row_shape = spec.rows_chunk
         if start == stop:
             return np.empty((0, *row_shape), spec.dtype)
+        first, place = divmod(start, length)
+        if place + stop - start <= length:
+            return self._column_chunk(path, partition, first)[place : place + stop - start].copy()
         return np.concatenate(
             [
                 self._column_chunk(path, partition, chunk)[
                     max(start - chunk * length, 0) : stop - chunk * length
                 ]
-                for chunk in range(start // length, (stop - 1) // length + 1)
+                for chunk in range(first, (stop - 1) // length + 1)
             ]
         )
 
