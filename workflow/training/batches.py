@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from workflow.dataset import Dataset, Sample
@@ -67,6 +68,7 @@ class BatchMaker:
     load: Sequence[str]
     fetch: Sequence[str]
     is_training: bool
+    is_in_background: bool
 
     def read(self, index: int) -> tuple[Sample, float]:
         """The sample with what it needs from storage, and the seconds that took."""
@@ -84,7 +86,12 @@ class BatchMaker:
         timings = Timings()
         reads = map(Future.result, task.reads) if task.reads else map(self.read, task.indices)
         places = [(task.epoch, position) for position in task.positions]
-        samples = self._prepare(reads, places, timings, stopped)
+        # Stage by stage is quicker, as decoding pushes other code out of the cache. But a whole
+        # batch's Python at once would keep the GIL from other threads.
+        groups = [[place] for place in places] if self.is_in_background else [places]
+        samples = []
+        for group in groups:
+            samples += self._prepare(islice(reads, len(group)), group, timings, stopped)
         task.reads.clear()
         if not samples and self.is_training:
             samples = self._replace(task, timings, stopped)
@@ -105,7 +112,6 @@ class BatchMaker:
         timings: Timings,
         stopped: threading.Event,
     ) -> list[Any]:
-        """Stage by stage, because decoding would push the others' code out of the cache."""
         stored = []
         for sample, taken in _until(stopped, reads):
             stored.append(sample)

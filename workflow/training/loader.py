@@ -89,8 +89,10 @@ class Loader:
             transform = transformable
         if isinstance(collate, Collation):
             collate = collate.for_loader(self.is_training)
+        is_threaded = self.threads > 0
+        ready, fetched = _attributes(ds, load, collate, is_threaded)
         self._maker = BatchMaker(
-            ds, seed, transform, collate, *_attributes(ds, load, collate), self.is_training
+            ds, seed, transform, collate, ready, fetched, self.is_training, is_threaded
         )
         self._refuse_conflicts(shuffle, remainder, replicate)
         self._epoch = self._position = 0
@@ -215,7 +217,7 @@ class Loader:
 
 
 def _attributes(
-    dataset: Dataset, load: Sequence[str] | None, collate: Any
+    dataset: Dataset, load: Sequence[str] | None, collate: Any, is_threaded: bool
 ) -> tuple[Sequence[str], Sequence[str]]:
     """Those to compute in the background, and those to read from storage before the transform."""
     if isinstance(collate, Collation):
@@ -229,6 +231,8 @@ def _attributes(
     for name in load or ():
         if name.partition(".")[0] not in known:
             raise ConfigError(f"Loader: samples have no {name!r} to load.{suggest(name, known)}")
+    if load is None and is_threaded and isinstance(collate, Collation):
+        return ["image"], [*_COLUMNS, *fetch]
     if load is None:  # A collate function runs in the background, and computes what it uses.
         return () if collate else fetch, [*_COLUMNS, *fetch]
     return load, [*_COLUMNS, *fetch, *load]
