@@ -1,173 +1,48 @@
-"""Time the main job, mask rendering and random reads beside their peers. See docs/benchmarks.md."""
+"""Time every feature beside its fastest peer, or run one part of that. See docs/benchmarks.md.
+
+python scripts/benchmark.py all DATA [--dali-python PYTHON] [--mxnet-python PYTHON]
+python scripts/benchmark.py PART --help
+
+DATA holds instances.json, a COCO sample; and instances_with_images.json with its images/.
+PART is start, job, shapes, targets, training or tools; or gpu or scale, which `all` leaves out.
+"""
 
 import argparse
-import json
-import shutil
-import statistics
+import runpy
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-import cv2
-import numpy as np
-import rlemasklib
-from grow_sample import TRAIN2017_IMAGES, grow
-from measuring import best_times, folder_size, print_comparison, print_machine, run_process
-from pycocotools import mask as coco_mask
-
-import workflow
-from workflow import ops
-from workflow.kernels.merge import NO_RIVALS, merge
-from workflow.kernels.polygons import Polygons
-from workflow.kernels.ragged import offsets_of
-from workflow.kernels.spans import Spans
-
-SCRIPTS = Path(__file__).parent
-RENDERED_IMAGES = 2000
-TILES_AT_ONCE = 32
-READ_IMAGES = 3000
+PARTS = ("start", "job", "shapes", "targets", "training", "tools", "gpu", "scale")
 
 
-def compare_jobs(sample: Path, folder: Path, images: int) -> None:
-    annotations, store, pngs = folder / "grown.json", folder / "store.zarr", folder / "pngs"
-    grow(sample, annotations, images)
-    command = [sys.executable, "-m", "workflow", "run"]
-    run_process([*command, sample, "-o", folder / "warm-up.zarr"])
-    ours = []
-    for _ in range(3):
-        shutil.rmtree(store, ignore_errors=True)
-        ours.append(run_process([*command, annotations, "-o", store])[:2])
-    seconds = statistics.median(seconds for seconds, _ in ours)
-    theirs, *_ = run_process([sys.executable, SCRIPTS / "usual_script.py", annotations, pngs])
-    print_comparison("Whole job", {"ours": seconds, "the usual script": theirs}, images, "an image")
-    print(f"    runs of {', '.join(f'{seconds:.1f}' for seconds, _ in ours)} s; {theirs:.0f} s")
-    print(f"    peak memory {max(peak for _, peak in ours) / 1e9:.2f} GB")
-    sizes = [folder_size(output) / images / 1000 for output in (store, pngs)]
-    print(f"    store {sizes[0]:.1f} kB an image; PNGs and targets {sizes[1]:.1f} kB")
-    compare_reads(store, pngs)
-
-
-def compare_reads(store: Path, pngs: Path) -> None:
-    dataset = workflow.open(store)
-    chosen = np.random.default_rng(0).permutation(len(dataset))[:READ_IMAGES].tolist()
-    encoded = [np.fromfile(pngs / f"{dataset[i].image_id}-semantic.png", np.uint8) for i in chosen]
-    seconds = best_times(
-        {
-            "ours": lambda: [dataset[index].semantic.shape for index in chosen],
-            "decoding its PNG from memory, OpenCV": lambda: [
-                cv2.imdecode(png, cv2.IMREAD_UNCHANGED).shape for png in encoded
-            ],
-        }
-    )
-    print_comparison("ds[i].semantic in random order", seconds, len(chosen), "an image")
-
-
-def compare_rendering(sample: Path, folder: Path, dali_python: str | None) -> None:
-    """Polygons to a full mask in which the highest label wins, as DALI has it."""
-    path = folder / "polygons.json"
-    grow(sample, path, RENDERED_IMAGES)
-    document = json.loads(path.read_bytes())
-    document["annotations"] = sorted(
-        (entry for entry in document["annotations"] if not entry["iscrowd"]),
-        key=lambda entry: (entry["image_id"], entry["category_id"]),
-    )
-    path.write_text(json.dumps(document))
-    scenes = [(image["height"], image["width"], []) for image in document["images"]]
-    for entry in document["annotations"]:
-        rings = [np.array(ring) for ring in entry["segmentation"]]
-        scenes[entry["image_id"] - 1][2].append((entry["category_id"], rings))
-
-    entries = [[] for _ in scenes]
-    for entry in document["annotations"]:
-        entries[entry["image_id"] - 1].append(entry)
-
-    def one_at_a_time():
-        for own, (height, width, _) in zip(entries, scenes, strict=True):
-            yield ops.render_semantic(own, height, width, overlap="last")[..., 0]
-
-    renderers = {
-        "ours": our_renderer(scenes),
-        "ops.render_semantic": one_at_a_time,
-        "rlemasklib": lambda: (with_rlemasklib(*scene) for scene in scenes),
-        "pycocotools": lambda: (with_pycocotools(*scene) for scene in scenes),
-    }
-    for masks in zip(*(render() for render in renderers.values()), strict=True):
-        assert all(np.array_equal(masks[0], mask) for mask in masks[1:])
-    seconds = best_times(
-        {name: lambda r=render: [mask.shape for mask in r()] for name, render in renderers.items()}
-    )
-    if dali_python:
-        command = [dali_python, SCRIPTS / "dali_masks.py", path]
-        seconds["DALI"] = float(subprocess.check_output(command).split()[-1])
-    alone = seconds.pop("ops.render_semantic")
-    print_comparison("A merged mask from parsed polygons", seconds, len(scenes), "an image")
-    print_comparison("ops.render_semantic", seconds | {"ours": alone}, len(scenes), "an image")
-
-
-def our_renderer(scenes: list):
-    """The job's kernels, on batches of images, with each mask then painted in full."""
-
-    def prepare(batch: list) -> tuple:
-        objects = [entry for _, _, entries in batch for entry in entries]
-        rings = [ring for _, polygon in objects for ring in polygon]
-        polygons = Polygons(
-            np.concatenate(rings).reshape(-1, 2),
-            offsets_of([len(ring) // 2 for ring in rings]),
-            offsets_of([len(polygon) for _, polygon in objects]),
-        )
-        counts = [len(entries) for _, _, entries in batch]
-        sizes = [scene[:2] for scene in batch]
-        palette = np.array([0, 255, *(label for label, _ in objects)], np.uint8)
-        return polygons, *np.repeat(sizes, counts, axis=0).T.copy(), counts, sizes, palette
-
-    starts = range(0, len(scenes), TILES_AT_ONCE)
-    batches = [prepare(scenes[start : start + TILES_AT_ONCE]) for start in starts]
-
-    def render():
-        for polygons, heights, widths, counts, sizes, palette in batches:
-            room, _ = polygons.measure(widths)
-            spans = Spans.reserve(room)
-            polygons.rasterise(heights, widths, spans, room)
-            tiles = np.arange(len(sizes))[:, None] * [1, 0, 0]
-            largest = (int(heights.max()), int(widths.max()))
-            changes = merge(
-                spans, np.arange(len(room)), offsets_of(counts), tiles, largest, NO_RIVALS
-            )
-            for image, size in enumerate(sizes):
-                yield changes.to_pixels(image, size, palette)
-
-    return render
-
-
-def with_rlemasklib(height: int, width: int, objects: list) -> np.ndarray:
-    mask = np.zeros((height, width), np.uint8, order="F")
-    for label, rings in objects:
-        for ring in rings:
-            rlemasklib.RLEMask.from_polygon(ring, (height, width)).decode_into(mask, label)
-    return mask
-
-
-def with_pycocotools(height: int, width: int, objects: list) -> np.ndarray:
-    by_label = {}
-    for label, rings in objects:
-        by_label.setdefault(label, []).extend(rings)
-    mask = np.zeros((height, width), np.uint8, order="F")
-    for label, rings in by_label.items():
-        painted = coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(rings, height, width)))
-        np.maximum(mask, painted * np.uint8(label), out=mask)
-    return mask
+def run_all(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--dali-python")
+    parser.add_argument("--mxnet-python")
+    given = parser.parse_args(arguments)
+    sample = given.data / "instances.json"
+    dali = ["--dali-python", given.dali_python] if given.dali_python else []
+    mxnet = ["--mxnet-python", given.mxnet_python] if given.mxnet_python else []
+    for part in (
+        ["start", sample],
+        ["job", sample, *dali],
+        ["shapes", sample],
+        ["targets", sample, *mxnet],
+        ["training", given.data / "instances_with_images.json", given.data / "images", *dali],
+        ["tools", sample],
+    ):
+        print(f"\n## {part[0]}", flush=True)
+        # A process each, since some parts pin themselves to a core.
+        subprocess.run([sys.executable, __file__, *part], check=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sample", type=Path, help="a COCO instances file, to be grown")
-    parser.add_argument("--images", type=int, default=TRAIN2017_IMAGES, help="0 skips the job")
-    parser.add_argument("--dali-python", help="the Python of an environment that has DALI")
-    arguments = parser.parse_args()
-    cv2.setNumThreads(0)
-    print_machine()
-    with tempfile.TemporaryDirectory() as scratch:
-        compare_rendering(arguments.sample, Path(scratch), arguments.dali_python)
-        if arguments.images:
-            compare_jobs(arguments.sample, Path(scratch), arguments.images)
+    chosen = sys.argv.pop(1) if len(sys.argv) > 1 else ""
+    if chosen == "all":
+        run_all(sys.argv[1:])
+    elif chosen in PARTS:
+        runpy.run_module(f"benchmarks.{chosen}", run_name="__main__", alter_sys=True)
+    else:
+        sys.exit(__doc__)

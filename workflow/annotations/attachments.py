@@ -55,9 +55,7 @@ def _rows_by_attachment(batch: Batch) -> Iterator[tuple[Attachment, list[int]]]:
 
 
 def _decode(png: Attachment, height: int, width: int) -> NDArray:
-    """Each pixel's segment, or its colour as R + 256 G + 65536 B: (width, height), transposed."""
-    from PIL.Image import Transpose
-
+    """Each pixel's segment (height, width, 1), or its colour (height, width, 3)."""
     content = io.BytesIO(png.read().data)
     try:
         with open_picture(content, ["PNG"]) as picture:
@@ -65,20 +63,30 @@ def _decode(png: Attachment, height: int, width: int) -> NDArray:
                 raise forms.Invalid(
                     f"is {picture.height} x {picture.width}, but its image is {height} x {width}"
                 )
-            turned = picture.transpose(Transpose.TRANSPOSE)
+            is_indexed = picture.mode == "P" and png.kind == "voc"
+            if is_indexed or picture.mode in ("L", "I", "I;16", "RGB"):
+                return np.atleast_3d(picture)  # type: ignore[call-overload]
+            return np.asarray(picture.convert("RGB"))
     except (OSError, SyntaxError) as error:
         raise forms.Invalid(f"is not a whole PNG ({type(error).__name__})") from None
-    if turned.mode in ("L", "I", "I;16") or (turned.mode == "P" and png.kind == "voc"):
-        return np.asarray(turned)
-    colours = np.frombuffer(turned.convert("RGB").tobytes("raw", "RGBX"), "<i4") & 0xFFFFFF
-    return colours.reshape(width, height)
+
+
+def _runs_down_columns(pixels: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The R runs' edges (R + 1,) and values (R,); a colour is R + 256 G + 65536 B.
+
+    Only the changes are put in column order, which is much less work than turning the picture.
+    """
+    height, width, channels = pixels.shape
+    rows, columns = np.divmod(np.flatnonzero(pixels[1:] != pixels[:-1]) // channels, width)
+    starts = np.sort(np.append(columns * height + rows + 1, np.arange(width) * height))
+    values = pixels[starts % height, starts // height] @ (256 ** np.arange(channels))
+    is_new = np.append(True, values[1:] != values[:-1])
+    return np.append(starts[is_new], height * width), values[is_new]
 
 
 def _encode(png: Attachment, pixels: NDArray, segments: list[int]) -> list[forms.Rle]:
-    flat = pixels.ravel()
-    edges = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
-    values = flat[edges[:-1]]
-    is_coloured = png.kind == "voc" and pixels.dtype == np.int32
+    edges, values = _runs_down_columns(pixels)
+    is_coloured = png.kind == "voc" and pixels.shape[2] > 1
     value_of = _VOC_COLOURS.item if is_coloured else int
     if unlisted := set(values.tolist()) - {0, *map(value_of, png.segments)}:
         raise forms.Invalid(f"has pixels of a segment {min(unlisted)}, which is not listed")
@@ -90,7 +98,7 @@ def _encode(png: Attachment, pixels: NDArray, segments: list[int]) -> list[forms
             0,
             edges[runs],
             edges[runs + 1],
-            flat.size,
+            edges[-1],
         )
         rles.append(forms.Rle(array("q", (bounds[1:] - bounds[:-1]).tobytes())))
     return rles

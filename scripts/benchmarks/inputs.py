@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import msgspec
 import numpy as np
+from benchmarks.grow_sample import grow
 from pycocotools import mask as coco_mask
 
 Rings = list[np.ndarray]
@@ -76,6 +77,11 @@ def _write(
     categories = [{"id": number, "name": f"class {number}"} for number in range(1, classes + 1)]
     document = {"images": images, "annotations": annotations, "categories": categories}
     (folder / "instances.json").write_bytes(msgspec.json.encode(document))
+
+
+def coco(sample: Path, folder: Path) -> None:
+    """10,000 images like the sample's, for comparison"""
+    grow(sample, folder / "instances.json", 10_000)
 
 
 def ten(sample: Path, folder: Path) -> None:
@@ -152,4 +158,6 @@ def panoptic(sample: Path, folder: Path) -> None:
     (folder / "instances.json").write_bytes(msgspec.json.encode(document))
 
 
-SHAPES = {each.__name__: each for each in (ten, tiny, lvis, sa1b, phone, cells, giant, panoptic)}
+SHAPES = {
+    each.__name__: each for each in (coco, ten, tiny, lvis, sa1b, phone, cells, giant, panoptic)
+}

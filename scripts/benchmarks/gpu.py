@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from benchmark_targets import near, write_job_input
-from grow_sample import TRAIN2017_IMAGES
-from measuring import best_times, print_comparison, print_machine, run_process
+from benchmarks.grow_sample import TRAIN2017_IMAGES
+from benchmarks.measuring import best_times, print_comparison, print_machine, run_process
+from benchmarks.targets import near, write_job_input
 from torchvision.ops import roi_align
 
 import workflow
@@ -76,7 +76,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=2, help="runs of each job; the best counts")
     options = parser.parse_args()
     name = gpu.open_gpu().name  # Without one, the tests would skip and seem to pass.
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=root, check=True)
     print_machine()
     print(f"{name}, torch {torch.__version__}")

@@ -15,14 +15,13 @@ import cv2
 import msgspec
 import numpy as np
 import torch
-import torchvision_samples as torchvision
-from grow_sample import grow
-from measuring import best_times, print_comparison, print_machine
+from benchmarks.grow_sample import grow
+from benchmarks.measuring import PEERS, best_times, print_comparison, print_machine
+from benchmarks.peers import torchvision_samples as torchvision
 
 import workflow
 from workflow import training
 
-SCRIPTS = Path(__file__).parent
 BATCH = 32
 LATENCY = 0.03
 CORES = sorted(os.sched_getaffinity(0))
@@ -153,7 +152,9 @@ def compare_latency(folder: Path, images: int, rounds: int) -> None:
         locations = f"{root}/store.zarr", f"{root}/images"
         return whole_epochs(lambda: ssd_loader(workflow.open(*locations), threads=1))
 
-    with helper(sys.executable, SCRIPTS / "delayed_server.py", folder, LATENCY) as server:
+    with helper(
+        sys.executable, Path(__file__).with_name("delayed_server.py"), folder, LATENCY
+    ) as server:
         os.sched_setaffinity(server.pid, CORES[-1:])
         url = f"http://127.0.0.1:{int(server.stdout.readline())}"
         seconds = best_times({"remote": at(url), "local": at(folder)}, rounds)
@@ -167,7 +168,7 @@ if __name__ == "__main__":
     parser.add_argument("photographs", type=Path, help="its images' folder")
     parser.add_argument("--dali-python", help="the Python of an environment that has DALI")
     parser.add_argument("--images", type=int, default=2048, help="in an epoch")
-    parser.add_argument("--batches", type=int, default=4, help="of 32, in a round against a peer")
+    parser.add_argument("--batches", type=int, default=17, help="of 32, in a round against a peer")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="of the photographs' sides")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -181,7 +182,7 @@ if __name__ == "__main__":
         os.sched_setaffinity(0, CORES[:1])
         if "ssd" in given.only and given.dali_python:
             inputs = scratch / "instances.json", scratch / "images"
-            with helper(given.dali_python, SCRIPTS / "dali_ssd.py", *inputs) as process:
+            with helper(given.dali_python, PEERS / "dali_ssd.py", *inputs) as process:
                 compare_ssd(scratch, process, given.batches, given.rounds)
         elif "ssd" in given.only:
             compare_ssd(scratch, None, given.batches, given.rounds)

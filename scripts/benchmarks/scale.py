@@ -12,9 +12,9 @@ from shutil import rmtree
 
 import msgspec
 import psutil
+from benchmarks.grow_sample import TRAIN2017_IMAGES, grow
+from benchmarks.measuring import print_machine
 from distributed import Client
-from grow_sample import TRAIN2017_IMAGES, grow
-from measuring import print_machine
 from rig import WORKFLOW, Rig
 
 Entry = dict[str, msgspec.Raw]

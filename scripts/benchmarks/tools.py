@@ -6,7 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from measuring import folder_size, print_machine, run_process
+from benchmarks.grow_sample import TRAIN2017_IMAGES, grow
+from benchmarks.measuring import PEERS, folder_size, print_machine, run_process
 from PIL import Image
 
 import workflow
@@ -38,7 +39,7 @@ def measure(annotations: Path, folder: Path) -> None:
     print(f"  export coco: {seconds:.2f} s")
     pngs = ours("export", store, "-o", folder / "ours", "--format", "png")
     print(f"  export png: {pngs:.2f} s, {folder_size(folder / 'ours') / 1e6:,.0f} MB", flush=True)
-    script = Path(__file__).with_name("usual_pngs.py")
+    script = PEERS / "usual_pngs.py"
     usual = run_process([sys.executable, script, annotations, folder / "usual"])[0]
     print(f"  usual script: {usual:.2f} s, {folder_size(folder / 'usual') / 1e6:,.0f} MB")
     print(f"    {usual / pngs:.1f}x export; {usual / (job + pngs):.1f}x run and export together")
@@ -49,12 +50,14 @@ def measure(annotations: Path, folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", type=Path, nargs="+", help="COCO instances; see grow_sample.py")
-    files = parser.parse_args().files
+    parser.add_argument("sample", type=Path, help="a COCO instances file, to be grown")
+    parser.add_argument("--images", type=int, nargs="+", default=[5000, TRAIN2017_IMAGES])
+    given = parser.parse_args()
     print_machine()
     with TemporaryDirectory() as scratch:  # so that no timing includes compiling
         ours("demo", scratch)
         ours("export", f"{scratch}/demo.zarr", "-o", f"{scratch}/pngs", "--format", "png")
-    for file in files:
+    for count in given.images:
         with TemporaryDirectory() as scratch:
-            measure(file, Path(scratch))
+            grow(given.sample, Path(scratch, "grown.json"), count)
+            measure(Path(scratch, "grown.json"), Path(scratch))

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+PEERS = Path(__file__).with_name("peers")
+
 
 def best_times(contenders: Mapping[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:
     """Each one's best time in seconds. They take turns, so a slow spell hits them all."""

@@ -1,4 +1,4 @@
-"""The training samples of benchmark_training.py, from torchvision's CocoDetection and v2."""
+"""Training samples from torchvision's CocoDetection and v2."""
 
 import contextlib
 import io

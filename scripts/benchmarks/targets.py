@@ -11,8 +11,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from grow_sample import grow
-from measuring import best_times, print_comparison, print_machine, run_process
+from benchmarks.grow_sample import grow
+from benchmarks.measuring import PEERS, best_times, print_comparison, print_machine, run_process
 from torchvision.models.detection._utils import (
     BalancedPositiveNegativeSampler,
     BoxCoder,
@@ -25,7 +25,6 @@ from torchvision.ops import box_iou, roi_align
 import workflow
 from workflow import ops
 
-SCRIPTS = Path(__file__).parent
 SCENES = 60
 NEAR_OBJECTS = 0.2  # the share of proposals that lie about an object, as a trained RPN's do
 
@@ -84,7 +83,7 @@ def compare_operators(dataset: workflow.Dataset, folder: Path, mxnet_python: str
             path, **{f"{i}/{k}": v for i, scene in enumerate(scenes) for k, v in scene.items()}
         )
         environment = os.environ | {"OMP_NUM_THREADS": "1", "MXNET_ENGINE_TYPE": "NaiveEngine"}
-        command = [mxnet_python, SCRIPTS / "mxnet_operators.py", path]
+        command = [mxnet_python, PEERS / "mxnet_operators.py", path]
         mxnet = json.loads(subprocess.check_output(command, env=environment))
 
     def compare(work: str, ours, theirs, mxnet_name: str = "", items: int = 1) -> None:
@@ -175,7 +174,7 @@ def compare_jobs(sample: Path, dataset: workflow.Dataset, folder: Path, images: 
     workflow.run(sample, folder / "warm-up.zarr", config={"targets.rois": "jitter"}, progress=False)
     command = [sys.executable, "-m", "workflow", "run", annotations, "-o", folder / "rois.zarr"]
     ours, peak, _ = run_process([*command, "--set", f"targets.proposals={proposals}"])
-    script = SCRIPTS / "torchvision_script.py"
+    script = PEERS / "torchvision_script.py"
     theirs, *_ = run_process([sys.executable, script, annotations, proposals, folder / "peer"])
     seconds = {"ours": ours, "pycocotools and torchvision": theirs}
     print_comparison("The job, 1,000 proposals and 512 sampled", seconds, images, "an image")

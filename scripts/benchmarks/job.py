@@ -1,0 +1,166 @@
+"""Time the main job and mask rendering beside their peers. See docs/benchmarks.md."""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+import rlemasklib
+from benchmarks.grow_sample import TRAIN2017_IMAGES, grow
+from benchmarks.measuring import (
+    PEERS,
+    best_times,
+    folder_size,
+    print_comparison,
+    print_machine,
+    run_process,
+)
+from pycocotools import mask as coco_mask
+
+from workflow import ops
+from workflow.kernels.merge import NO_RIVALS, merge
+from workflow.kernels.polygons import Polygons
+from workflow.kernels.ragged import offsets_of
+from workflow.kernels.spans import Spans
+
+RENDERED_IMAGES = 2000
+TILES_AT_ONCE = 32
+
+
+def compare_jobs(sample: Path, folder: Path, images: int) -> None:
+    annotations, store, pngs = folder / "grown.json", folder / "store.zarr", folder / "pngs"
+    grow(sample, annotations, images)
+    command = [sys.executable, "-m", "workflow", "run"]
+    run_process([*command, sample, "-o", folder / "warm-up.zarr"])
+    ours = []
+    for _ in range(3):
+        shutil.rmtree(store, ignore_errors=True)
+        ours.append(run_process([*command, annotations, "-o", store])[:2])
+    seconds = statistics.median(seconds for seconds, _ in ours)
+    libraries, *_ = run_process(
+        [sys.executable, PEERS / "library_script.py", annotations, folder / "theirs"]
+    )
+    usual, *_ = run_process([sys.executable, PEERS / "usual_script.py", annotations, pngs])
+    peers = {"the library script": libraries, "the usual script": usual}
+    print_comparison("Whole job", {"ours": seconds, **peers}, images, "an image")
+    runs = ", ".join(f"{seconds:.1f}" for seconds, _ in ours)
+    print(f"    runs of {runs} s; {libraries:.0f} s; {usual:.0f} s")
+    print(f"    peak memory {max(peak for _, peak in ours) / 1e9:.2f} GB")
+    sizes = [folder_size(output) / images / 1000 for output in (store, pngs)]
+    print(f"    store {sizes[0]:.1f} kB an image; PNGs and targets {sizes[1]:.1f} kB")
+
+
+def compare_rendering(sample: Path, folder: Path, dali_python: str | None) -> None:
+    """Polygons to a full mask in which the highest label wins, as DALI has it."""
+    path = folder / "polygons.json"
+    grow(sample, path, RENDERED_IMAGES)
+    document = json.loads(path.read_bytes())
+    document["annotations"] = sorted(
+        (entry for entry in document["annotations"] if not entry["iscrowd"]),
+        key=lambda entry: (entry["image_id"], entry["category_id"]),
+    )
+    path.write_text(json.dumps(document))
+    scenes = [(image["height"], image["width"], []) for image in document["images"]]
+    for entry in document["annotations"]:
+        rings = [np.array(ring) for ring in entry["segmentation"]]
+        scenes[entry["image_id"] - 1][2].append((entry["category_id"], rings))
+
+    entries = [[] for _ in scenes]
+    for entry in document["annotations"]:
+        entries[entry["image_id"] - 1].append(entry)
+
+    def one_at_a_time():
+        for own, (height, width, _) in zip(entries, scenes, strict=True):
+            yield ops.render_semantic(own, height, width, overlap="last")[..., 0]
+
+    renderers = {
+        "ours": our_renderer(scenes),
+        "ops.render_semantic": one_at_a_time,
+        "rlemasklib": lambda: (with_rlemasklib(*scene) for scene in scenes),
+        "pycocotools": lambda: (with_pycocotools(*scene) for scene in scenes),
+    }
+    for masks in zip(*(render() for render in renderers.values()), strict=True):
+        assert all(np.array_equal(masks[0], mask) for mask in masks[1:])
+    seconds = best_times(
+        {name: lambda r=render: [mask.shape for mask in r()] for name, render in renderers.items()}
+    )
+    if dali_python:
+        command = [dali_python, PEERS / "dali_masks.py", path]
+        seconds["DALI"] = float(subprocess.check_output(command).split()[-1])
+    alone = seconds.pop("ops.render_semantic")
+    print_comparison("A merged mask from parsed polygons", seconds, len(scenes), "an image")
+    print_comparison("ops.render_semantic", seconds | {"ours": alone}, len(scenes), "an image")
+
+
+def our_renderer(scenes: list):
+    """The job's kernels, on batches of images, with each mask then painted in full."""
+
+    def prepare(batch: list) -> tuple:
+        objects = [entry for _, _, entries in batch for entry in entries]
+        rings = [ring for _, polygon in objects for ring in polygon]
+        polygons = Polygons(
+            np.concatenate(rings).reshape(-1, 2),
+            offsets_of([len(ring) // 2 for ring in rings]),
+            offsets_of([len(polygon) for _, polygon in objects]),
+        )
+        counts = [len(entries) for _, _, entries in batch]
+        sizes = [scene[:2] for scene in batch]
+        palette = np.array([0, 255, *(label for label, _ in objects)], np.uint8)
+        return polygons, *np.repeat(sizes, counts, axis=0).T.copy(), counts, sizes, palette
+
+    starts = range(0, len(scenes), TILES_AT_ONCE)
+    batches = [prepare(scenes[start : start + TILES_AT_ONCE]) for start in starts]
+
+    def render():
+        for polygons, heights, widths, counts, sizes, palette in batches:
+            room, _ = polygons.measure(widths)
+            spans = Spans.reserve(room)
+            polygons.rasterise(heights, widths, spans, room)
+            tiles = np.arange(len(sizes))[:, None] * [1, 0, 0]
+            largest = (int(heights.max()), int(widths.max()))
+            changes = merge(
+                spans, np.arange(len(room)), offsets_of(counts), tiles, largest, NO_RIVALS
+            )
+            for image, size in enumerate(sizes):
+                yield changes.to_pixels(image, size, palette)
+
+    return render
+
+
+def with_rlemasklib(height: int, width: int, objects: list) -> np.ndarray:
+    mask = np.zeros((height, width), np.uint8, order="F")
+    for label, rings in objects:
+        for ring in rings:
+            rlemasklib.RLEMask.from_polygon(ring, (height, width)).decode_into(mask, label)
+    return mask
+
+
+def with_pycocotools(height: int, width: int, objects: list) -> np.ndarray:
+    by_label = {}
+    for label, rings in objects:
+        by_label.setdefault(label, []).extend(rings)
+    mask = np.zeros((height, width), np.uint8, order="F")
+    for label, rings in by_label.items():
+        painted = coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(rings, height, width)))
+        np.maximum(mask, painted * np.uint8(label), out=mask)
+    return mask
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sample", type=Path, help="a COCO instances file, to be grown")
+    parser.add_argument("--images", type=int, default=TRAIN2017_IMAGES, help="0 skips the job")
+    parser.add_argument("--dali-python", help="the Python of an environment that has DALI")
+    arguments = parser.parse_args()
+    cv2.setNumThreads(0)
+    print_machine()
+    with tempfile.TemporaryDirectory() as scratch:
+        compare_rendering(arguments.sample, Path(scratch), arguments.dali_python)
+        if arguments.images:
+            compare_jobs(arguments.sample, Path(scratch), arguments.images)
