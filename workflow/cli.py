@@ -4,7 +4,6 @@ import atexit
 import gc
 import json
 import logging
-import shlex
 import signal
 import sys
 import threading
@@ -22,6 +21,7 @@ from workflow.cli_options import (
 )
 from workflow.errors import WorkflowError
 from workflow.urls import shown
+from workflow.wording import counted
 
 
 class _Commands(click.Group):
@@ -211,10 +211,6 @@ def _sample_size(_: click.Context, __: click.Parameter, text: str) -> int | None
 )
 def verify(store: str, repair: bool, against: str | None, sample: int | None) -> None:
     """Check every file of a store against its record."""
-    from workflow.problems import counted
-    from workflow.store.files import absolute
-    from workflow.tools.verify import some_of
-
     if damage := workflow.verify(store, repair=repair):
         remedy = "Those parts are dropped" if repair else "Copy it again, or pass --repair"
         lines = "".join(f"  {each}\n" for each in damage)
@@ -224,32 +220,21 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
         )
     click.echo(f"{shown(store)} is whole.", err=True)
     if against:
+        from workflow.store.files import absolute
         from workflow.tools.reference import compare_with_pycocotools
 
         outcome = compare_with_pycocotools(absolute(store), against, sample)
         if outcome.skipped:
-            click.echo(
-                f"pycocotools cannot render {counted(len(outcome.skipped), 'image')}.", err=True
-            )
-        if outcome.different:
-            raise click.ClickException(
-                f"The masks differ from pycocotools' in {counted(len(outcome.different), 'image')} "
-                f"of {len(outcome.different) + len(outcome.equal):,}: ids "
-                f"{some_of(list(map(repr, outcome.different)))}. Check that the store was made "
-                f"from {against} alone."
-            )
-        if not outcome.equal:
-            raise click.ClickException("Nothing was compared. Verify the store without --against.")
-        click.echo(
-            f"The masks of {counted(len(outcome.equal), 'image')} equal pycocotools'.", err=True
-        )
+            skipped = counted(len(outcome.skipped), "image")
+            click.echo(f"pycocotools cannot render {skipped}.", err=True)
+        click.echo(outcome.verdict(against), err=True)
 
 
 @main.command()
 @click.argument("folder", metavar="[DIR]", default="demo", type=click.Path(path_type=Path))
 def demo(folder: Path) -> None:
     """Make a small synthetic data set in DIR (./demo), run it, and draw a sheet."""
-    from workflow.tools.demo import SHEET, write_demo_data
+    from workflow.tools.demo import SHEET, what_to_try, write_demo_data
     from workflow.tools.preview import preview
 
     annotations, images = write_demo_data(folder)
@@ -258,16 +243,4 @@ def demo(folder: Path) -> None:
     click.echo(workflow.run(annotations, store, images), err=True)
     sheet = folder / "sheet.png"
     click.echo(preview(store, sheet, **SHEET), err=True)
-    click.echo(
-        f"""
-Open {sheet} to see the result. Try next:
-  mask-workflow info {shlex.quote(store)}
-  mask-workflow export {shlex.quote(store)} -o {shlex.quote(str(folder / "masks"))} --format png
-  mask-workflow run YOUR_INSTANCES.json -o train.zarr --images YOUR_IMAGES
-
-and in Python:
-  import workflow
-  sample = workflow.open({store!r})[0]
-  sample.image, sample.semantic, sample.boxes, sample.rois.mask_targets""",
-        err=True,
-    )
+    click.echo(what_to_try(folder, store, sheet), err=True)

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from workflow.wording import counted
+
 _XML = (".xml", ".xml.gz")
 
 
@@ -109,10 +111,6 @@ def on_images(problems: list[Problem], ids: Iterable[int | float | str | None]) 
 def file_to_name(name: str, title: str) -> str:
     """`Problem.file`, for the file `name` of the input `title`."""
     return "" if name == title and not name.lower().endswith(_XML) else name
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_counts(counts: Mapping[Kind, int]) -> list[str]:

@@ -1,13 +1,14 @@
 """The table of classes that `info` prints and a notebook shows."""
 
 import html
-import unicodedata
+from collections.abc import Callable
 from typing import Any
 
 from workflow.dataset.statistics import NOT_GATHERED, ClassStatistics
 from workflow.store.description import describe_contents
 from workflow.store.layout import SEMANTIC
 from workflow.store.manifest import Manifest
+from workflow.wording import printable
 
 _COUNTS = ("objects", "crowds", "small", "medium", "large", "images", "rois", "pixels")
 _HEADINGS = {"rois": "RoIs", "pixel_share": "pixels"}
@@ -15,13 +16,6 @@ _NOTEBOOK_COLUMNS = ("label", "name", "objects", "images", "pixel_share")
 _NOTEBOOK_ROWS = 10
 
 Row = dict[str, Any]
-
-
-def printable(text: str) -> str:
-    """As it is, but for control characters, which a terminal would obey."""
-    return "".join(
-        ascii(each)[1:-1] if unicodedata.category(each) in ("Cc", "Cs") else each for each in text
-    )
 
 
 def class_rows(manifest: Manifest) -> list[Row]:
@@ -50,8 +44,9 @@ def share_as_text(share: float) -> str:
 
 def cells(rows: list[Row], keys: list[str]) -> list[list[str]]:
     """The headings, and then each row's values, as text."""
+    formats: dict[str, Callable[[Any], str]]
     formats = {"name": printable, "label": str, "pixel_share": share_as_text}
-    body = [[formats.get(key, "{:,}".format)(row[key]) for key in keys] for row in rows]  # type: ignore[operator]
+    body = [[formats.get(key, "{:,}".format)(row[key]) for key in keys] for row in rows]
     return [[_HEADINGS.get(key, key) for key in keys], *body]
 
 

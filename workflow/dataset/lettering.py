@@ -9,8 +9,8 @@ from pathlib import Path
 import noto_cjk_sans_jp_regular
 from PIL import ImageDraw, ImageFont, features
 
-from workflow.dataset.class_table import printable
 from workflow.dataset.colours import Colour
+from workflow.wording import printable
 
 _OWN_FONT = str(noto_cjk_sans_jp_regular.FONT_PATH)  # Latin, Greek, Cyrillic and all of CJK
 _FONT_FOLDERS = (

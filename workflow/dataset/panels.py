@@ -13,7 +13,7 @@ from workflow.dataset.lettering import Lettering
 from workflow.dataset.overlay import IGNORED, Overlay
 from workflow.dataset.sample import Sample
 from workflow.errors import InputError
-from workflow.problems import counted
+from workflow.wording import counted
 
 SOFTWARE = "mask-workflow preview"
 
@@ -44,7 +44,7 @@ class Panels:
         self.lettering = Lettering()
         self.unread: list[str] = []
         self._dataset, settings = dataset, dataset.settings
-        self._first_label = int(settings["masks.unlabelled"] == "background")
+        self._first_label = int(dataset.has_background)
         self._ignored = dataset.ignore_index
         self._has_instance = settings["masks.instance"]
         self._has_targets = dataset.has_masks and settings["targets.rois"] != "none"

@@ -14,13 +14,14 @@ from workflow.annotations.reading import DataSet
 from workflow.annotations.subset import Subset
 from workflow.config import Config, ConfigSource, load_config
 from workflow.errors import InputError
-from workflow.problems import Kind, Problem, counted, describe_counts
+from workflow.problems import Kind, Problem, describe_counts
 from workflow.store.files import Locations
 from workflow.tasks.cluster import connect
 from workflow.tasks.inputs import Inputs
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
 from workflow.tasks.survey import survey
+from workflow.wording import counted
 
 _PLACES_SHOWN = 3
 _READERS = 8

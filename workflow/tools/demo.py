@@ -1,6 +1,7 @@
 """A small synthetic data set: pictures of shapes, with their COCO annotations."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,19 @@ def write_demo_data(folder: Path) -> tuple[Path, Path]:
             f"{folder}: cannot write the demo: {error.strerror}. Name another folder."
         ) from None
     return annotation_file, image_folder
+
+
+def what_to_try(folder: Path, store: str, sheet: Path) -> str:
+    return f"""
+Open {sheet} to see the result. Try next:
+  mask-workflow info {shlex.quote(store)}
+  mask-workflow export {shlex.quote(store)} -o {shlex.quote(str(folder / "masks"))} --format png
+  mask-workflow run YOUR_INSTANCES.json -o train.zarr --images YOUR_IMAGES
+
+and in Python:
+  import workflow
+  sample = workflow.open({store!r})[0]
+  sample.image, sample.semantic, sample.boxes, sample.rois.mask_targets"""
 
 
 def _refuse_foreign_folder(folder: Path, annotation_file: Path) -> None:

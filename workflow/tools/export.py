@@ -9,7 +9,6 @@ from typing import Any, Literal
 from distributed import Client
 
 from workflow.errors import ConfigError
-from workflow.problems import counted
 from workflow.store.files import Location, absolute
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.tasks.cluster import connect
@@ -18,6 +17,7 @@ from workflow.tasks.progress import Progress
 from workflow.tools.export_coco import export_coco
 from workflow.tools.export_png import export_png
 from workflow.tools.outputs import output_path
+from workflow.wording import counted
 
 
 @dataclass(frozen=True)

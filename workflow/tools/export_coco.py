@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 import workflow
 from workflow.dataset import Dataset
 from workflow.ids import Id, canonical
-from workflow.problems import counted
 from workflow.store.bulk import partition_sizes
 from workflow.store.manifest import Manifest
 from workflow.store.reader import StoreReader
 from workflow.tools.outputs import new_file
+from workflow.wording import counted
 
 
 class _Rle(msgspec.Struct, gc=False):

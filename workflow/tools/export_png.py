@@ -10,13 +10,13 @@ from workflow.annotations.photographs import photograph_path
 from workflow.dataset import Dataset
 from workflow.dataset.mask_arrays import mask_array
 from workflow.errors import InputError, StoreError, WorkflowError
-from workflow.problems import counted
 from workflow.store.bulk import partition_masks
 from workflow.store.layout import INSTANCE
 from workflow.store.reader import StoreReader
 from workflow.tools.outputs import REPLACING, explained, staging_in
 from workflow.tools.png import encode_png, palette_chunk
 from workflow.tools.png_names import png_names
+from workflow.wording import counted
 
 RENAMED = "renamed.json"
 _CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
@@ -42,7 +42,7 @@ def export_png(
     names, renamed = png_names(file_names, ids)
     files = names + [RENAMED] * bool(renamed)
     folders = sorted({os.path.dirname(name) for name in names})
-    has_background = array == INSTANCE or dataset.settings["masks.unlabelled"] == "background"
+    has_background = array == INSTANCE or dataset.has_background
     palette = palette_chunk(int(has_background), bright)
 
     def require_free() -> None:

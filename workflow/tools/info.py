@@ -5,12 +5,13 @@ from typing import Any
 import msgspec
 
 from workflow.config import Config
-from workflow.dataset.class_table import cells, class_rows, printable, share_as_text
+from workflow.dataset.class_table import cells, class_rows, share_as_text
 from workflow.dataset.statistics import NOT_GATHERED
 from workflow.store.description import describe_contents, describe_size
 from workflow.store.layout import INSTANCE, SEMANTIC
 from workflow.store.manifest import Manifest
 from workflow.urls import shown
+from workflow.wording import printable
 
 _COLUMNS = (
     "label", "objects", "crowds", "small", "medium", "large", "images", "rois", "pixel_share",

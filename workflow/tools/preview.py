@@ -14,15 +14,15 @@ from PIL import Image, features
 import workflow
 from workflow.annotations.photographs import open_picture
 from workflow.dataset import Dataset
-from workflow.dataset.class_table import printable
 from workflow.dataset.panels import PAPER, SOFTWARE, Panels, as_png
 from workflow.errors import ConfigError
 from workflow.ids import Id
-from workflow.problems import counted, describe_counts
+from workflow.problems import describe_counts
 from workflow.store.files import Location, Locations
 from workflow.store.reader import StoreReader
 from workflow.tools import picking
 from workflow.tools.outputs import new_file, output_path
+from workflow.wording import counted, printable
 
 _USUAL_COUNT = 12
 _SMALLEST_SIZE = 160
@@ -94,9 +94,8 @@ def preview(
 
 
 def _listed(given: Any) -> Any:
-    return (
-        [given] if isinstance(given, str | int | np.integer) and type(given) is not bool else given
-    )
+    is_one = isinstance(given, str | int | np.integer) and type(given) is not bool
+    return [given] if is_one else given
 
 
 def _pick(

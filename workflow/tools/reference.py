@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from workflow.errors import InputError, StoreError, WorkflowError
 from workflow.problems import LEFT_OUT
+from workflow.wording import counted, some_of
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,19 @@ class Comparison:
     equal: list[Any]
     different: list[Any]
     skipped: list[Any]
+
+    def verdict(self, annotations: str) -> str:
+        """That the masks are equal. It raises if some differ, or none was compared."""
+        if self.different:
+            raise StoreError(
+                f"The masks differ from pycocotools' in {counted(len(self.different), 'image')} "
+                f"of {len(self.different) + len(self.equal):,}: ids "
+                f"{some_of(list(map(repr, self.different)))}. Check that the store was made "
+                f"from {annotations} alone."
+            )
+        if not self.equal:
+            raise WorkflowError("Nothing was compared. Verify the store without --against.")
+        return f"The masks of {counted(len(self.equal), 'image')} equal pycocotools'."
 
 
 def compare_with_pycocotools(store: str, annotations: str, count: int | None) -> Comparison:

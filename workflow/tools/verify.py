@@ -10,16 +10,15 @@ import msgspec
 from workflow.dataset import Dataset
 from workflow.errors import StoreError
 from workflow.ids import Id
-from workflow.problems import counted
 from workflow.store.files import MISSING, Files, Location, absolute, open_files
 from workflow.store.layout import INSTANCE, SEMANTIC
 from workflow.store.manifest import OWNER_KEY, Job, Manifest, Record, Shard, record_key
 from workflow.store.metadata import metadata_documents
 from workflow.store.reader import StoreReader, read_manifest, unreadable
 from workflow.store.writer import StoreWriter
+from workflow.wording import counted, some_of
 
 _READERS = 8
-_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,6 @@ class Damage:
         names = f"ids {some_of(list(map(repr, self.image_ids)))}"
         names = names if self.image_ids else f"positions {self.images[0]} to {self.images[-1]}"
         return f"{files}: {counted(len(self.images), 'image')}, {names}"
-
-
-def some_of(texts: list[str]) -> str:
-    more = f" and {len(texts) - _NAMED:,} more" if len(texts) > _NAMED else ""
-    return ", ".join(texts[:_NAMED]) + more
 
 
 def verify(
