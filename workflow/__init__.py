@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from workflow.dataset import Dataset, Sample, open
     from workflow.tasks import Summary, run
     from workflow.tools.check import check
+    from workflow.tools.export import export
+    from workflow.tools.preview import preview
     from workflow.tools.verify import verify
     from workflow.training import Loader
 
@@ -35,8 +37,10 @@ __all__ = [
     "Summary",
     "WorkflowError",
     "check",
+    "export",
     "open",
     "ops",
+    "preview",
     "run",
     "training",
     "verify",
@@ -52,6 +56,8 @@ _HOMES = {
     "Summary": "tasks",
     "run": "tasks",
     "check": "tools.check",
+    "export": "tools.export",
+    "preview": "tools.preview",
     "verify": "tools.verify",
 }
 

@@ -155,10 +155,8 @@ def preview(
     store: str, output: str, problems: bool, kinds: tuple[str, ...], **options: Any
 ) -> None:
     """Draw a contact sheet of masks, boxes and mask targets; by default of random images."""
-    from workflow.tools.preview import preview
-
     options["images"] = options["images"] or None
-    click.echo(preview(store, output, problems=kinds or problems, **options), err=True)
+    click.echo(workflow.preview(store, output, problems=kinds or problems, **options), err=True)
 
 
 @main.command()
@@ -188,9 +186,7 @@ def preview(
 def export(store: str, output: str, scheduler: str | None, **options: Any) -> None:
     """Write a store's masks as PNGs, or its objects as COCO JSON."""
     require_one_cluster(options["workers"], scheduler)
-    from workflow.tools.export import export
-
-    click.echo(export(store, output, client=scheduler, **options), err=True)
+    click.echo(workflow.export(store, output, client=scheduler, **options), err=True)
 
 
 def _sample_size(_: click.Context, __: click.Parameter, text: str) -> int | None:
@@ -235,12 +231,11 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
 def demo(folder: Path) -> None:
     """Make a small synthetic data set in DIR (./demo), run it, and draw a sheet."""
     from workflow.tools.demo import SHEET, what_to_try, write_demo_data
-    from workflow.tools.preview import preview
 
     annotations, images = write_demo_data(folder)
     store = str(folder / "demo.zarr")
     click.echo(f"Wrote {annotations} and the pictures in {images}", err=True)
     click.echo(workflow.run(annotations, store, images), err=True)
     sheet = folder / "sheet.png"
-    click.echo(preview(store, sheet, **SHEET), err=True)
+    click.echo(workflow.preview(store, sheet, **SHEET), err=True)
     click.echo(what_to_try(folder, store, sheet), err=True)
