@@ -257,3 +257,22 @@ def test_training_imports_neither_torch_nor_dask(painted):
     )
     output = subprocess.check_output([sys.executable, "-c", program, painted.location], timeout=120)
     assert output.strip() == b"set()"
+
+
+def test_a_class_that_the_file_lacks_is_not_scored_as_another(build, save):
+    train = build(document(((9, 9), [rectangle(1, 1, 5, 5)])))
+    source = document(((9, 9), [rectangle(1, 1, 5, 5, area=16)]), categories=(1,))
+    source["categories"][0]["name"] = "class 2"
+    dataset = build(source, {"masks.labels": train.location})
+    boxes = [[6, 6, 9, 9], [1, 1, 5, 5], [6, 6, 9, 9]]
+    prediction = {"boxes": boxes, "labels": [1, 2, 3], "scores": [1, 0.5, 1]}
+    results = dataset.to_coco_results([prediction], dataset[:])
+    assert [result["category_id"] for result in results] == [1, 3]
+    assert average_precision(save(source), results, "bbox") == pytest.approx(1)
+
+
+def test_a_semantic_batch_refuses_labels_that_its_masks_do_not_have(awkward):
+    sample = awkward[2]
+    sample.labels = [1]
+    with pytest.raises(InputError, match="other labels"):
+        SemanticCollation()([Mirror(1)(sample)])

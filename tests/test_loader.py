@@ -1,8 +1,10 @@
 import json
+import sys
 import threading
 import time
 from collections import Counter
 from itertools import islice, pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -320,3 +322,46 @@ def test_other_classes_are_refused_with_a_remedy_that_works(painted, build):
 def test_bad_settings(painted, options, message):
     with pytest.raises(workflow.WorkflowError, match=message):
         Loader(painted, **options)
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+@pytest.mark.parametrize("stage", ["transform", "collate"])
+def test_a_stray_stop_iteration_does_not_end_the_epoch_quietly(painted, threads, stage):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(Loader(painted, threads=threads, **{stage: lambda _: next(iter([]))}).epoch(0))
+
+
+def test_a_state_from_after_validation_owes_a_whole_pass(painted):
+    [loader], [restored] = (ranks(painted, 1, 10, False) for _ in range(2))
+    whole = list(loader)
+    restored.load_state_dict(loader.state_dict())
+    assert list(restored) == whole
+
+
+def test_ranks_come_from_torchs_process_group_too(painted, monkeypatch):
+    group = SimpleNamespace(
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        get_rank=lambda: 2,
+        get_world_size=lambda: 3,
+    )
+    monkeypatch.setitem(sys.modules, "torch.distributed", group)
+    loader = Loader(painted)
+    assert (loader.rank, loader.world_size) == (2, 3)
+    assert Loader(painted, world_size=1).rank == 0
+    with pytest.raises(ConfigError, match="same batches"):
+        Loader(painted, world_size=4)
+
+
+def test_a_loader_takes_a_loaded_recipe(painted):
+    [sample] = next(iter(Loader(painted, 1, transform=training.load_recipe("ssd300-voc"))))
+    assert sample.width == 300
+
+
+def test_further_samples_that_a_transform_reads_are_seeded_too(painted):
+    def widths(threads):
+        transform = training.Compose([lambda _: painted[0], training.Expand(1)])
+        [loader] = ranks(painted, 1, transform=transform, collate=None, threads=threads)
+        return [sample.width for sample in flat(loader.epoch(0))]
+
+    assert widths(0) == widths(2) and len(set(widths(0))) > 1

@@ -1,5 +1,9 @@
+import io
+import multiprocessing
+import os
 import pickle
 import threading
+import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -15,6 +19,7 @@ from PIL import Image, ImageOps
 
 import workflow
 from workflow import InputError, Loader
+from workflow.annotations.photographs import open_picture, read_header
 from workflow.training import DetectionCollation, Resize
 
 QUADRANTS = np.uint8([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [120, 120, 120]]])
@@ -149,3 +154,29 @@ def test_the_loader_has_many_remote_reads_in_flight(painted):
     for ours, local in zip(*loaders, strict=True):
         assert_array_equal(ours.images, local.images)
         assert_array_equal(ours.targets[0]["masks"], local.targets[0]["masks"])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+def test_a_fork_while_a_thread_reads_a_header_leaves_the_child_able_to(tmp_path):
+    PICTURE.save(tmp_path / "a.jpg")
+    has_begun = threading.Event()
+
+    class Slow(io.BytesIO):
+        def read(self, *size):
+            if not has_begun.is_set():
+                has_begun.set()
+                time.sleep(0.2)
+            return super().read(*size)
+
+    def read_slowly():
+        with open_picture(Slow((tmp_path / "a.jpg").read_bytes())):
+            pass
+
+    threading.Thread(target=read_slowly).start()
+    assert has_begun.wait(10)
+    context = multiprocessing.get_context("fork")
+    child = context.Process(target=read_header, args=(str(tmp_path), "a.jpg"), daemon=True)
+    child.start()
+    child.join(10)
+    assert child.exitcode == 0

@@ -5,7 +5,7 @@ import pytest
 import scenes
 from numpy.testing import assert_array_equal
 
-from workflow import Loader, training
+from workflow import InputError, Loader, training
 
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
@@ -82,3 +82,12 @@ def test_mask_rcnn_takes_the_batches_and_its_predictions_map_back(painted):
     for result in results:
         stored = painted.by_id(result["image_id"])
         assert result["segmentation"]["size"] == [stored.height, stored.width]
+
+
+def test_results_are_refused_after_a_resize_that_the_origin_knows_nothing_of(painted):
+    images, targets = training.TvTensorCollation()(painted[:1])
+    scores = {"scores": torch.ones(len(targets[0]["labels"]))}
+    assert painted.to_coco_results([targets[0] | scores], targets)
+    _, target = v2.Resize((30, 30))(images[0], targets[0])
+    with pytest.raises(InputError, match="cannot be undone"):
+        painted.to_coco_results([target | scores], [target])

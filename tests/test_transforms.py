@@ -394,3 +394,59 @@ def test_any_series_of_steps_takes_slivers_and_stray_objects(tmp_path, client):
             assert not sample.masks[:, sample.semantic[..., 0] == 255].any()
             assert np.isfinite(sample.rois.box_targets).all()
             assert len(sample.rois.mask_targets) == sample.rois.has_mask.sum()
+
+
+@pytest.mark.parametrize("before", [lambda sample: sample, Mirror(1)])
+def test_assignments_that_the_rest_would_not_follow_are_refused(painted, before):
+    sample = before(next(sample for sample in painted if len(sample.labels) > 1))
+    for name, value, message in [
+        ("boxes", sample.boxes[1:], "select"),
+        ("labels", sample.labels[1:], "select"),
+        ("is_crowd", True, "select"),
+        ("labels", sample.labels + 0.5, "int64"),
+        ("boxes", sample.boxes * np.nan, "finite"),
+        ("height", sample.height // 2, "Resize"),
+        ("semantic", sample.semantic[1:], "Resize"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            setattr(sample, name, value)
+    for name in ("has_mask", "areas", "planes"):
+        with pytest.raises(AttributeError, match="collate"):
+            setattr(transformable(sample), name, None)
+    sample.is_crowd, sample.boxes = [1] * len(sample.labels), sample.boxes.tolist()
+    assert (sample.is_crowd.dtype, sample.boxes.dtype) == (np.bool_, np.float32)
+
+
+def test_an_assignment_renews_what_was_made_from_the_old_value(painted):
+    sample = Mirror(1)(painted[0])
+    assert sample.planes.any() and sample.rois.labels.any()
+    sample.image, sample.labels = sample.image * 0, sample.labels * 0
+    assert not sample.planes.any() and not sample.rois.labels.any()
+
+
+def test_painting_over_an_image_spares_the_samples_made_from_it(painted):
+    stored = painted[0]
+    expected, mirrored = stored.image[:, ::-1].copy(), Mirror(1)(stored)
+    stored.image[:] = 0
+    assert_array_equal(mirrored.image, expected)
+
+
+@pytest.mark.parametrize("side", [20, 200])
+@pytest.mark.parametrize("interpolation", ["nearest", "lanczos"])
+def test_a_recolouring_may_give_a_view_but_not_another_type(painted, side, interpolation):
+    sample, resize = transformable(painted[0]), Resize(side, side, interpolation=interpolation)
+    swapped = resize(sample.recolour(lambda pixels: pixels[..., ::-1]))
+    assert_array_equal(swapped.image, resize(sample).image[..., ::-1])
+    with pytest.raises(InputError, match="float64"):
+        _ = resize(sample.recolour(lambda pixels: pixels / 2)).image
+
+
+def test_windows_take_any_whole_numbers_and_padding_cuts_nothing_off(painted):
+    sample = transformable(painted[0])
+    for kind in (np.uint8, np.float32):
+        assert_array_equal(sample.crop(*kind([3, 4, 30, 20])).image, painted[0].image[4:24, 3:33])
+    with pytest.raises(InputError, match="part of a pixel"):
+        sample.crop(0.5, 0, 9, 9)
+    for window in [(0, 0, 20, 200), (-1, 0, 200, 200)]:
+        with pytest.raises(InputError, match="does not fit"):
+            sample.pad(*window)

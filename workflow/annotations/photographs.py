@@ -1,6 +1,7 @@
 """Find an image's photograph, and read its size from its header."""
 
 import io
+import os
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -20,6 +21,12 @@ Result = TypeVar("Result")
 ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[\w+]+://")
 _PILLOWS_LIMIT = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child would wait for ever for a thread that it lacks.
+    os.register_at_fork(
+        before=_PILLOWS_LIMIT.acquire,
+        after_in_parent=_PILLOWS_LIMIT.release,
+        after_in_child=_PILLOWS_LIMIT.release,
+    )
 
 
 class Header(NamedTuple):

@@ -17,7 +17,7 @@ from workflow.dataset.photographs import Exif
 from workflow.dataset.sample import Sample
 from workflow.dataset.statistics import ClassStatistics, Measure, Weighting
 from workflow.errors import StoreError
-from workflow.ids import Id, Positions
+from workflow.ids import Id, Positions, canonical
 from workflow.problems import Problem
 from workflow.store.layout import SEMANTIC, mask_dtype
 from workflow.store.reader import StoreReader
@@ -125,6 +125,8 @@ class Dataset:
             `masks` (K, H, W) or (K, 1, H, W) in 0..1, all in the frame that the model saw.
         origins: those images' samples, their targets, or a batch's `origins`.
         normalised: the boxes are fractions of that frame, as SSD's are.
+
+        A class without objects here is left out if its id is also another's, which it would harm.
         """
         from workflow.dataset.results import coco_results
 
@@ -233,6 +235,19 @@ class Dataset:
     def _stamp(self) -> int:
         """Tells stores apart, in few enough bits for a float32."""
         return int(self._manifest.job.id[:6], 16)
+
+    @lazy
+    def _foreign_labels(self) -> set[int]:
+        """Classes that came with `masks.labels`, under an id that the file gives to another."""
+        from workflow.dataset.columns import object_columns
+
+        owners: dict[Id, set[int]] = {}
+        for entry in self._manifest.classes:
+            owners.setdefault(canonical(entry.category_id), set()).add(entry.label)
+        rivals = {
+            label for label, id_ in self.category_ids.items() if len(owners[canonical(id_)]) > 1
+        }
+        return rivals and rivals - set(np.unique(object_columns(self, "labels")[1]).tolist())
 
     @lazy
     def _positions(self) -> Positions:

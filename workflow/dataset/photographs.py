@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.photographs import ORIENTATION, Folder, open_picture
+from workflow.annotations.photographs import ORIENTATION, Folder
 from workflow.dataset.lazy import lazy
 from workflow.errors import InputError
 
@@ -56,11 +56,14 @@ class Photograph:
         return self.decode(), 1
 
     def _is_jpeg_as_annotated(self) -> bool:
+        # Image.open would need a lock, which a loader's threads could hold across a fork.
+        from PIL.JpegImagePlugin import JpegImageFile
+
         try:
-            with open_picture(io.BytesIO(self.encoded), ["JPEG"]) as picture:
+            with JpegImageFile(io.BytesIO(self.encoded)) as picture:
                 is_upright = self._exif == "ignore" or picture.getexif().get(ORIENTATION, 1) == 1
                 return is_upright and (picture.height, picture.width) == self._size
-        except (OSError, SyntaxError):
+        except (OSError, SyntaxError, ValueError):
             return False
 
     def _decode(self, factor: int, is_oriented: bool) -> NDArray[np.uint8]:

@@ -51,6 +51,14 @@ def _read_origin(call: Call, dataset: "Dataset", given: Any) -> tuple[Sample, Ge
             "loaded from."
         )
     y, x = (Axis(int(size), *rest) for size, *rest in (axes[:5], axes[5:]))
+    canvas = (
+        getattr(given.get("boxes"), "canvas_size", None) if isinstance(given, Mapping) else None
+    )
+    if canvas is not None and tuple(canvas) != (y.size, x.size):
+        raise call.error(
+            f"the image went from {y.size} x {x.size} to {canvas[0]} x {canvas[1]} after it was "
+            "collated, which cannot be undone. Resize it with the loader's transform instead."
+        )
     return dataset[int(index)], Geometry(y, x)
 
 
@@ -85,7 +93,8 @@ def _of_image(
         rles = as_rles(*encode_spans(spans, *back.size), *back.size)
         for result, rle in zip(results, rles, strict=True):
             result["segmentation"] = rle
-    return results
+    foreign = sample.dataset._foreign_labels
+    return [r for r, label in zip(results, labels.tolist(), strict=True) if label not in foreign]
 
 
 def _bitmaps(call: Call, given: Any, count: int, size: tuple[int, int]) -> NDArray[np.bool_]:

@@ -1,12 +1,14 @@
 """One image of a store."""
 
 import random
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from workflow.dataset.assignments import CHECKED, checked
 from workflow.dataset.lazy import derived, lazy
 from workflow.dataset.photographs import Photograph
 from workflow.dataset.rles import as_rles
@@ -14,10 +16,14 @@ from workflow.dataset.rois import Rois
 from workflow.errors import StoreError
 from workflow.ids import Id
 from workflow.store.layout import INSTANCE, SEMANTIC
+from workflow.store.reader import StoreReader
 
 if TYPE_CHECKING:
     from workflow.dataset.dataset import Dataset
     from workflow.kernels.spans import Spans
+
+# While a loader runs a transform: for any further samples that it reads, as a mosaic does.
+SEEDED: ContextVar["np.random.Generator | None"] = ContextVar("seeded", default=None)
 
 
 class Sample:
@@ -26,12 +32,30 @@ class Sample:
     Numba and OpenCV are imported only by the attributes that need them.
     """
 
+    dataset: "Dataset"
+    index: int
+    height: int
+    width: int
+    _reader: StoreReader
+    _partition: int
+    _row: int
+
     def __init__(self, dataset: "Dataset", index: int) -> None:
-        self.dataset, self.index = dataset, index
-        reader = self._reader = dataset._reader
-        self._partition, self._row = divmod(index, reader.manifest.layout.partition_size)
-        self.height = reader.item("images/height", self._partition, self._row)
-        self.width = reader.item("images/width", self._partition, self._row)
+        reader = dataset._reader
+        partition, row = divmod(index, reader.manifest.layout.partition_size)
+        vars(self).update(
+            dataset=dataset,
+            index=index,
+            height=reader.item("images/height", partition, row),
+            width=reader.item("images/width", partition, row),
+            _reader=reader,
+            _partition=partition,
+            _row=row,
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """For callers. Our own code fills `vars` directly, which costs no check."""
+        object.__setattr__(self, name, checked(self, name, value) if name in CHECKED else value)
 
     def __repr__(self) -> str:
         return (
@@ -70,7 +94,7 @@ class Sample:
         """What transforms draw from. A `Loader` seeds it; else Python's generator does, which
         differs in each forked process and in each of torch's workers.
         """
-        return np.random.default_rng(random.getrandbits(128))
+        return SEEDED.get() or np.random.default_rng(random.getrandbits(128))
 
     @property
     def origin(self) -> NDArray[np.float64]:
@@ -138,7 +162,7 @@ class Sample:
         """(M,)."""
         return self._column("is_difficult")
 
-    @lazy
+    @derived
     def has_mask(self) -> NDArray[np.bool_]:
         """(M,), False where the annotation is only a box."""
         return self._column("has_mask")

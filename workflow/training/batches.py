@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from workflow.dataset import Dataset, Sample
+from workflow.dataset.sample import SEEDED
 from workflow.errors import InputError, WorkflowError
 from workflow.training.order import AUGMENTATION, REPLACEMENT, generator
 from workflow.training.steps import Transform, outputs_of
@@ -129,7 +130,13 @@ class BatchMaker:
 
     def _transform(self, sample: Sample, place: tuple[int, ...]) -> list[Any]:
         sample.random = generator(self.seed, AUGMENTATION, *place)
-        return [sample] if self.transform is None else outputs_of(self.transform, sample)
+        if self.transform is None:
+            return [sample]
+        outer = SEEDED.set(sample.random)
+        try:
+            return outputs_of(self.transform, sample)
+        finally:
+            SEEDED.reset(outer)
 
     def _replace(self, task: Task, timings: Timings, stopped: threading.Event) -> list[Any]:
         """A rank that skipped a step would leave the others waiting for it."""

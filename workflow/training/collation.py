@@ -32,7 +32,7 @@ class Collation:
     def __call__(self, samples: Sequence[Sample]) -> Any:
         if len(samples) == 0:
             raise InputError(f"{type(self).__name__}: the batch is empty. Give it a sample.")
-        return self.collate([transformable(sample) for sample in samples])
+        return self.collate([transformable(sample, shares_image=True) for sample in samples])
 
     def collate(self, samples: list[TransformedSample]) -> Any:
         raise NotImplementedError

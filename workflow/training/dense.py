@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset
-from workflow.errors import ConfigError
+from workflow.errors import ConfigError, InputError
 from workflow.ops.arrays import Array, Call
 from workflow.training.collation import PaddingCollation
 from workflow.training.transformed import TransformedSample
@@ -39,12 +39,21 @@ class SemanticCollation(PaddingCollation):
             )
         labels = np.full((len(samples), *size), ignored, np.int64)
         for sample, plane in zip(samples, labels, strict=True):
+            _require_stored_labels(sample)
             semantic = sample.semantic[..., 0]
             is_labelled = (
                 True if ignored == dataset.ignore_index else semantic != dataset.ignore_index
             )
             np.copyto(plane[: sample.height, : sample.width], semantic, where=is_labelled)
         return SemanticBatch(self._images(samples, size), self._placed(labels))
+
+
+def _require_stored_labels(sample: TransformedSample) -> None:
+    if not np.array_equal(sample.labels, sample.stored._column("labels")[sample.stored_objects]):
+        raise InputError(
+            f"SemanticCollation: image {sample.image_id!r} was given other labels, which its "
+            "semantic mask does not follow. Map the batch's labels instead, or set masks.labels."
+        )
 
 
 class DenseBatch(NamedTuple):
@@ -86,6 +95,7 @@ class DenseCollation(PaddingCollation):
         dataset, (sizes, size) = samples[0].dataset, self._padded_size(samples)
         dataset.require_masks()
         images = self._images(samples, size)
+        samples = [TransformedSample(sample, shares_image=True) for sample in samples]
         samples = [sample.select(self._presented(sample, with_masks=True)) for sample in samples]
         count = max(1, *(len(sample.boxes) for sample in samples))
         masks = np.zeros((len(samples), count, *size), np.bool_)

@@ -19,7 +19,7 @@ from workflow.training.collation import Collation
 from workflow.training.order import Order, Remainder, Selection, Sharing
 from workflow.training.prefetch import ahead, in_background
 from workflow.training.ranks import default_threads, find_rank
-from workflow.training.recipes import load_recipe
+from workflow.training.recipes import Recipe, load_recipe
 from workflow.training.recycling import keep_freed_memory
 from workflow.training.steps import Transform
 from workflow.training.transformed import transformable
@@ -32,7 +32,7 @@ class Loader:
 
     It is for validation if `shuffle` is False and there is no `selection`; else for training.
 
-    transform: from a sample to none, one or several; or a recipe's name or file.
+    transform: from a sample to none, one or several; or a recipe, its name or its file.
     collate: from a batch's list of samples to what the caller gets.
     threads: that make batches; 0 makes them in the caller. prefetch: the batches kept ahead.
     remainder: in training, "pad" a short last step to equal shares, "fill" it, or "drop" it.
@@ -48,7 +48,7 @@ class Loader:
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
-        transform: Transform | str | os.PathLike[str] | None = None,
+        transform: Transform | Recipe | str | os.PathLike[str] | None = None,
         collate: Callable[[list[Any]], Any] | None = None,
         threads: int | None = None,
         *,
@@ -82,8 +82,9 @@ class Loader:
             2 if selection == "pairs" else 1,
         )
         if isinstance(transform, str | os.PathLike):
-            recipe = load_recipe(transform)
-            transform = recipe.train if self.is_training else recipe.test
+            transform = load_recipe(transform)
+        if isinstance(transform, Recipe):
+            transform = transform.train if self.is_training else transform.test
         load = [load] if isinstance(load, str) else load
         if transform is None and (isinstance(collate, Collation) or "planes" in (load or ())):
             transform = transformable
@@ -105,7 +106,7 @@ class Loader:
     def __iter__(self) -> Generator[Any, None, None]:
         """In training, epoch after epoch from where the loader stands. In validation, one pass."""
         if not self.is_training:
-            return self.epoch(self._epoch)
+            return self._one_pass(self.epoch(self._epoch))
         self._is_restored = False
         return self._batches(itertools.count(self._epoch), self._position)
 
@@ -146,6 +147,10 @@ class Loader:
             "grouped_batch_size": order.group_size,
         }
 
+    def _one_pass(self, batches: Iterator[Any]) -> Generator[Any, None, None]:
+        yield from batches
+        self._position = 0  # A state that is taken from here on owes the next pass in full.
+
     def _batches(self, epochs: Iterable[int], start: int) -> Generator[Any, None, None]:
         keep_freed_memory()
         stopped = threading.Event()
@@ -160,7 +165,7 @@ class Loader:
             tasks, make = self._tasks(epochs, start), partial(self._maker.make, stopped=stopped)
             if self.dataset.is_remote:
                 tasks = self._reading_ahead(tasks, pool(REQUESTS_AT_ONCE))
-            results: Iterator[tuple[Task, Any, Timings]] = map(make, tasks)
+            results: Iterator[tuple[Task, Any, Timings]] = (make(task) for task in tasks)
             if self.threads:
                 results = in_background(make, tasks, pool(self.threads), self._depth)
             asked = time.perf_counter()

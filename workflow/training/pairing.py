@@ -8,7 +8,6 @@ from workflow.dataset import Dataset
 from workflow.errors import InputError
 from workflow.store.files import Location
 from workflow.training.loader import Loader
-from workflow.training.recipes import Recipe
 
 _FOR_TRAINING = ("shuffle", "selection", "remainder", "group_by_aspect")
 
@@ -31,8 +30,6 @@ def loaders(
         ds if isinstance(ds, Dataset) else workflow.open(ds) for ds in (train, validation)
     )
     _require_same_classes(one, other)
-    if isinstance(transform, Recipe):
-        transform = transform.train, transform.test
     for_training, for_validation = transform if isinstance(transform, tuple) else [transform] * 2
     if not options.get("shuffle", True):
         options.setdefault("selection", "sequential")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from workflow.dataset.geometry import TIE, Axis, Geometry
 from workflow.dataset.photographs import Photograph
+from workflow.errors import InputError
 from workflow.kernels.resample import Interpolation, pick_pixels, resample_rows
 
 Pixels = NDArray[np.uint8]
@@ -88,11 +89,11 @@ class Picture(NamedTuple):
         # Colours are changed wherever there are fewer pixels.
         is_shrunk = down.length * across.length < pixels.shape[0] * pixels.shape[1]
         for recolour in () if is_shrunk else self.recolourings:
-            pixels = recolour(pixels)
+            pixels = _recoloured(pixels, recolour)
         interpolation = self.resampling.interpolation if self.resampling else "nearest"
         pixels = _resample(pixels, down, across, interpolation)
         for recolour in self.recolourings if is_shrunk else ():
-            pixels = recolour(pixels)
+            pixels = _recoloured(pixels, recolour)
         return (
             pixels.copy() if whole is self.source and np.may_share_memory(pixels, whole) else pixels
         )
@@ -106,6 +107,17 @@ class Picture(NamedTuple):
         if not (self.resampling and self.resampling.may_decode_reduced):
             return self.source.decode(), 1
         return self.source.decode_reduced(1 / max(abs(axis.scale) for axis in self.geometry))
+
+
+def _recoloured(pixels: Pixels, recolour: Callable[[Pixels], Pixels]) -> Pixels:
+    """The kernels take rows of bytes on trust, which a view such as `pixels[..., ::-1]` is not."""
+    result = np.ascontiguousarray(recolour(pixels))
+    if result.shape != pixels.shape or result.dtype != np.uint8:
+        raise InputError(
+            f"A recolouring turned uint8 {pixels.shape} into {result.dtype} {result.shape}. Make "
+            "it return the shape and dtype that it takes."
+        )
+    return result
 
 
 class _Samples(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from itertools import islice
 from typing import TypeVar
 
@@ -25,4 +25,5 @@ def in_background(
     work: Callable[[Item], Result], items: Iterable[Item], pool: Executor, depth: int
 ) -> Iterator[Result]:
     """`map`, with `depth` results on their way. An error is raised in its item's turn."""
-    return map(Future.result, ahead((pool.submit(work, item) for item in items), depth))
+    # Unlike `map`, a generator does not take a StopIteration from `work` for the end.
+    return (done.result() for done in ahead((pool.submit(work, item) for item in items), depth))

@@ -1,18 +1,25 @@
 """This process's place in a distributed launch."""
 
 import os
+import sys
 
 from workflow.errors import ConfigError
 from workflow.ops.arrays import Call
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """Whichever is None comes from RANK or WORLD_SIZE. Alone, a process is rank 0 of 1."""
+    """Whichever is None comes from RANK or WORLD_SIZE, or else from torch's process group.
+
+    Alone, a process is rank 0 of 1.
+    """
     call = Call("Loader")
+    group_rank, group_size = _from_torch()
     if world_size is None:
         world_size = _from_environment("WORLD_SIZE")
+        world_size = group_size if world_size is None else world_size
     if rank is None and world_size != 1:
         rank = _from_environment("RANK")
+        rank = group_rank if rank is None and world_size == group_size else rank
     if world_size is None and rank:
         raise ConfigError(f"Loader: this is rank {rank}. Give world_size too, or set WORLD_SIZE.")
     world_size = call.integer("world_size", 1 if world_size is None else world_size, 1)
@@ -29,6 +36,14 @@ def default_threads() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     return min(max(cores // (_from_environment("LOCAL_WORLD_SIZE") or 1), 1), 8)
+
+
+def _from_torch() -> tuple[int, int] | tuple[None, None]:
+    """A launch by `torch.multiprocessing.spawn` sets no variables."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None, None
 
 
 def _from_environment(name: str) -> int | None:

@@ -79,7 +79,10 @@ class Step(Settings, frozen=True):
 
 def outputs_of(transform: Transform, sample: Any) -> list[Any]:
     """None is no sample, and a list, an iterator or a tuple of samples is several."""
-    result = transform(sample)
+    try:
+        result = transform(sample)
+    except StopIteration as error:  # Any loop over batches would take it for the epoch's end.
+        raise RuntimeError("A transform raised StopIteration.") from error
     if result is None:
         return []
     is_tuple = isinstance(result, tuple) and all(isinstance(item, Sample) for item in result)

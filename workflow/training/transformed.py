@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from workflow import limits
 from workflow.annotations.objects import has_area
 from workflow.dataset import Sample
+from workflow.dataset.assignments import COLUMN_TYPES
 from workflow.dataset.geometry import Axis, Geometry
 from workflow.dataset.lazy import derived, lazy
 from workflow.dataset.rles import encode_spans
@@ -31,12 +32,14 @@ class Normalisation(NamedTuple):
 
 _UNIT_RANGE = Normalisation(np.zeros(3, np.float32), np.full(3, 1 / 255, np.float32), "rgb")
 # One entry for each object.
-_COLUMNS = {"stored_objects", "boxes", "labels", "is_crowd", "is_stuff", "is_difficult"}
+_COLUMNS = {"stored_objects", *COLUMN_TYPES}
 # What a sample may hold that would be stale in the next.
 _RECOMPUTED = {
     *("image", "planes", "semantic", "instance", "masks", "rles", "polygons", "rois"),
     *("has_mask", "areas", "annotation_ids", "_spans", "render_seconds"),
 }
+# What is made from each attribute that may be assigned.
+_DEPENDANTS = {"image": ("planes",), **dict.fromkeys(COLUMN_TYPES, ("rois", "areas"))}
 
 
 class TransformedSample(Sample):
@@ -55,20 +58,35 @@ class TransformedSample(Sample):
     render_seconds = 0.0
     _picture: Picture
 
-    def __init__(self, sample: Sample) -> None:
-        """The same sample, with any attributes that were assigned to it."""
+    def __init__(self, sample: Sample, *, shares_image: bool = False) -> None:
+        """The same sample, with any attributes that were assigned to it.
+
+        shares_image: the sample's `image` will not change while this one is in use.
+        """
         state = vars(self)
         for name, value in vars(sample).items():
             if name not in _RECOMPUTED:
                 state[name] = value.copy() if name in _COLUMNS else value
         if not isinstance(sample, TransformedSample):
-            self.stored, self.normalisation, self.is_cropped = sample, None, False
-            self.boxes, self.stored_objects = sample.boxes.copy(), np.arange(len(sample.boxes))
-            self.geometry = Geometry.whole(sample.height, sample.width)
-            self._picture = Picture(sample.photograph, self.geometry)
+            whole = Geometry.whole(sample.height, sample.width)
+            state.update(
+                stored=sample,
+                stored_objects=np.arange(len(sample.boxes)),
+                boxes=sample.boxes.copy(),
+                geometry=whole,
+                normalisation=None,
+                is_cropped=False,
+                _picture=Picture(sample.photograph, whole),
+            )
         if "image" in vars(sample):
-            pixels = _checked_image(sample)
+            # Pixels are read later, when the caller may have painted over its own.
+            pixels = _checked_image(sample) if shares_image else _checked_image(sample).copy()
             self._picture = Picture(pixels, Geometry.whole(sample.height, sample.width))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        for stale in _DEPENDANTS.get(name, ()):
+            vars(self).pop(stale, None)
 
     def select(self, objects: ArrayLike) -> "TransformedSample":
         """With only these objects: bool (M,), or their indices."""
@@ -79,7 +97,7 @@ class TransformedSample(Sample):
     def recolour(self, recolouring: Callable[[Pixels], Pixels]) -> "TransformedSample":
         """recolouring: takes (h, w, 3) RGB, treats each pixel alone, and returns a new array."""
         sample = TransformedSample(self)
-        sample._picture = sample._picture.recoloured(recolouring)
+        vars(sample)["_picture"] = sample._picture.recoloured(recolouring)
         return sample
 
     def resize(
@@ -90,28 +108,34 @@ class TransformedSample(Sample):
         *,
         reduced_decoding: bool = False,
     ) -> "TransformedSample":
+        height, width = self._sides(height, width)
         y, x = Axis(height, height / self.height, 0, 0, height), Axis.whole(width)
         step = Geometry(y, x._replace(scale=width / self.width))
         sample = self._placed(step)
-        sample._picture = sample._picture.resized(step, interpolation, reduced_decoding)
+        vars(sample)["_picture"] = sample._picture.resized(step, interpolation, reduced_decoding)
         return sample
 
     def mirror(self) -> "TransformedSample":
         step = Geometry(Axis.whole(self.height), Axis(self.width, -1, self.width, 0, self.width))
         sample = self._placed(step)
-        sample._picture = sample._picture.moved(step)
+        vars(sample)["_picture"] = sample._picture.moved(step)
         return sample
 
     def pad(
         self, left: int, top: int, width: int, height: int, padding: Padding = (0, 0, 0)
     ) -> "TransformedSample":
         """At `left` and `top` on a larger canvas."""
-        return self._window(-left, -top, width, height, padding)
+        if not (0 <= left <= width - self.width and 0 <= top <= height - self.height):
+            raise InputError(
+                f"Image {self.image_id!r} is {self.height} x {self.width}, and at left = {left}, "
+                f"top = {top} it does not fit within {height} x {width}. Crop or resize it first."
+            )
+        return self._window(-float(left), -float(top), width, height, padding)
 
     def crop(self, left: int, top: int, width: int, height: int) -> "TransformedSample":
         """Boxes are clipped to what is left of the image, and objects without one are dropped."""
         sample = self._window(left, top, width, height, (0, 0, 0))
-        sample.boxes, sample.is_cropped = sample.geometry.clip_boxes(sample.boxes), True
+        vars(sample).update(boxes=sample.geometry.clip_boxes(sample.boxes), is_cropped=True)
         sample._keep(has_area(sample.boxes))
         return sample
 
@@ -129,7 +153,7 @@ class TransformedSample(Sample):
         """(H, W, 3), RGB, before any normalisation."""
         return self._render()
 
-    @lazy
+    @derived
     def planes(self) -> NDArray[np.float32]:
         """(3, H, W): the image as `Normalise` says, or else RGB in 0..1."""
         planes = np.empty((3, self.height, self.width), np.float32)
@@ -161,12 +185,12 @@ class TransformedSample(Sample):
             stored = numbers.take(stored, mode="clip")
         return self.geometry.move_labels(stored, ignored)
 
-    @lazy
+    @derived
     def has_mask(self) -> NDArray[np.bool_]:
         """(M,), False also where none of the mask's pixels is left."""
         return self._spans.stop > self._spans.start
 
-    @lazy
+    @derived
     def areas(self) -> NDArray[np.float32]:
         """(M,), the stored ones, changed in step with each object's mask, or else its box."""
         stored, objects = self.stored, self.stored_objects
@@ -208,7 +232,7 @@ class TransformedSample(Sample):
     def _render(self) -> Pixels:
         started = time.perf_counter()
         pixels = self._picture.render()
-        self.render_seconds = time.perf_counter() - started
+        vars(self)["render_seconds"] = time.perf_counter() - started
         return pixels
 
     def _keep(self, chosen: NDArray) -> None:
@@ -217,27 +241,41 @@ class TransformedSample(Sample):
             state[name] = state[name][chosen]
 
     def _window(
-        self, left: int, top: int, width: int, height: int, padding: Padding
+        self, left: float, top: float, width: int, height: int, padding: Padding
     ) -> "TransformedSample":
-        y = Axis.whole(self.height).then(Axis(height, 1, -top, 0, height))
-        step = Geometry(y, Axis.whole(self.width).then(Axis(width, 1, -left, 0, width)))
+        height, width = self._sides(height, width)
+        if left % 1 or top % 1:
+            raise InputError(
+                f"Image {self.image_id!r} cannot be moved by part of a pixel. Round left and top."
+            )
+        y = Axis.whole(self.height).then(Axis(height, 1, -int(top), 0, height))
+        step = Geometry(y, Axis.whole(self.width).then(Axis(width, 1, -int(left), 0, width)))
         sample = self._placed(step)
-        sample._picture = sample._picture.moved(step, padding if step.is_padded else None)
+        vars(sample)["_picture"] = sample._picture.moved(step, padding if step.is_padded else None)
         return sample
+
+    def _sides(self, height: int, width: int) -> tuple[int, int]:
+        """As Python's integers: NumPy's narrow ones would wrap, or round the geometry."""
+        most = limits.MAX_SIDE
+        if not (1 <= height <= most and 1 <= width <= most) or height % 1 or width % 1:
+            raise InputError(
+                f"Image {self.image_id!r} cannot become {height} x {width}. Give it 1 to "
+                f"{most:,} whole pixels a side."
+            )
+        return int(height), int(width)
 
     def _placed(self, step: Geometry) -> "TransformedSample":
-        if not all(1 <= side <= limits.MAX_SIDE and side % 1 == 0 for side in step.size):
-            raise InputError(
-                f"Image {self.image_id!r} cannot become {step.y.size} x {step.x.size}. Give it "
-                f"1 to {limits.MAX_SIDE:,} whole pixels a side."
-            )
         sample = TransformedSample(self)
-        sample.height, sample.width = step.size
-        sample.geometry, sample.boxes = self.geometry.then(step), step.move_boxes(self.boxes)
+        vars(sample).update(
+            height=step.y.size,
+            width=step.x.size,
+            geometry=self.geometry.then(step),
+            boxes=step.move_boxes(self.boxes),
+        )
         return sample
 
 
-def transformable(sample: Any) -> TransformedSample:
+def transformable(sample: Any, *, shares_image: bool = False) -> TransformedSample:
     """The sample itself if it has been transformed, or else one like it that can be."""
     if isinstance(sample, TransformedSample):
         return sample
@@ -246,7 +284,7 @@ def transformable(sample: Any) -> TransformedSample:
             f"Transforms and collations take samples, not a {type(sample).__name__}. Return "
             "samples from your transform, or give a collate function of your own."
         )
-    return TransformedSample(sample)
+    return TransformedSample(sample, shares_image=shares_image)
 
 
 def _checked_image(sample: Sample) -> Pixels:
