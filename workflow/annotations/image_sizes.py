@@ -8,7 +8,7 @@ from workflow.annotations.forms import read_floats
 from workflow.annotations.photographs import read_header
 from workflow.annotations.table import AnnotationTable
 from workflow.errors import InputError
-from workflow.problems import counted
+from workflow.wording import counted
 
 
 def check_declared_sizes(file: str, images: list[Image]) -> None:

@@ -16,7 +16,8 @@ from workflow.annotations.results import index_results
 from workflow.annotations.subset import Subset, choose_images, read_subset
 from workflow.annotations.table import AnnotationTable
 from workflow.errors import InputError
-from workflow.problems import Kind, Problem, counted, file_to_name
+from workflow.problems import Kind, Problem, file_to_name
+from workflow.wording import counted
 
 Group = list[InputFile]
 # Applies `index_files` to each group of a data set with many files, and yields in their order.

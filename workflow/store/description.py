@@ -1,8 +1,9 @@
 """A store's contents in words."""
 
-from workflow.problems import counted, describe_counts
+from workflow.problems import describe_counts
 from workflow.store.layout import SEMANTIC
 from workflow.store.manifest import Manifest
+from workflow.wording import counted
 
 
 def describe_size(size: float) -> str:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from workflow.problems import counted
 from workflow.store.description import describe_contents, describe_size
 from workflow.store.manifest import Manifest
+from workflow.wording import counted
 
 
 @dataclass(frozen=True)
