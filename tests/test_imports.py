@@ -11,7 +11,7 @@ PACKAGE = Path(workflow.__file__).parent
 # A part may import itself, and the parts of earlier rows.
 LAYERS = [
     ["errors", "ids", "limits", "urls", "wording"],
-    ["problems"],
+    ["problems", "storage"],
     ["config", "kernels"],
     ["annotations", "store", "gpu"],
     ["ops"],
@@ -22,8 +22,6 @@ LAYERS = [
     ["__init__", "__main__"],
 ]
 RANKS = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}
-# It opens photographs at URLs as the store opens its files.
-EXCEPTIONS = {("workflow/annotations/photographs", "store")}
 
 
 def dotted_names(node, package):
@@ -57,7 +55,7 @@ def test_imports_go_one_way():
         wrong += [
             f"{name}.py:{line} uses {part}"
             for line, part in parts_used(file.read_bytes(), package)
-            if part != own and RANKS[part] >= RANKS[own] and (name, part) not in EXCEPTIONS
+            if part != own and RANKS[part] >= RANKS[own]
         ]
     assert not wrong, "\n".join(wrong)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from workflow.errors import InputError
-from workflow.store.files import MISSING, is_url, open_files
+from workflow.storage.files import MISSING, is_url, open_files
 from workflow.urls import shown
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from workflow.dataset.dataset import Dataset
 
 def image_column(dataset: Dataset, name: str) -> NDArray:
     """(images,), such as "height"."""
-    reader, layout = dataset._reader, dataset._layout
+    reader, layout = dataset.reader, dataset._layout
 
     def read(partition: int) -> NDArray:
         return reader.rows(f"images/{name}", partition, 0, layout.images_in(partition))
@@ -19,7 +19,7 @@ def image_column(dataset: Dataset, name: str) -> NDArray:
 
 def object_columns(dataset: Dataset, *names: str) -> list[NDArray]:
     """Each object's image's index, and then the named columns; all (objects,)."""
-    reader, layout = dataset._reader, dataset._layout
+    reader, layout = dataset.reader, dataset._layout
 
     def read(partition: int) -> list[NDArray]:
         offsets = reader.rows("objects/offsets", partition, 0, layout.images_in(partition) + 1)

@@ -27,13 +27,13 @@ class Dataset:
     """The images of a finished store. It can be pickled, forked and shared between threads."""
 
     def __init__(self, reader: StoreReader, folders: list[Folder], exif: Exif = "ignore") -> None:
-        self._reader = reader
+        self.reader = reader
         self._folders, self._exif = folders, exif
         self._manifest = reader.manifest
         self._layout = reader.manifest.layout
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._reader, self._folders, self._exif)
+        return type(self), (self.reader, self._folders, self._exif)
 
     def __repr__(self) -> str:
         counts = self._manifest.counts
@@ -69,7 +69,7 @@ class Dataset:
         attributes: such as "semantic" or "rois.mask_targets".
         """
         getters = [operator.attrgetter(name) for name in attributes]
-        with self._reader.mapping() as each:
+        with self.reader.mapping() as each:
             samples = list(each(self.__getitem__, indices))
             list(each(lambda pair: pair[0](pair[1]), product(getters, samples)))
         return samples
@@ -138,7 +138,7 @@ class Dataset:
         crop: keep this height and width, from the top left; by default the largest images'.
         Past an image's extent are unlabelled pixels.
         """
-        return masks_as_dask(self._reader, path, crop)
+        return masks_as_dask(self.reader, path, crop)
 
     def class_weights(
         self, method: Weighting = "median-frequency", by: Measure = "pixels"
@@ -149,7 +149,7 @@ class Dataset:
     @lazy
     def statistics(self) -> ClassStatistics:
         stored = self._manifest.counts.statistics
-        return ClassStatistics.of(self._reader.root, stored, self.num_classes)
+        return ClassStatistics.of(self.reader.root, stored, self.num_classes)
 
     @lazy
     def image_ids(self) -> list[Id]:
@@ -167,7 +167,7 @@ class Dataset:
     @property
     def has_masks(self) -> bool:
         """False for a store of boxes alone."""
-        return SEMANTIC in self._reader.arrays
+        return SEMANTIC in self.reader.arrays
 
     def require_masks(self) -> None:
         if not self.has_masks:
@@ -179,12 +179,12 @@ class Dataset:
     @property
     def location(self) -> str:
         """The store's path or URL, without credentials."""
-        return self._reader.root
+        return self.reader.root
 
     @property
     def is_remote(self) -> bool:
         """Whether the store or any of its photographs is at a URL."""
-        return self._reader.is_remote or any(folder.is_remote for folder in self._folders)
+        return self.reader.is_remote or any(folder.is_remote for folder in self._folders)
 
     @lazy
     def classes(self) -> list[str]:
@@ -259,6 +259,6 @@ class Dataset:
 
     def _gather(self, path: str, schema: Any) -> list[Any]:
         partitions = range(self._layout.partitions)
-        with self._reader.mapping() as each:
-            texts = each(lambda index: self._reader.text(path, index, schema), partitions)
+        with self.reader.mapping() as each:
+            texts = each(lambda index: self.reader.text(path, index, schema), partitions)
             return [item for text in texts for item in text]

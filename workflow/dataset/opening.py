@@ -6,10 +6,10 @@ from workflow.annotations.photographs import Folder
 from workflow.dataset.dataset import Dataset
 from workflow.dataset.photographs import Exif
 from workflow.errors import ConfigError, InputError
-from workflow.problems import counted
-from workflow.store.files import Location, Locations, absolute, as_list, is_url
+from workflow.storage.files import Location, Locations, absolute, as_list, is_url
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.urls import shown
+from workflow.wording import counted
 
 
 def open(

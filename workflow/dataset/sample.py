@@ -41,7 +41,7 @@ class Sample:
     _row: int
 
     def __init__(self, dataset: "Dataset", index: int) -> None:
-        reader = dataset._reader
+        reader = dataset.reader
         partition, row = divmod(index, reader.manifest.layout.partition_size)
         vars(self).update(
             dataset=dataset,
@@ -179,7 +179,7 @@ class Sample:
     @derived
     def masks(self) -> NDArray[np.bool_]:
         """(M, H, W), each object whole, with overlaps kept."""
-        return self._spans.to_bitmaps(self.height, self.width)
+        return self.spans.to_bitmaps(self.height, self.width)
 
     @derived
     def rles(self) -> list[dict[str, Any]]:
@@ -225,7 +225,7 @@ class Sample:
 
         settings = self._reader.manifest.job.settings
         return targets_from_spans(
-            self._spans,
+            self.spans,
             (self.height, self.width),
             rois,
             matches,
@@ -239,7 +239,8 @@ class Sample:
         return self._reader.bounds("objects/offsets", self._partition, self._row)
 
     @lazy
-    def _spans(self) -> "Spans":
+    def spans(self) -> "Spans":
+        """The objects' masks in the form that the kernels take."""
         from workflow.kernels.rle import spans_from_text
 
         return spans_from_text(*self._rle_text(), self.height)

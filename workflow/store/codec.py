@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 ZSTD_LEVEL = -1  # Level 1 takes half as long again, and saves a twentieth of the store.
 ABSENT = 2**64 - 1
-CHECKSUM_BYTES = 4
+_CHECKSUM_BYTES = 4
 _INTACT = 0x48674BC7  # the crc32c of any bytes that are followed by their own crc32c
 
 
@@ -38,8 +38,8 @@ def compress(chunks: list[NDArray]) -> list[bytes]:
     return [frames[index].tobytes() for index in range(len(chunks))]
 
 
-def checksum(content: bytes) -> bytes:
-    return google_crc32c.value(content).to_bytes(CHECKSUM_BYTES, "little")
+def _checksum(content: bytes) -> bytes:
+    return google_crc32c.value(content).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def is_intact(stored: bytes) -> bool:
@@ -49,23 +49,23 @@ def is_intact(stored: bytes) -> bool:
 
 def encode_shard(frames: Sequence[bytes], slots: NDArray[np.int64], slot_count: int) -> bytes:
     """frames: each chunk's zstd frame. slots: (len(frames),), their places in the index."""
-    sizes = np.fromiter(map(len, frames), np.int64, len(frames)) + CHECKSUM_BYTES
+    sizes = np.fromiter(map(len, frames), np.int64, len(frames)) + _CHECKSUM_BYTES
     index = np.full((slot_count, 2), ABSENT, "<u8")
     index[slots, 0] = np.cumsum(sizes) - sizes
     index[slots, 1] = sizes
     parts = [*frames, index.tobytes()]
-    return b"".join([piece for part in parts for piece in (part, checksum(part))])
+    return b"".join([piece for part in parts for piece in (part, _checksum(part))])
 
 
 def index_size(slot_count: int) -> int:
-    return 16 * slot_count + CHECKSUM_BYTES
+    return 16 * slot_count + _CHECKSUM_BYTES
 
 
 def decode_index(stored: bytes) -> NDArray[np.uint64]:
     """Returns (slots, 2), each chunk's offset and size."""
     if not is_intact(stored):
         raise Damaged("its index fails its checksum")
-    return np.frombuffer(stored[:-CHECKSUM_BYTES], "<u8").reshape(-1, 2)
+    return np.frombuffer(stored[:-_CHECKSUM_BYTES], "<u8").reshape(-1, 2)
 
 
 def is_whole_shard(stored: bytes, slot_count: int) -> bool:
@@ -81,5 +81,5 @@ def decode_chunk(stored: bytes, into: NDArray) -> None:
     """into: C-contiguous, of the chunk's size."""
     if not is_intact(stored):
         raise Damaged("a chunk fails its checksum")
-    if _ZSTD.reader(stored[:-CHECKSUM_BYTES]).readinto(into) != into.nbytes:
+    if _ZSTD.reader(stored[:-_CHECKSUM_BYTES]).readinto(into) != into.nbytes:
         raise Damaged("a chunk is too short")

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from workflow.store.files import MISSING
+from workflow.storage.files import MISSING
+from workflow.storage.retries import retried
 from workflow.store.manifest import OWN_FOLDER
 from workflow.store.output import GROUPS, STAGING, Revoked
-from workflow.store.retries import retried
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 _PASSING = (errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT)

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import StoreError
+from workflow.storage.cache import DiskCache
+from workflow.storage.files import MISSING, Files, Mapper, is_url, mapping, open_files
 from workflow.store import codec
-from workflow.store.cache import DiskCache
-from workflow.store.files import MISSING, Files, Mapper, is_url, mapping, open_files
 from workflow.store.lease import Lease
 from workflow.store.manifest import (
     COMMIT_KEY,

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from workflow.errors import StoreError
+from workflow.storage.files import MISSING, is_url, mapping
 from workflow.store import codec
-from workflow.store.files import MISSING, is_url, mapping
 from workflow.store.folder import Folder
 from workflow.store.layout import Layout
 from workflow.store.manifest import (

@@ -11,7 +11,7 @@ from workflow.annotations.subset import Subset
 from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.errors import InputError
-from workflow.store.files import Locations, absolute, as_list, is_url
+from workflow.storage.files import Locations, absolute, as_list, is_url
 from workflow.tasks.cluster import Cluster
 
 

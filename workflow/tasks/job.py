@@ -13,7 +13,7 @@ from workflow.annotations.subset import Subset
 from workflow.config import ConfigSource, load_config
 from workflow.errors import ClusterError, InputError, StoreError
 from workflow.kernels.compiler import on_first_compile
-from workflow.store.files import Location, Locations, absolute
+from workflow.storage.files import Location, Locations, absolute
 from workflow.store.manifest import Job, Manifest
 from workflow.store.writer import StoreWriter
 from workflow.tasks.cluster import Cluster, connect

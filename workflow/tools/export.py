@@ -9,7 +9,7 @@ from typing import Any, Literal
 from distributed import Client
 
 from workflow.errors import ConfigError
-from workflow.store.files import Location, absolute
+from workflow.storage.files import Location, absolute
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.tasks.cluster import connect
 from workflow.tasks.preflight import check_store

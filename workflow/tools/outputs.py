@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from workflow.errors import WorkflowError
-from workflow.store.files import Location, absolute, is_url
+from workflow.storage.files import Location, absolute, is_url
 from workflow.urls import shown
 
 REPLACING = "Pass --overwrite (overwrite=True) to replace {}, or choose another output path."

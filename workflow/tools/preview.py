@@ -18,7 +18,7 @@ from workflow.dataset.panels import PAPER, SOFTWARE, Panels, as_png
 from workflow.errors import ConfigError
 from workflow.ids import Id
 from workflow.problems import describe_counts
-from workflow.store.files import Location, Locations
+from workflow.storage.files import Location, Locations
 from workflow.store.reader import StoreReader
 from workflow.tools import picking
 from workflow.tools.outputs import new_file, output_path
@@ -70,7 +70,7 @@ def preview(
     if size < _SMALLEST_SIZE or seed < 0 or (count is not None and count < 1):
         raise ConfigError(f"Give a size from {_SMALLEST_SIZE}, a count from 1 and a seed from 0.")
     dataset = workflow.open(store, images, storage_options)
-    reader = dataset._reader
+    reader = dataset.reader
     dataset = Dataset(reader, []) if plain else dataset
     path = output_path(output, reader.location)
     if path.suffix.lower() != ".png":

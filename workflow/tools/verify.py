@@ -10,7 +10,7 @@ import msgspec
 from workflow.dataset import Dataset
 from workflow.errors import StoreError
 from workflow.ids import Id
-from workflow.store.files import MISSING, Files, Location, absolute, open_files
+from workflow.storage.files import MISSING, Files, Location, absolute, open_files
 from workflow.store.layout import INSTANCE, SEMANTIC
 from workflow.store.manifest import OWNER_KEY, Job, Manifest, Record, Shard, record_key
 from workflow.store.metadata import metadata_documents

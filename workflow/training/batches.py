@@ -22,8 +22,8 @@ _QUICK_DRAWS = 64  # of replacements, before all images are shuffled
 _SOURCES = {
     "image": "photograph.encoded",
     "planes": "photograph.encoded",
-    "masks": "_spans",
-    "rles": "_spans",
+    "masks": "spans",
+    "rles": "spans",
 }
 
 

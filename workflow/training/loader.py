@@ -13,7 +13,7 @@ from typing import Any, get_args
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, suggest
 from workflow.ops.arrays import Call
-from workflow.store.files import REQUESTS_AT_ONCE
+from workflow.storage.files import REQUESTS_AT_ONCE
 from workflow.training.batches import BatchMaker, Task, Timings
 from workflow.training.collation import Collation
 from workflow.training.order import Order, Remainder, Selection, Sharing
@@ -229,7 +229,7 @@ def _attributes(
         fetch = ["image", *collate.reads(dataset)]
     elif load is None:
         fetch = ["image_id", *["image"] * bool(dataset.image_folders)]
-        fetch += ["semantic", "_spans"] * dataset.has_masks
+        fetch += ["semantic", "spans"] * dataset.has_masks
     else:
         fetch = ["image_id"]
     known = ["planes", *(name for name in dir(Sample) if not name.startswith("_"))]

@@ -40,7 +40,7 @@ class MovedRois(Rois):
         self.boxes, self.matches, self.has_mask = boxes[order], matches[order], masked[order]
         labels = np.append(sample.labels, 0)[self.matches]
         self.labels = np.where(self.matches >= 0, labels, stored.labels[order])
-        self._objects, self._spans, self._size = sample.boxes, sample._spans, sample.geometry.size
+        self._objects, self._spans, self._size = sample.boxes, sample.spans, sample.geometry.size
 
     def __len__(self) -> int:
         return len(self.boxes)

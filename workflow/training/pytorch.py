@@ -54,7 +54,7 @@ class DetectionCollation(Collation):
         }
         if with_masks:
             sample.dataset.require_masks()
-            bitmaps = sample._spans.select(keep).to_bitmaps(sample.height, sample.width)
+            bitmaps = sample.spans.select(keep).to_bitmaps(sample.height, sample.width)
             arrays["masks"] = bitmaps.view(np.uint8)
         placed = {name: self._placed(array) for name, array in arrays.items()}
         return {"image_id": sample.image_id, **placed}

@@ -36,7 +36,7 @@ _COLUMNS = {"stored_objects", *COLUMN_TYPES}
 # What a sample may hold that would be stale in the next.
 _RECOMPUTED = {
     *("image", "planes", "semantic", "instance", "masks", "rles", "polygons", "rois"),
-    *("has_mask", "areas", "annotation_ids", "_spans", "render_seconds"),
+    *("has_mask", "areas", "annotation_ids", "spans", "render_seconds"),
 }
 # What is made from each attribute that may be assigned.
 _DEPENDANTS = {"image": ("planes",), **dict.fromkeys(COLUMN_TYPES, ("rois", "areas"))}
@@ -188,7 +188,7 @@ class TransformedSample(Sample):
     @derived
     def has_mask(self) -> NDArray[np.bool_]:
         """(M,), False also where none of the mask's pixels is left."""
-        return self._spans.stop > self._spans.start
+        return self.spans.stop > self.spans.start
 
     @derived
     def areas(self) -> NDArray[np.float32]:
@@ -198,9 +198,9 @@ class TransformedSample(Sample):
             np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)
             for boxes in (stored.boxes[objects], self.boxes)
         )
-        pixels = stored._spans.measure()[0][objects]
+        pixels = stored.spans.measure()[0][objects]
         before = np.where(pixels > 0, pixels, before)
-        after = np.where(pixels > 0, self._spans.measure()[0], after)
+        after = np.where(pixels > 0, self.spans.measure()[0], after)
         ratios = np.divide(after, before, out=np.ones(len(objects)), where=before > 0)
         return (stored.areas[objects] * ratios).astype(np.float32)
 
@@ -219,12 +219,12 @@ class TransformedSample(Sample):
         return MovedRois(self)
 
     @lazy
-    def _spans(self) -> Spans:
-        spans = self.stored._spans.select(self.stored_objects)
+    def spans(self) -> Spans:
+        spans = self.stored.spans.select(self.stored_objects)
         return self.geometry.move_spans(spans, (self.stored.height, self.stored.width))
 
     def _rle_text(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-        return encode_spans(self._spans, self.height, self.width)
+        return encode_spans(self.spans, self.height, self.width)
 
     def _column(self, name: str) -> NDArray:
         return getattr(self.stored, name)[self.stored_objects]

@@ -12,9 +12,9 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.utils import tokenize
 
-from workflow.store.cache import DiskCache
-from workflow.store.files import MISSING, REQUESTS_AT_ONCE
-from workflow.store.retries import retried
+from workflow.storage.cache import DiskCache
+from workflow.storage.files import MISSING, REQUESTS_AT_ONCE
+from workflow.storage.retries import retried
 from workflow.urls import scrubbed, shown
 
 Result = TypeVar("Result")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-from workflow.store.cache import DiskCache
+from workflow.storage.cache import DiskCache
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
@@ -59,7 +59,7 @@ def open_files(
     """cache: a local folder that keeps the whole files that are read from a URL."""
     if not is_url(root):
         return _LocalFiles(root)
-    from workflow.store.remote import RemoteFiles
+    from workflow.storage.remote import RemoteFiles
 
     return RemoteFiles(root, storage_options or {}, DiskCache(cache) if cache else None)
 

@@ -3,12 +3,12 @@
 import hashlib
 import os
 import uuid
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from workflow.errors import StoreError
-from workflow.store import codec
 
 
 class DiskCache:
@@ -27,14 +27,18 @@ class DiskCache:
         name = hashlib.sha256(identity.encode()).hexdigest()
         entry = self._folder / name[:2] / name[2:]
         with suppress(OSError):
-            if codec.is_intact(stored := entry.read_bytes()):
-                return stored[: -codec.CHECKSUM_BYTES]
+            if (stored := entry.read_bytes()) == _sealed(stored[:-4]):
+                return stored[:-4]
         content, staged = fetch(), entry.with_name(uuid.uuid4().hex)
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)
-            staged.write_bytes(content + codec.checksum(content))
+            staged.write_bytes(_sealed(content))
             os.replace(staged, entry)
         except OSError:  # A full cache only costs time.
             with suppress(OSError):
                 staged.unlink()
         return content
+
+
+def _sealed(content: bytes) -> bytes:
+    return content + zlib.crc32(content).to_bytes(4)

@@ -1,0 +1,1 @@
+"""Bytes from a folder or a URL, whatever they hold."""
