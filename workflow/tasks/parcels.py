@@ -5,6 +5,8 @@ import uuid
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from workflow.errors import ClusterError
 
 Arguments = tuple[Any, ...]
@@ -55,13 +57,13 @@ class InFile:
 
 
 class InMessage:
-    """For any worker. As one string: Dask would send each of many arrays as a frame of its own."""
+    """For any worker. As one array, which the scheduler passes on without copying it."""
 
     def __init__(self, arguments: Arguments) -> None:
-        self._content = pickle.dumps(arguments)
+        self._content = np.frombuffer(pickle.dumps(arguments), np.uint8)
 
     def open(self) -> Arguments:
-        return pickle.loads(self._content)
+        return pickle.loads(self._content.data)
 
     @staticmethod  # so that holding on to it does not keep the content
     def discard() -> None:
