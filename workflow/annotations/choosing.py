@@ -35,7 +35,6 @@ def choose_annotations(
     findings.leave_out(Kind.OTHER_CLASS, unlisted)
     if config.objects.crowd == "drop":
         findings.leave_out(Kind.CROWD_DROPPED, annotations.is_crowd & (role == Role.THING))
-    ids = [*table.images.ids, None]
-    images = annotations.image[findings.rows].tolist()
-    findings.problems = on_images(findings.problems, (ids[image] for image in images))
+    ids, images = table.images.ids, annotations.image[findings.rows].tolist()
+    findings.problems = on_images(findings.problems, (ids[i] if i >= 0 else None for i in images))
     return findings

@@ -25,7 +25,7 @@ from workflow.tasks.devices import DeviceChoice, workers_for
 from workflow.tasks.given_clusters import dial, wait_for_a_worker
 from workflow.tasks.helpers import Helpers
 from workflow.tasks.local_clusters import count_gpus, cpu_cluster, cuda_cluster, main_left_behind
-from workflow.tasks.losses import losses_explained, lost
+from workflow.tasks.losses import attempt, losses_explained, lost
 from workflow.tasks.parcels import Arguments, InFile, InMemory, InMessage, Parcel
 from workflow.tasks.preflight import check_versions, lacking_package, other_version
 
@@ -130,18 +130,14 @@ def _delegate(version: str, task: Callable[..., Result], parcel: Parcel) -> Resu
         return other_version(get_worker().address, workflow.__version__, version)
     helpers = get_worker().plugins.get(Helpers.name)
     return (
-        helpers.run(_attempt, task, parcel)
+        helpers.run(_open_and_attempt, task, parcel)
         if isinstance(helpers, Helpers)
-        else _attempt(task, parcel)
+        else _open_and_attempt(task, parcel)
     )
 
 
-def _attempt(task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
-    """Return the errors that users see, or the worker would log them with a traceback as well."""
-    try:
-        return task(*parcel.open())
-    except WorkflowError as error:
-        return error
+def _open_and_attempt(task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
+    return attempt(task, *parcel.open())
 
 
 @contextmanager

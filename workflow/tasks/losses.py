@@ -1,15 +1,17 @@
-"""A cluster's workers, or its scheduler, may go away at any moment."""
+"""How failures reach the driver: a task's own, and the loss of a worker or the scheduler."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
-from workflow.errors import ClusterError
+from workflow.errors import ClusterError, WorkflowError
+
+Result = TypeVar("Result")
 
 
 def lost(cause: object) -> ClusterError:
@@ -36,3 +38,11 @@ def ask_workers(
     with losses_explained():
         answers = client.run(function, *arguments, workers=workers, on_error="return")
     return {address: each for address, each in answers.items() if not isinstance(each, OSError)}
+
+
+def attempt(function: Callable[..., Result], *arguments: Any) -> Result | WorkflowError:
+    """Return the errors that users see, or the worker would log them with a traceback as well."""
+    try:
+        return function(*arguments)
+    except WorkflowError as error:
+        return error

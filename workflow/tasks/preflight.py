@@ -5,10 +5,10 @@ from collections.abc import Callable
 from distributed import Client
 
 import workflow
-from workflow.errors import ClusterError, StoreError
+from workflow.errors import ClusterError
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.store.writer import StoreWriter
-from workflow.tasks.losses import ask_workers
+from workflow.tasks.losses import ask_workers, attempt
 
 
 def other_version(worker: str, theirs: str, ours: str) -> ClusterError:
@@ -55,13 +55,6 @@ def _open_again(reader: StoreReader) -> None:
 def _require(
     client: Client, workers: list[str] | None, ability: str, trial: Callable, subject: object
 ) -> None:
-    for address, failure in ask_workers(client, _attempt, trial, subject, workers=workers).items():
+    for address, failure in ask_workers(client, attempt, trial, subject, workers=workers).items():
         if failure is not None:
             raise ClusterError(f"Worker {address} cannot {ability}. {failure}")
-
-
-def _attempt(trial: Callable, subject: object) -> StoreError | None:
-    try:
-        return trial(subject)
-    except StoreError as error:  # The worker would log it if it were raised.
-        return error
