@@ -24,7 +24,7 @@ class Invalid(ValueError):
 class Rle:
     """counts: the compressed text, or the run lengths."""
 
-    counts: "bytes | array.array[int]"
+    counts: bytes | NDArray[np.int64]
 
 
 Form: TypeAlias = "Rle | list[array.array[float]]"
@@ -146,8 +146,8 @@ def _read_rle(rle: dict[str, Any], height: int, width: int) -> Rle:
         return Rle(counts.encode() if isinstance(counts, str) else counts)
     if isinstance(counts, list) and counts:
         with suppress(struct.error):
-            return Rle(array.array("q", struct.pack(f"{len(counts)}q", *counts)))
+            return Rle(np.frombuffer(struct.pack(f"{len(counts)}q", *counts), np.int64))
         lengths = [_number(length, "RLE") for length in counts]
         if all(length.is_integer() and abs(length) < 2**63 for length in lengths):
-            return Rle(array.array("q", map(int, lengths)))
+            return Rle(np.array(lengths, np.int64))
     raise Invalid(f"its RLE counts {reprlib.repr(counts)} are not run lengths")

@@ -135,8 +135,7 @@ def _runs(rles: dict[int, forms.Rle], count: int) -> Runs:
     offsets = len(runs.lengths) + offsets_of([len(lengths) for lengths in listed.values()])
     runs.start[list(listed)] = offsets[:-1]
     runs.stop[list(listed)] = offsets[1:]
-    lengths = np.append(runs.lengths, np.frombuffer(b"".join(listed.values()), np.int64))
-    return Runs(lengths, runs.start, runs.stop)
+    return Runs(np.concatenate([runs.lengths, *listed.values()]), runs.start, runs.stop)
 
 
 def _describe_runs(covered: int, height: int, width: int) -> str:

@@ -1,0 +1,78 @@
+"""The masks of a panoptic or VOC PNG's segments."""
+
+import io
+import struct
+
+import numpy as np
+from numpy.typing import NDArray
+from zlib_ng import zlib_ng
+
+from workflow.annotations import forms
+from workflow.annotations.photographs import open_picture
+from workflow.annotations.table import Attachment
+from workflow.kernels.png_regions import runs_by_value
+
+_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_HEADER, _CHUNK = struct.Struct(">16sIIBB2xB4x"), struct.Struct(">I4s")
+_GREY, _RGB, _INDEXED, _RGBA = 0, 2, 3, 6
+_PIXEL_BYTES = {_GREY: 1, _RGB: 3, _INDEXED: 1, _RGBA: 4}
+
+# VOC's palette deals an index's bits out to red, green and blue, from their highest bit down.
+_BITS = np.arange(8)
+_VOC_COLOURS = ((np.arange(256)[:, None] >> _BITS & 1) << 8 * (_BITS % 3) + 7 - _BITS // 3).sum(1)
+
+
+def read_segments(png: Attachment, height: int, width: int, segments: list[int]) -> list[forms.Rle]:
+    """A pixel's segment is its grey, its index if the PNG is VOC's, or R + 256 G + 65536 B."""
+    try:
+        lines, is_coloured = _filtered_rows(png, height, width)
+        value_of = _VOC_COLOURS.item if is_coloured and png.kind == "voc" else int
+        runs, values = runs_by_value(lines, height, width, list(map(value_of, segments)))
+    except forms.Invalid:
+        raise
+    except (OSError, SyntaxError, ValueError, struct.error, zlib_ng.error) as error:
+        raise forms.Invalid(f"is not a whole PNG ({error})") from None
+    if unlisted := set(values) - {0, *map(value_of, png.segments)}:
+        raise forms.Invalid(f"has pixels of a segment {min(unlisted)}, which is not listed")
+    return list(map(forms.Rle, runs))
+
+
+def _filtered_rows(png: Attachment, height: int, width: int) -> tuple[NDArray[np.uint8], bool]:
+    """As `runs_by_value` takes them, and whether their values are colours."""
+    content = png.read().tobytes()
+    start, own_width, own_height, depth, kind, is_interlaced = _HEADER.unpack_from(content)
+    if start != _START:
+        raise ValueError("it does not begin as one")
+    if (own_height, own_width) != (height, width):
+        raise forms.Invalid(f"is {own_height} x {own_width}, but its image is {height} x {width}")
+    by_palette = kind == _INDEXED and png.kind != "voc"
+    if depth != 8 or is_interlaced or kind not in _PIXEL_BYTES or by_palette:
+        return _by_pillow(content, by_palette)
+    size, inflater = height * (1 + width * _PIXEL_BYTES[kind]), zlib_ng.decompressobj()
+    lines = inflater.decompress(_image_data(content), size + 1)
+    if len(lines) != size or not inflater.eof:
+        raise ValueError("its pixels do not end where they should")
+    return np.frombuffer(lines, np.uint8), kind in (_RGB, _RGBA)
+
+
+def _image_data(content: bytes) -> bytes:
+    parts, at = [], _HEADER.size
+    while at + _CHUNK.size <= len(content):
+        length, name = _CHUNK.unpack_from(content, at)
+        at += _CHUNK.size
+        if name == b"IEND":
+            break
+        parts += [content[at : at + length]] if name == b"IDAT" else []
+        at += length + 4  # and its checksum; the pixels have their own
+    return b"".join(parts)
+
+
+def _by_pillow(content: bytes, by_palette: bool) -> tuple[NDArray[np.uint8], bool]:
+    """For the rarer kinds of PNG. Their rows come with the filter 0, which is none."""
+    with open_picture(io.BytesIO(content), ["PNG"]) as picture:
+        is_coloured = by_palette or picture.mode not in ("P", "L", "I", "I;16")
+        pixels = np.asarray(picture.convert("RGB") if is_coloured else picture)
+    rows = pixels.astype(pixels.dtype.newbyteorder("<"), copy=False).reshape(len(pixels), -1)
+    lines = np.pad(rows.view(np.uint8), ((0, 0), (1, 0))).ravel()
+    lines.flags.writeable = False
+    return lines, is_coloured
