@@ -3,7 +3,6 @@
 import posixpath
 from array import array
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -19,9 +18,9 @@ from workflow.annotations.table import Attachment, Category, Role
 from workflow.errors import InputError
 from workflow.ids import Id, canonical, without_point
 from workflow.kernels.json_members import Irregular
+from workflow.storage.files import mapping
 
 FORMATS_REMEDY = "Give COCO, LVIS, panoptic or SA-1B JSON, or Pascal VOC XML."
-_READERS = 8  # threads that read a panoptic file's PNGs
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -181,8 +180,8 @@ def _unfold_panoptic(document: Document, entries: list[_PanopticEntry]) -> None:
                 f"{error} A panoptic file's PNGs belong in the folder {folder}/ beside it."
             ) from None
 
-    with ThreadPoolExecutor(_READERS) as readers:
-        document.attachments = list(readers.map(attach, range(len(entries))))
+    with mapping(is_remote=not file.is_local) as each:
+        document.attachments = list(each(attach, range(len(entries))))
     for position, (entry, png) in enumerate(zip(entries, document.attachments, strict=True)):
         for segment, number in zip(entry.segments_info or [], png.segments, strict=True):
             segment.image_id = entry.image_id

@@ -65,6 +65,10 @@ class InputFile:
         return re.sub(r"(?i)\.gz$", "", re.split(r"[/\\]", self.name.partition("::")[0])[-1])
 
     @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    @property
     def is_xml(self) -> bool:
         return self.base_name.lower().endswith(".xml")
 
@@ -96,7 +100,7 @@ class InputFile:
 
     def read(self) -> NDArray[np.uint8]:
         with _explained(self.name):
-            if not isinstance(self.filesystem, LocalFileSystem):
+            if not self.is_local:
                 return np.frombuffer(self.filesystem.cat_file(self.path), np.uint8).copy()
             # NumPy asks for huge pages, which makes this several times faster than bytes.
             with open(self.path, "rb") as file:

@@ -13,6 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import msgspec
 import numpy as np
 import tensorstore
@@ -80,8 +81,8 @@ def render(image: Image, entries: list[Annotation], targets: list) -> list[np.nd
 
 def convert_panoptic(_: Image, entries: list[Annotation], targets: list) -> list[np.ndarray]:
     [entry] = entries
-    colours = cv2.imread(f"{source.with_suffix('')}/{entry.file_name}", cv2.IMREAD_COLOR)
-    ids = cv2.cvtColor(colours, cv2.COLOR_BGR2RGBA).view("<u4")[..., 0]
+    colours = imagecodecs.png_decode((source.with_suffix("") / entry.file_name).read_bytes())
+    ids = cv2.cvtColor(colours, cv2.COLOR_RGB2RGBA).view("<u4")[..., 0]
     labels = np.zeros(256, np.uint8)
     for number, segment in enumerate(entry.segments_info, 1):
         numbers[segment.id], labels[number] = number, segment.category_id
