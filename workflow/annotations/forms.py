@@ -1,6 +1,6 @@
 """One box, segmentation or flag in any of the forms that tools write, normalised or refused.
 
-In a job this is the slow path, for whatever is not a plain list of numbers.
+This is the slow path, for whatever is not a plain list of numbers.
 """
 
 import array
@@ -71,17 +71,6 @@ def read_box(value: Any) -> list[float]:
 
 def read_segmentation(value: Any, height: int, width: int) -> Form:
     """An RLE, or polygons of x, y, x, y, ...; none if there is no mask."""
-    if type(value) is list:
-        polygons = []
-        try:
-            for polygon in value:  # Most are plain. struct converts them quicker than array does.
-                if type(polygon) is not list or len(polygon) < 6 or len(polygon) % 2:
-                    break
-                polygons.append(array.array("d", struct.pack(f"{len(polygon)}d", *polygon)))
-            else:
-                return polygons
-        except (struct.error, OverflowError):
-            pass
     if not value:
         return []
     if isinstance(value, list) and len(value) == 1 and _is_rle(value[0]):

@@ -81,4 +81,4 @@ def parse_segmentations(
     unread = lists.lists == 0
     unread[list(known)] = False
     others = known | dict(lists.read_slowly(unread, read, findings))
-    return Segmentations.gather(len(texts), dict(sorted(others.items())), findings, bulk)
+    return Segmentations.gather(bulk, dict(sorted(others.items())), findings)

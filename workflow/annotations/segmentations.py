@@ -41,11 +41,9 @@ class Segmentations:
     short: list[int]
 
     @classmethod
-    def gather(
-        cls, count: int, read: Mapping[int, forms.Form], judge: Judge, bulk: Polygons | None = None
-    ) -> Self:
-        """read: what `forms` made of some rows, in rising order. bulk: the other rows' polygons."""
-        rles = {}
+    def gather(cls, bulk: Polygons, read: Mapping[int, forms.Form], judge: Judge) -> Self:
+        """bulk: the plain polygons. read: what `forms` made of the other rows, in rising order."""
+        rles, count = {}, len(judge.kept)
         numbers = array.array("d")
         vertex_offsets, rings, short = [0], [0] * (count + 1), []
         for row, form in read.items():
@@ -64,8 +62,8 @@ class Segmentations:
             np.array(vertex_offsets),
             np.array(list(accumulate(rings))),
         )
-        polygons = polygons if bulk is None else bulk.joined(polygons)
-        return cls(_within_range(polygons, judge), _runs(rles, count) if rles else None, short)
+        polygons = _within_range(bulk.joined(polygons), judge)
+        return cls(polygons, _runs(rles, count) if rles else None, short)
 
     @property
     def present(self) -> NDArray[np.bool_]:
@@ -131,7 +129,8 @@ def _runs(rles: dict[int, forms.Rle], count: int) -> Runs:
     sizes[list(texts)] = [len(text) for text in texts.values()]
     runs = Runs.from_text(np.frombuffer(b"".join(texts.values()), np.uint8), offsets_of(sizes))
 
-    listed = {row: rle.counts for row, rle in rles.items() if row not in texts}
+    if not (listed := {row: rle.counts for row, rle in rles.items() if row not in texts}):
+        return runs
     offsets = len(runs.lengths) + offsets_of([len(lengths) for lengths in listed.values()])
     runs.start[list(listed)] = offsets[:-1]
     runs.stop[list(listed)] = offsets[1:]

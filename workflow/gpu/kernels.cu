@@ -1447,7 +1447,7 @@ SCALAR int64 kernels_polygons_rasterise_rings(Array<float64, 2> vertices, Array<
   int64 stop;
   left = width;
   right = 0LL;
-  for (int64 end_vertex = vertex_offsets[last_ring], vertex = vertex_offsets[first_ring]; vertex < end_vertex; vertex += 1) {
+  for (uint64 end_vertex = uint64(vertex_offsets[last_ring]), vertex = uint64(vertex_offsets[first_ring]); vertex < end_vertex; vertex += 1) {
     column = kernels_polygons_pixel(kernels_polygons_fine(vertices[vertex][0LL]), width);
     left = lesser(left, column);
     right = greater(right, column);
@@ -1457,10 +1457,10 @@ SCALAR int64 kernels_polygons_rasterise_rings(Array<float64, 2> vertices, Array<
   }
   for (int64 end_ring = last_ring, ring = first_ring; ring < end_ring; ring += 1) {
     before = kernels_polygons_pixel(kernels_polygons_fine(vertices[vertex_offsets[ring + 1LL] - 1LL][0LL]), width);
-    for (int64 end_vertex = vertex_offsets[ring + 1LL], vertex = vertex_offsets[ring]; vertex < end_vertex; vertex += 1) {
+    for (uint64 end_vertex = uint64(vertex_offsets[ring + 1LL]), vertex = uint64(vertex_offsets[ring]); vertex < end_vertex; vertex += 1) {
       column = kernels_polygons_pixel(kernels_polygons_fine(vertices[vertex][0LL]), width);
-      cursors[lesser(before, column)] = cursors[lesser(before, column)] + 1LL;
-      cursors[greater(before, column)] = cursors[greater(before, column)] - 1LL;
+      cursors[uint64(lesser(before, column))] = cursors[uint64(lesser(before, column))] + 1LL;
+      cursors[uint64(greater(before, column))] = cursors[uint64(greater(before, column))] - 1LL;
       before = column;
     }
   }
@@ -1473,7 +1473,7 @@ SCALAR int64 kernels_polygons_rasterise_rings(Array<float64, 2> vertices, Array<
   for (int64 end_ring = last_ring, ring = first_ring; ring < end_ring; ring += 1) {
     x0 = kernels_polygons_fine(vertices[vertex_offsets[ring + 1LL] - 1LL][0LL]);
     y0 = kernels_polygons_fine(vertices[vertex_offsets[ring + 1LL] - 1LL][1LL]);
-    for (int64 end_vertex = vertex_offsets[ring + 1LL], vertex = vertex_offsets[ring]; vertex < end_vertex; vertex += 1) {
+    for (uint64 end_vertex = uint64(vertex_offsets[ring + 1LL]), vertex = uint64(vertex_offsets[ring]); vertex < end_vertex; vertex += 1) {
       x1 = kernels_polygons_fine(vertices[vertex][0LL]);
       y1 = kernels_polygons_fine(vertices[vertex][1LL]);
       kernels_polygons_cross_edge(x0, y0, x1, y1, height, width, ring << 16LL, cursors, crossings);

@@ -21,7 +21,7 @@ from numba.extending import intrinsic, overload, register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LONGEST_COMPILE_SECONDS = 60
-# Kernels allocate nothing, so reference counting (NRT) would only slow every call between them.
+# Most kernels allocate nothing, so reference counting (NRT) would only slow calls between them.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 # Casts for use inside kernels. An index that is cast to u64 skips the test for counting from the
@@ -70,7 +70,18 @@ def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> 
 
 def kernel(function: Function) -> Function:
     """Compile a loop that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    return _cached(function, _OPTIONS)
+
+
+def allocating_kernel(function: Function) -> Function:
+    """A kernel that makes arrays and calls kernels. On one image, Python would take longer over
+    that than the kernels take.
+    """
+    return _cached(function, _OPTIONS | {"_nrt": True})
+
+
+def _cached(function: Function, options: dict[str, Any]) -> Function:
+    dispatcher = numba.njit(nogil=True, **options)(function)
     with suppress(RuntimeError):  # There is no folder to write to, so each process compiles.
         dispatcher.enable_caching()
         lock = f"{dispatcher.stats.cache_path}/{function.__module__}.{function.__name__}.lock"

@@ -6,7 +6,7 @@ import numpy as np
 from numba.core.unsafe.bytes import memcpy_region
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import i64, kernel, leading_zeros, scalar, u64
+from workflow.kernels.compiler import allocating_kernel, i64, kernel, leading_zeros, scalar, u64
 from workflow.kernels.spans import Spans
 
 # A pixel's owner is one of these, or FIRST_OBJECT plus the index of the object on top.
@@ -29,15 +29,6 @@ class Changes:
     offsets: NDArray[np.int64]
     tile_shape: tuple[int, int]
 
-    def to_pixels(self, tile: int, shape: tuple[int, int], palette: NDArray) -> NDArray:
-        """One tile's pixels: `shape`, which holds the image, of the palette's dtype.
-
-        palette: each owner's value.
-        """
-        pixels = np.empty(shape, palette.dtype)
-        _paint(self.packed, self.offsets, tile, palette, pixels)
-        return pixels
-
 
 def merge(
     spans: Spans,
@@ -53,19 +44,21 @@ def merge(
     tiles: (T, 3), each an image and the row and column of the tile's corner.
     rivals: (M,) or NO_RIVALS. The owner is SEVERAL wherever two objects that it marks overlap.
     """
-    height, width = tile_shape
-    counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
-    most = counts.max(initial=0)
-    changes = Changes(
-        np.empty(2 * counts.sum(), np.int64), np.zeros(len(tiles) + 1, np.int64), tile_shape
-    )
-    _merge_tiles(
-        spans.table, spans.start, spans.stop, order, object_offsets, tiles, rivals,
-        np.empty(height + 1, np.int64), np.empty((3, width), np.int64), np.empty(most, np.int64),
-        np.empty(2 * most + 1, np.int64), np.zeros(width * (objects // 64 + 1), np.uint64),
-        np.empty(objects + 1, np.int64), changes.packed, changes.offsets,
-    )  # fmt: skip
-    return changes
+    masks = spans.table, spans.start, spans.stop
+    return Changes(*_merge(*masks, order, object_offsets, tiles, *tile_shape, rivals), tile_shape)
+
+
+def merged_pixels(
+    spans: Spans,
+    order: NDArray[np.int64],
+    size: tuple[int, int],
+    rivals: NDArray[np.bool_],
+    palette: NDArray,
+) -> NDArray:
+    """`merge` for one whole image: (H, W, 1), of the palette's dtype. palette: by owner."""
+    pixels = np.empty((*size, 1), palette.dtype)
+    _merge_and_paint(spans.table, spans.start, spans.stop, order, rivals, palette, pixels)
+    return pixels
 
 
 def count_spans(
@@ -201,7 +194,7 @@ def merge_tile(
 ) -> int:  # fmt: skip
     """Append the changes of the tile at `top`, `left` to `packed`, and return their end.
 
-    objects: those of its image, in painting order. `merge` shows the sizes of the other arrays.
+    objects: those of its image, in painting order. `_merge` shows the sizes of the other arrays.
     """
     owner_of_rank[0] = NOBODY
     for rank in range(len(objects)):
@@ -217,12 +210,33 @@ def merge_tile(
     return _sweep(ends, count, height, len(objects) // 64 + 1, mark_overlaps, *state)
 
 
+@allocating_kernel
+def _merge(
+    table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
+    tiles: NDArray, height: int, width: int, rivals: NDArray,
+) -> tuple[NDArray, NDArray]:  # fmt: skip
+    counts = np.empty(len(tiles), np.int64)
+    objects = _count_spans(table, start, stop, order, object_offsets, tiles, height, width, counts)
+    most = total = 0
+    for count in counts:
+        most, total = max(most, count), total + count
+    packed, offsets = np.empty(2 * total, np.int64), np.empty(len(tiles) + 1, np.int64)
+    _merge_tiles(
+        table, start, stop, order, object_offsets, tiles, rivals, np.empty(height + 1, np.int64),
+        np.empty((3, width), np.int64), np.empty(most, np.int64),
+        np.empty(2 * most + 1, np.int64), np.zeros(width * (objects // 64 + 1), np.uint64),
+        np.empty(objects + 1, np.int64), packed, offsets,
+    )  # fmt: skip
+    return packed, offsets
+
+
 @kernel
 def _merge_tiles(
     table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
     tiles: NDArray, rivals: NDArray, row_cursors: NDArray, columns: NDArray, by_column: NDArray,
     ends: NDArray, covering: NDArray, owner_of_rank: NDArray, packed: NDArray, offsets: NDArray,
 ) -> None:  # fmt: skip
+    offsets[0] = 0
     for tile in range(len(tiles)):
         image = tiles[tile, 0]
         offsets[tile + 1] = merge_tile(
@@ -267,15 +281,23 @@ def _copy_last_row(pixels: NDArray, start: int, stop: int) -> int:
 
 
 @kernel
-def _paint(packed: NDArray, offsets: NDArray, tile: int, palette: NDArray, pixels: NDArray) -> None:
+def _paint(packed: NDArray, palette: NDArray, pixels: NDArray) -> None:
     """Keep the last row up to date with the changes, and copy it to each row in its turn."""
     values = pixels[len(pixels) - 1]
     values[:] = palette[NOBODY]
     painted = 0
-    for change in range(u64(offsets[tile]), u64(offsets[tile + 1])):
-        row = packed[change] >> 48 & 0xFFFF
-        if row >= len(pixels):
-            break
-        painted = _copy_last_row(pixels, painted, row)
-        values[packed[change] >> 32 & 0xFFFF] = palette[packed[change] & 0xFFFFFFFF]
+    for change in packed:
+        painted = _copy_last_row(pixels, painted, change >> 48 & 0xFFFF)
+        values[change >> 32 & 0xFFFF] = palette[change & 0xFFFFFFFF]
     _copy_last_row(pixels, painted, len(pixels))
+
+
+@allocating_kernel
+def _merge_and_paint(
+    table: NDArray, start: NDArray, stop: NDArray, order: NDArray, rivals: NDArray,
+    palette: NDArray, pixels: NDArray,
+) -> None:  # fmt: skip
+    objects, whole = np.array([0, len(order)]), np.zeros((1, 3), np.int64)
+    height, width, _ = pixels.shape
+    packed, offsets = _merge(table, start, stop, order, objects, whole, height, width, rivals)
+    _paint(packed[: offsets[1]], palette, pixels.reshape(height, width))

@@ -11,14 +11,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import kernel, scalar, u64
+from workflow import limits
+from workflow.kernels.compiler import allocating_kernel, kernel, scalar, u64
 from workflow.kernels.ragged import offsets_of, owners_of, take_lists
 from workflow.kernels.spans import Spans
 
 _HANDFUL = 16
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Polygons:
     """The polygons of M objects. An object is the union of its rings, and may have none.
 
@@ -76,6 +77,14 @@ class Polygons:
             self.vertices, self.vertex_offsets, self.ring_offsets, heights, widths, room,
             cursors, crossings, into.table, into.start, into.stop,
         )  # fmt: skip
+
+    def on_one_image(self, height: int, width: int) -> Spans | None:
+        """`measure` and `rasterise` in one call. None if a polygon is past a limit."""
+        is_done, table, start, stop = _rasterise_on_one_image(
+            self.vertices, self.vertex_offsets, self.ring_offsets, height, width,
+            limits.MAX_COORDINATE, limits.MAX_SPANS_PER_OBJECT,
+        )  # fmt: skip
+        return Spans(table, start, stop) if is_done else None
 
 
 @scalar
@@ -207,7 +216,7 @@ def rasterise_rings(
     """Append one object's spans at row `end` of `table`, and return the new end."""
     left = width
     right = 0
-    for vertex in range(vertex_offsets[first_ring], vertex_offsets[last_ring]):
+    for vertex in range(u64(vertex_offsets[first_ring]), u64(vertex_offsets[last_ring])):
         column = _pixel(_fine(vertices[vertex, 0]), width)
         left = min(left, column)
         right = max(right, column)
@@ -217,10 +226,10 @@ def rasterise_rings(
     # Size one bucket for each column: mark where edges begin and end, then sum twice.
     for ring in range(first_ring, last_ring):
         before = _pixel(_fine(vertices[vertex_offsets[ring + 1] - 1, 0]), width)
-        for vertex in range(vertex_offsets[ring], vertex_offsets[ring + 1]):
+        for vertex in range(u64(vertex_offsets[ring]), u64(vertex_offsets[ring + 1])):
             column = _pixel(_fine(vertices[vertex, 0]), width)
-            cursors[min(before, column)] += 1
-            cursors[max(before, column)] -= 1
+            cursors[u64(min(before, column))] += 1
+            cursors[u64(max(before, column))] -= 1
             before = column
     edges = total = 0
     for column in range(u64(left), u64(right)):
@@ -231,7 +240,7 @@ def rasterise_rings(
     for ring in range(first_ring, last_ring):
         x0 = _fine(vertices[vertex_offsets[ring + 1] - 1, 0])
         y0 = _fine(vertices[vertex_offsets[ring + 1] - 1, 1])
-        for vertex in range(vertex_offsets[ring], vertex_offsets[ring + 1]):
+        for vertex in range(u64(vertex_offsets[ring]), u64(vertex_offsets[ring + 1])):
             x1 = _fine(vertices[vertex, 0])
             y1 = _fine(vertices[vertex, 1])
             _cross_edge(x0, y0, x1, y1, height, width, ring << 16, cursors, crossings)
@@ -272,7 +281,7 @@ def _measure(
         right = bottom = -np.inf
         for ring in range(ring_offsets[index], ring_offsets[index + 1]):
             before = _pixel(_fine(vertices[vertex_offsets[ring + 1] - 1, 0]), widths[index])
-            for vertex in range(vertex_offsets[ring], vertex_offsets[ring + 1]):
+            for vertex in range(u64(vertex_offsets[ring]), u64(vertex_offsets[ring + 1])):
                 x = vertices[vertex, 0]
                 y = vertices[vertex, 1]
                 column = _pixel(_fine(x), widths[index])
@@ -284,3 +293,28 @@ def _measure(
         extents[index, 1] = top
         extents[index, 2] = right
         extents[index, 3] = bottom
+
+
+@allocating_kernel
+def _rasterise_on_one_image(
+    vertices: NDArray, vertex_offsets: NDArray, ring_offsets: NDArray, height: int, width: int,
+    farthest: int, most_spans: int,
+) -> tuple[bool, NDArray, NDArray, NDArray]:  # fmt: skip
+    """Returns whether the polygons are within the limits, and the fields of `Spans`."""
+    count, outside = len(ring_offsets) - 1, 0
+    for coordinate in vertices.ravel():
+        outside += int(not abs(coordinate) <= farthest)
+    room, widths = np.zeros(count, np.int64), np.full(count, width)
+    if not outside:
+        _measure(vertices, vertex_offsets, ring_offsets, widths, room, np.empty((count, 4)))
+    starts, most = np.zeros(count + 1, np.int64), 0
+    for index in range(count):
+        starts[index + 1], most = starts[index] + room[index], max(most, room[index])
+    if outside or most > most_spans:
+        return False, np.empty((0, 3), np.uint16), room, room
+    table, stop = np.empty((starts[count], 3), np.uint16), starts[:count].copy()
+    _rasterise(
+        vertices, vertex_offsets, ring_offsets, np.full(count, height), widths, room,
+        np.empty(width + 2, np.int64), np.empty(2 * most, np.int64), table, starts, stop,
+    )  # fmt: skip
+    return True, table, starts[:count], stop

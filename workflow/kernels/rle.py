@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import i64, kernel, scalar, u64
+from workflow.kernels.compiler import allocating_kernel, i64, kernel, scalar, u64
 from workflow.kernels.spans import Spans
 
 _MOST_CHARACTERS = 7  # of one run: 35 bits hold any difference within 2**30 pixels
@@ -58,12 +58,7 @@ class Runs:
 
 def spans_from_text(text: NDArray[np.uint8], offsets: NDArray[np.int64], height: int) -> Spans:
     """The inverse of `spans_to_text`, for one image's objects. The text is trusted."""
-    runs = Runs.from_text(text, offsets)
-    heights = np.full(len(offsets) - 1, height)
-    room, _ = runs.measure(heights)
-    spans = Spans.reserve(room)
-    runs.rasterise(heights, spans, room)
-    return spans
+    return Spans(*_rasterise_texts(text, offsets, height))
 
 
 def spans_to_text(
@@ -116,16 +111,18 @@ def _measure(
     covered: NDArray,
 ) -> None:  # fmt: skip
     for index in range(len(start)):
-        total = spans = 0
+        total = own = spans = 0
         for run in range(start[index], stop[index]):
             length = lengths[u64(run)]
             if length < 0 or length > 2**32:
                 total = MALFORMED
                 break
             total += length
+            own += length * (run - start[index] & 1)
         if total > 0:
             # Each run of the object is one span, and one more for each column's end within it.
-            spans = (stop[index] - start[index]) // 2 + total // heights[index]
+            runs = (stop[index] - start[index]) // 2
+            spans = runs + min(total // heights[index], runs + own // heights[index])
         capacity[index] = spans
         covered[index] = total
 
@@ -165,6 +162,22 @@ def _rasterise(
             stop[index] = rasterise_runs(
                 lengths, first[index], last[index], heights[index], table, start[index]
             )
+
+
+@allocating_kernel
+def _rasterise_texts(text: NDArray, offsets: NDArray, height: int) -> tuple[NDArray, ...]:
+    """Returns the fields of `Spans`."""
+    count = len(offsets) - 1
+    lengths, first, last = np.empty(len(text), np.int64), offsets[:-1], offsets[1:].copy()
+    _read_texts(text, lengths, first, last)
+    heights, room = np.full(count, height), np.empty(count, np.int64)
+    _measure(lengths, first, last, heights, room, np.empty(count, np.int64))
+    starts = np.zeros(count + 1, np.int64)
+    for index in range(count):
+        starts[index + 1] = starts[index] + room[index]
+    table, stop = np.empty((starts[count], 3), np.uint16), starts[:count].copy()
+    _rasterise(lengths, first, last, heights, room, table, starts, stop)
+    return table, starts[:count], stop
 
 
 @scalar

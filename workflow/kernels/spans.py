@@ -10,7 +10,7 @@ from workflow.kernels.compiler import i64, kernel, u64
 from workflow.kernels.ragged import offsets_of
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Spans:
     """The masks of M objects.
 

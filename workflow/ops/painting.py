@@ -1,5 +1,7 @@
 """Who is painted over whom, and with which value."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,7 +25,9 @@ def painting_order(
     return (layer << 32 | priority).argsort(kind="stable")
 
 
-def make_palette(values: NDArray[np.int64], dtype: str | np.dtype, unlabelled: int = 0) -> NDArray:
+def make_palette(
+    values: NDArray | Sequence[int], dtype: str | np.dtype, unlabelled: int = 0
+) -> NDArray:
     """The value of each owner that `merge` gives. values: (M,), each object's; -1 is ignored."""
     palette = np.empty(FIRST_OBJECT + len(values), np.int64)
     palette[NOBODY], palette[SEVERAL], palette[FIRST_OBJECT:] = unlabelled, -1, values

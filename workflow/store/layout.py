@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -66,6 +67,7 @@ class Layout(msgspec.Struct, frozen=True):
         return min(self.partition_size, self.images - partition * self.partition_size)
 
 
+@lru_cache(4096)
 def mask_dtype(largest_label: int) -> np.dtype:
     """The smallest unsigned dtype that holds the label, with its maximum left to mean "ignore"."""
     return np.min_scalar_type(largest_label + 1)
