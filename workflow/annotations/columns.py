@@ -24,6 +24,7 @@ Values = list[Any] | NDArray
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Annotation)}
 _SCALARS = [name for name, kind in _TYPES.items() if kind is not msgspec.Raw]
+_TEXTS = ("id", "bbox", "segmentation")
 
 
 class Columns(Protocol):
@@ -54,24 +55,25 @@ class FromText:
 
     def __init__(self, listed: msgspec.Raw) -> None:
         text, parser = np.frombuffer(listed, np.uint8), simdjson.Parser()
-        parts: dict[str, list[Any]] = {name: [] for name in _TYPES}
+        self._text = text
+        self._values: dict[str, list[Any]] = {name: [] for name in _SCALARS}
+        self._places: dict[str, list[NDArray]] = {name: [] for name in _TEXTS}
         self._counts = []
         for block in find_members(text, list(_TYPES)):
             self._counts.append(block.shape[1])
             for name, places in zip(_TYPES, block, strict=True):
                 if name == "segments_info" and places.any():
                     raise Irregular
-                if name in _SCALARS:
-                    parts[name].append(_parse(Excerpts(text, places), name, parser))
-                elif name != "segments_info":
-                    parts[name].append(places.copy())
-        self._text, self._parts = text, parts
+                if name in self._values:
+                    self._values[name].append(_parse(Excerpts(text, places), name, parser))
+                if name in self._places:
+                    self._places[name].append(places.copy())
 
     def __len__(self) -> int:
         return sum(self._counts)
 
     def values(self, field: str) -> Values | None:
-        parts = self._parts[field]
+        parts = self._values[field]
         if all(part is None for part in parts):
             return None
         if all(isinstance(part, np.ndarray) for part in parts):
@@ -83,11 +85,9 @@ class FromText:
         return list(chain.from_iterable(lists))
 
     def texts(self, field: str) -> Any:
-        if field not in _SCALARS:
-            return Excerpts(self._text, np.concatenate(self._parts[field]))
-        values = self.values(field)
-        values = [None] * len(self) if values is None else values
-        return Texts.encode(values if isinstance(values, list) else values.tolist())
+        if all(isinstance(part, np.ndarray) for part in self._values.get(field, [])):
+            return Excerpts(self._text, np.concatenate(self._places[field]))
+        return Texts.encode(self.values(field) or [None] * len(self))
 
 
 def _parse(excerpts: Excerpts, field: str, parser: simdjson.Parser) -> Values | None:

@@ -167,10 +167,10 @@ def _encode_frames(
 ) -> None:  # fmt: skip
     tile, palette = frame // len(palettes), frame % len(palettes)
     lengths[frame] = zstd_frames.encode_frame(
-        packed, ranges[tile, 0], ranges[tile, 1], palettes[palette], sizes[palette], height,
-        rows[frame], literals[frame], sequences[frame],
+        packed, ranges[tile, 0], ranges[tile, 1], palettes[palette], palettes[palette],
+        sizes[palette], height, rows[frame], literals[frame], sequences[frame],
         (literal_codes, match_codes, literal_states, match_states),
-        spaced[starts[frame] : starts[frame + 1]], 0,
+        spaced[starts[frame] : starts[frame + 1]], spaced[0:0], 0,
     )  # fmt: skip
 
 

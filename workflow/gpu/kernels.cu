@@ -567,15 +567,15 @@ SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<float64, 2> samples, Arra
   failed[0LL] = thread - (-1LL);
 }
 
+SCALAR int64 kernels_zstd_frames_position(int64 change, int64 width) {
+  return ((change >> 48LL) * width) + ((change >> 32LL) & 0xffffLL);
+}
+
 SCALAR int64 kernels_zstd_frames_put(Array<uint8, 1> out, int64 end, int64 value, int64 size) {
   for (int64 end_byte = 8LL, byte = 0; byte < end_byte; byte += 1) {
     out[uint64(end) + uint64(byte)] = uint8((value >> (8LL * byte)) & 255LL);
   }
   return end + size;
-}
-
-SCALAR int64 kernels_zstd_frames_position(int64 change, int64 width) {
-  return ((change >> 48LL) * width) + ((change >> 32LL) & 0xffffLL);
 }
 
 SCALAR void kernels_zstd_frames_put_block_header(Array<uint8, 1> out, int64 at, int64 kind, int64 size, bool last) {
@@ -586,20 +586,30 @@ SCALAR void kernels_zstd_frames_put_block_header(Array<uint8, 1> out, int64 at, 
   }
 }
 
+SCALAR int64 kernels_zstd_frames_put_opening(int64 total, int64 blank, int64 fill, Array<uint8, 1> out, int64 end) {
+  end = kernels_zstd_frames_put(out, end, 0x3880fd2fb528LL, 6LL);
+  end = kernels_zstd_frames_put(out, end, total, 4LL);
+  if (blank == 0LL) {
+    return end;
+  }
+  kernels_zstd_frames_put_block_header(out, end, 1LL, blank, blank == total);
+  return kernels_zstd_frames_put(out, end + 3LL, fill, 1LL);
+}
+
 SCALAR int64 kernels_zstd_frames_next_column(int64 column, int64 width) {
   return (column + 1LL) * int64((column + 1LL) < width);
 }
 
-SCALAR int64 kernels_zstd_frames_put_literals(Array<uint32, 1> literals, int64 count, int64 size, Array<uint8, 1> out, int64 end) {
+SCALAR int64 kernels_zstd_frames_put_literals(Array<uint32, 1> literals, int64 count, Array<uint32, 1> palette, int64 size, Array<uint8, 1> out, int64 end) {
   end = kernels_zstd_frames_put(out, end, ((count * size) << 4LL) | 12LL, 3LL);
   if (size == 1LL) {
     for (int64 end_index = count, index = 0; index < end_index; index += 1) {
-      out[uint64(end) + uint64(index)] = uint8(literals[index]);
+      out[uint64(end) + uint64(index)] = uint8(palette[literals[index]]);
     }
     return end + count;
   }
   for (int64 end_index = count, index = 0; index < end_index; index += 1) {
-    end = kernels_zstd_frames_put(out, end, int64(literals[index]), size);
+    end = kernels_zstd_frames_put(out, end, int64(palette[literals[index]]), size);
   }
   return end;
 }
@@ -660,7 +670,7 @@ SCALAR int64 kernels_zstd_frames_put_sequences(Array<uint32, 2> sequences, int64
   return kernels_zstd_frames_put(out, end, bits, (((pending + offset_bits) + 12LL) + 8LL) >> 3LL);
 }
 
-SCALAR int64 kernels_zstd_frames_encode_frame(Array<int64, 1> packed, int64 change, int64 last_change, Array<uint32, 1> palette, int64 size, int64 height, Array<uint32, 1> row, Array<uint32, 1> literals, Array<uint32, 2> sequences, Tuple<Array<uint32, 1>, Array<uint32, 1>, Array<uint32, 2>, Array<uint32, 2>> tables, Array<uint8, 1> out, int64 end) {
+SCALAR int64 kernels_zstd_frames_encode_frame(Array<int64, 1> packed, int64 change, int64 last_change, Array<uint32, 1> palette, Array<uint32, 1> twin_palette, int64 size, int64 height, Array<uint32, 1> row, Array<uint32, 1> literals, Array<uint32, 2> sequences, Tuple<Array<uint32, 1>, Array<uint32, 1>, Array<uint32, 2>, Array<uint32, 2>> tables, Array<uint8, 1> out, Array<uint8, 1> twin, int64 end) {
   int64 width;
   int64 total;
   int64 done;
@@ -674,21 +684,19 @@ SCALAR int64 kernels_zstd_frames_encode_frame(Array<int64, 1> packed, int64 chan
   int64 upcoming;
   int64 gap;
   bool is_match;
-  uint32 value;
   int64 header;
+  int64 middle;
   width = row.shape[0];
   total = height * width;
-  row.slice(0, row.shape[0]).fill(palette[0LL]);
-  end = kernels_zstd_frames_put(out, end, 0x3880fd2fb528LL, 6LL);
-  end = kernels_zstd_frames_put(out, end, total * size, 4LL);
+  row.slice(0, row.shape[0]).fill(uint32(0LL));
   done = width;
   if (change < last_change) {
     done = lesser(done, kernels_zstd_frames_position(packed[change], width));
   }
-  if (done > 0LL) {
-    kernels_zstd_frames_put_block_header(out, end, 1LL, done * size, done == total);
-    end = kernels_zstd_frames_put(out, end + 3LL, int64(palette[0LL]), 1LL);
+  if (twin.shape[0] > 0LL) {
+    kernels_zstd_frames_put_opening(total * size, done * size, int64(twin_palette[0LL]), twin, end);
   }
+  end = kernels_zstd_frames_put_opening(total * size, done * size, int64(palette[0LL]), out, end);
   offset = (width * size) + 3LL;
   while (done < total) {
     block_end = lesser(done + floor_divide(0x20000LL, size), total);
@@ -696,7 +704,7 @@ SCALAR int64 kernels_zstd_frames_encode_frame(Array<int64, 1> packed, int64 chan
     literal_count = greater(width - done, 1LL);
     for (int64 end_index = literal_count, index = 0; index < end_index; index += 1) {
       if ((change < last_change) && (kernels_zstd_frames_position(packed[change], width) == done)) {
-        row[column] = palette[packed[change] & 0xffffffffLL];
+        row[column] = uint32(packed[change] & 0xffffffffLL);
         change = change + 1LL;
       }
       literals[index] = row[column];
@@ -717,25 +725,28 @@ SCALAR int64 kernels_zstd_frames_encode_frame(Array<int64, 1> packed, int64 chan
         break;
       }
       change = change + 1LL;
-      value = palette[upcoming & 0xffffffffLL];
-      if (value == row[(upcoming >> 32LL) & 0xffffLL]) {
-        continue;
-      }
       sequence_count = sequence_count + int64(is_match);
       matched_literals = matched_literals + ((literal_count - matched_literals) * int64(is_match));
       literals[uint64(literal_count)] = row[uint64(column)];
       literals[uint64(literal_count + 1LL)] = row[uint64(kernels_zstd_frames_next_column(column, width))];
       literal_count = literal_count + (gap * (1LL - int64(is_match)));
-      literals[uint64(literal_count)] = value;
+      literals[uint64(literal_count)] = uint32(upcoming & 0xffffffffLL);
       literal_count = literal_count + 1LL;
-      row[(upcoming >> 32LL) & 0xffffLL] = value;
+      row[(upcoming >> 32LL) & 0xffffLL] = uint32(upcoming & 0xffffffffLL);
       column = kernels_zstd_frames_next_column((upcoming >> 32LL) & 0xffffLL, width);
       done = done + (gap + 1LL);
     }
     header = end;
-    end = kernels_zstd_frames_put_literals(literals, literal_count, size, out, end + 3LL);
-    end = kernels_zstd_frames_put_sequences(sequences, sequence_count, offset, tables, out, end);
+    middle = kernels_zstd_frames_put_literals(literals, literal_count, palette, size, out, header + 3LL);
+    end = kernels_zstd_frames_put_sequences(sequences, sequence_count, offset, tables, out, middle);
     kernels_zstd_frames_put_block_header(out, header, 2LL, (end - header) - 3LL, done == total);
+    if (twin.shape[0] > 0LL) {
+      kernels_zstd_frames_put_block_header(twin, header, 2LL, (end - header) - 3LL, done == total);
+      kernels_zstd_frames_put_literals(literals, literal_count, twin_palette, size, twin, header + 3LL);
+      for (uint64 end_byte = uint64(end), byte = uint64(middle); byte < end_byte; byte += 1) {
+        twin[byte] = out[byte];
+      }
+    }
     if (sequence_count > 0LL) {
       offset = 1LL;
     }
@@ -747,7 +758,7 @@ SCALAR void gpu_frames_encode_frames(int64 frame, Array<int64, 1> packed, Array<
   int64 tile;
   int64 palette;
   { auto assigned_ = tuple_of(floor_divide(frame, palettes.shape[0]), modulo(frame, palettes.shape[0])); tile = item<0>(assigned_); palette = item<1>(assigned_); }
-  lengths[frame] = kernels_zstd_frames_encode_frame(packed, ranges[tile][0LL], ranges[tile][1LL], palettes[palette], sizes[palette], height, rows[frame], literals[frame], sequences[frame], tuple_of(literal_codes, match_codes, literal_states, match_states), spaced.slice(starts[frame], starts[frame + 1LL]), 0LL);
+  lengths[frame] = kernels_zstd_frames_encode_frame(packed, ranges[tile][0LL], ranges[tile][1LL], palettes[palette], palettes[palette], sizes[palette], height, rows[frame], literals[frame], sequences[frame], tuple_of(literal_codes, match_codes, literal_states, match_states), spaced.slice(starts[frame], starts[frame + 1LL]), spaced.slice(0LL, 0LL), 0LL);
 }
 
 SCALAR Tuple<float32, float32, float32, float32> kernels_matching_corners_of(Array<float32, 2> boxes, int64 index) {

@@ -38,8 +38,8 @@ def mask_frames(
         some = tiles[part]
         changes = merge(spans, order, object_offsets, some, tile_shape, rivals)
         coverage.add_changes(changes, some)
-        for encoded, palette in zip(frames, palettes, strict=True):
-            encoded += encode_frames(changes, palette)
+        for earlier, new in zip(frames, encode_frames(changes, palettes), strict=True):
+            earlier += new
     return frames, coverage
 
 

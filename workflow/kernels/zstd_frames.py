@@ -2,9 +2,11 @@
 
 A compressor would spend most of the job searching a mask for repeats that are already known: all
 but its changes is a copy of the row above. So changed pixels become literals, and the stretches
-between them become matches at a distance of one row.
+between them become matches at a distance of one row. Two masks of the same changes, such as the
+semantic and the instance mask, then differ only in their literals, and are encoded as twins.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -30,23 +32,25 @@ TABLES = (
 )
 
 
-def encode_frames(changes: Changes, palette: NDArray[np.unsignedinteger]) -> list[bytes]:
-    """A frame of each tile's little-endian pixels.
+def encode_frames(changes: Changes, palettes: Sequence[NDArray]) -> list[list[bytes]]:
+    """For each of one or two palettes, a frame of each tile's little-endian pixels.
 
-    palette: each owner's value, in the pixels' dtype. NOBODY's is 0 or the dtype's maximum.
+    A palette has each owner's value, in the pixels' dtype. NOBODY's is 0 or the dtype's maximum.
     Tiles are at most 4,096 pixels wide.
     """
     height, width = changes.tile_shape
-    size = palette.itemsize
-    frames = np.empty(frame_room(np.diff(changes.offsets), height, width, size).sum(), np.uint8)
-    offsets = np.zeros_like(changes.offsets)
-    room = block_room(width)
+    size = palettes[0].itemsize
+    if size != palettes[-1].itemsize:
+        return [encode_frames(changes, [palette])[0] for palette in palettes]
+    room = frame_room(np.diff(changes.offsets), height, width, size).sum()
+    contents = [np.empty(room * (index < len(palettes)), np.uint8) for index in range(2)]
+    offsets, block = np.zeros_like(changes.offsets), block_room(width)
     _encode_frames(
-        changes.packed, changes.offsets, palette.astype(np.uint32), size, height,
-        np.empty(width, np.uint32), np.empty(room, np.uint32), np.empty((room, 2), np.uint32),
-        TABLES, frames, offsets,
+        changes.packed, changes.offsets, palettes[0].astype(np.uint32),
+        palettes[-1].astype(np.uint32), size, height, np.empty(width, np.uint32),
+        np.empty(block, np.uint32), np.empty((block, 2), np.uint32), TABLES, *contents, offsets,
     )  # fmt: skip
-    return split_frames(frames, offsets)
+    return [split_frames(content, offsets) for content in contents[: len(palettes)]]
 
 
 def frame_room(changes: NDArray[np.int64], height: int, width: int, size: int) -> NDArray[np.int64]:
@@ -127,15 +131,29 @@ def _put_sequences(
 
 
 @scalar
-def _put_literals(literals: NDArray, count: int, size: int, out: NDArray, end: int) -> int:
+def _put_literals(
+    literals: NDArray, count: int, palette: NDArray, size: int, out: NDArray, end: int
+) -> int:
+    """literals: the pixels' owners."""
     end = _put(out, end, count * size << 4 | 0b1100, 3)  # raw, with a 20-bit size
     if size == 1:
         for index in range(count):
-            out[u64(end) + u64(index)] = literals[index]
+            out[u64(end) + u64(index)] = palette[literals[index]]
         return end + count
     for index in range(count):
-        end = _put(out, end, i64(literals[index]), size)
+        end = _put(out, end, i64(palette[literals[index]]), size)
     return end
+
+
+@scalar
+def _put_opening(total: int, blank: int, fill: int, out: NDArray, end: int) -> int:
+    """The header of a frame of `total` bytes, and its first `blank` bytes, which are `fill`."""
+    end = _put(out, end, _FRAME_START, 6)
+    end = _put(out, end, total, 4)
+    if blank == 0:
+        return end
+    _put_block_header(out, end, _RUN_BLOCK, blank, blank == total)
+    return _put(out, end + 3, fill, 1)
 
 
 @scalar
@@ -150,23 +168,25 @@ def _next_column(column: int, width: int) -> int:
 
 @scalar
 def encode_frame(
-    packed: NDArray, change: int, last_change: int, palette: NDArray, size: int, height: int,
-    row: NDArray, literals: NDArray, sequences: NDArray, tables: tuple, out: NDArray, end: int,
+    packed: NDArray, change: int, last_change: int, palette: NDArray, twin_palette: NDArray,
+    size: int, height: int, row: NDArray, literals: NDArray, sequences: NDArray, tables: tuple,
+    out: NDArray, twin: NDArray, end: int,
 ) -> int:  # fmt: skip
-    """Append one tile's frame. `row` holds each column's latest value as the changes go by."""
+    """Append one tile's frame to `out`; and to `twin` in its own palette, unless that is empty.
+
+    `row` holds each column's latest owner as the changes go by.
+    """
     width = len(row)
     total = height * width
-    row[:] = palette[0]
-    end = _put(out, end, _FRAME_START, 6)
-    end = _put(out, end, total * size, 4)
+    row[:] = 0
 
     # The first row has nothing to copy. Until its first change it is one repeated byte.
     done = width
     if change < last_change:
         done = min(done, _position(packed[change], width))
-    if done > 0:
-        _put_block_header(out, end, _RUN_BLOCK, done * size, done == total)
-        end = _put(out, end + 3, i64(palette[0]), 1)
+    if len(twin) > 0:
+        _put_opening(total * size, done * size, i64(twin_palette[0]), twin, end)
+    end = _put_opening(total * size, done * size, i64(palette[0]), out, end)
 
     offset = width * size + 3
     while done < total:
@@ -176,7 +196,7 @@ def encode_frame(
         literal_count = max(width - done, 1)
         for index in range(literal_count):
             if change < last_change and _position(packed[change], width) == done:
-                row[column] = palette[packed[change] & 0xFFFFFFFF]
+                row[column] = packed[change] & 0xFFFFFFFF
                 change += 1
             literals[index] = row[column]
             column = _next_column(column, width)
@@ -195,25 +215,27 @@ def encode_frame(
                 done += gap * is_match
                 break
             change += 1
-            value = palette[upcoming & 0xFFFFFFFF]
-            if value == row[upcoming >> 32 & 0xFFFF]:
-                continue
             # Short gaps become literals. Which gaps are short is too random to branch on.
             sequence_count += int(is_match)
             matched_literals += (literal_count - matched_literals) * is_match
             literals[u64(literal_count)] = row[u64(column)]
             literals[u64(literal_count + 1)] = row[u64(_next_column(column, width))]
             literal_count += gap * (1 - is_match)
-            literals[u64(literal_count)] = value
+            literals[u64(literal_count)] = upcoming & 0xFFFFFFFF
             literal_count += 1
-            row[upcoming >> 32 & 0xFFFF] = value
+            row[upcoming >> 32 & 0xFFFF] = upcoming & 0xFFFFFFFF
             column = _next_column(upcoming >> 32 & 0xFFFF, width)
             done += gap + 1
 
         header = end
-        end = _put_literals(literals, literal_count, size, out, end + 3)
-        end = _put_sequences(sequences, sequence_count, offset, tables, out, end)
+        middle = _put_literals(literals, literal_count, palette, size, out, header + 3)
+        end = _put_sequences(sequences, sequence_count, offset, tables, out, middle)
         _put_block_header(out, header, _COMPRESSED_BLOCK, end - header - 3, done == total)
+        if len(twin) > 0:
+            _put_block_header(twin, header, _COMPRESSED_BLOCK, end - header - 3, done == total)
+            _put_literals(literals, literal_count, twin_palette, size, twin, header + 3)
+            for byte in range(u64(middle), u64(end)):
+                twin[byte] = out[byte]
         if sequence_count > 0:
             offset = _REPEAT_OFFSET
     return end
@@ -221,12 +243,12 @@ def encode_frame(
 
 @kernel
 def _encode_frames(
-    packed: NDArray, change_offsets: NDArray, palette: NDArray, size: int, height: int,
-    row: NDArray, literals: NDArray, sequences: NDArray, tables: tuple, out: NDArray,
-    offsets: NDArray,
+    packed: NDArray, change_offsets: NDArray, palette: NDArray, twin_palette: NDArray, size: int,
+    height: int, row: NDArray, literals: NDArray, sequences: NDArray, tables: tuple, out: NDArray,
+    twin: NDArray, offsets: NDArray,
 ) -> None:  # fmt: skip
     for tile in range(len(offsets) - 1):
         offsets[tile + 1] = encode_frame(
-            packed, change_offsets[tile], change_offsets[tile + 1], palette, size, height, row,
-            literals, sequences, tables, out, offsets[tile],
+            packed, change_offsets[tile], change_offsets[tile + 1], palette, twin_palette, size,
+            height, row, literals, sequences, tables, out, twin, offsets[tile],
         )  # fmt: skip
