@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
+from dask.system import CPU_COUNT
 from distributed import Client, Worker, get_worker
 
 from workflow import gpu
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 DeviceChoice = Literal["auto", "cpu", "cuda"]
 
+# Spare threads wait for a core. If they shared the cores, all would reach the disk together.
+_CORES = threading.Semaphore(CPU_COUNT)
 _FIRST_USE = threading.Lock()
 
 
@@ -26,7 +29,8 @@ _FIRST_USE = threading.Lock()
 def worker_backend(device: DeviceChoice) -> Iterator[Backend]:
     """For a task to work within. A GPU has passed its self-check."""
     if device == "cpu" or (device == "auto" and not _is_dask_cuda(get_worker())):
-        yield CPU
+        with _CORES:
+            yield CPU
         return
     with (checked := _checked_gpu()).on_own_stream():
         yield checked
