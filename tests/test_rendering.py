@@ -42,3 +42,20 @@ def test_labels_and_forms_from_python():
 def test_mistakes(entry, message):
     with pytest.raises(InputError, match=message):
         ops.render_semantic([{"category_id": 1} | entry], 5, 6)
+
+
+def test_plain_and_other_forms_mix_in_one_image():
+    [square], [wide] = (rectangle(*box)["segmentation"] for box in ((1, 1, 4, 3), (0, 4, 6, 5)))
+    forms = [[square, wide], [square, [1, 1]], None, [], object_rle([wide], 5, 6), wide, [wide]]
+    forms += [[list(map(str, square))], [[[1, 1], [4, 1], [4, 3], [1, 3]]]]
+    areas = [12, 6, 0, 0, 6, 6, 6, 6, 6]
+    for seed in range(30):
+        chosen = np.random.default_rng(seed).integers(len(forms), size=seed % 5)
+        masks = ops.render_objects([{"segmentation": forms[each]} for each in chosen], 5, 6)
+        assert masks.sum(axis=(1, 2)).tolist() == [areas[each] for each in chosen]
+
+
+def test_an_outline_past_the_limit_is_refused_before_it_is_drawn():
+    zigzag = [number for turn in range(2100) for number in (turn % 2 * 65_535, turn / 300)]
+    with pytest.raises(InputError, match=r"annotations\[0\]: .*vertical runs, the limit"):
+        ops.render_objects([{"segmentation": [zigzag]}], 8, 65_535)

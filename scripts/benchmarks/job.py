@@ -23,14 +23,12 @@ from benchmarks.measuring import (
 )
 from pycocotools import mask as coco_mask
 
-from workflow import ops
-from workflow.kernels.merge import NO_RIVALS, merge
+from workflow.kernels.merge import NO_RIVALS, merged_pixels
 from workflow.kernels.polygons import Polygons
 from workflow.kernels.ragged import offsets_of
-from workflow.kernels.spans import Spans
+from workflow.ops.painting import make_palette
 
 RENDERED_IMAGES = 2000
-TILES_AT_ONCE = 32
 
 
 def compare_jobs(sample: Path, folder: Path, images: int) -> None:
@@ -71,17 +69,8 @@ def compare_rendering(sample: Path, folder: Path, dali_python: str | None) -> No
         rings = [np.array(ring) for ring in entry["segmentation"]]
         scenes[entry["image_id"] - 1][2].append((entry["category_id"], rings))
 
-    entries = [[] for _ in scenes]
-    for entry in document["annotations"]:
-        entries[entry["image_id"] - 1].append(entry)
-
-    def one_at_a_time():
-        for own, (height, width, _) in zip(entries, scenes, strict=True):
-            yield ops.render_semantic(own, height, width, overlap="last")[..., 0]
-
     renderers = {
         "ours": our_renderer(scenes),
-        "ops.render_semantic": one_at_a_time,
         "rlemasklib": lambda: (with_rlemasklib(*scene) for scene in scenes),
         "pycocotools": lambda: (with_pycocotools(*scene) for scene in scenes),
     }
@@ -93,42 +82,25 @@ def compare_rendering(sample: Path, folder: Path, dali_python: str | None) -> No
     if dali_python:
         command = [dali_python, PEERS / "dali_masks.py", path]
         seconds["DALI"] = float(subprocess.check_output(command).split()[-1])
-    alone = seconds.pop("ops.render_semantic")
     print_comparison("A merged mask from parsed polygons", seconds, len(scenes), "an image")
-    print_comparison("ops.render_semantic", seconds | {"ours": alone}, len(scenes), "an image")
 
 
 def our_renderer(scenes: list):
-    """The job's kernels, on batches of images, with each mask then painted in full."""
-
-    def prepare(batch: list) -> tuple:
-        objects = [entry for _, _, entries in batch for entry in entries]
+    def parse(objects: list) -> tuple[Polygons, np.ndarray]:
         rings = [ring for _, polygon in objects for ring in polygon]
         polygons = Polygons(
-            np.concatenate(rings).reshape(-1, 2),
+            np.concatenate([np.zeros(0), *rings]).reshape(-1, 2),
             offsets_of([len(ring) // 2 for ring in rings]),
             offsets_of([len(polygon) for _, polygon in objects]),
         )
-        counts = [len(entries) for _, _, entries in batch]
-        sizes = [scene[:2] for scene in batch]
-        palette = np.array([0, 255, *(label for label, _ in objects)], np.uint8)
-        return polygons, *np.repeat(sizes, counts, axis=0).T.copy(), counts, sizes, palette
+        return polygons, make_palette([label for label, _ in objects], "uint8")
 
-    starts = range(0, len(scenes), TILES_AT_ONCE)
-    batches = [prepare(scenes[start : start + TILES_AT_ONCE]) for start in starts]
+    parsed = [(scene[:2], *parse(scene[2])) for scene in scenes]
 
     def render():
-        for polygons, heights, widths, counts, sizes, palette in batches:
-            room, _ = polygons.measure(widths)
-            spans = Spans.reserve(room)
-            polygons.rasterise(heights, widths, spans, room)
-            tiles = np.arange(len(sizes))[:, None] * [1, 0, 0]
-            largest = (int(heights.max()), int(widths.max()))
-            changes = merge(
-                spans, np.arange(len(room)), offsets_of(counts), tiles, largest, NO_RIVALS
-            )
-            for image, size in enumerate(sizes):
-                yield changes.to_pixels(image, size, palette)
+        for size, polygons, palette in parsed:
+            spans = polygons.on_one_image(*size)
+            yield merged_pixels(spans, np.arange(len(spans)), size, NO_RIVALS, palette)[..., 0]
 
     return render
 

@@ -46,6 +46,11 @@ def object_masks(entries: list[dict], size: tuple[int, int]) -> np.ndarray:
     return masks
 
 
+def blank_masks(entries: list[dict], size: tuple[int, int]) -> None:
+    """What any maker of these masks must do. Fresh pages are cleared only once they are touched."""
+    np.zeros(len(entries) * size[0] * size[1], np.uint8)[:: 2**21] = 1
+
+
 class Rows:
     """On random images, enough for a round. An outsized one is not among them."""
 
@@ -88,8 +93,12 @@ class Rows:
         for title, read in through.items():
             yield title, len(indices), {"ours": each(read, indices, sizes), "PNG": png}
         rles = [[{"segmentation": rle} for rle in sample.rles] for sample in self.samples[few]]
-        ours, theirs = each(lambda i: dataset[i].masks, indices[few]), (rles, sizes[few])
-        yield "ds[i].masks", len(rles), {"ours": ours, "rlemasklib": each(object_masks, *theirs)}
+        contenders = {
+            "ours": each(lambda i: dataset[i].masks, indices[few]),
+            "rlemasklib": each(object_masks, rles, sizes[few]),
+            "clearing so many bytes, and no more": each(blank_masks, rles, sizes[few]),
+        }
+        yield "ds[i].masks", len(rles), contenders
 
     def operators(self) -> Iterator[Row]:
         by_image = defaultdict(list)
@@ -109,7 +118,11 @@ class Rows:
             return mask
 
         assert np.array_equal(merged(lists[0], self.sizes[0]), theirs(lists[0], self.sizes[0]))
-        works = {"ours": merged, "rlemasklib": theirs}
+        works = {
+            "ours": merged,
+            "rlemasklib": theirs,
+            "rlemasklib, turned row-major": lambda own, size: cv2.transpose(theirs(own, size).T),
+        }
         contenders = {name: each(work, lists, self.sizes) for name, work in works.items()}
         yield "ops.render_semantic", len(lists), contenders
         works = {

@@ -87,7 +87,7 @@ class FromText:
     def texts(self, field: str) -> Any:
         if all(isinstance(part, np.ndarray) for part in self._values.get(field, [])):
             return Excerpts(self._text, np.concatenate(self._places[field]))
-        return Texts.encode(self.values(field) or [None] * len(self))
+        return Texts.encode(list(self.values(field) or [None] * len(self)))
 
 
 def _parse(excerpts: Excerpts, field: str, parser: simdjson.Parser) -> Values | None:

@@ -3,14 +3,13 @@
 This is the slow path, for whatever is not a plain list of numbers.
 """
 
-import array
 import math
 import reprlib
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +26,7 @@ class Rle:
     counts: bytes | NDArray[np.int64]
 
 
-Form: TypeAlias = "Rle | list[array.array[float]]"
+Form = Rle | list[list[float]]
 
 
 class _Flags(dict[object, int]):
@@ -100,7 +99,7 @@ def _number(value: Any, field: str) -> float:
     raise Invalid(f"its {field} has {shown} where a finite number belongs")
 
 
-def _read_polygon(polygon: Any) -> "array.array[float]":
+def _read_polygon(polygon: Any) -> list[float]:
     if not isinstance(polygon, list):
         raise Invalid(f"its segmentation has {reprlib.repr(polygon)} where a polygon belongs")
     coordinates: list[Any] = []
@@ -117,7 +116,7 @@ def _read_polygon(polygon: Any) -> "array.array[float]":
         coordinates = polygon
     if len(coordinates) % 2:
         raise Invalid(f"its polygon has an odd number of coordinates ({len(coordinates)})")
-    return array.array("d", [_number(coordinate, "polygon") for coordinate in coordinates])
+    return [_number(coordinate, "polygon") for coordinate in coordinates]
 
 
 def _read_rle(rle: dict[str, Any], height: int, width: int) -> Rle:

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _HEADER, _CHUNK = struct.Struct(">16sIIBB2xB4x"), struct.Struct(">I4s")
 _GREY, _RGB, _INDEXED, _RGBA = 0, 2, 3, 6
 _PIXEL_BYTES = {_GREY: 1, _RGB: 3, _INDEXED: 1, _RGBA: 4}
+_BROKEN: tuple[Any, ...] = (OSError, SyntaxError, ValueError, struct.error, zlib_ng.error)
 
 # VOC's palette deals an index's bits out to red, green and blue, from their highest bit down.
 _BITS = np.arange(8)
@@ -30,7 +32,7 @@ def read_segments(png: Attachment, height: int, width: int, segments: list[int])
         runs, values = runs_by_value(lines, height, width, list(map(value_of, segments)))
     except forms.Invalid:
         raise
-    except (OSError, SyntaxError, ValueError, struct.error, zlib_ng.error) as error:
+    except _BROKEN as error:
         raise forms.Invalid(f"is not a whole PNG ({error})") from None
     if unlisted := set(values) - {0, *map(value_of, png.segments)}:
         raise forms.Invalid(f"has pixels of a segment {min(unlisted)}, which is not listed")

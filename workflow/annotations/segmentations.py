@@ -54,7 +54,7 @@ class Segmentations:
                 if len(ring) < 6:
                     short.append(row)
                 else:
-                    numbers += ring
+                    numbers.fromlist(ring)
                     vertex_offsets.append(len(numbers) // 2)
                     rings[row + 1] += 1
         polygons = Polygons(

@@ -39,7 +39,7 @@ def mask_frames(
         changes = merge(spans, order, object_offsets, some, tile_shape, rivals)
         coverage.add_changes(changes, some)
         for earlier, new in zip(frames, encode_frames(changes, palettes), strict=True):
-            earlier += new
+            earlier.extend(new)
     return frames, coverage
 
 

@@ -219,7 +219,7 @@ def _merge(
     objects = _count_spans(table, start, stop, order, object_offsets, tiles, height, width, counts)
     most = total = 0
     for count in counts:
-        most, total = max(most, count), total + count
+        most, total = max(most, i64(count)), total + i64(count)
     packed, offsets = np.empty(2 * total, np.int64), np.empty(len(tiles) + 1, np.int64)
     _merge_tiles(
         table, start, stop, order, object_offsets, tiles, rivals, np.empty(height + 1, np.int64),

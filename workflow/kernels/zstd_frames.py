@@ -43,14 +43,14 @@ def encode_frames(changes: Changes, palettes: Sequence[NDArray]) -> list[list[by
     if size != palettes[-1].itemsize:
         return [encode_frames(changes, [palette])[0] for palette in palettes]
     room = frame_room(np.diff(changes.offsets), height, width, size).sum()
-    contents = [np.empty(room * (index < len(palettes)), np.uint8) for index in range(2)]
+    frames, twins = np.empty(room, np.uint8), np.empty(room * (len(palettes) - 1), np.uint8)
     offsets, block = np.zeros_like(changes.offsets), block_room(width)
     _encode_frames(
         changes.packed, changes.offsets, palettes[0].astype(np.uint32),
         palettes[-1].astype(np.uint32), size, height, np.empty(width, np.uint32),
-        np.empty(block, np.uint32), np.empty((block, 2), np.uint32), TABLES, *contents, offsets,
+        np.empty(block, np.uint32), np.empty((block, 2), np.uint32), TABLES, frames, twins, offsets,
     )  # fmt: skip
-    return [split_frames(content, offsets) for content in contents[: len(palettes)]]
+    return [split_frames(content, offsets) for content in (frames, twins)[: len(palettes)]]
 
 
 def frame_room(changes: NDArray[np.int64], height: int, width: int, size: int) -> NDArray[np.int64]:

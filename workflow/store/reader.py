@@ -136,10 +136,10 @@ class StoreReader:
 
     def rows(self, path: str, partition: int, start: int, stop: int) -> NDArray:
         """Rows start..stop of a partition's column: a new array."""
-        spec = self.arrays[path]
-        length, *row_shape = spec.rows_chunk
         if start == stop:
-            return np.empty((0, *row_shape), spec.dtype)
+            spec = self.arrays[path]
+            return np.empty((0, *spec.rows_chunk[1:]), spec.dtype)
+        length = self._chunk_lengths[path]
         first, place = divmod(start, length)
         if place + stop - start <= length:
             return self._column_chunk(path, partition, first)[place : place + stop - start].copy()

@@ -1,7 +1,7 @@
 """The boxes from which an image's RoIs are drawn: jitter, proposals or anchors."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from workflow.kernels.sampling import jitter_boxes
 from workflow.ops.anchors import fpn_anchors, ssd300_priors
 
 _PADDING = 32  # FPN backbones see images padded to a multiple of this.
+_CACHED_PIXELS = 6_000_000  # The usual anchors take four bytes a pixel.
 
 
 def each_images_candidates(
@@ -26,6 +27,8 @@ def each_images_candidates(
     boxes: (M, 4), of the objects that can be learnt. offsets: (N + 1,). seeds: (N,).
     """
     sizes = np.stack([batch.images.widths, batch.images.heights], axis=1)
+    kept = _CACHED_PIXELS // int(sizes.prod(axis=1).max())
+    fpn = lru_cache(kept)(partial(_fpn, targets))
     for image, (width, height) in enumerate(sizes.tolist()):
         if batch.proposals is not None:
             proposals, starts = batch.proposals
@@ -38,7 +41,7 @@ def each_images_candidates(
         elif targets.anchors.startswith("ssd300"):
             yield _ssd300(targets.anchors) * np.array([width, height] * 2, np.float32)
         else:
-            yield _fpn(-(-height // _PADDING) * _PADDING, -(-width // _PADDING) * _PADDING, targets)
+            yield fpn(-(-height // _PADDING) * _PADDING, -(-width // _PADDING) * _PADDING)
 
 
 @lru_cache
@@ -46,7 +49,7 @@ def _ssd300(name: str) -> NDArray[np.float32]:
     return ssd300_priors("voc" if name.endswith("voc") else "coco")
 
 
-def _fpn(height: int, width: int, targets: Targets) -> NDArray[np.float32]:
+def _fpn(targets: Targets, height: int, width: int) -> NDArray[np.float32]:
     return fpn_anchors(
         (height, width),
         targets.anchor_sizes,
