@@ -51,6 +51,10 @@ class Cluster:
     workers: list[str] | None
     pack: Callable[[Arguments], Parcel]
 
+    @property
+    def is_this_process(self) -> bool:
+        return self.pack is InMemory
+
     def run(
         self, task: Callable[..., Result], arguments: Iterable[tuple[int, Arguments]]
     ) -> Iterator[tuple[int, Result]]:

@@ -39,7 +39,7 @@ class Inputs:
         def indexer(groups: list[Group]) -> Iterator[Indexed]:
             # A large file stays with the driver, which takes such files one at a time.
             small = {n: group for n, group in enumerate(groups) if group[0].size <= GROUP_BYTES}
-            if len(small) < 2 or not can_read(get_cluster(), [g[0] for g in small.values()]):
+            if len(small) < 2 or not _can_help(get_cluster(), [g[0] for g in small.values()]):
                 yield from index_here(groups)
                 return
             arriving = get_cluster().run(index_files, ((n, (g, True)) for n, g in small.items()))
@@ -52,6 +52,13 @@ class Inputs:
                 yield theirs if theirs and not theirs.errors else next(index_here([group]))
 
         return read_data_set(self._files, self._folders, self._subset, indexer, despite_errors)
+
+
+def _can_help(cluster: Cluster, files: list[InputFile]) -> bool:
+    """Indexing holds the GIL, so threads gain only where they wait for a server."""
+    if cluster.is_this_process and all(file.is_local for file in files):
+        return False
+    return can_read(cluster, files)
 
 
 def can_read(cluster: Cluster, files: list[InputFile]) -> bool:
