@@ -96,7 +96,7 @@ def test_a_bad_step_is_named(read, step, message):
         ('base = "ssd"', "no preset 'ssd'"),
         ('base = "mask-rcnn"\npriors = "coco"', "ssd300-coco"),
         ('base = "mask-rcnn"\npriors = { grids = [1] }', "ops.ssd_priors"),
-        ("train = [", "not TOML"),
+        ("train = [", "not valid TOML"),
     ],
 )
 def test_a_bad_file_is_explained(read, text, message):

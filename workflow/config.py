@@ -5,6 +5,7 @@ import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -110,6 +111,7 @@ class Config(_Section, frozen=True):
 
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+_Setting = tuple[str, str, Any]  # where it was given, its dotted key, and its value
 
 _TYPES = {
     f"{section.name}.{setting.name}": setting.type
@@ -123,7 +125,7 @@ def load_config(source: ConfigSource = None, assignments: Iterable[str] = ()) ->
 
     source: a preset's name, a TOML file's path, or a mapping with nested or dotted keys.
     """
-    settings = [*_read_source(source), *map(_parse_assignment, assignments)]
+    settings = [*_settings_in(source), *map(_parse_assignment, assignments)]
     sections: dict[str, dict[str, Any]] = {}
     for origin, key, value in settings:
         checked = _check(origin, key, value)
@@ -164,10 +166,26 @@ def _check_together(targets: Targets) -> None:
         )
 
 
-def _presets() -> dict[str, Any]:
-    folder = resources.files("workflow") / "presets"
+def presets_of(package: str) -> dict[str, Traversable]:
+    """The TOML files in a package's `presets` folder, by name."""
+    folder = resources.files(package) / "presets"
     files = [entry for entry in folder.iterdir() if entry.name.endswith(".toml")]
     return {entry.name.removesuffix(".toml"): entry for entry in files}
+
+
+def read_toml(name: str, presets: Mapping[str, Traversable]) -> dict[str, Any]:
+    """The tables of the preset with this name, or else of the file at this path."""
+    try:
+        return tomllib.loads(presets.get(name, Path(name)).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(
+            f"{name}: no preset has this name, and it cannot be read as a file ({error.strerror})."
+            f"{suggest(name, presets)} The presets are: {', '.join(sorted(presets))}."
+        ) from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{name}: TOML must be UTF-8. Save the file in that encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{name}: not valid TOML: {error}. Correct that line.") from None
 
 
 def _dotted(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -178,28 +196,17 @@ def _dotted(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
-def _read_source(source: ConfigSource) -> list[tuple[str, str, Any]]:
+def _settings_in(source: ConfigSource) -> list[_Setting]:
     if isinstance(source, Config):
         source = source.flat()
     if source is None or isinstance(source, Mapping):
         return [("config", key, value) for key, value in _dotted(source or {})]
     name = os.fspath(source)
-    presets = _presets()
-    try:
-        tables = tomllib.loads(presets.get(name, Path(name)).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(
-            f"{name}: no preset has this name, and it cannot be read as a file ({error.strerror})."
-            f"{suggest(name, presets)} The presets are: {', '.join(sorted(presets))}."
-        ) from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{name}: TOML must be UTF-8. Save the file in that encoding.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{name}: not valid TOML: {error}. Correct that line.") from None
+    tables = read_toml(name, presets_of("workflow"))
     return [(name, key, value) for key, value in _dotted(tables)]
 
 
-def _parse_assignment(assignment: str) -> tuple[str, str, Any]:
+def _parse_assignment(assignment: str) -> _Setting:
     key, equals, text = (part.strip() for part in assignment.partition("="))
     if not equals:
         raise ConfigError(f"--set {assignment}: write KEY=VALUE, such as masks.overlap=last.")

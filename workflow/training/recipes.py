@@ -1,18 +1,16 @@
 """Training and test transforms, with their priors, from a preset or a TOML file."""
 
 import os
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from importlib import resources
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow import ops
+from workflow.config import presets_of, read_toml
 from workflow.errors import ConfigError, InputError, suggest
 from workflow.training.colours import Distort, Normalise
 from workflow.training.crops import Expand, FixedCrop, SampledCrop, Sampler
@@ -30,11 +28,8 @@ _STEPS: dict[str, type[Settings]] = {
     "mirror": Mirror,
     "normalise": Normalise,
 }
-_PRIORS = {"ssd300-voc": "voc", "ssd300-coco": "coco"}
-_PRESETS = {
-    entry.name.removesuffix(".toml"): entry
-    for entry in (resources.files(__package__) / "presets").iterdir()
-}
+_PRIORS: dict[str, Literal["voc", "coco"]] = {"ssd300-voc": "voc", "ssd300-coco": "coco"}
+_PRESETS = presets_of(__package__)
 
 
 @dataclass(frozen=True)
@@ -49,29 +44,17 @@ class Recipe:
 def load_recipe(source: str | os.PathLike[str]) -> Recipe:
     """source: a preset's name, or a TOML file's path."""
     name = os.fspath(source)
-    tables = _read(name)
+    tables = read_toml(name, _PRESETS)
     try:
         _require_known(tables, ("base", "train", "test", "priors"), "key")
         if "base" in tables:
             _require_known([tables["base"]], _PRESETS, "preset")
         while "base" in tables:
-            tables = _read(tables.pop("base")) | tables
+            tables = read_toml(tables.pop("base"), _PRESETS) | tables
         train, test = (_compose(key, tables.get(key)) for key in ("train", "test"))
         return Recipe(train, test, _priors(tables["priors"]) if "priors" in tables else None)
     except ConfigError as error:
         raise ConfigError(f"{name}: {error}") from None
-
-
-def _read(name: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(_PRESETS.get(name, Path(name)).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(
-            f"{name}: this is neither a preset nor a file that can be read ({error.strerror})."
-            f"{suggest(name, _PRESETS)} The presets are: {', '.join(sorted(_PRESETS))}."
-        ) from None
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise ConfigError(f"{name}: not TOML in UTF-8: {error}. Correct the file.") from None
 
 
 def _require_known(names: Collection[Any], known: Collection[str], kind: str) -> None:
@@ -115,7 +98,7 @@ def _build(kind: type[Settings], table: dict[str, Any]) -> Any:
 def _priors(value: Any) -> NDArray[np.float32]:
     if not isinstance(value, Mapping):
         _require_known([value], _PRIORS, "set of priors")
-        return ops.ssd300_priors(_PRIORS[value])  # type: ignore[arg-type]
+        return ops.ssd300_priors(_PRIORS[value])
     try:
         return ops.ssd_priors(**value)
     except (TypeError, InputError) as error:
