@@ -70,6 +70,34 @@ def test_exif(build, tmp_path, exif, orientation):
             _ = tall.image
 
 
+@pytest.mark.parametrize("options", [{}, {"big_tiff": True}, {"compression": "tiff_lzw"}])
+def test_a_tiffs_orientation_follows_the_same_rules(build, tmp_path, options):
+    path = build(naming(("a.tif", 64, 96), ("./a.tif", 96, 64))).path
+    for orientation in range(1, 9):
+        tagged = PICTURE.copy()
+        tagged.getexif()[0x0112] = orientation
+        tagged.save(tmp_path / "a.tif", exif=tagged.getexif(), **options)
+        upright, is_turned = ImageOps.exif_transpose(tagged), orientation > 4
+        ignoring, applying = (workflow.open(path, tmp_path, exif=e) for e in ("ignore", "apply"))
+        assert_array_equal(ignoring[0].image, PICTURE)
+        assert_array_equal(applying[0].image, PICTURE if is_turned else upright)
+        if is_turned:
+            assert_array_equal(ignoring[1].image, upright)
+
+
+def test_zeros_may_follow_a_jpeg_but_not_replace_its_end(build, tmp_path):
+    PICTURE.save(tmp_path / "a.jpg")
+    whole = (tmp_path / "a.jpg").read_bytes()
+    (tmp_path / "padded.jpg").write_bytes(whole + bytes(5000))
+    (tmp_path / "zeroed.jpg").write_bytes(whole[:-30] + bytes(5000))
+    source = naming(*[(name, 64, 96) for name in ("a.jpg", "padded.jpg", "zeroed.jpg")])
+    intact, padded, zeroed = build(source, images=tmp_path)
+    assert_array_equal(padded.image, intact.image)
+    for sample in (zeroed, Resize(8, 8, reduced_decoding=True)(zeroed)):
+        with pytest.raises(InputError, match=r"zeroed\.jpg: not an image"):
+            _ = sample.image
+
+
 def test_reduced_decoding_hides_no_fault(build, tmp_path):
     PICTURE.save(tmp_path / "a.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:-150])

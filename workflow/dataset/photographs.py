@@ -12,6 +12,11 @@ from workflow.errors import InputError
 
 Exif = Literal["ignore", "apply"]
 
+_JPEG, _BIG_TIFF = b"\xff\xd8", b"II+\0"
+_TIFFS = (b"II*\0", b"MM\0*", _BIG_TIFF)
+# To undo each orientation: reverse the rows, reverse the columns, and then swap the two.
+_REVERSES_ROWS, _REVERSES_COLUMNS, _SWAPS_AXES = (3, 4, 7, 8), (2, 3, 6, 7), (5, 6, 7, 8)
+
 
 class Photograph:
     """One image's file, which is read on first use.
@@ -72,12 +77,35 @@ class Photograph:
         flags = cv2.IMREAD_COLOR_RGB | (0 if is_oriented else cv2.IMREAD_IGNORE_ORIENTATION)
         if factor > 1:  # Without the flag for colour, these are the bits that reduce.
             flags |= getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{factor}")
-        encoded = np.frombuffer(self.encoded, np.uint8)
-        pixels = cv2.imdecode(encoded, flags) if len(encoded) else None
+        encoded = self.encoded
+        if encoded.startswith(_JPEG):
+            # An interrupted copy may end in zeros, which would decode as pixels.
+            encoded = encoded.rstrip(b"\0")
+        pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags) if encoded else None
         if pixels is None:
             raise InputError(f"{self._place}: not an image that can be decoded. Replace the file.")
+        if not is_oriented and encoded.startswith(_TIFFS):  # OpenCV orients these regardless.
+            pixels = _as_stored(pixels, _tiff_orientation(encoded))
         return pixels.astype(np.uint8, copy=False)
 
     @property
     def _place(self) -> str:
         return self._folder.place(self._name) if self._folder else self._name
+
+
+def _tiff_orientation(encoded: bytes) -> int:
+    """From the tags alone, because Pillow opens fewer kinds of TIFF than OpenCV."""
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    file = io.BytesIO(encoded)
+    tags = ImageFileDirectory_v2(file.read(16 if encoded.startswith(_BIG_TIFF) else 8))
+    file.seek(tags.next)
+    tags.load(file)
+    return tags.get(ORIENTATION, 1)
+
+
+def _as_stored(oriented: NDArray, orientation: int) -> NDArray:
+    """oriented: (H, W, 3), with the EXIF orientation applied. Returns it without."""
+    rows = oriented[::-1] if orientation in _REVERSES_ROWS else oriented
+    pixels = rows[:, ::-1] if orientation in _REVERSES_COLUMNS else rows
+    return np.ascontiguousarray(pixels.swapaxes(0, 1) if orientation in _SWAPS_AXES else pixels)
