@@ -1,4 +1,5 @@
 import json
+import pickle
 import sys
 import threading
 import time
@@ -81,6 +82,22 @@ def test_batches_do_not_depend_on_threads_or_their_size(painted):
 def test_each_position_has_its_own_draws(painted):
     [loader] = ranks(painted, 1, selection="sequential", collate=draws)
     assert len({draw for _, draw in flat(islice(loader, 6))}) == 2 * COUNT
+
+
+def test_a_samples_generator_spawns_and_pickles(painted):
+    [loader] = ranks(painted, 1, 1, collate=None)
+    [[sample], [again]] = (next(loader.epoch(0)) for _ in range(2))
+    copy = pickle.loads(pickle.dumps(again.random))
+
+    def family(random):
+        return [each.random() for each in (random, *random.spawn(2), *random.spawn(1))]
+
+    drawn = family(sample.random)
+    assert drawn == family(copy) and len(set(drawn)) == 4
+
+
+def test_the_order_is_the_one_that_saved_states_count_in(painted):
+    assert next(ranks(painted, 1, seed=5)[0].epoch(2)) == [0, 4, 19, 13, 16, 21, 1, 7]
 
 
 def keep_some(sample):
@@ -260,7 +277,7 @@ def test_a_missing_photograph_matters_only_where_it_is_used(painted, tmp_path):
         list(Loader(dataset, shuffle=False))
     assert list(Loader(dataset, shuffle=False, transform=lambda sample: None)) == []
     [first, *_] = flat(Loader(dataset, shuffle=False, load=["semantic"]))
-    assert "semantic" in vars(first) and not {"image", "_spans"} & vars(first).keys()
+    assert "semantic" in vars(first) and not {"image", "spans"} & vars(first).keys()
 
 
 def test_planes_can_be_loaded(painted):

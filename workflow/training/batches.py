@@ -1,30 +1,22 @@
 """Make one batch: read its samples, transform them, and collate."""
 
-import operator
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 from workflow.dataset import Dataset, Sample
 from workflow.dataset.sample import SEEDED
 from workflow.errors import InputError, WorkflowError
-from workflow.training.order import AUGMENTATION, REPLACEMENT, generator
+from workflow.training import streams
+from workflow.training.attributes import Attributes
 from workflow.training.steps import Transform, outputs_of
 
 _QUICK_DRAWS = 64  # of replacements, before all images are shuffled
 
-# What is read from the store for an attribute, where that is not the attribute itself.
-_SOURCES = {
-    "image": "photograph.encoded",
-    "planes": "photograph.encoded",
-    "masks": "spans",
-    "rles": "spans",
-}
+Read = tuple[Sample, float]  # with what it needs from storage, and the seconds that took
 
 
 @dataclass
@@ -55,31 +47,31 @@ class Task:
     positions: range
     indices: list[int]
     end: int
-    reads: list[Future[tuple[Sample, float]]] = field(default_factory=list)
+    reads: list[Future[Read]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class BatchMaker:
-    """load: the attributes to have ready. fetch: those that are likely to be used."""
+    """Safe to share between threads. It raises CancelledError soon after `stopped` is set."""
 
     dataset: Dataset
     seed: int
     transform: Transform | None
     collate: Callable[[list[Any]], Any] | None
-    load: Sequence[str]
-    fetch: Sequence[str]
+    attributes: Attributes
     is_training: bool
     is_in_background: bool
 
-    def read(self, index: int) -> tuple[Sample, float]:
-        """The sample with what it needs from storage, and the seconds that took."""
+    def read(self, index: int) -> Read:
         started, sample = time.perf_counter(), self.dataset[index]
         # Threads begin at different columns, and so fetch a partition's tables side by side.
-        first = index % len(self.fetch)
-        for name in (*self.fetch[first:], *self.fetch[:first]):
-            # A transform may yet leave the sample out. If not, the error comes again on use.
-            with suppress(WorkflowError):
-                operator.attrgetter(_SOURCES.get(name, name))(sample)
+        getters = self.attributes.fetched
+        first = index % len(getters)
+        for get in getters[first:] + getters[:first]:
+            try:
+                get(sample)
+            except WorkflowError:
+                continue  # A transform may yet leave the sample out. If not, it is raised on use.
         return sample, time.perf_counter() - started
 
     def make(self, task: Task, stopped: threading.Event) -> tuple[Task, Any, Timings]:
@@ -92,7 +84,7 @@ class BatchMaker:
         groups = [[place] for place in places] if self.is_in_background else [places]
         samples = []
         for group in groups:
-            samples += self._prepare(islice(reads, len(group)), group, timings, stopped)
+            samples += self._prepare(reads, group, timings, stopped)
         task.reads.clear()
         if not samples and self.is_training:
             samples = self._replace(task, timings, stopped)
@@ -108,31 +100,40 @@ class BatchMaker:
 
     def _prepare(
         self,
-        reads: Iterable[tuple[Sample, float]],
+        reads: Iterator[Read],
         places: Sequence[tuple[int, ...]],
         timings: Timings,
         stopped: threading.Event,
     ) -> list[Any]:
-        stored = []
-        for sample, taken in _until(stopped, reads):
+        """Take one of `reads` for each place, transform them, and compute their attributes."""
+        stored, samples = [], []
+        for _ in places:
+            _stop_if(stopped)
+            sample, seconds = next(reads)
             stored.append(sample)
-            timings.read += taken
-        started, samples = time.perf_counter(), []
-        for sample, place in zip(_until(stopped, stored), places, strict=True):
-            with _naming(sample):
+            timings.read += seconds
+        started = time.perf_counter()
+        try:
+            for sample, place in zip(stored, places, strict=True):
+                _stop_if(stopped)
                 samples += self._transform(sample, place)
-        for sample in _until(stopped, samples) if self.load else ():
-            if isinstance(sample, Sample):
-                with _naming(sample):
-                    operator.attrgetter(*self.load)(sample)
+            for sample in samples if self.attributes.computed else ():
+                _stop_if(stopped)
+                for get in self.attributes.computed if isinstance(sample, Sample) else ():
+                    get(sample)
+        except CancelledError:
+            raise
+        except Exception as error:
+            error.add_note(f"The loader was at dataset[{sample.index}].")
+            raise
         timings.transform += time.perf_counter() - started
         return samples
 
     def _transform(self, sample: Sample, place: tuple[int, ...]) -> list[Any]:
-        sample.random = generator(self.seed, AUGMENTATION, *place)
+        random = vars(sample)["random"] = streams.for_augmentation(self.seed, *place)
         if self.transform is None:
             return [sample]
-        outer = SEEDED.set(sample.random)
+        outer = SEEDED.set(random)
         try:
             return outputs_of(self.transform, sample)
         finally:
@@ -143,12 +144,13 @@ class BatchMaker:
         place = task.epoch, task.positions[0]
 
         def candidates() -> Iterator[int]:
-            random = generator(self.seed, REPLACEMENT, *place)
+            random = streams.for_replacement(self.seed, *place)
             yield from random.integers(len(self.dataset), size=_QUICK_DRAWS).tolist()
             yield from random.permutation(len(self.dataset)).tolist()
 
-        for attempt, index in enumerate(candidates(), 1):
-            if samples := self._prepare([self.read(index)], [(*place, attempt)], timings, stopped):
+        reads = map(self.read, candidates())
+        for attempt in range(_QUICK_DRAWS + len(self.dataset)):
+            if samples := self._prepare(reads, [(*place, attempt)], timings, stopped):
                 return samples
         raise InputError(
             f"The transform gave no sample for any of the {len(self.dataset):,} images. Make it "
@@ -157,20 +159,9 @@ class BatchMaker:
 
 
 def _render_seconds(samples: list[Any]) -> float:
-    return sum(getattr(sample, "render_seconds", 0.0) for sample in samples)
+    return sum([getattr(sample, "render_seconds", 0.0) for sample in samples])
 
 
-def _until(stopped: threading.Event, items: Iterable[Any]) -> Iterator[Any]:
-    for item in items:
-        if stopped.is_set():
-            raise CancelledError
-        yield item
-
-
-@contextmanager
-def _naming(sample: Sample) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        error.add_note(f"The loader was at dataset[{sample.index}].")
-        raise
+def _stop_if(stopped: threading.Event) -> None:
+    if stopped.is_set():
+        raise CancelledError

@@ -10,10 +10,11 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, get_args
 
-from workflow.dataset import Dataset, Sample
-from workflow.errors import ConfigError, suggest
+from workflow.dataset import Dataset
+from workflow.errors import ConfigError
 from workflow.ops.arrays import Call
 from workflow.storage.files import REQUESTS_AT_ONCE
+from workflow.training.attributes import choose_attributes
 from workflow.training.batches import BatchMaker, Task, Timings
 from workflow.training.collation import Collation
 from workflow.training.order import Order, Remainder, Selection, Sharing
@@ -23,8 +24,6 @@ from workflow.training.recipes import Recipe, load_recipe
 from workflow.training.recycling import keep_freed_memory
 from workflow.training.steps import Transform
 from workflow.training.transformed import transformable
-
-_COLUMNS = ("boxes", "labels", "is_crowd", "is_stuff", "is_difficult")
 
 
 class Loader:
@@ -91,9 +90,9 @@ class Loader:
         if isinstance(collate, Collation):
             collate = collate.for_loader(self.is_training)
         is_threaded = self.threads > 0
-        ready, fetched = _attributes(ds, load, collate, is_threaded)
+        attributes = choose_attributes(ds, load, collate, is_threaded)
         self._maker = BatchMaker(
-            ds, seed, transform, collate, ready, fetched, self.is_training, is_threaded
+            ds, seed, transform, collate, attributes, self.is_training, is_threaded
         )
         self._refuse_conflicts(shuffle, remainder, replicate)
         self._epoch = self._position = 0
@@ -219,25 +218,3 @@ class Loader:
         for message, applies in conflicts.items():
             if applies:
                 raise ConfigError(f"Loader: {message}")
-
-
-def _attributes(
-    dataset: Dataset, load: Sequence[str] | None, collate: Any, is_threaded: bool
-) -> tuple[Sequence[str], Sequence[str]]:
-    """Those to compute in the background, and those to read from storage before the transform."""
-    if isinstance(collate, Collation):
-        fetch = ["image", *collate.reads(dataset)]
-    elif load is None:
-        fetch = ["image_id", *["image"] * bool(dataset.image_folders)]
-        fetch += ["semantic", "spans"] * dataset.has_masks
-    else:
-        fetch = ["image_id"]
-    known = ["planes", *(name for name in dir(Sample) if not name.startswith("_"))]
-    for name in load or ():
-        if name.partition(".")[0] not in known:
-            raise ConfigError(f"Loader: samples have no {name!r} to load.{suggest(name, known)}")
-    if load is None and is_threaded and isinstance(collate, Collation):
-        return ["image"], [*_COLUMNS, *fetch]
-    if load is None:  # A collate function runs in the background, and computes what it uses.
-        return () if collate else fetch, [*_COLUMNS, *fetch]
-    return load, [*_COLUMNS, *fetch, *load]

@@ -11,16 +11,10 @@ from workflow.dataset import Dataset
 from workflow.dataset.columns import image_column, object_columns
 from workflow.dataset.lazy import lazy
 from workflow.errors import InputError
+from workflow.training import streams
 
 Selection = Literal["sequential", "shuffled", "random", "class-balanced", "pairs"]
 Remainder = Literal["pad", "fill", "drop"]
-
-ORDER, AUGMENTATION, REPLACEMENT = range(3)
-
-
-def generator(seed: int, purpose: int, *place: int) -> np.random.Generator:
-    """An independent stream for each purpose and place, such as an epoch and a position."""
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *place)))
 
 
 @dataclass
@@ -38,7 +32,7 @@ class Order:
 
     def indices(self, epoch: int) -> NDArray[np.int64]:
         """The image at each of the epoch's positions."""
-        indices = self._select(generator(self.seed, ORDER, epoch))
+        indices = self._select(streams.for_order(self.seed, epoch))
         return self._group(indices) if self.group_size else indices
 
     def _select(self, random: np.random.Generator) -> NDArray[np.int64]:

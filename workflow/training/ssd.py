@@ -35,6 +35,9 @@ class SsdCollation(Collation):
         self.priors = None if priors is None else Call("SsdCollation").boxes("priors", priors)
         self.threshold = threshold
 
+    def reads(self, dataset: Dataset) -> list[str]:
+        return ["is_difficult"]
+
     def collate(self, samples: list[TransformedSample]) -> SsdBatch:
         images = self._images_of_one_size(samples)
         rows, is_crowd = self._rows(samples)

@@ -27,7 +27,7 @@ Colour = Annotated[tuple[_Level, ...], THREE]
 _fields = cache(msgspec.structs.fields)
 
 
-class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_hash=True):
     """Checked alike, whether they come from Python or from TOML. A pair of floats is a range."""
 
     def __post_init__(self) -> None:
@@ -83,6 +83,8 @@ def outputs_of(transform: Transform, sample: Any) -> list[Any]:
         result = transform(sample)
     except StopIteration as error:  # Any loop over batches would take it for the epoch's end.
         raise RuntimeError("A transform raised StopIteration.") from error
+    if isinstance(result, Sample):
+        return [result]
     if result is None:
         return []
     is_tuple = isinstance(result, tuple) and all(isinstance(item, Sample) for item in result)
