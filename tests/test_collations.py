@@ -87,7 +87,7 @@ def test_priors_are_encoded_after_augmentation(painted, awkward):
 
 
 def test_a_batch_that_is_held_is_never_overwritten(painted):
-    options = {"transform": Resize(8, 8), "collate": SsdCollation(), "threads": 1}
+    options = {"transform": Resize(300, 300), "collate": SsdCollation(), "threads": 1}
     held = [(b.images[0, 1:], b.images[0, 1:].copy()) for b in Loader(painted, 1, False, **options)]
     for view, copy in held:
         assert_array_equal(view, copy)
@@ -123,6 +123,16 @@ def test_training_sees_only_what_it_can_learn(awkward, shuffle, masks, objects):
 def test_a_mask_that_shrinks_to_nothing_is_not_learned(awkward):
     [target] = DetectionCollation(device=None)([Resize(1, 1)(awkward[0])]).targets
     assert target["masks"].shape == (0, 1, 1) and target["boxes"].shape == (0, 4)
+
+
+@pytest.mark.parametrize("before", [lambda sample: sample, Mirror(1)])
+def test_a_batch_has_the_masks_as_they_were_edited(awkward, before):
+    sample = before(awkward[0])
+    sample.masks[0], sample.masks[4, :3] = False, True
+    [target] = DetectionCollation(device=None)([sample]).targets
+    assert_array_equal(target["masks"], sample.masks[[4]])
+    assert target["area"] == pytest.approx([awkward[0].areas[4] * (80 + 150) / 80])
+    assert_array_equal(DenseCollation()([sample]).gt_masks[0], sample.masks[[4]])
 
 
 def test_stores_that_a_collation_would_misread_are_refused(tmp_path, client, build):

@@ -364,6 +364,35 @@ def test_your_own_steps_are_followed(painted):
         Mirror(1)(both)
 
 
+@pytest.mark.parametrize("before", [lambda sample: sample, Resize(70, 90)])
+def test_edits_within_masks_are_followed(painted, before):
+    sample = before(next(sample for sample in painted if len(sample.labels) == 3))
+    areas, pixels = sample.areas, sample.masks.sum(axis=(1, 2))
+    sample.masks[0] = False
+    sample.masks[2, :9, :4] = True
+    sample.semantic[:5], sample.instance[:5] = 1, 3
+    masks, semantic = sample.masks.copy(), sample.semantic.copy()
+    chosen = transformable(sample).select([2, 0])
+    result = chosen.mirror().pad(0, 2, sample.width, sample.height + 2)
+    sample.masks[:] = True  # too late
+    assert_array_equal(result.masks[:, 2:], masks[[2, 0], :, ::-1])
+    assert_array_equal(result.semantic[2:], semantic[:, ::-1])
+    assert (result.instance[2:7] == 1).all() and (result.instance[:2] == 255).all()
+    assert result.has_mask.tolist() == [True, False]
+    assert_allclose(result.areas, [areas[2] * (pixels[2] + 36) / pixels[2], 0], rtol=1e-5)
+    targets = ops.mask_targets(result.boxes[:1], result.masks, [0])
+    assert_allclose(result.rois.mask_targets, targets, atol=1 / 255)
+    result.masks[1, 0, 0] = True
+    assert np.argwhere(result.mirror().masks[1]).tolist() == [[0, sample.width - 1]]
+
+
+def test_looking_at_masks_changes_no_later_step(painted):
+    seen, unseen = (Resize(20, 20)(painted[0]) for _ in range(2))
+    assert seen.masks.any() and seen.semantic.any() and seen.instance.any()
+    for name in ("masks", "semantic", "instance"):
+        assert_array_equal(*(getattr(each.resize(90, 90), name) for each in (seen, unseen)))
+
+
 def test_a_step_leaves_its_argument_as_it_is(painted):
     stored = painted[0]
     before, _ = stored.image.copy(), stored.boxes

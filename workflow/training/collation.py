@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -28,11 +29,12 @@ class Collation:
         if device is not None:
             # "cuda" is the current device, which is not the same in the loader's threads.
             self.device = import_torch().empty(0, device=device).device
+        self._is_on_cpu = str(self.device) == "cpu"
 
     def __call__(self, samples: Sequence[Sample]) -> Any:
         if len(samples) == 0:
             raise InputError(f"{type(self).__name__}: the batch is empty. Give it a sample.")
-        return self.collate([transformable(sample, shares_image=True) for sample in samples])
+        return self.collate(list(map(_up_to_date, samples)))
 
     def collate(self, samples: list[TransformedSample]) -> Any:
         raise NotImplementedError
@@ -58,7 +60,10 @@ class Collation:
         return keep if self.training is False else keep & ~is_crowd
 
     def _placed(self, array: NDArray) -> Array:
-        return array if self.device is None else import_torch().from_numpy(array).to(self.device)
+        if self.device is None:
+            return array
+        tensor = import_torch().from_numpy(array)
+        return tensor if self._is_on_cpu else tensor.to(self.device)
 
     def _origins(self, samples: list[TransformedSample]) -> Array:
         return self._placed(np.stack([sample.origin for sample in samples]))
@@ -103,6 +108,13 @@ class PaddingCollation(Collation):
         return sizes, (height, width)
 
 
+def _up_to_date(given: Sample) -> TransformedSample:
+    """A sample's own `spans` do not follow edits within its `masks`, but its successor's do."""
+    sample = transformable(given, shares_image=True)
+    return TransformedSample(sample, shares_image=True) if "masks" in vars(sample) else sample
+
+
+@cache
 def import_torch() -> Any:
     try:
         import torch

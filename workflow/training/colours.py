@@ -1,13 +1,14 @@
 """Transforms of a sample's colours."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
 
 from workflow.kernels.colours import distort
-from workflow.training.picture import Pixels
+from workflow.training.resampling import Pixels
 from workflow.training.steps import THREE, Fraction, Positive, Step
 from workflow.training.transformed import Normalisation, TransformedSample
 
@@ -79,7 +80,10 @@ class Normalise(Step, frozen=True):
     channels: Literal["rgb", "bgr"] = "rgb"
 
     def apply(self, sample: TransformedSample) -> TransformedSample:
-        result = TransformedSample(sample)
-        mean, scale = (np.full(3, values, np.float32) for values in (self.mean, self.scale))
-        result.normalisation = Normalisation(mean, scale, self.channels)
-        return result
+        return sample.normalise(_normalisation(self))
+
+
+@lru_cache(64)
+def _normalisation(step: Normalise) -> Normalisation:
+    mean, scale = (np.full(3, values, np.float32) for values in (step.mean, step.scale))
+    return Normalisation(mean, scale, step.channels)

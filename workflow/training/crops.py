@@ -83,7 +83,7 @@ class _Emitting(Step, frozen=True, kw_only=True):
     ) -> TransformedSample:
         window, overlap = (left, top, width, height), self.min_overlap
         keep = emitted(sample.boxes, window, overlap if self.emit == "overlap" else None)
-        return (sample if keep.all() else sample.select(keep)).crop(*window)
+        return sample.crop(*window, keep)
 
 
 class SampledCrop(_Emitting, frozen=True):

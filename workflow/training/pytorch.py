@@ -40,21 +40,23 @@ class DetectionCollation(Collation):
         return DetectionBatch(list(map(self._image, samples)), list(map(self._target, samples)))
 
     def _image(self, sample: TransformedSample) -> Array:
-        return self._images([sample], (sample.height, sample.width))[0]
+        planes = self._recycler.empty(3, sample.height, sample.width)
+        sample.write_planes(planes)
+        return self._placed(planes)
 
     def _target(self, sample: TransformedSample) -> dict[str, Any]:
         with_masks = sample.dataset.has_masks if self.masks is None else self.masks
-        keep = self._presented(sample, with_masks=with_masks)
+        [objects] = self._presented(sample, with_masks=with_masks).nonzero()
         arrays: dict[str, Array] = {
-            "boxes": sample.boxes[keep],
-            "labels": sample.labels[keep],
-            "area": sample.areas[keep],
-            "iscrowd": sample.is_crowd[keep].astype(np.int64),
+            "boxes": sample.boxes.take(objects, 0),
+            "labels": sample.labels[objects],
+            "area": sample.areas[objects],
+            "iscrowd": sample.is_crowd[objects].astype(np.int64),
             "origin": sample.origin,
         }
         if with_masks:
             sample.dataset.require_masks()
-            bitmaps = sample.spans.select(keep).to_bitmaps(sample.height, sample.width)
+            bitmaps = sample.spans.select(objects).to_bitmaps(sample.height, sample.width)
             arrays["masks"] = bitmaps.view(np.uint8)
         placed = {name: self._placed(array) for name, array in arrays.items()}
         return {"image_id": sample.image_id, **placed}

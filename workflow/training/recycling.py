@@ -11,6 +11,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+_FEWEST_VALUES = 1 << 18  # Below a megabyte, lending costs more than it saves.
+
 
 def keep_freed_memory() -> None:
     """glibc keeps freed memory up to twice the largest block it has seen, if that is under 32 MB.
@@ -31,6 +33,8 @@ class Recycler:
 
     def empty(self, *shape: int) -> NDArray[np.float32]:
         size, buffer = math.prod(shape), None
+        if size < _FEWEST_VALUES:
+            return np.empty(shape, np.float32)
         with suppress(IndexError):
             buffer = self._spare.pop()
         if buffer is None or not size <= len(buffer) <= 2 * size:

@@ -1,7 +1,6 @@
 """A sample after transforms. Whatever it holds follows one geometry, and is computed on use."""
 
 import time
-from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,10 +15,13 @@ from workflow.dataset.lazy import derived, lazy
 from workflow.dataset.rles import encode_spans
 from workflow.errors import InputError
 from workflow.ids import Id
+from workflow.kernels.moved_spans import scale_areas
 from workflow.kernels.resample import Interpolation, write_planes
 from workflow.kernels.spans import Spans
+from workflow.training.edits import checked_image, snapshot_if_edited
 from workflow.training.moved_rois import MovedRois
-from workflow.training.picture import Padding, Picture, Pixels
+from workflow.training.picture import Padding, Picture, Recolouring
+from workflow.training.resampling import Pixels
 
 
 class Normalisation(NamedTuple):
@@ -32,12 +34,14 @@ class Normalisation(NamedTuple):
 
 _UNIT_RANGE = Normalisation(np.zeros(3, np.float32), np.full(3, 1 / 255, np.float32), "rgb")
 # One entry for each object.
-_COLUMNS = {"stored_objects", *COLUMN_TYPES}
+_COLUMNS = {"stored_objects", "_edited_objects", *COLUMN_TYPES}
 # What a sample may hold that would be stale in the next.
 _RECOMPUTED = {
     *("image", "planes", "semantic", "instance", "masks", "rles", "polygons", "rois"),
     *("has_mask", "areas", "annotation_ids", "spans", "render_seconds"),
 }
+# What the caller may edit in place.
+_MASKS = {"masks", "semantic", "instance"}
 # What is made from each attribute that may be assigned.
 _DEPENDANTS = {"image": ("planes",), **dict.fromkeys(COLUMN_TYPES, ("rois", "areas"))}
 
@@ -57,31 +61,36 @@ class TransformedSample(Sample):
     is_cropped: bool
     render_seconds = 0.0
     _picture: Picture
+    # Where masks come from once the caller has edited them, as the three above say for `stored`.
+    _edited: Sample | None = None
+    _edited_objects: NDArray[np.int64]
+    _edited_geometry: Geometry
 
     def __init__(self, sample: Sample, *, shares_image: bool = False) -> None:
-        """The same sample, with any attributes that were assigned to it.
+        """The same sample, with whatever was assigned to it or edited within it.
 
         shares_image: the sample's `image` will not change while this one is in use.
         """
         state = vars(self)
-        for name, value in vars(sample).items():
-            if name not in _RECOMPUTED:
-                state[name] = value.copy() if name in _COLUMNS else value
+        state.update(vars(sample))
+        stale = _RECOMPUTED.intersection(state)
+        for name in stale:
+            del state[name]
+        for name in _COLUMNS.intersection(state):
+            state[name] = state[name].copy()
         if not isinstance(sample, TransformedSample):
-            whole = Geometry.whole(sample.height, sample.width)
-            state.update(
-                stored=sample,
-                stored_objects=np.arange(len(sample.boxes)),
-                boxes=sample.boxes.copy(),
-                geometry=whole,
-                normalisation=None,
-                is_cropped=False,
-                _picture=Picture(sample.photograph, whole),
-            )
-        if "image" in vars(sample):
+            self._start_from(sample)
+            stale -= {"semantic", "instance"}  # Those of `stored` are followed as they are.
+        if "image" in stale:
             # Pixels are read later, when the caller may have painted over its own.
-            pixels = _checked_image(sample) if shares_image else _checked_image(sample).copy()
-            self._picture = Picture(pixels, Geometry.whole(sample.height, sample.width))
+            pixels = checked_image(sample) if shares_image else checked_image(sample).copy()
+            state["_picture"] = Picture(pixels, Geometry.whole(sample.height, sample.width))
+        if (masks := stale & _MASKS) and (edited := snapshot_if_edited(sample, masks)):
+            state.update(
+                _edited=edited,
+                _edited_objects=np.arange(len(sample.boxes)),
+                _edited_geometry=Geometry.whole(sample.height, sample.width),
+            )
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -91,13 +100,19 @@ class TransformedSample(Sample):
     def select(self, objects: ArrayLike) -> "TransformedSample":
         """With only these objects: bool (M,), or their indices."""
         chosen, sample = np.asarray(objects), TransformedSample(self)
-        sample._keep(chosen if chosen.size else np.empty(0, np.int64))
+        # An empty list would be of floats.
+        sample._keep(np.arange(len(self.boxes))[chosen if chosen.size else []])
         return sample
 
-    def recolour(self, recolouring: Callable[[Pixels], Pixels]) -> "TransformedSample":
+    def recolour(self, recolouring: Recolouring) -> "TransformedSample":
         """recolouring: takes (h, w, 3) RGB, treats each pixel alone, and returns a new array."""
         sample = TransformedSample(self)
         vars(sample)["_picture"] = sample._picture.recoloured(recolouring)
+        return sample
+
+    def normalise(self, normalisation: Normalisation) -> "TransformedSample":
+        sample = TransformedSample(self)
+        vars(sample)["normalisation"] = normalisation
         return sample
 
     def resize(
@@ -109,8 +124,8 @@ class TransformedSample(Sample):
         reduced_decoding: bool = False,
     ) -> "TransformedSample":
         height, width = self._sides(height, width)
-        y, x = Axis(height, height / self.height, 0, 0, height), Axis.whole(width)
-        step = Geometry(y, x._replace(scale=width / self.width))
+        y = Axis(height, height / self.height, 0, 0, height)
+        step = Geometry(y, Axis(width, width / self.width, 0, 0, width))
         sample = self._placed(step)
         vars(sample)["_picture"] = sample._picture.resized(step, interpolation, reduced_decoding)
         return sample
@@ -132,11 +147,17 @@ class TransformedSample(Sample):
             )
         return self._window(-float(left), -float(top), width, height, padding)
 
-    def crop(self, left: int, top: int, width: int, height: int) -> "TransformedSample":
-        """Boxes are clipped to what is left of the image, and objects without one are dropped."""
+    def crop(
+        self, left: int, top: int, width: int, height: int, keep: NDArray[np.bool_] | bool = True
+    ) -> "TransformedSample":
+        """Boxes are clipped to what is left of the image, and objects without one are dropped.
+
+        keep: (M,), False for further objects to drop.
+        """
         sample = self._window(left, top, width, height, (0, 0, 0))
-        vars(sample).update(boxes=sample.geometry.clip_boxes(sample.boxes), is_cropped=True)
-        sample._keep(has_area(sample.boxes))
+        boxes = sample.geometry.clip_boxes(sample.boxes)
+        vars(sample).update(boxes=boxes, is_cropped=True)
+        sample._keep((has_area(boxes) & keep).nonzero()[0])
         return sample
 
     @lazy
@@ -166,24 +187,26 @@ class TransformedSample(Sample):
         if len(planes) != 3 or planes.shape[1] < self.height or planes.shape[2] < self.width:
             raise InputError(f"{self!r} does not fit planes of the shape {planes.shape}.")
         # An image that is not kept leaves its memory, still in the cache, to the next.
-        pixels = _checked_image(self) if "image" in vars(self) else self._render()
+        pixels = checked_image(self) if "image" in vars(self) else self._render()
         write_planes(pixels, mean, scale, channels == "bgr", planes)
 
     @derived
     def semantic(self) -> NDArray[np.unsignedinteger]:
         """(H, W, 1). Padding is `ignore_index`."""
-        return self.geometry.move_labels(self.stored.semantic, self.dataset.ignore_index)
+        source, _, geometry = self._mask_source()
+        return geometry.move_labels(source.semantic, self.dataset.ignore_index)
 
     @derived
     def instance(self) -> NDArray[np.unsignedinteger]:
         """(H, W, 1). Padding, and objects that were dropped, take the dtype's maximum."""
-        stored, count = self.stored.instance, len(self.stored.boxes)
-        ignored = np.iinfo(stored.dtype).max
-        if not np.array_equal(self.stored_objects, np.arange(count)):
-            numbers = np.full(count + 2, ignored, stored.dtype)
-            numbers[0], numbers[self.stored_objects + 1] = 0, np.arange(len(self.boxes)) + 1
-            stored = numbers.take(stored, mode="clip")
-        return self.geometry.move_labels(stored, ignored)
+        source, objects, geometry = self._mask_source()
+        instance, count = source.instance, len(source.boxes)
+        ignored = np.iinfo(instance.dtype).max
+        if not np.array_equal(objects, np.arange(count)):
+            numbers = np.full(count + 2, ignored, instance.dtype)
+            numbers[0], numbers[objects + 1] = 0, np.arange(len(objects)) + 1
+            instance = numbers.take(instance, mode="clip")
+        return geometry.move_labels(instance, ignored)
 
     @derived
     def has_mask(self) -> NDArray[np.bool_]:
@@ -193,16 +216,9 @@ class TransformedSample(Sample):
     @derived
     def areas(self) -> NDArray[np.float32]:
         """(M,), the stored ones, changed in step with each object's mask, or else its box."""
-        stored, objects = self.stored, self.stored_objects
-        before, after = (
-            np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)
-            for boxes in (stored.boxes[objects], self.boxes)
-        )
-        pixels = stored.spans.measure()[0][objects]
-        before = np.where(pixels > 0, pixels, before)
-        after = np.where(pixels > 0, self.spans.measure()[0], after)
-        ratios = np.divide(after, before, out=np.ones(len(objects)), where=before > 0)
-        return (stored.areas[objects] * ratios).astype(np.float32)
+        stored = self.stored
+        before, after = (stored.spans, stored.boxes), (self.spans, self.boxes)
+        return scale_areas(stored.areas, self.stored_objects, before, after)
 
     @lazy
     def annotation_ids(self) -> list[Id | None]:
@@ -220,8 +236,26 @@ class TransformedSample(Sample):
 
     @lazy
     def spans(self) -> Spans:
-        spans = self.stored.spans.select(self.stored_objects)
-        return self.geometry.move_spans(spans, (self.stored.height, self.stored.width))
+        source, objects, geometry = self._mask_source()
+        return geometry.move_spans(source.spans.select(objects), (source.height, source.width))
+
+    def _start_from(self, stored: Sample) -> None:
+        whole = Geometry.whole(stored.height, stored.width)
+        vars(self).update(
+            stored=stored,
+            stored_objects=np.arange(len(stored.boxes)),
+            boxes=stored.boxes.copy(),
+            geometry=whole,
+            normalisation=None,
+            is_cropped=False,
+            _picture=Picture(stored.photograph, whole),
+        )
+
+    def _mask_source(self) -> tuple[Sample, NDArray[np.int64], Geometry]:
+        """The sample whose masks these follow, each object's index there, and where it lies."""
+        if self._edited is None:
+            return self.stored, self.stored_objects, self.geometry
+        return self._edited, self._edited_objects, self._edited_geometry
 
     def _rle_text(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         return encode_spans(self.spans, self.height, self.width)
@@ -235,10 +269,10 @@ class TransformedSample(Sample):
         vars(self)["render_seconds"] = time.perf_counter() - started
         return pixels
 
-    def _keep(self, chosen: NDArray) -> None:
+    def _keep(self, objects: NDArray[np.int64]) -> None:
         state = vars(self)
-        for name in state.keys() & _COLUMNS:
-            state[name] = state[name][chosen]
+        for name in _COLUMNS.intersection(state):
+            state[name] = state[name].take(objects, 0)
 
     def _window(
         self, left: float, top: float, width: int, height: int, padding: Padding
@@ -248,10 +282,12 @@ class TransformedSample(Sample):
             raise InputError(
                 f"Image {self.image_id!r} cannot be moved by part of a pixel. Round left and top."
             )
-        y = Axis.whole(self.height).then(Axis(height, 1, -int(top), 0, height))
-        step = Geometry(y, Axis.whole(self.width).then(Axis(width, 1, -int(left), 0, width)))
+        step = Geometry(
+            _shifted(self.height, -int(top), height), _shifted(self.width, -int(left), width)
+        )
+        is_padded = any(axis.high - axis.low < axis.size for axis in step)
         sample = self._placed(step)
-        vars(sample)["_picture"] = sample._picture.moved(step, padding if step.is_padded else None)
+        vars(sample)["_picture"] = sample._picture.moved(step, padding if is_padded else None)
         return sample
 
     def _sides(self, height: int, width: int) -> tuple[int, int]:
@@ -272,7 +308,13 @@ class TransformedSample(Sample):
             geometry=self.geometry.then(step),
             boxes=step.move_boxes(self.boxes),
         )
+        if sample._edited is not None:
+            vars(sample)["_edited_geometry"] = sample._edited_geometry.then(step)
         return sample
+
+
+def _shifted(size: int, offset: int, new_size: int) -> Axis:
+    return Axis.whole(size).then(Axis(new_size, 1, offset, 0, new_size))
 
 
 def transformable(sample: Any, *, shares_image: bool = False) -> TransformedSample:
@@ -285,13 +327,3 @@ def transformable(sample: Any, *, shares_image: bool = False) -> TransformedSamp
             "samples from your transform, or give a collate function of your own."
         )
     return TransformedSample(sample, shares_image=shares_image)
-
-
-def _checked_image(sample: Sample) -> Pixels:
-    pixels, shape = np.ascontiguousarray(sample.image), (sample.height, sample.width, 3)
-    if pixels.shape != shape or pixels.dtype != np.uint8:
-        raise InputError(
-            f"Image {sample.image_id!r} was given {pixels.dtype} pixels of the shape "
-            f"{pixels.shape}. Assign uint8 {shape}; to change its size, use a transform."
-        )
-    return pixels
