@@ -33,6 +33,19 @@ def resample_rows(
     return result.reshape(count, width, channels)
 
 
+def pixels_under(first: float, step: float, count: int, start: int, stop: int) -> NDArray[np.int64]:
+    """(count,), the pixel in start..stop that is nearest to each place `first + k * step`."""
+    pixels = np.empty(max(count, 0), np.int64)
+    _place_nearest(first, step, start, stop, pixels)
+    return pixels
+
+
+@kernel
+def _place_nearest(first: float, step: float, start: int, stop: int, pixels: NDArray) -> None:
+    for index in range(len(pixels)):
+        pixels[index] = min(max(int(first + index * step), start), stop - 1)
+
+
 def pick_pixels(
     pixels: NDArray[np.uint8], rows: NDArray[np.int64], columns: NDArray[np.int64]
 ) -> NDArray[np.uint8]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset.geometry import TIE, Axis
-from workflow.kernels.resample import Interpolation, pick_pixels, resample_rows
+from workflow.kernels.resample import Interpolation, pick_pixels, pixels_under, resample_rows
 
 Pixels = NDArray[np.uint8]  # (H, W, 3), RGB
 
@@ -38,8 +38,7 @@ class Centres(NamedTuple):
 
     def nearest(self, size: int) -> NDArray[np.int64]:
         """The old pixel, of `size`, under each."""
-        centres = np.arange(self.length) * self.step + (self.first + TIE)
-        return np.minimum(np.maximum(centres.astype(np.int64), 0), size - 1)
+        return pixels_under(self.first + TIE, self.step, self.length, 0, size)
 
     def tile(self, size: int) -> bool:
         """Whether they tile exactly `size` old pixels."""
