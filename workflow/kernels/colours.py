@@ -21,14 +21,13 @@ def distort(
     last_contrast: float,
 ) -> NDArray[np.uint8]:
     """Returns a new array. pixels: (H, W, 3), RGB. The changes are made in the order given."""
-    result = np.array(pixels, order="C")
-    values = result.reshape(-1)
-    if brightness != 0 or first_contrast != 1:
-        _change_levels(values, f32(brightness), f32(first_contrast))
+    values, result = np.ascontiguousarray(pixels).reshape(-1), np.empty(pixels.shape, np.uint8)
+    values.flags.writeable = False  # One compiled form then serves every caller.
+    levels = f32(round(brightness)), f32(first_contrast), f32(last_contrast)
     if saturation != 1 or hue != 0:
-        _change_hsv(values, f32(saturation), f32(hue))
-    if last_contrast != 1:
-        _change_levels(values, f32(0), f32(last_contrast))
+        _change_all(values, *levels, f32(saturation), f32(hue), result.reshape(-1))
+    else:
+        _change_levels(values, *levels, result.reshape(-1))
     return result
 
 
@@ -47,25 +46,43 @@ def _level(value: float) -> float:
     return np.rint(_least(_most(value, f32(0)), _FULL))
 
 
-@kernel
-def _change_levels(values: NDArray, shift: float, factor: float) -> None:
-    for index in range(len(values)):
-        values[index] = i32(_level(_level(f32(values[index]) + shift) * factor))
+@scalar
+def _brightened(byte: int, brightness: float, contrast: float) -> float:
+    """brightness: a whole number."""
+    return _contrasted(_least(_most(f32(byte) + brightness, f32(0)), _FULL), contrast)
 
 
 @scalar
-def _channel(distance: float, value: float, chroma: float) -> int:
-    """distance: from the channel's own hue, in sectors, within ±6."""
-    distance = _least(abs(distance), f32(6) - abs(distance))
-    return i32(value - chroma * _least(_most(distance - f32(1), f32(0)), f32(1)) + f32(0.5))
+def _contrasted(level: float, contrast: float) -> float:
+    return np.rint(_least(level * contrast, _FULL))
 
 
 @kernel
-def _change_hsv(values: NDArray, factor: float, shift: float) -> None:
+def _change_levels(
+    values: NDArray, brightness: float, first: float, last: float, result: NDArray
+) -> None:
+    for index in range(len(values)):
+        result[index] = i32(_contrasted(_brightened(values[index], brightness, first), last))
+
+
+@scalar
+def _channel(distance: float, value: float, chroma: float) -> float:
+    """distance: from the channel's own hue, in sectors, within ±6."""
+    distance = _least(abs(distance), f32(6) - abs(distance))
+    return np.floor(value - chroma * _least(_most(distance - f32(1), f32(0)), f32(1)) + f32(0.5))
+
+
+@kernel
+def _change_all(
+    values: NDArray, brightness: float, first: float, last: float, factor: float, shift: float,
+    result: NDArray,
+) -> None:  # fmt: skip
+    """first, last: the contrasts. factor: of the saturation. shift: of the hue."""
     turn = f32(6) * _HUES_A_SECTOR
     for index in range(len(values) // 3):
-        red, green = f32(values[3 * index]), f32(values[3 * index + 1])
-        blue = f32(values[3 * index + 2])
+        red = _brightened(values[3 * index], brightness, first)
+        green = _brightened(values[3 * index + 1], brightness, first)
+        blue = _brightened(values[3 * index + 2], brightness, first)
         value = _most(_most(red, green), blue)
         chroma = value - _least(_least(red, green), blue)
         sectors = blue - red + f32(2) * chroma if value == green else red - green + f32(4) * chroma
@@ -76,6 +93,6 @@ def _change_hsv(values: NDArray, factor: float, shift: float) -> None:
         hue = (hue - turn if hue >= turn else hue) * (f32(1) / _HUES_A_SECTOR)
         saturation = _level(np.floor(chroma * _FULL / _most(value, f32(1)) + f32(0.5)) * factor)
         chroma = value * saturation * (f32(1) / _FULL)
-        values[3 * index] = _channel(hue, value, chroma)
-        values[3 * index + 1] = _channel(hue - f32(2), value, chroma)
-        values[3 * index + 2] = _channel(hue - f32(4), value, chroma)
+        result[3 * index] = i32(_contrasted(_channel(hue, value, chroma), last))
+        result[3 * index + 1] = i32(_contrasted(_channel(hue - f32(2), value, chroma), last))
+        result[3 * index + 2] = i32(_contrasted(_channel(hue - f32(4), value, chroma), last))

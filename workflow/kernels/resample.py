@@ -13,6 +13,7 @@ _LINEAR, _CUBIC, _LANCZOS, _AREA = range(4)
 _NUMBERS = {name: number for number, name in enumerate(get_args(Interpolation))}
 _TAPS = {"linear": 2, "cubic": 4, "lanczos": 8}
 _CUBIC_SHARPNESS = -0.75
+_Pair = tuple[int, int, float, float]  # where two rows start, and their weights
 
 
 def resample_rows(
@@ -24,7 +25,7 @@ def resample_rows(
     interpolation: any but "nearest", for which there is `pick_pixels`.
     """
     height, width, channels = pixels.shape
-    taps = _TAPS.get(interpolation) or (math.ceil(abs(step)) + 2) // 2 * 2
+    taps = _TAPS.get(interpolation) or (2 if abs(step) <= 1 else (math.ceil(abs(step)) + 4) // 4 * 4)
     rows, weights = np.empty((count, taps), np.int64), np.empty((count, taps), np.float32)
     _place_taps(first, step, height, _NUMBERS[interpolation], rows, weights)
     length, pitch = width * channels, pixels.strides[0]
@@ -84,8 +85,9 @@ def _weight(distance: float, width: float, method: int) -> float:
     if method == _LINEAR:
         return 1 - distance
     if method == _LANCZOS:
+        # The factor sin(angle) differs between taps only in sign, and their sum is made 1.
         angle = math.pi * max(distance, 1e-9)
-        return math.sin(angle) * math.sin(angle / 4) / (angle * angle)
+        return (1 - 2 * (int(distance) & 1)) * math.sin(angle / 4) / (angle * angle)
     if distance < 1:
         return ((_CUBIC_SHARPNESS + 2) * distance - _CUBIC_SHARPNESS - 3) * distance**2 + 1
     return _CUBIC_SHARPNESS * (((distance - 5) * distance + 8) * distance - 4)
@@ -111,15 +113,20 @@ def _place_taps(
 
 
 @scalar
-def _two_taps(
-    flat: NDArray, one: int, other: int, weight: float, other_weight: float, place: int
-) -> float:
+def _pair(rows: NDArray, weights: NDArray, index: int, tap: int, pitch: int) -> _Pair:
+    one, other = u64(rows[index, tap] * pitch), u64(rows[index, tap + 1] * pitch)
+    return one, other, weights[index, tap], weights[index, tap + 1]
+
+
+@scalar
+def _weighted(flat: NDArray, pair: _Pair, place: int) -> float:
+    one, other, weight, other_weight = pair
     return weight * f32(flat[one + u64(place)]) + other_weight * f32(flat[other + u64(place)])
 
 
 @scalar
 def _to_byte(value: float) -> int:
-    value = value if value > f32(0) else f32(0)
+    value = (value if value > f32(0) else f32(0)) + f32(0.5)
     return i32(value if value < f32(255) else f32(255))
 
 
@@ -127,24 +134,26 @@ def _to_byte(value: float) -> int:
 def _blend(
     flat: NDArray, pitch: int, rows: NDArray, weights: NDArray, sums: NDArray, result: NDArray
 ) -> None:
+    """Each pass along a row adds four taps, unless there are only two. sums: scratch."""
     count, taps = rows.shape
     for index in range(count):
         line = result[index]
-        for tap in range(0, taps, 2):
-            one, other = u64(rows[index, tap] * pitch), u64(rows[index, tap + 1] * pitch)
-            a, b = weights[index, tap], weights[index, tap + 1]
-            if taps == 2:
-                for place in range(len(line)):
-                    line[place] = _to_byte(f32(0.5) + _two_taps(flat, one, other, a, b, place))
-            elif tap == 0:
-                for place in range(len(line)):
-                    sums[place] = f32(0.5) + _two_taps(flat, one, other, a, b, place)
-            elif tap < taps - 2:
-                for place in range(len(line)):
-                    sums[place] += _two_taps(flat, one, other, a, b, place)
-            else:
-                for place in range(len(line)):
-                    line[place] = _to_byte(sums[place] + _two_taps(flat, one, other, a, b, place))
+        if taps == 2:
+            pair = _pair(rows, weights, index, 0, pitch)
+            for place in range(len(line)):
+                line[place] = _to_byte(_weighted(flat, pair, place))
+            continue
+        for tap in range(0, taps, 4):
+            one = _pair(rows, weights, index, tap, pitch)
+            other = _pair(rows, weights, index, tap + 2, pitch)
+            for place in range(len(line)):
+                total = _weighted(flat, one, place) + _weighted(flat, other, place)
+                if tap > 0:
+                    total += sums[place]
+                if tap + 4 < taps:
+                    sums[place] = total
+                else:
+                    line[place] = _to_byte(total)
 
 
 def write_planes(

@@ -68,7 +68,8 @@ class Picture(Struct, frozen=True):
             return self._render_covered()
         (height, width), (rows, columns) = self.geometry.size, self.geometry.covered
         if self.geometry.is_blank:
-            return np.full((height, width, 3), self.padding, np.uint8)
+            row = np.full((1, width, 3), self.padding, np.uint8)
+            return row.repeat(height, axis=0)  # Broadcasting three values at a time is slow.
         pixels = self._render_covered()
         margins = rows.start, height - rows.stop, columns.start, width - columns.stop
         if not any(margins):
