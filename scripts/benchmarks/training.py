@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import count, islice
+from itertools import count, islice, repeat
 from pathlib import Path
 
 import cv2
@@ -58,6 +58,10 @@ def write_input(sample: Path, photographs: Path, folder: Path, images: int, scal
     )
 
 
+def peer_inputs(folder: Path) -> tuple[Path, Path]:
+    return folder / "instances.json", folder / "images"
+
+
 def take(items: Iterable, number: int) -> Callable[[], object]:
     iterator = iter(items)
     return lambda: sum(1 for _ in islice(iterator, number))
@@ -76,26 +80,28 @@ def helper(*command: object) -> Iterator[subprocess.Popen]:
 def ssd_loader(
     dataset: workflow.Dataset, kind: str = "preset", threads: int = 0
 ) -> workflow.Loader:
-    steps = list(training.load_recipe("ssd300-coco").train.steps)
-    if kind == "whole decoding":
-        steps[3] = msgspec.structs.replace(steps[3], reduced_decoding=False)
-    elif kind == "plain":
-        steps[1:4] = steps[2], training.Resize(300, 300)
+    distort, expand, crop, resize, *last = training.load_recipe("ssd300-coco").train.steps
+    geometric = {
+        "preset": [expand, crop, resize],
+        "preset, whole": [expand, crop, msgspec.structs.replace(resize, reduced_decoding=False)],
+        "plain": [crop, training.Resize(300, 300)],
+        "plain, reduced": [crop, training.Resize(300, 300, reduced_decoding=True)],
+    }
+    steps = [distort, *geometric[kind], *last]
     transform, collate = training.Compose(steps), training.SsdCollation()
     return workflow.Loader(dataset, BATCH, transform=transform, collate=collate, threads=threads)
 
 
 def compare_ssd(folder: Path, dali: subprocess.Popen | None, batches: int, rounds: int) -> None:
-    dataset, inputs = (
-        workflow.open(folder / "store.zarr"),
-        (folder / "instances.json", folder / "images"),
-    )
+    dataset, inputs = workflow.open(folder / "store.zarr"), peer_inputs(folder)
     titles = {"preset": "SSD300's preset", "plain": "SSD300 without expansion, linear resizing"}
+    variants = {
+        "preset": ("ours without reduced_decoding", "preset, whole"),
+        "plain": ("ours with reduced_decoding", "plain, reduced"),
+    }
     for kind, title in titles.items():
-        contenders = {"ours": take(ssd_loader(dataset, kind), batches)}
-        if kind == "preset":
-            whole = take(ssd_loader(dataset, "whole decoding"), batches)
-            contenders["ours without reduced_decoding"] = whole
+        ours = [("ours", kind), variants[kind]]
+        contenders = {name: take(ssd_loader(dataset, each), batches) for name, each in ours}
         if dali:
 
             def ask_dali(kind: str = kind) -> float:
@@ -105,16 +111,13 @@ def compare_ssd(folder: Path, dali: subprocess.Popen | None, batches: int, round
             contenders["DALI"] = ask_dali
         steps = torchvision.ssd_steps(kind == "preset")
         samples = torchvision.samples(*inputs, steps, "boxes", "labels")
-        stacked = (torch.stack([image for image, _ in islice(s, BATCH)]) for s in [samples] * 999)
+        stacked = (torch.stack([image for image, _ in islice(s, BATCH)]) for s in repeat(samples))
         contenders["torchvision v2"] = take(stacked, batches)
         print_comparison(title, best_times(contenders, rounds), batches * BATCH, "a sample")
 
 
 def compare_mask_rcnn(folder: Path, batches: int, rounds: int) -> None:
-    dataset, inputs = (
-        workflow.open(folder / "store.zarr"),
-        (folder / "instances.json", folder / "images"),
-    )
+    dataset, inputs = workflow.open(folder / "store.zarr"), peer_inputs(folder)
     transforms = {
         "stored size": training.Mirror(),
         "shortest side": "mask-rcnn",
@@ -181,8 +184,7 @@ if __name__ == "__main__":
         write_input(given.sample, given.photographs, scratch, given.images, given.scale)
         os.sched_setaffinity(0, CORES[:1])
         if "ssd" in given.only and given.dali_python:
-            inputs = scratch / "instances.json", scratch / "images"
-            with helper(given.dali_python, PEERS / "dali_ssd.py", *inputs) as process:
+            with helper(given.dali_python, PEERS / "dali_ssd.py", *peer_inputs(scratch)) as process:
                 compare_ssd(scratch, process, given.batches, given.rounds)
         elif "ssd" in given.only:
             compare_ssd(scratch, None, given.batches, given.rounds)
