@@ -479,3 +479,15 @@ def test_windows_take_any_whole_numbers_and_padding_cuts_nothing_off(painted):
     for window in [(0, 0, 20, 200), (-1, 0, 200, 200)]:
         with pytest.raises(InputError, match="does not fit"):
             sample.pad(*window)
+    assert sample.pad(1, 0, 200, 200, np.uint8([1, 2, 3])).image[0, 0].tolist() == [1, 2, 3]
+    for padding in (128, "wrap", (1, 2)):
+        with pytest.raises(InputError, match="red, green and blue"):
+            sample.pad(0, 0, 200, 200, padding)
+
+
+def test_a_wide_area_filter_is_the_mean(textured):
+    pixels = textured[1].image[:480, :640]
+    for side in (2, 5, 16, 160):
+        window = transformable(textured[1]).crop(0, 0, 640, 480)
+        means = pixels.reshape(480 // side, side, 640 // side, side, 3).mean(axis=(1, 3))
+        assert_allclose(window.resize(480 // side, 640 // side, "area").image, means, atol=1)

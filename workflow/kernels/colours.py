@@ -1,7 +1,4 @@
-"""Caffe's photometric distortion, in one pass over the pixels.
-
-Every value is rounded where Caffe stores it in a byte, hue and saturation included.
-"""
+"""Change pixels' values in one pass: Caffe's photometric distortion, and normalisation."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +17,10 @@ def distort(
     hue: float,
     last_contrast: float,
 ) -> NDArray[np.uint8]:
-    """Returns a new array. pixels: (H, W, 3), RGB. The changes are made in the order given."""
+    """Returns a new array. pixels: (H, W, 3), RGB. The changes are made in the order given.
+
+    Every value is rounded where Caffe stores it in a byte, hue and saturation included.
+    """
     values, result = np.ascontiguousarray(pixels).reshape(-1), np.empty(pixels.shape, np.uint8)
     values.flags.writeable = False  # One compiled form then serves every caller.
     levels = f32(round(brightness)), f32(first_contrast), f32(last_contrast)
@@ -96,3 +96,27 @@ def _change_all(
         result[3 * index] = i32(_contrasted(_channel(hue, value, chroma), last))
         result[3 * index + 1] = i32(_contrasted(_channel(hue - f32(2), value, chroma), last))
         result[3 * index + 2] = i32(_contrasted(_channel(hue - f32(4), value, chroma), last))
+
+
+def write_planes(
+    pixels: NDArray[np.uint8], mean: NDArray, scale: NDArray, is_reversed: bool, planes: NDArray
+) -> None:
+    """Fill float32 `planes` (3, at least H, at least W) with (pixel - mean) * scale.
+
+    pixels: (H, W, 3). mean, scale: float32 (3,), in the planes' order. is_reversed: RGB to BGR.
+    """
+    lines = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
+    _write_planes(lines, mean, scale, 2 * is_reversed, planes)
+
+
+@kernel
+def _write_planes(lines: NDArray, mean: NDArray, scale: NDArray, red: int, planes: NDArray) -> None:
+    blue = 2 - red
+    red_mean, green_mean, blue_mean = mean[red], mean[1], mean[blue]
+    red_scale, green_scale, blue_scale = scale[red], scale[1], scale[blue]
+    for row in range(len(lines)):
+        line, reds, greens, blues = lines[row], planes[red, row], planes[1, row], planes[blue, row]
+        for x in range(len(line) // 3):
+            reds[x] = (f32(line[3 * x]) - red_mean) * red_scale
+            greens[x] = (f32(line[3 * x + 1]) - green_mean) * green_scale
+            blues[x] = (f32(line[3 * x + 2]) - blue_mean) * blue_scale

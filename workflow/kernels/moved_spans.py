@@ -1,4 +1,4 @@
-"""Crop, pad, resize and mirror object masks by nearest neighbour, without painting them."""
+"""Crop, pad, resize and mirror object masks without painting them, and scale their areas."""
 
 import numpy as np
 from numpy.typing import NDArray

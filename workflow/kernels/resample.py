@@ -25,13 +25,18 @@ def resample_rows(
     interpolation: any but "nearest", for which there is `pick_pixels`.
     """
     height, width, channels = pixels.shape
-    taps = _TAPS.get(interpolation) or (2 if abs(step) <= 1 else (math.ceil(abs(step)) + 4) // 4 * 4)
+    taps = _TAPS.get(interpolation) or _area_taps(abs(step))
     rows, weights = np.empty((count, taps), np.int64), np.empty((count, taps), np.float32)
     _place_taps(first, step, height, _NUMBERS[interpolation], rows, weights)
     length, pitch = width * channels, pixels.strides[0]
     result = np.empty((count, length), np.uint8)
     _blend(_flat(pixels), pitch, rows, weights, np.empty(length, np.float32), result)
     return result.reshape(count, width, channels)
+
+
+def _area_taps(step: float) -> int:
+    """Enough for the rows that a new one can touch, and 2 or a multiple of 4 for `_blend`."""
+    return 2 if step <= 1 else (math.ceil(step) + 4) // 4 * 4
 
 
 def pixels_under(first: float, step: float, count: int, start: int, stop: int) -> NDArray[np.int64]:
@@ -50,7 +55,10 @@ def _place_nearest(first: float, step: float, start: int, stop: int, pixels: NDA
 def pick_pixels(
     pixels: NDArray[np.uint8], rows: NDArray[np.int64], columns: NDArray[np.int64]
 ) -> NDArray[np.uint8]:
-    """pixels[rows][:, columns], several times quicker. pixels: (H, W, 3), with contiguous rows."""
+    """pixels[rows][:, columns], several times quicker.
+
+    pixels: (H, W, 3), with contiguous rows. rows: (h,), in [0, H). columns: (w,), in [0, W).
+    """
     result = np.empty((len(rows), len(columns), 3), np.uint8)
     _pick(_flat(pixels), rows * pixels.strides[0], 3 * columns, result.reshape(len(rows), -1))
     return result
@@ -154,27 +162,3 @@ def _blend(
                     sums[place] = total
                 else:
                     line[place] = _to_byte(total)
-
-
-def write_planes(
-    pixels: NDArray[np.uint8], mean: NDArray, scale: NDArray, is_reversed: bool, planes: NDArray
-) -> None:
-    """Fill float32 `planes` (3, at least H, at least W) with (pixel - mean) * scale.
-
-    pixels: (H, W, 3). mean, scale: float32 (3,), in the planes' order. is_reversed: RGB to BGR.
-    """
-    lines = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
-    _write_planes(lines, mean, scale, 2 * is_reversed, planes)
-
-
-@kernel
-def _write_planes(lines: NDArray, mean: NDArray, scale: NDArray, red: int, planes: NDArray) -> None:
-    blue = 2 - red
-    red_mean, green_mean, blue_mean = mean[red], mean[1], mean[blue]
-    red_scale, green_scale, blue_scale = scale[red], scale[1], scale[blue]
-    for row in range(len(lines)):
-        line, reds, greens, blues = lines[row], planes[red, row], planes[1, row], planes[blue, row]
-        for x in range(len(line) // 3):
-            reds[x] = (f32(line[3 * x]) - red_mean) * red_scale
-            greens[x] = (f32(line[3 * x + 1]) - green_mean) * green_scale
-            blues[x] = (f32(line[3 * x + 2]) - blue_mean) * blue_scale

@@ -117,12 +117,10 @@ class BatchMaker:
             for sample, place in zip(stored, places, strict=True):
                 _stop_if(stopped)
                 samples += self._transform(sample, place)
-            for sample in samples if self.attributes.computed else ():
+            for sample in (each for each in samples if isinstance(each, Sample)):
                 _stop_if(stopped)
-                for get in self.attributes.computed if isinstance(sample, Sample) else ():
+                for get in self.attributes.computed:
                     get(sample)
-        except CancelledError:
-            raise
         except Exception as error:
             error.add_note(f"The loader was at dataset[{sample.index}].")
             raise

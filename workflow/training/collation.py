@@ -40,7 +40,7 @@ class Collation:
         raise NotImplementedError
 
     def reads(self, dataset: Dataset) -> list[str]:
-        """The attributes that it needs, besides the image and the objects' boxes and flags."""
+        """The attributes that it needs, besides the image, boxes, labels, crowds and stuff."""
         return []
 
     def for_loader(self, is_training: bool) -> Self:
@@ -55,7 +55,10 @@ class Collation:
         return keep & sample.has_mask if with_masks and self.training is not False else keep
 
     def _is_presented(self, boxes: NDArray, is_stuff: NDArray, is_crowd: NDArray) -> NDArray:
-        """Stuff is no object, and no model can take a box that shows nothing. boxes: clipped."""
+        """Stuff is no object, and no model can take a box that shows nothing.
+
+        boxes: (M, 4), clipped to the image. The flags and the result are bool (M,).
+        """
         keep = has_area(boxes) & ~is_stuff
         return keep if self.training is False else keep & ~is_crowd
 

@@ -9,7 +9,8 @@ from msgspec import Meta
 
 from workflow.kernels.colours import distort
 from workflow.training.resampling import Pixels
-from workflow.training.steps import THREE, Fraction, Positive, Step
+from workflow.training.settings import THREE, Fraction, Positive
+from workflow.training.steps import Step
 from workflow.training.transformed import Normalisation, TransformedSample
 
 _Factor = Annotated[float, Meta(ge=0)]

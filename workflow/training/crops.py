@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from workflow.errors import InputError
 from workflow.kernels.crops import emitted, sample_windows
-from workflow.training.steps import Colour, Fraction, Positive, Settings, Side, Step
+from workflow.training.settings import Colour, Fraction, Positive, Settings, Side
+from workflow.training.steps import Step, draw_one
 from workflow.training.transformed import TransformedSample
 
 _Scale = Annotated[float, Meta(gt=0, le=1)]
@@ -56,6 +57,8 @@ class Sampler(Settings, frozen=True):
 
 @lru_cache(64)
 def _table(samplers: tuple[Sampler, ...]) -> NDArray[np.float64]:
+    """(S, 13), as `sample_windows` takes them."""
+
     def row(sampler: Sampler) -> list[float]:
         bounds = sampler.jaccard, sampler.sample_coverage, sampler.object_coverage
         ranges = sampler.scale, sampler.aspect, *(each or (0, np.inf) for each in bounds)
@@ -93,11 +96,9 @@ class SampledCrop(_Emitting, frozen=True):
 
     def apply(self, sample: TransformedSample) -> TransformedSample:
         boxes = sample.boxes.compress(~sample.is_stuff, axis=0)
-        random = sample.random
-        windows = sample_windows(_table(self.samplers), boxes, sample.height, sample.width, random)
-        if len(windows) == 0:
-            return sample
-        return self._crop(sample, *windows[int(random.random() * len(windows))].tolist())
+        size = sample.height, sample.width
+        windows = sample_windows(_table(self.samplers), boxes, *size, sample.random).tolist()
+        return self._crop(sample, *draw_one(windows, sample)) if windows else sample
 
 
 class FixedCrop(_Emitting, frozen=True):

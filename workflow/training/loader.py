@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, get_args
+from typing import Any, NoReturn, get_args
 
 from workflow.dataset import Dataset
 from workflow.errors import ConfigError
@@ -22,7 +22,7 @@ from workflow.training.prefetch import ahead, in_background
 from workflow.training.ranks import default_threads, find_rank
 from workflow.training.recipes import Recipe, load_recipe
 from workflow.training.recycling import keep_freed_memory
-from workflow.training.steps import Transform
+from workflow.training.steps import Transform, is_function
 from workflow.training.transformed import transformable
 
 
@@ -192,29 +192,32 @@ class Loader:
 
     def _refuse_conflicts(self, shuffle: bool, remainder: Remainder, replicate: bool) -> None:
         order, maker, size = self._order, self._maker, self.batch_size
-        is_pairs = order.selection == "pairs"
-        conflicts = {
-            f"selection = {order.selection!r} is random. Leave shuffle on.": not shuffle
-            and order.selection != "sequential",
-            "pairs stay together only with an even batch_size and no group_by_aspect.": is_pairs
-            and (size % 2 or order.group_size),
-            "replicate would train every rank on the same batches. It needs shuffle=False.": (
-                replicate and self.is_training
-            ),
-            "validation sees each image once, and takes no remainder. To train in order, give "
-            'selection="sequential".': remainder != "pad" and not self.is_training,
-            f"{len(order):,} images do not make one step of {size * self.world_size:,}. Use "
-            'remainder="pad", or a smaller batch.': remainder == "drop"
-            and len(order) < size * self.world_size,
-            "fit-small-size gives each image its own size. Use batch_size=1, or another mode.": (
-                size > 1 and getattr(maker.transform, "needs_batch_of_one", False)
-            ),
-            "transform and collate must be functions of samples, such as recipe.train and "
-            "SsdCollation().": any(
-                each is not None and (not callable(each) or isinstance(each, type))
-                for each in (maker.transform, maker.collate)
-            ),
-        }
-        for message, applies in conflicts.items():
-            if applies:
-                raise ConfigError(f"Loader: {message}")
+        if not shuffle and order.selection != "sequential":
+            _refuse(f"selection = {order.selection!r} is random. Leave shuffle on.")
+        if order.selection == "pairs" and (size % 2 or order.group_size):
+            _refuse("pairs stay together only with an even batch_size and no group_by_aspect.")
+        if replicate and self.is_training:
+            _refuse("replicate would train every rank on the same batches. It needs shuffle=False.")
+        if remainder != "pad" and not self.is_training:
+            _refuse(
+                "validation sees each image once, and takes no remainder. To train in order, give "
+                'selection="sequential".'
+            )
+        if remainder == "drop" and len(order) < size * self.world_size:
+            _refuse(
+                f"{len(order):,} images do not make one step of {size * self.world_size:,}. Use "
+                'remainder="pad", or a smaller batch.'
+            )
+        if size > 1 and getattr(maker.transform, "needs_batch_of_one", False):
+            _refuse(
+                "fit-small-size gives each image its own size. Use batch_size=1, or another mode."
+            )
+        if not all(each is None or is_function(each) for each in (maker.transform, maker.collate)):
+            _refuse(
+                "transform and collate must be functions of samples, such as recipe.train and "
+                "SsdCollation()."
+            )
+
+
+def _refuse(message: str) -> NoReturn:
+    raise ConfigError(f"Loader: {message}")

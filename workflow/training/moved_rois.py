@@ -36,7 +36,8 @@ class MovedRois(Rois):
             keep &= self._verdicts_hold(sample, boxes, matches)
         masked = np.append(sample.has_mask, False)[matches]
         order = np.flatnonzero(keep)
-        order = order[np.argsort((~masked * 1 + (matches < 0))[order], kind="stable")]
+        # As in the store: positives with a mask, the other positives, and then the background.
+        order = order[np.lexsort((~masked[order], matches[order] < 0))]
         self.boxes, self.matches, self.has_mask = boxes[order], matches[order], masked[order]
         labels = np.append(sample.labels, 0)[self.matches]
         self.labels = np.where(self.matches >= 0, labels, stored.labels[order])
@@ -61,7 +62,10 @@ class MovedRois(Rois):
     def _verdicts_hold(
         self, sample: "TransformedSample", boxes: NDArray[np.float32], matches: NDArray[np.int64]
     ) -> NDArray[np.bool_]:
-        """(R,), for each stored RoI. Clipping changes overlaps, unlike any other step."""
+        """(R,), for each stored RoI. Clipping changes overlaps, unlike any other step.
+
+        boxes: (R, 4), clipped. matches: (R,), among the sample's objects, or -1.
+        """
         stored, positives = sample.stored, np.flatnonzero(matches >= 0)
         ious = ops.box_iou(boxes, sample.boxes)
         best = ious[:, ~sample.is_crowd & ~sample.is_stuff].max(axis=1, initial=0)

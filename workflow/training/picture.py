@@ -4,7 +4,7 @@ Crops, pads, resizes and mirrors fuse into one resampling of the pixels that the
 """
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal, cast
 
 import cv2
 import numpy as np
@@ -21,6 +21,17 @@ Padding = tuple[int, ...] | Literal["reflect", "replicate"]
 Recolouring = Callable[[Pixels], Pixels]
 
 _BORDERS = {"reflect": cv2.BORDER_REFLECT_101, "replicate": cv2.BORDER_REPLICATE}
+
+
+def checked_padding(padding: Any) -> Padding:
+    """OpenCV would take a single number for red, and fill the other channels with 0."""
+    if isinstance(padding, str) and padding in _BORDERS:
+        return cast(Padding, padding)
+    if isinstance(padding, tuple | list | np.ndarray) and len(padding) == 3:
+        return tuple(map(int, padding))
+    raise InputError(
+        f'Padding cannot be {padding!r}. Give red, green and blue, "reflect" or "replicate".'
+    )
 
 
 class Resizing(Struct, frozen=True):

@@ -15,7 +15,8 @@ from workflow.errors import ConfigError, InputError, suggest
 from workflow.training.colours import Distort, Normalise
 from workflow.training.crops import Expand, FixedCrop, SampledCrop, Sampler
 from workflow.training.resizes import LargeScaleJitter, Mirror, Resize, ShortestSide
-from workflow.training.steps import Compose, Settings
+from workflow.training.settings import Settings
+from workflow.training.steps import Compose
 
 _STEPS: dict[str, type[Settings]] = {
     "distort": Distort,

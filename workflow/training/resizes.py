@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from workflow.kernels.resample import Interpolation
-from workflow.training.steps import Colour, Fraction, Positive, Side, Step
+from workflow.training.settings import Colour, Fraction, Positive, Side
+from workflow.training.steps import Step, draw_one
 from workflow.training.transformed import TransformedSample
 
 
@@ -22,7 +23,7 @@ class _Resizing(Step, frozen=True, kw_only=True):
     def _resize(self, sample: TransformedSample, height: int, width: int) -> TransformedSample:
         chosen = self.interpolation
         if isinstance(chosen, tuple):
-            chosen = chosen[int(sample.random.random() * len(chosen))]
+            chosen = draw_one(chosen, sample)
         size = max(height, 1), max(width, 1)
         return sample.resize(*size, chosen, reduced_decoding=self.reduced_decoding)
 
@@ -71,7 +72,7 @@ class ShortestSide(_Resizing, frozen=True):
     def apply(self, sample: TransformedSample) -> TransformedSample:
         size, sides = self.size, (sample.height, sample.width)
         if isinstance(size, tuple):
-            size = size[int(sample.random.random() * len(size))]
+            size = draw_one(size, sample)
         scale = min(size / min(sides), self.max_size / max(sides))
         return self._resize(sample, *(int(side * scale + 0.5) for side in sides))
 

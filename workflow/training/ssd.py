@@ -1,4 +1,4 @@
-"""The batches of Caffe's AnnotatedDataLayer: for detection, and for classification."""
+"""SSD's batches, as Caffe's AnnotatedDataLayer gives them."""
 
 from typing import Any, NamedTuple
 
@@ -42,13 +42,14 @@ class SsdCollation(Collation):
         images = self._images_of_one_size(samples)
         rows, is_crowd = self._rows(samples)
         blob = (rows if len(rows) else np.full((1, 8), -1, np.float32))[None, None]
-        encoded = [None, None]
-        if self.priors is not None:
-            self._require_background(samples[0].dataset)
-            encoded = list(
-                map(self._placed, self._encode(rows[~is_crowd], len(samples), self.priors))
-            )
-        return SsdBatch(images, self._placed(blob), encoded[0], encoded[1], self._origins(samples))
+        batch = SsdBatch(images, self._placed(blob), None, None, self._origins(samples))
+        if self.priors is None:
+            return batch
+        self._require_background(samples[0].dataset)
+        labels, targets = map(
+            self._placed, self._encode(rows[~is_crowd], len(samples), self.priors)
+        )
+        return batch._replace(prior_labels=labels, prior_targets=targets)
 
     def _rows(self, samples: list[TransformedSample]) -> tuple[NDArray[np.float32], NDArray]:
         """The blob's rows (K, 8), and which of them are crowds (K,)."""
@@ -60,15 +61,17 @@ class SsdCollation(Collation):
         sizes = np.array([(sample.width, sample.height) * 2 for sample in samples], np.float32)
         boxes = np.concatenate([sample.geometry.clip_boxes(sample.boxes) for sample in samples])
         boxes /= sizes[items]
-        places = np.array([place for each in samples for place in _places(each)]).reshape(-1, 2)
+        places = [place for sample in samples for place in _places(sample)]
+        groups, numbers = np.array(places).reshape(-1, 2).T
         is_crowd = column("is_crowd")
         is_difficult = column("is_difficult") | is_crowd
-        rows = np.column_stack([items, column("labels"), places[:, 1], boxes, is_difficult])
-        order = np.lexsort((places[:, 0], items))
+        rows = np.column_stack([items, column("labels"), numbers, boxes, is_difficult])
+        order = np.lexsort((groups, items))
         order = order[self._is_presented(boxes, column("is_stuff"), is_crowd)[order]]
         return rows[order].astype(np.float32), is_crowd[order]
 
     def _encode(self, rows: NDArray, images: int, priors: NDArray) -> tuple[NDArray, NDArray]:
+        """The batch's `prior_labels` and `prior_targets`. rows: (K, 8), sorted by image."""
         items = rows[:, 0].astype(np.int64)
         slots = np.arange(len(rows)) - np.searchsorted(items, items)
         # Boxes without an area match nothing, and the extra last one serves the match -1.
@@ -92,38 +95,3 @@ def _places(sample: TransformedSample) -> list[tuple[int, int]]:
         groups[label] = group, number + 1
         places.append((group, number))
     return [places[index] for index in sample.stored_objects.tolist()]
-
-
-class ClassificationBatch(NamedTuple):
-    """images: float32 (B, 3, H, W). labels: int64 (B,), or float32 (B, num_classes)."""
-
-    images: Array
-    labels: Array
-
-
-class ClassificationCollation(Collation):
-    """Each image's largest object's label, or with `multi_hot` a 1 for each class in it.
-
-    An image without objects is background, or -1 in a store where 0 is a class.
-    """
-
-    def __init__(self, *, multi_hot: bool = False, **options: Any) -> None:
-        super().__init__(**options)
-        self.multi_hot = multi_hot
-
-    def reads(self, dataset: Dataset) -> list[str]:
-        return [] if self.multi_hot else ["areas", "masks"]
-
-    def collate(self, samples: list[TransformedSample]) -> ClassificationBatch:
-        labels = np.array([self._label(sample) for sample in samples])
-        return ClassificationBatch(self._images_of_one_size(samples), self._placed(labels))
-
-    def _label(self, sample: TransformedSample) -> Any:
-        keep, dataset = self._presented(sample, with_masks=False), sample.dataset
-        if self.multi_hot:
-            return np.isin(np.arange(dataset.num_classes), sample.labels[keep]).astype(np.float32)
-        if not keep.any():
-            return 0 if dataset.has_background else -1
-        box_areas = (sample.boxes[:, 2:] - sample.boxes[:, :2]).prod(axis=1)
-        areas = np.where(sample.areas > 0, sample.areas, box_areas)
-        return sample.labels[keep][areas[keep].argmax()]

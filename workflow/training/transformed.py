@@ -15,12 +15,13 @@ from workflow.dataset.lazy import derived, lazy
 from workflow.dataset.rles import encode_spans
 from workflow.errors import InputError
 from workflow.ids import Id
+from workflow.kernels.colours import write_planes
 from workflow.kernels.moved_spans import scale_areas
-from workflow.kernels.resample import Interpolation, write_planes
+from workflow.kernels.resample import Interpolation
 from workflow.kernels.spans import Spans
 from workflow.training.edits import checked_image, snapshot_if_edited
 from workflow.training.moved_rois import MovedRois
-from workflow.training.picture import Padding, Picture, Recolouring
+from workflow.training.picture import Padding, Picture, Recolouring, checked_padding
 from workflow.training.resampling import Pixels
 
 
@@ -139,13 +140,13 @@ class TransformedSample(Sample):
     def pad(
         self, left: int, top: int, width: int, height: int, padding: Padding = (0, 0, 0)
     ) -> "TransformedSample":
-        """At `left` and `top` on a larger canvas."""
+        """At `left` and `top` on a larger canvas. padding: RGB, "reflect" or "replicate"."""
         if not (0 <= left <= width - self.width and 0 <= top <= height - self.height):
             raise InputError(
                 f"Image {self.image_id!r} is {self.height} x {self.width}, and at left = {left}, "
                 f"top = {top} it does not fit within {height} x {width}. Crop or resize it first."
             )
-        return self._window(-float(left), -float(top), width, height, padding)
+        return self._window(-float(left), -float(top), width, height, checked_padding(padding))
 
     def crop(
         self, left: int, top: int, width: int, height: int, keep: NDArray[np.bool_] | bool = True
