@@ -62,7 +62,7 @@ class TransformedSample(Sample):
     is_cropped: bool
     render_seconds = 0.0
     _picture: Picture
-    # Where masks come from once the caller has edited them, as the three above say for `stored`.
+    # Once the caller has edited masks, they follow these and not `stored`: see `_mask_source`.
     _edited: Sample | None = None
     _edited_objects: NDArray[np.int64]
     _edited_geometry: Geometry
