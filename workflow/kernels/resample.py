@@ -13,6 +13,7 @@ _LINEAR, _CUBIC, _LANCZOS, _AREA = range(4)
 _NUMBERS = {name: number for number, name in enumerate(get_args(Interpolation))}
 _TAPS = {"linear": 2, "cubic": 4, "lanczos": 8}
 _CUBIC_SHARPNESS = -0.75
+_Pair = tuple[int, int, float, float]  # where two rows start, and their weights
 
 
 def resample_rows(
@@ -24,7 +25,7 @@ def resample_rows(
     interpolation: any but "nearest", for which there is `pick_pixels`.
     """
     height, width, channels = pixels.shape
-    taps = _TAPS.get(interpolation) or (math.ceil(abs(step)) + 2) // 2 * 2
+    taps = _TAPS.get(interpolation) or _area_taps(abs(step))
     rows, weights = np.empty((count, taps), np.int64), np.empty((count, taps), np.float32)
     _place_taps(first, step, height, _NUMBERS[interpolation], rows, weights)
     length, pitch = width * channels, pixels.strides[0]
@@ -33,10 +34,31 @@ def resample_rows(
     return result.reshape(count, width, channels)
 
 
+def _area_taps(step: float) -> int:
+    """Enough for the rows that a new one can touch, and 2 or a multiple of 4 for `_blend`."""
+    return 2 if step <= 1 else (math.ceil(step) + 4) // 4 * 4
+
+
+def pixels_under(first: float, step: float, count: int, start: int, stop: int) -> NDArray[np.int64]:
+    """(count,), the pixel in start..stop that is nearest to each place `first + k * step`."""
+    pixels = np.empty(max(count, 0), np.int64)
+    _place_nearest(first, step, start, stop, pixels)
+    return pixels
+
+
+@kernel
+def _place_nearest(first: float, step: float, start: int, stop: int, pixels: NDArray) -> None:
+    for index in range(len(pixels)):
+        pixels[index] = min(max(int(first + index * step), start), stop - 1)
+
+
 def pick_pixels(
     pixels: NDArray[np.uint8], rows: NDArray[np.int64], columns: NDArray[np.int64]
 ) -> NDArray[np.uint8]:
-    """pixels[rows][:, columns], several times quicker. pixels: (H, W, 3), with contiguous rows."""
+    """pixels[rows][:, columns], several times quicker.
+
+    pixels: (H, W, 3), with contiguous rows. rows: (h,), in [0, H). columns: (w,), in [0, W).
+    """
     result = np.empty((len(rows), len(columns), 3), np.uint8)
     _pick(_flat(pixels), rows * pixels.strides[0], 3 * columns, result.reshape(len(rows), -1))
     return result
@@ -71,8 +93,9 @@ def _weight(distance: float, width: float, method: int) -> float:
     if method == _LINEAR:
         return 1 - distance
     if method == _LANCZOS:
+        # The factor sin(angle) differs between taps only in sign, and their sum is made 1.
         angle = math.pi * max(distance, 1e-9)
-        return math.sin(angle) * math.sin(angle / 4) / (angle * angle)
+        return (1 - 2 * (int(distance) & 1)) * math.sin(angle / 4) / (angle * angle)
     if distance < 1:
         return ((_CUBIC_SHARPNESS + 2) * distance - _CUBIC_SHARPNESS - 3) * distance**2 + 1
     return _CUBIC_SHARPNESS * (((distance - 5) * distance + 8) * distance - 4)
@@ -98,15 +121,20 @@ def _place_taps(
 
 
 @scalar
-def _two_taps(
-    flat: NDArray, one: int, other: int, weight: float, other_weight: float, place: int
-) -> float:
+def _pair(rows: NDArray, weights: NDArray, index: int, tap: int, pitch: int) -> _Pair:
+    one, other = u64(rows[index, tap] * pitch), u64(rows[index, tap + 1] * pitch)
+    return one, other, weights[index, tap], weights[index, tap + 1]
+
+
+@scalar
+def _weighted(flat: NDArray, pair: _Pair, place: int) -> float:
+    one, other, weight, other_weight = pair
     return weight * f32(flat[one + u64(place)]) + other_weight * f32(flat[other + u64(place)])
 
 
 @scalar
 def _to_byte(value: float) -> int:
-    value = value if value > f32(0) else f32(0)
+    value = (value if value > f32(0) else f32(0)) + f32(0.5)
     return i32(value if value < f32(255) else f32(255))
 
 
@@ -114,45 +142,23 @@ def _to_byte(value: float) -> int:
 def _blend(
     flat: NDArray, pitch: int, rows: NDArray, weights: NDArray, sums: NDArray, result: NDArray
 ) -> None:
+    """Each pass along a row adds four taps, unless there are only two. sums: scratch."""
     count, taps = rows.shape
     for index in range(count):
         line = result[index]
-        for tap in range(0, taps, 2):
-            one, other = u64(rows[index, tap] * pitch), u64(rows[index, tap + 1] * pitch)
-            a, b = weights[index, tap], weights[index, tap + 1]
-            if taps == 2:
-                for place in range(len(line)):
-                    line[place] = _to_byte(f32(0.5) + _two_taps(flat, one, other, a, b, place))
-            elif tap == 0:
-                for place in range(len(line)):
-                    sums[place] = f32(0.5) + _two_taps(flat, one, other, a, b, place)
-            elif tap < taps - 2:
-                for place in range(len(line)):
-                    sums[place] += _two_taps(flat, one, other, a, b, place)
-            else:
-                for place in range(len(line)):
-                    line[place] = _to_byte(sums[place] + _two_taps(flat, one, other, a, b, place))
-
-
-def write_planes(
-    pixels: NDArray[np.uint8], mean: NDArray, scale: NDArray, is_reversed: bool, planes: NDArray
-) -> None:
-    """Fill float32 `planes` (3, at least H, at least W) with (pixel - mean) * scale.
-
-    pixels: (H, W, 3). mean, scale: float32 (3,), in the planes' order. is_reversed: RGB to BGR.
-    """
-    lines = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
-    _write_planes(lines, mean, scale, 2 * is_reversed, planes)
-
-
-@kernel
-def _write_planes(lines: NDArray, mean: NDArray, scale: NDArray, red: int, planes: NDArray) -> None:
-    blue = 2 - red
-    red_mean, green_mean, blue_mean = mean[red], mean[1], mean[blue]
-    red_scale, green_scale, blue_scale = scale[red], scale[1], scale[blue]
-    for row in range(len(lines)):
-        line, reds, greens, blues = lines[row], planes[red, row], planes[1, row], planes[blue, row]
-        for x in range(len(line) // 3):
-            reds[x] = (f32(line[3 * x]) - red_mean) * red_scale
-            greens[x] = (f32(line[3 * x + 1]) - green_mean) * green_scale
-            blues[x] = (f32(line[3 * x + 2]) - blue_mean) * blue_scale
+        if taps == 2:
+            pair = _pair(rows, weights, index, 0, pitch)
+            for place in range(len(line)):
+                line[place] = _to_byte(_weighted(flat, pair, place))
+            continue
+        for tap in range(0, taps, 4):
+            one = _pair(rows, weights, index, tap, pitch)
+            other = _pair(rows, weights, index, tap + 2, pitch)
+            for place in range(len(line)):
+                total = _weighted(flat, one, place) + _weighted(flat, other, place)
+                if tap > 0:
+                    total += sums[place]
+                if tap + 4 < taps:
+                    sums[place] = total
+                else:
+                    line[place] = _to_byte(total)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -28,17 +29,18 @@ class Collation:
         if device is not None:
             # "cuda" is the current device, which is not the same in the loader's threads.
             self.device = import_torch().empty(0, device=device).device
+        self._is_on_cpu = str(self.device) == "cpu"
 
     def __call__(self, samples: Sequence[Sample]) -> Any:
         if len(samples) == 0:
             raise InputError(f"{type(self).__name__}: the batch is empty. Give it a sample.")
-        return self.collate([transformable(sample, shares_image=True) for sample in samples])
+        return self.collate(list(map(_up_to_date, samples)))
 
     def collate(self, samples: list[TransformedSample]) -> Any:
         raise NotImplementedError
 
     def reads(self, dataset: Dataset) -> list[str]:
-        """The attributes that it needs, besides the image and the objects' boxes and flags."""
+        """The attributes that it needs, besides the image, boxes, labels, crowds and stuff."""
         return []
 
     def for_loader(self, is_training: bool) -> Self:
@@ -53,12 +55,18 @@ class Collation:
         return keep & sample.has_mask if with_masks and self.training is not False else keep
 
     def _is_presented(self, boxes: NDArray, is_stuff: NDArray, is_crowd: NDArray) -> NDArray:
-        """Stuff is no object, and no model can take a box that shows nothing. boxes: clipped."""
+        """Stuff is no object, and no model can take a box that shows nothing.
+
+        boxes: (M, 4), clipped to the image. The flags and the result are bool (M,).
+        """
         keep = has_area(boxes) & ~is_stuff
         return keep if self.training is False else keep & ~is_crowd
 
     def _placed(self, array: NDArray) -> Array:
-        return array if self.device is None else import_torch().from_numpy(array).to(self.device)
+        if self.device is None:
+            return array
+        tensor = import_torch().from_numpy(array)
+        return tensor if self._is_on_cpu else tensor.to(self.device)
 
     def _origins(self, samples: list[TransformedSample]) -> Array:
         return self._placed(np.stack([sample.origin for sample in samples]))
@@ -103,6 +111,13 @@ class PaddingCollation(Collation):
         return sizes, (height, width)
 
 
+def _up_to_date(given: Sample) -> TransformedSample:
+    """A sample's own `spans` do not follow edits within its `masks`, but its successor's do."""
+    sample = transformable(given, shares_image=True)
+    return TransformedSample(sample, shares_image=True) if "masks" in vars(sample) else sample
+
+
+@cache
 def import_torch() -> Any:
     try:
         import torch

@@ -8,12 +8,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, get_args
+from typing import Any, NoReturn, get_args
 
-from workflow.dataset import Dataset, Sample
-from workflow.errors import ConfigError, suggest
+from workflow.dataset import Dataset
+from workflow.errors import ConfigError
 from workflow.ops.arrays import Call
 from workflow.storage.files import REQUESTS_AT_ONCE
+from workflow.training.attributes import choose_attributes
 from workflow.training.batches import BatchMaker, Task, Timings
 from workflow.training.collation import Collation
 from workflow.training.order import Order, Remainder, Selection, Sharing
@@ -21,10 +22,8 @@ from workflow.training.prefetch import ahead, in_background
 from workflow.training.ranks import default_threads, find_rank
 from workflow.training.recipes import Recipe, load_recipe
 from workflow.training.recycling import keep_freed_memory
-from workflow.training.steps import Transform
+from workflow.training.steps import Transform, is_function
 from workflow.training.transformed import transformable
-
-_COLUMNS = ("boxes", "labels", "is_crowd", "is_stuff", "is_difficult")
 
 
 class Loader:
@@ -91,9 +90,9 @@ class Loader:
         if isinstance(collate, Collation):
             collate = collate.for_loader(self.is_training)
         is_threaded = self.threads > 0
-        ready, fetched = _attributes(ds, load, collate, is_threaded)
+        attributes = choose_attributes(ds, load, collate, is_threaded)
         self._maker = BatchMaker(
-            ds, seed, transform, collate, ready, fetched, self.is_training, is_threaded
+            ds, seed, transform, collate, attributes, self.is_training, is_threaded
         )
         self._refuse_conflicts(shuffle, remainder, replicate)
         self._epoch = self._position = 0
@@ -193,51 +192,32 @@ class Loader:
 
     def _refuse_conflicts(self, shuffle: bool, remainder: Remainder, replicate: bool) -> None:
         order, maker, size = self._order, self._maker, self.batch_size
-        is_pairs = order.selection == "pairs"
-        conflicts = {
-            f"selection = {order.selection!r} is random. Leave shuffle on.": not shuffle
-            and order.selection != "sequential",
-            "pairs stay together only with an even batch_size and no group_by_aspect.": is_pairs
-            and (size % 2 or order.group_size),
-            "replicate would train every rank on the same batches. It needs shuffle=False.": (
-                replicate and self.is_training
-            ),
-            "validation sees each image once, and takes no remainder. To train in order, give "
-            'selection="sequential".': remainder != "pad" and not self.is_training,
-            f"{len(order):,} images do not make one step of {size * self.world_size:,}. Use "
-            'remainder="pad", or a smaller batch.': remainder == "drop"
-            and len(order) < size * self.world_size,
-            "fit-small-size gives each image its own size. Use batch_size=1, or another mode.": (
-                size > 1 and getattr(maker.transform, "needs_batch_of_one", False)
-            ),
-            "transform and collate must be functions of samples, such as recipe.train and "
-            "SsdCollation().": any(
-                each is not None and (not callable(each) or isinstance(each, type))
-                for each in (maker.transform, maker.collate)
-            ),
-        }
-        for message, applies in conflicts.items():
-            if applies:
-                raise ConfigError(f"Loader: {message}")
+        if not shuffle and order.selection != "sequential":
+            _refuse(f"selection = {order.selection!r} is random. Leave shuffle on.")
+        if order.selection == "pairs" and (size % 2 or order.group_size):
+            _refuse("pairs stay together only with an even batch_size and no group_by_aspect.")
+        if replicate and self.is_training:
+            _refuse("replicate would train every rank on the same batches. It needs shuffle=False.")
+        if remainder != "pad" and not self.is_training:
+            _refuse(
+                "validation sees each image once, and takes no remainder. To train in order, give "
+                'selection="sequential".'
+            )
+        if remainder == "drop" and len(order) < size * self.world_size:
+            _refuse(
+                f"{len(order):,} images do not make one step of {size * self.world_size:,}. Use "
+                'remainder="pad", or a smaller batch.'
+            )
+        if size > 1 and getattr(maker.transform, "needs_batch_of_one", False):
+            _refuse(
+                "fit-small-size gives each image its own size. Use batch_size=1, or another mode."
+            )
+        if not all(each is None or is_function(each) for each in (maker.transform, maker.collate)):
+            _refuse(
+                "transform and collate must be functions of samples, such as recipe.train and "
+                "SsdCollation()."
+            )
 
 
-def _attributes(
-    dataset: Dataset, load: Sequence[str] | None, collate: Any, is_threaded: bool
-) -> tuple[Sequence[str], Sequence[str]]:
-    """Those to compute in the background, and those to read from storage before the transform."""
-    if isinstance(collate, Collation):
-        fetch = ["image", *collate.reads(dataset)]
-    elif load is None:
-        fetch = ["image_id", *["image"] * bool(dataset.image_folders)]
-        fetch += ["semantic", "spans"] * dataset.has_masks
-    else:
-        fetch = ["image_id"]
-    known = ["planes", *(name for name in dir(Sample) if not name.startswith("_"))]
-    for name in load or ():
-        if name.partition(".")[0] not in known:
-            raise ConfigError(f"Loader: samples have no {name!r} to load.{suggest(name, known)}")
-    if load is None and is_threaded and isinstance(collate, Collation):
-        return ["image"], [*_COLUMNS, *fetch]
-    if load is None:  # A collate function runs in the background, and computes what it uses.
-        return () if collate else fetch, [*_COLUMNS, *fetch]
-    return load, [*_COLUMNS, *fetch, *load]
+def _refuse(message: str) -> NoReturn:
+    raise ConfigError(f"Loader: {message}")
