@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.kernels.moved_boxes import clip_boxes, move_boxes
 from workflow.kernels.moved_spans import move_spans
+from workflow.kernels.resample import pixels_under
 from workflow.kernels.spans import Spans
 
 # A centre on the edge between two pixels takes the later one, however it was rounded.
@@ -33,8 +35,12 @@ class Axis(NamedTuple):
         """later: takes this frame for its image."""
         size, scale, offset, low, high = later
         one, other = self.low * scale + offset, self.high * scale + offset
-        low = min(max(low, min(one, other)), size)
-        high = max(min(high, max(one, other)), low)
+        if scale < 0:
+            one, other = other, one
+        # min() and max() would double the time of this, which every step of a transform calls.
+        low = low if low > one else one if one < size else size
+        high = other if other < high else high
+        high = high if high > low else low
         return Axis(size, self.scale * scale, self.offset * scale + offset, low, high)
 
     def inverse(self, size: int) -> "Axis":
@@ -52,8 +58,12 @@ class Axis(NamedTuple):
     @property
     def shown(self) -> slice:
         """The image's pixels of which any part is in the frame."""
-        low, high = sorted((self.source(self.low), self.source(self.high)))
-        return slice(math.floor(low + TIE), math.ceil(high - TIE))
+        _, scale, offset, low, high = self
+        if scale < 0:
+            low, high = high, low
+        return slice(
+            math.floor((low - offset) / scale + TIE), math.ceil((high - offset) / scale - TIE)
+        )
 
     def source(self, coordinate: float) -> float:
         """The image's coordinate at one of the frame's."""
@@ -62,9 +72,8 @@ class Axis(NamedTuple):
     def nearest(self) -> NDArray[np.int64]:
         """The image's pixel under the centre of each `covered` one."""
         covered, shown = self.covered, self.shown
-        centres = np.arange(covered.start + 0.5 - self.offset, covered.stop - self.offset)
-        pixels = (centres / self.scale + TIE).astype(np.int64)
-        return np.minimum(np.maximum(pixels, shown.start), shown.stop - 1)
+        first, count = self.source(covered.start + 0.5) + TIE, covered.stop - covered.start
+        return pixels_under(first, 1 / self.scale, count, shown.start, shown.stop)
 
 
 class Geometry(NamedTuple):
@@ -108,14 +117,13 @@ class Geometry(NamedTuple):
 
     def move_boxes(self, boxes: NDArray) -> NDArray[np.float32]:
         """boxes: (M, 4), corners in the image. Returns them in the frame, unclipped."""
-        moved = self.move_points(boxes.reshape(-1, 2)).reshape(-1, 4)
-        return moved.take((2, 1, 0, 3), axis=1) if self.x.scale < 0 else moved
+        y, x = self
+        return move_boxes(boxes, x.scale, y.scale, x.offset, y.offset)
 
     def clip_boxes(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
         """boxes: (M, 4), corners in the frame. Returns their parts that show the image."""
         y, x = self
-        low, high = np.array([(x.low, y.low) * 2, (x.high, y.high) * 2], np.float32)
-        return np.minimum(np.maximum(boxes, low), high)
+        return clip_boxes(boxes, x.low, y.low, x.high, y.high)
 
     def move_spans(self, spans: Spans, size: tuple[int, int]) -> Spans:
         """As `move_labels`, for the object masks of an image of `size`."""

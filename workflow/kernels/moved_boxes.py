@@ -1,0 +1,44 @@
+"""Move and clip one image's boxes. NumPy would take several times as long over so few."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.kernels.compiler import f32, kernel
+
+
+def move_boxes(
+    boxes: NDArray, x_scale: float, y_scale: float, x_offset: float, y_offset: float
+) -> NDArray[np.float32]:
+    """boxes: float (M, 4), corners. Returns a new array; a negative `x_scale` mirrors them."""
+    moved = np.empty(boxes.shape, np.float32)
+    _move(boxes, float(x_scale), float(y_scale), float(x_offset), float(y_offset), moved)
+    return moved
+
+
+def clip_boxes(
+    boxes: NDArray[np.float32], left: float, top: float, right: float, bottom: float
+) -> NDArray[np.float32]:
+    """boxes: (M, 4), corners. Returns a new array."""
+    clipped = np.empty(boxes.shape, np.float32)
+    _clip(boxes, float(left), float(top), float(right), float(bottom), clipped)
+    return clipped
+
+
+@kernel
+def _move(
+    boxes: NDArray, x_scale: float, y_scale: float, x_offset: float, y_offset: float, moved: NDArray
+) -> None:
+    for index in range(len(boxes)):
+        for x in (0, 2):
+            moved[index, 2 - x if x_scale < 0 else x] = boxes[index, x] * x_scale + x_offset
+            moved[index, x + 1] = boxes[index, x + 1] * y_scale + y_offset
+
+
+@kernel
+def _clip(
+    boxes: NDArray, left: float, top: float, right: float, bottom: float, clipped: NDArray
+) -> None:
+    for index in range(len(boxes)):
+        for x in (0, 2):
+            clipped[index, x] = min(max(boxes[index, x], f32(left)), f32(right))
+            clipped[index, x + 1] = min(max(boxes[index, x + 1], f32(top)), f32(bottom))
