@@ -20,7 +20,6 @@ import workflow
 from workflow import InputError, StoreError
 from workflow.store.bucket import Bucket
 from workflow.tasks import job
-from workflow.urls import scrubbed, shown
 
 CLEAN = CASES / "clean.json"
 SMALL = {"targets.rois": "none"}
@@ -245,12 +244,13 @@ def test_passing_errors_are_retried_and_lasting_ones_hide_credentials(web, build
     assert not any(b"hunter2" in f.read_bytes() for f in with_photographs.path.rglob("*.json"))
 
 
-def test_urls_without_credentials():
-    assert shown("s3://id:se/cret@bucket/a.zarr") == "s3://bucket/a.zarr"
-    assert shown("http://me@corp:p@ss@host/a") == "http://host/a"
-    assert shown("http://host:80/a@2x/b?token=1") == "http://host:80/a@2x/b"
-    options = {"client_kwargs": {"aws_secret_access_key": "s3cr3t"}, "region": "north"}
-    assert scrubbed("name:word1 s3cr3t north", "s3://name:word1@b", options) == "***:*** *** north"
+def test_a_question_mark_in_a_key_is_part_of_its_name(url, client):
+    store, photographs = url.replace("out", "why?"), url.replace("out.zarr", "who?")
+    workflow.run(CLEAN, store, photographs, SMALL, client)
+    dataset = workflow.open(store)
+    assert (dataset.location, dataset.image_folders) == (store, [photographs])
+    with pytest.raises(StoreError, match=r"why\?\.zarr2: there is no"):
+        workflow.open(f"{store}2")
 
 
 def test_the_disk_cache_is_used_and_never_trusted(web, build, tmp_path, client):

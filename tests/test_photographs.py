@@ -19,7 +19,7 @@ from PIL import Image, ImageOps
 
 import workflow
 from workflow import InputError, Loader
-from workflow.annotations.photographs import open_picture, read_header
+from workflow.annotations.photographs import Folder, open_picture
 from workflow.training import DetectionCollation, Resize
 
 QUADRANTS = np.uint8([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [120, 120, 120]]])
@@ -176,7 +176,7 @@ def test_a_fork_while_a_thread_reads_a_header_leaves_the_child_able_to(tmp_path)
     threading.Thread(target=read_slowly).start()
     assert has_begun.wait(10)
     context = multiprocessing.get_context("fork")
-    child = context.Process(target=read_header, args=(str(tmp_path), "a.jpg"), daemon=True)
+    child = context.Process(target=Folder(str(tmp_path)).header, args=["a.jpg"], daemon=True)
     child.start()
     child.join(10)
     assert child.exitcode == 0

@@ -1,31 +1,61 @@
-"""Keep the credentials that a URL may hold out of messages and stores."""
+"""Keep the credentials that a URL may hold out of messages and stores.
+
+A password may hold a slash, so `http://a:1/b@c` has either a port or a password. Libraries take it
+for a port, and so does a URL that is kept to be used again. A message hides it.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-# A user name and password, which may hold a slash as a port's number cannot; and a query.
-_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@:\[]*:(?!\d+[/?])[^@]*)?[^/?]*@|\?(?:(?!::).)*")
-_SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|credential|sig|connection", re.IGNORECASE)
+_SECRET_NAME = "(?i:key|secret|token|pass|auth|credential|sig|connection)"
+_IN_ONE_URL = r"(?:(?!::).)*"  # fsspec chains URLs with ::
+_USER = r"[^/?:\[]*"
+_IN_A_BUCKET = r"(?<=s3://)|(?<=s3a://)|(?<=gs://)|(?<=gcs://)"
+_HOST_AND_PORT = rf"(?!{_IN_A_BUCKET})[^/?]*:\d{{1,5}}[/?]"
+
+_LOGIN = re.compile(rf"(?<=://)(?:(?!{_HOST_AND_PORT}){_USER}:[^@]*)?[^/?]*@")
+# Up to the last @ that could end a password, which one in a query's value cannot.
+_POSSIBLE_LOGIN = re.compile(rf"(?<=://){_USER}:(?:(?!://)[^?])*(?:\?[^=]*)?@")
+# Off the web a ? is part of a name, unless a secret follows it.
+_QUERY = re.compile(
+    rf"(?P<before>(?i:https?)://(?:(?!://)[^?])*|(?=\?{_IN_ONE_URL}{_SECRET_NAME}[\w-]*=))"
+    rf"(?P<query>\?{_IN_ONE_URL})"
+)
+_LONGEST_COMMON_TEXT = 3  # To hide a shorter secret everywhere would garble a message.
+
+
+def without_credentials(location: str) -> str:
+    """The same place, to be kept and used again."""
+    return _QUERY.sub(r"\g<before>", _LOGIN.sub("", location)) if "://" in location else location
 
 
 def shown(location: str) -> str:
-    """The location without credentials."""
-    return _CREDENTIALS.sub("", location) if "://" in location else location
+    """For messages: without credentials, and with … for what may be a password."""
+
+    def stand_in(possible: re.Match[str]) -> str:
+        certain = _LOGIN.match(location, possible.start())
+        return "" if certain and certain.end() >= possible.end() else "…"
+
+    return without_credentials(_POSSIBLE_LOGIN.sub(stand_in, location))
 
 
 def scrubbed(message: str, location: str, options: Mapping[str, Any]) -> str:
     """A library's message, without any of the credentials that it was given."""
-    found = _CREDENTIALS.findall(location) if "://" in location else []
-    pieces = [piece for each in found for piece in re.split(r"[:/@?&]", each)]
+    found = [*_LOGIN.findall(location), *_POSSIBLE_LOGIN.findall(location)]
+    found += [each["query"] for each in _QUERY.finditer(location)]
+    pieces = [piece for each in found for piece in re.findall(r"[^:/@?&]+", each)]
+    message = shown(message)
     for secret in sorted([*pieces, *_secret_options(options)], key=len, reverse=True):
-        message = message.replace(secret, "***") if len(secret) > 3 else message
-    return shown(message)
+        text = re.escape(secret)
+        is_common = len(secret) <= _LONGEST_COMMON_TEXT
+        message = re.sub(rf"(?<=:){text}\b" if is_common else text, "***", message)
+    return message
 
 
 def _secret_options(options: Mapping[str, Any]) -> Iterator[str]:
     for name, value in options.items():
         if isinstance(value, Mapping):
             yield from _secret_options(value)
-        elif isinstance(value, str) and _SECRET_OPTION.search(name):
+        elif value and isinstance(value, str) and re.search(_SECRET_NAME, name):
             yield value

@@ -5,9 +5,10 @@ from operator import attrgetter
 from workflow import limits
 from workflow.annotations.documents import Image
 from workflow.annotations.forms import read_floats
-from workflow.annotations.photographs import read_header
+from workflow.annotations.photographs import Folder
 from workflow.annotations.table import AnnotationTable
 from workflow.errors import InputError
+from workflow.storage.files import mapping
 from workflow.wording import counted
 
 
@@ -29,28 +30,37 @@ def check_declared_sizes(file: str, images: list[Image]) -> None:
 
 
 def find_missing_sizes(
-    table: AnnotationTable, rows: list[int], folders: list[str]
+    table: AnnotationTable, rows: list[int], folders: list[Folder]
 ) -> tuple[list[int], list[str]]:
     """Fill in these images' sizes from their photographs. Returns the rows done, and errors."""
-    images, done, errors = table.images, [], []
-    for row in rows:
+    images = table.images
+
+    def lacking(row: int) -> str:
         file, name = table.files[images.file[row]].name, images.file_names[row]
         place = f"{file}: image {images.ids[row]!r} (images[{images.positions[row]}], {name!r})"
-        if not folders:
-            return [], [
-                f"{place} has no declared size ({counted(len(rows), 'image')} in all). Add its "
-                "height and width, or give --images to take them from the photographs."
-            ]
+        return f"{place} has no declared size"
+
+    def fill_in(row: int) -> str | None:
         try:
-            images.heights[row], images.widths[row] = _size_of(folders[images.folders[row]], name)
-            done.append(row)
+            size = _size_of(folders[images.folders[row]], images.file_names[row])
         except InputError as error:
-            errors.append(f"{place} has no declared size, and {error}")
-    return done, errors
+            return f"{lacking(row)}, and {error}"
+        images.heights[row], images.widths[row] = size
+        return None
+
+    if rows and not folders:
+        return [], [
+            f"{lacking(rows[0])} ({counted(len(rows), 'image')} in all). Add its height and "
+            "width, or give --images to take them from the photographs."
+        ]
+    with mapping(any(folder.is_remote for folder in folders)) as each:
+        errors = list(each(fill_in, rows))
+    done = [row for row, error in zip(rows, errors, strict=True) if error is None]
+    return done, list(filter(None, errors))
 
 
-def _size_of(folder: str, name: str) -> tuple[int, int]:
-    height, width, is_turned = read_header(folder, name)
+def _size_of(folder: Folder, name: str) -> tuple[int, int]:
+    height, width, is_turned = folder.header(name)
     if is_turned and height != width:
         raise InputError(
             f"its photograph has an EXIF rotation, so it could be {height} x {width} or {width} x "

@@ -1,6 +1,6 @@
 """Find an image's photograph, and read its size from its header."""
 
-import io
+import errno
 import os
 import re
 import threading
@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from workflow.errors import InputError
 from workflow.storage.files import MISSING, is_url, open_files
-from workflow.urls import shown
+from workflow.urls import shown, without_credentials
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -55,25 +55,38 @@ class Folder:
     ) -> None:
         self.location, self._options, self._cache = location, options, cache
         self._files, self.is_remote = open_files(location, options, cache), is_url(location)
-        self._prefix = plain_path(shown(location)).rstrip("/") + "/"
+        self._prefix = plain_path(without_credentials(location)).rstrip("/") + "/"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.location, self._options, self._cache)
 
     def place(self, file_name: str) -> str:
         """For messages."""
-        return self._prefix + self._keys(file_name)[0]
+        return shown(self._prefix) + self._keys(file_name)[0]
 
     def read(self, file_name: str) -> bytes:
         return self._find(file_name, self._files.read)
 
     def local_path(self, file_name: str) -> Path:
+        """Raises InputError if there is no such file on this machine."""
         return self._find(file_name, lambda key: Path(self._prefix + key).resolve(strict=True))
 
-    def open(self, file_name: str) -> IO[bytes]:
-        if self.is_remote:
-            return io.BytesIO(self.read(file_name))
-        return self._find(file_name, lambda key: Path(self._prefix + key).open("rb"))
+    def header(self, file_name: str) -> Header:
+        """From a URL, only the blocks that hold it are fetched."""
+        return self._find(file_name, self._read_header)
+
+    def _read_header(self, key: str) -> Header:
+        with self._files.open(key) as file:
+            try:
+                with open_picture(file) as picture:
+                    # Asking a PNG for EXIF that its header lacks would decode it.
+                    exif = picture.getexif() if "exif" in picture.info else {}
+                    is_turned = exif.get(ORIENTATION) in _QUARTER_TURNS
+                    return Header(picture.height, picture.width, is_turned)
+            except (OSError, ValueError, SyntaxError) as error:
+                if getattr(error, "errno", None) == errno.EIO:  # Its bytes did not arrive.
+                    raise
+                raise ValueError("it is not an image that can be decoded") from None
 
     def _find(self, file_name: str, get: Callable[[str], Result]) -> Result:
         for key in self._keys(file_name):
@@ -97,17 +110,12 @@ class Folder:
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if _ABSOLUTE.match(name) or ".." in parts:
             raise InputError(
-                f"The image {file_name!r} is not inside {self._prefix}. Make its file_name "
-                "relative to that folder."
+                f"The image {file_name!r} is not inside {shown(self._prefix)}. Make its "
+                "file_name relative to that folder."
             )
         # A name such as LVIS's val2017/1.jpg is found from val2017 itself too.
         repeats_folder = len(parts) > 1 and self._prefix.endswith(f"/{parts[0]}/")
         return ["/".join(parts[first:]) for first in range(1 + repeats_folder)]
-
-
-def photograph_path(folder: str, file_name: str) -> Path:
-    """Where a local photograph is. Raises InputError if there is none."""
-    return Folder(folder).local_path(file_name)
 
 
 @contextmanager
@@ -123,19 +131,3 @@ def open_picture(file: Path | IO[bytes], formats: list[str] | None = None) -> It
             Image.MAX_IMAGE_PIXELS = limit
     with picture:
         yield picture
-
-
-def read_header(folder: str, file_name: str) -> Header:
-    photographs = Folder(folder)
-    with photographs.open(file_name) as file:
-        try:
-            with open_picture(file) as picture:
-                # Asking a PNG for EXIF that its header lacks would decode it.
-                exif = picture.getexif() if "exif" in picture.info else {}
-                is_turned = exif.get(ORIENTATION) in _QUARTER_TURNS
-                return Header(picture.height, picture.width, is_turned)
-        except (OSError, ValueError, SyntaxError):
-            raise InputError(
-                f"{photographs.place(file_name)}: cannot be read: it is not an image that can be "
-                "decoded. Replace the file."
-            ) from None

@@ -12,6 +12,7 @@ from workflow.annotations.indexing import Indexed, index_files
 from workflow.annotations.joining import Joiner
 from workflow.annotations.locations import InputFile
 from workflow.annotations.merging import find_repeats, merge_categories, merge_images
+from workflow.annotations.photographs import Folder
 from workflow.annotations.results import index_results
 from workflow.annotations.subset import Subset, choose_images, read_subset
 from workflow.annotations.table import AnnotationTable
@@ -39,7 +40,7 @@ class DataSet:
 
     title: str
     inputs: list[tuple[str, str]]
-    folders: list[str]
+    folders: list[Folder]
     table: AnnotationTable
     chosen: NDArray[np.bool_]
     left_out: dict[Kind, NDArray[np.bool_]]
@@ -56,7 +57,7 @@ def index_here(groups: list[Group]) -> Iterator[Indexed]:
 
 def read_data_set(
     files: list[InputFile],
-    folders: Sequence[str] = (),
+    folders: Sequence[Folder] = (),
     subset: Subset | None = None,
     indexer: Indexer = index_here,
     despite_errors: bool = False,

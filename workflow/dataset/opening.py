@@ -6,7 +6,7 @@ from workflow.annotations.photographs import Folder
 from workflow.dataset.dataset import Dataset
 from workflow.dataset.photographs import Exif
 from workflow.errors import ConfigError, InputError
-from workflow.storage.files import Location, Locations, absolute, as_list, is_url
+from workflow.storage.files import Location, Locations, absolute, as_list, options_shared_with
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.urls import shown
 from workflow.wording import counted
@@ -48,9 +48,8 @@ def open(
     cache = None if cache is None else absolute(cache)
 
     def folder_at(location: str) -> Folder:
-        is_alike = not is_url(root) or root.partition("://")[0] == location.partition("://")[0]
-        options = storage_options if image_options is None and is_alike else image_options
-        return Folder(location, options, cache)
+        shared = options_shared_with(root, storage_options, location)
+        return Folder(location, shared if image_options is None else image_options, cache)
 
     reader = StoreReader(root, storage_options, manifest, cache)
     return Dataset(reader, list(map(folder_at, folders)), exif)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 from workflow.storage.cache import DiskCache
 
@@ -24,6 +24,9 @@ class Files(Protocol):
     def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
         """The bytes, and a stamp that changes if the file is replaced."""
 
+    def open(self, key: str) -> IO[bytes]:
+        """To read parts of it. Only those are fetched."""
+
 
 def as_list(locations: Locations) -> list[str]:
     several = [locations] if isinstance(locations, str | os.PathLike) else locations
@@ -38,6 +41,14 @@ def absolute(location: Location) -> str:
     """A location that means the same in another working directory."""
     text = os.fspath(location).removeprefix("file://")
     return text if is_url(text) else str(Path(text).expanduser().absolute())
+
+
+def options_shared_with(
+    store: str, storage_options: dict[str, Any] | None, location: str
+) -> dict[str, Any] | None:
+    """The store's options serve another location too, unless the store is another kind of URL."""
+    is_alike = not is_url(store) or store.partition("://")[0] == location.partition("://")[0]
+    return storage_options if is_alike else None
 
 
 @contextmanager
@@ -81,3 +92,6 @@ class _LocalFiles:
             return os.read(descriptor, size), (status.st_ino, status.st_mtime_ns)
         finally:
             os.close(descriptor)
+
+    def open(self, key: str) -> IO[bytes]:
+        return Path(self._prefix + key).open("rb")

@@ -1,11 +1,13 @@
 """Reach a folder through fsspec, from any thread or process, with retries."""
 
 import errno
+import io
 import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import partial
+from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
 from fsspec import AbstractFileSystem
@@ -13,9 +15,10 @@ from fsspec.core import url_to_fs
 from fsspec.utils import tokenize
 
 from workflow.storage.cache import DiskCache
+from workflow.storage.fetched_file import FetchedFile
 from workflow.storage.files import MISSING, REQUESTS_AT_ONCE
 from workflow.storage.retries import retried
-from workflow.urls import scrubbed, shown
+from workflow.urls import scrubbed, without_credentials
 
 Result = TypeVar("Result")
 
@@ -44,7 +47,8 @@ class RemoteFiles:
 
     def read(self, key: str) -> bytes:
         if self._cache:
-            return self._cache.get(f"{shown(self._url)}/{key}", lambda: self._fetch(key))
+            identity = f"{without_credentials(self._url)}/{key}"
+            return self._cache.get(identity, lambda: self._fetch(key))
         return self._fetch(key)
 
     def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
@@ -52,6 +56,12 @@ class RemoteFiles:
         if len(content) > size:
             raise OSError(errno.ENOTSUP, "the server does not serve byte ranges")
         return content, None
+
+    def open(self, key: str) -> IO[bytes]:
+        def measure() -> int | None:
+            return self.call(lambda filesystem, root: filesystem.size(self._path(root, key)))
+
+        return io.BufferedReader(FetchedFile(partial(self._fetch, key), measure))
 
     def call(self, operation: Callable[[AbstractFileSystem, str], Result]) -> Result:
         """operation: takes the file system, and the folder's path in it."""

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from workflow.annotations.indexing import Indexed, index_files
 from workflow.annotations.locations import InputFile, find_files
+from workflow.annotations.photographs import Folder
 from workflow.annotations.reading import GROUP_BYTES, DataSet, Group, index_here, read_data_set
 from workflow.annotations.subset import Subset
 from workflow.annotations.table import Batch
@@ -16,7 +18,10 @@ from workflow.tasks.cluster import Cluster
 
 
 class Inputs:
-    """What the user named. size: of the annotations and proposals, in bytes."""
+    """What the user named. size: of the annotations and proposals, in bytes.
+
+    options_for: gives fsspec's options for a folder of photographs.
+    """
 
     def __init__(
         self,
@@ -24,11 +29,12 @@ class Inputs:
         images: Locations | None,
         subset: Subset | None,
         config: Config,
+        options_for: Callable[[str], dict[str, Any] | None],
     ) -> None:
         locations = as_list(annotations)
-        self._folders = _photograph_folders(
-            [] if images is None else as_list(images), len(locations)
-        )
+        places = _photograph_folders([] if images is None else as_list(images), len(locations))
+        folders = {place: Folder(place, options_for(place)) for place in places}
+        self._folders = [folders[place] for place in places]
         self._subset = subset
         self._files = find_files(locations, has_subset=subset is not None)
         proposals = os.path.expanduser(config.targets.proposals)

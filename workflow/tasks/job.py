@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from distributed import Client
@@ -13,7 +14,7 @@ from workflow.annotations.subset import Subset
 from workflow.config import ConfigSource, load_config
 from workflow.errors import ClusterError, InputError, StoreError
 from workflow.kernels.compiler import on_first_compile
-from workflow.storage.files import Location, Locations, absolute
+from workflow.storage.files import Location, Locations, absolute, options_shared_with
 from workflow.store.manifest import Job, Manifest
 from workflow.store.writer import StoreWriter
 from workflow.tasks.cluster import Cluster, connect
@@ -57,14 +58,16 @@ def run(
     device: "cuda" starts a worker for each GPU, or uses those of `client`'s workers. "auto" takes
         the GPU on dask-cuda workers, and the CPU elsewhere.
     overwrite: rebuild an existing store. It stays whole until the new input has proved valid.
-    storage_options: for fsspec, where `store` is a URL. They are sent to the workers.
+    storage_options: for fsspec, where `store` is a URL; and for `images`, unless that is another
+        kind of URL. They are sent to the workers.
     progress: report on stderr while running.
     """
     started = time.monotonic()
     settings = load_config(config)
     writer = StoreWriter(absolute(store), storage_options)
     owner = writer.owner()
-    inputs = Inputs(annotations, images, subset, settings)
+    options_for = partial(options_shared_with, absolute(store), storage_options)
+    inputs = Inputs(annotations, images, subset, settings, options_for)
     reporter = Progress(progress)
     with (
         on_first_compile(lambda: reporter.say(_COMPILING)),

@@ -29,7 +29,7 @@ from workflow.tasks.cluster import Cluster, Result
 from workflow.tasks.inputs import can_read, with_attachments_read
 from workflow.tasks.labels import read_label_map
 from workflow.tasks.parcels import Arguments
-from workflow.urls import shown
+from workflow.urls import without_credentials
 
 # A task's working memory: enough to make its fixed costs, such as syncing its files, small.
 _PARTITION_BYTES = 44_000_000
@@ -120,7 +120,8 @@ class Plan:
             settings["masks.labels"] = Path(self.label_map.name).name
             digest = hashlib.sha256(msgspec.json.encode(self.label_map.classes)).hexdigest()
             inputs.append(Input(settings["masks.labels"], digest))
-        return Job(FORMAT_VERSION, inputs, settings, list(map(shown, self.data.folders)))
+        folders = [without_credentials(folder.location) for folder in self.data.folders]
+        return Job(FORMAT_VERSION, inputs, settings, folders)
 
     def classes(self) -> list[Class]:
         """A label map's classes are all there, whether or not the input has them."""

@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import replace
 
 from workflow.annotations.findings import refuse_if_mostly_odd
-from workflow.annotations.photographs import read_header
 from workflow.annotations.reading import DataSet
 from workflow.annotations.subset import Subset
 from workflow.config import Config, ConfigSource, load_config
@@ -73,13 +72,17 @@ def check(
     config: ConfigSource = None,
     *,
     subset: Subset | None = None,
+    storage_options: dict[str, Any] | None = None,
     progress: bool = True,
 ) -> Report:
-    """Read all that `run` would with these arguments, and the photographs' headers."""
+    """Read all that `run` would with these arguments, and the photographs' headers.
+
+    storage_options: for fsspec, where `images` is a URL.
+    """
     settings = load_config(config)
     errors: list[str] = []
     try:
-        inputs = Inputs(annotations, images, subset, settings)
+        inputs = Inputs(annotations, images, subset, settings, lambda _: storage_options)
         with connect(None, None, "cpu", inputs.size) as get_cluster:
             data = inputs.read(get_cluster, despite_errors=True)
             errors += data.errors
@@ -118,7 +121,7 @@ def _of_photographs(plan: Plan) -> list[Problem]:
     def inspect(row: int) -> Problem | None:
         name, declared = images.file_names[row], (images.heights[row], images.widths[row])
         try:
-            height, width, is_turned = read_header(data.folders[images.folders[row]], name)
+            height, width, is_turned = data.folders[images.folders[row]].header(name)
         except InputError as error:
             return data.image_problem(Kind.PHOTOGRAPH_MISSING, row, str(error))
         if (height, width) == declared:

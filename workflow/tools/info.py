@@ -51,7 +51,7 @@ def info_as_text(store: str, manifest: Manifest) -> str:
         *(f"Input: {source.name}, SHA-256 {source.sha256[:16]}" for source in job.inputs),
     ]
     if job.images:
-        lines.append(f"Images: {', '.join(job.images)}")
+        lines.append(f"Images: {', '.join(map(shown, job.images))}")
     lines += _figures(manifest)
     lines += [
         f"{path}: {arrays[path].dtype} {arrays[path].shape}"
