@@ -140,6 +140,26 @@ def test_images_never_share_a_file(named, write, tmp_path):
     assert not (tmp_path / "out" / "a.png").exists()
 
 
+@pytest.mark.parametrize("folder", ["renamed.json", "Renamed.JSON"])
+def test_a_folder_gives_way_to_the_list_of_renamed_images(named, write, tmp_path, folder):
+    for _ in range(2):
+        write(named(f"{folder}/a.jpg", "b.jpg"), "png", "alone", overwrite=True)
+    assert set(files_in(tmp_path / "alone")) == {f"{folder}/a.png", "b.png"}
+    write(named(f"{folder}/a.jpg", f"{folder}/b.jpg", f"{folder}_/b.jpg", "\0.jpg"), "png")
+    renamed = json.loads((tmp_path / "out" / "renamed.json").read_text())
+    paths = [entry["png"] for entry in renamed]
+    assert paths == [f"{folder}_/{name}.png" for name in ("a", "b~1", "b~2")] + ["_.png"]
+    assert [np.sum(Image.open(tmp_path / "out" / path)) for path in paths] == [1, 2, 3, 4]
+
+
+def test_overwriting_leaves_no_old_list_of_renamed_images(named, write, tmp_path):
+    write(named("a.jpg", "a.png"), "png")
+    write(named("b.jpg"), "png")
+    assert files_in(tmp_path / "out") == ["a~0.png", "a~1.png", "b.png", "renamed.json"]
+    write(named("a~0.jpg", "a~1.jpg"), "png", overwrite=True)
+    assert files_in(tmp_path / "out") == ["a~0.png", "a~1.png", "b.png"]
+
+
 def test_random_names_give_distinct_paths_inside():
     random = np.random.default_rng(0)
     pieces = ["a", "A", "/", "\\", "..", ".", ".png", ".jpg", "~1", "~2", "C:", "\0", "x" * 250]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from workflow.annotations.photographs import photograph_path
+from workflow.annotations.photographs import Folder
 from workflow.dataset import Dataset
 from workflow.dataset.mask_arrays import mask_array
 from workflow.errors import InputError, StoreError, WorkflowError
@@ -15,10 +15,9 @@ from workflow.store.layout import INSTANCE
 from workflow.store.reader import StoreReader
 from workflow.tools.outputs import REPLACING, explained, staging_in
 from workflow.tools.png import encode_png, palette_chunk
-from workflow.tools.png_names import png_names
+from workflow.tools.png_names import RENAMED, png_names
 from workflow.wording import counted
 
-RENAMED = "renamed.json"
 _CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -78,6 +77,8 @@ def export_png(
                 _make_folders(output, folders)
                 for name in files:
                     os.replace(f"{staging}/{name}", f"{output}/{name}")
+                if overwrite and not renamed and (output / RENAMED).is_file():
+                    (output / RENAMED).unlink()  # It would misdescribe the new files.
     notes = ["The PNGs are 16-bit grey: read them without a cast to 8 bits"] * (dtype == "uint16")
     if renamed:
         notes.append(
@@ -125,7 +126,7 @@ def _refuse_unless_plain(file: Path, image_folders: list[str], file_name: str) -
         raise WorkflowError(f"{file}: this is a folder. Move it, or choose another output path.")
     for folder in image_folders:
         with suppress(InputError, OSError, ValueError):
-            if photograph_path(folder, file_name).samefile(file):
+            if Folder(folder).local_path(file_name).samefile(file):
                 raise WorkflowError(
                     f"{file}: this is the photograph itself. Choose another output path."
                 )

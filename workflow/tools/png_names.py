@@ -8,6 +8,9 @@ from collections.abc import Sequence
 
 from workflow.ids import Id
 
+RENAMED = "renamed.json"
+
+_UNDER_RENAMED = re.compile(rf"^{re.escape(RENAMED)}(?=/)", re.IGNORECASE)
 _EXTENSION = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{1,4}$")  # frame.0001 has none
 _ANCHORED = re.compile(r"/|[A-Za-z][\w+.-]*:/")
 _UNFIT = re.compile(r'[\x00-\x1f<>:"|?*]|[. ]$' if os.name == "nt" else r"[\x00-\x1f]")
@@ -18,28 +21,37 @@ _SHORTENED_BYTES = 220
 def png_names(file_names: Sequence[str], ids: Sequence[Id]) -> tuple[list[str], list[int]]:
     """Distinct relative paths, and the positions of those that are not what a trainer looks for.
 
-    Images that would share a path all lose it, so that no trainer takes one's mask for another's.
-    Paths that differ only in case or in how an accent is encoded are one on many file systems.
+    If there are such positions, the name RENAMED is left free for the file that lists them.
     """
     wanted = [_stem(name) or _stem(f"{id_}.png") for name, id_ in zip(file_names, ids, strict=True)]
-    stems = list(map(_fitting, wanted))
+    fitting = list(map(_fitting, wanted))
+    stems = _told_apart(fitting)
+    if stems != wanted:
+        stems = _told_apart([_UNDER_RENAMED.sub(r"\g<0>_", stem) for stem in fitting])
+    renamed = [position for position, stem in enumerate(stems) if stem != wanted[position]]
+    return [f"{stem}.png" for stem in stems], renamed
+
+
+def _told_apart(stems: list[str]) -> list[str]:
+    """Images that would share a path all lose it, lest a trainer take one's mask for another's.
+
+    Paths that differ only in case or in how an accent is encoded are one on many file systems.
+    """
     keys = [_folded(f"{stem}.png") for stem in stems]
     uses = Counter(keys)
     for folder in {key.rpartition("/")[0] for key in keys}:
         while folder:
             uses[folder] += 2
             folder = folder.rpartition("/")[0]
-    renamed = []
+    distinct = stems.copy()
     for position, key in enumerate(keys):
         if uses[key] > 1:
             stem = _fitting(stems[position], _SHORTENED_BYTES)
             while uses[_folded(f"{stem}.png")] or stem == stems[position]:
                 stem += f"~{position}"
-            stems[position] = stem
+            distinct[position] = stem
             uses[_folded(f"{stem}.png")] = 1
-        if stems[position] != wanted[position]:
-            renamed.append(position)
-    return [f"{stem}.png" for stem in stems], renamed
+    return distinct
 
 
 def _stem(file_name: str) -> str:
