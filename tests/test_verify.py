@@ -1,5 +1,9 @@
+import json
+import re
 import shutil
 
+import msgspec
+import numpy as np
 import pytest
 import zarr
 from documents import random_document, rectangle
@@ -8,6 +12,8 @@ from oracles import CASES, GOLDEN
 
 import workflow
 from workflow import StoreError
+from workflow.store import codec
+from workflow.store.manifest import Shard, record_key
 from workflow.tools.reference import compare_with_pycocotools
 
 CONFIG = {"store.partition_size": 10, "objects.unusual": "allow"}
@@ -86,6 +92,26 @@ def test_against_other_annotations(build, save, cli):
     result = cli("verify", store, "--against", save(source), "--sample", "all")
     assert (result.exit_code, "1 image of 5" in result.stderr) == (1, True)
     assert "ids 4." in result.stderr
+
+
+@pytest.mark.parametrize(
+    "key", ["masks/instance/c.0.0.0.0", "images/height/c.0", "images/id/c.0.0"]
+)
+@pytest.mark.parametrize("passes_checksum", [False, True])
+def test_against_a_shard_that_is_as_recorded_but_undecodable(
+    build, save, cli, key, passes_checksum
+):
+    source = random_document(33, images=5)
+    dataset = build(source)
+    store, slots = dataset.path, dataset.reader.arrays[key.rpartition("/")[0]].slots
+    shard = codec.encode_shard([b"no zstd frame"] * slots, np.arange(slots), slots)
+    (store / key).write_bytes(shard := shard if passes_checksum else shard[1:])
+    record = json.loads((store / record_key(0)).read_bytes())
+    record["shards"][key] = msgspec.to_builtins(Shard.of(shard))
+    (store / record_key(0)).write_text(json.dumps(record))
+    result = cli("verify", store, "--against", save(source))
+    assert result.exit_code == 1
+    assert re.search("Zarr cannot read it .* rebuild it with --overwrite", result.stderr)
 
 
 def test_a_store_of_format_1_opens_whole(build, tmp_path):

@@ -9,6 +9,8 @@ import gzip
 import json
 import random
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from numpy.typing import NDArray
 
 from workflow.errors import InputError, StoreError, WorkflowError
 from workflow.problems import LEFT_OUT
+from workflow.urls import scrubbed, shown
 from workflow.wording import counted, some_of
 
 
@@ -50,43 +53,54 @@ def compare_with_pycocotools(store: str, annotations: str, count: int | None) ->
         from pycocotools import mask as coco_mask
     except ImportError:
         raise WorkflowError("--against needs pycocotools: pip install pycocotools.") from None
-    root: Any = zarr.open_group(store if "://" in store else Path(store), mode="r")
-    if "masks" not in root:
-        raise StoreError("The store has no masks to compare. Verify it without --against.")
+    with _reading(store):
+        root: Any = zarr.open_group(store if "://" in store else Path(store), mode="r")
+        if "masks" not in root:
+            raise StoreError("The store has no masks to compare. Verify it without --against.")
+        arrays = dict(root["masks"].arrays())
+        ids, problems = _json_lists(root["images/id"]), _json_lists(root["input/problems"])
+        heights, widths = root["images/height"][:], root["images/width"][:]
     described = root.attrs["mask_workflow"]
     settings = described["job"]["settings"]
     classes = {_key(entry["category_id"]): entry for entry in described["classes"]}
-    problems = _json_lists(root["input/problems"])
     left_out = {problem["position"] for problem in problems if problem["kind"] in LEFT_OUT}
     sizes, entries = _load(annotations, left_out)
 
-    ids = _json_lists(root["images/id"])
-    chosen = (
-        range(len(ids)) if count is None else random.sample(range(len(ids)), min(count, len(ids)))
-    )
-    arrays = dict(root["masks"].arrays())
     outcome = Comparison([], [], [])
-    for index in sorted(chosen):
-        own, size = entries[_key(ids[index])], sizes.get(_key(ids[index]))
-        if size != (root["images/height"][index], root["images/width"][index]) or any(
+    for index in sorted(random.sample(range(len(ids)), min(count or len(ids), len(ids)))):
+        own, size = entries[_key(ids[index])], (heights.item(index), widths.item(index))
+        if size != sizes.get(_key(ids[index])) or any(
             _key(entry.get("category_id")) not in classes for entry in own
         ):
             outcome.different.append(ids[index])
             continue
         try:
-            masks = [_render(coco_mask, entry, size[0], size[1], settings) for entry in own]
+            masks = [_render(coco_mask, entry, *size, settings) for entry in own]
         except Exception:  # pycocotools raises no narrower kind.
             outcome.skipped.append(ids[index])
             continue
         expected = _paint(masks, own, classes, settings, size, arrays["semantic"].fill_value)
+        with _reading(store):
+            stored = {name: array[index, : size[0], : size[1], 0] for name, array in arrays.items()}
         is_equal = all(
-            np.array_equal(
-                array[index, : size[0], : size[1], 0], expected[name].astype(array.dtype)
-            )
-            for name, array in arrays.items()
+            np.array_equal(mask, expected[name].astype(mask.dtype)) for name, mask in stored.items()
         )
         (outcome.equal if is_equal else outcome.different).append(ids[index])
     return outcome
+
+
+@contextmanager
+def _reading(store: str) -> Iterator[None]:
+    try:
+        yield
+    except StoreError:
+        raise
+    except Exception as error:  # Each codec and each file system has its own types.
+        cause = scrubbed(str(error) or type(error).__name__, store, {})
+        raise StoreError(
+            f"{shown(store)}: Zarr cannot read it ({cause}). Unless the connection failed, it was "
+            "written wrongly: rebuild it with --overwrite."
+        ) from None
 
 
 def _key(value: Any) -> str:
@@ -99,7 +113,9 @@ def _json_lists(column: Any) -> list[Any]:
     return [item for text in texts for item in json.loads(text)]
 
 
-def _load(path: str, left_out: set[int]) -> tuple[dict[str, Any], dict[str, list[dict]]]:
+def _load(
+    path: str, left_out: set[int]
+) -> tuple[dict[str, tuple[int, int]], dict[str, list[dict]]]:
     """By image id: its size, and its annotations."""
     if "://" in path:
         raise InputError("--against takes a file on this machine. Download it first.")
@@ -122,6 +138,7 @@ def _load(path: str, left_out: set[int]) -> tuple[dict[str, Any], dict[str, list
 def _render(
     coco_mask: Any, entry: dict, height: int, width: int, settings: dict
 ) -> NDArray[np.bool_]:
+    """One annotation's mask, (height, width)."""
     shape = entry.get("segmentation") or []
     if isinstance(shape, list):
         shape = [polygon for polygon in shape if len(polygon) >= 6]  # Shorter ones read as boxes.
@@ -137,9 +154,14 @@ def _render(
 
 
 def _paint(
-    masks: list[NDArray], entries: list[dict], classes: dict, settings: dict, size: Any, fill: int
+    masks: list[NDArray],
+    entries: list[dict],
+    classes: dict,
+    settings: dict,
+    size: tuple[int, int],
+    fill: int,
 ) -> dict[str, NDArray[np.int64]]:
-    """Both merged masks, (H, W), with -1 for the ignore index."""
+    """Both merged masks, (H, W), with -1 for the ignore index. masks: each bool (H, W)."""
     overlap, crowd_rule = settings["masks.overlap"], settings["objects.crowd"]
     own = [classes[_key(entry["category_id"])] for entry in entries]
     things = [not each["is_stuff"] for each in own]
