@@ -14,16 +14,19 @@ from pycocotools.coco import COCO
 from workflow import ConfigError, StoreError, WorkflowError
 from workflow.dataset.colours import class_colour
 from workflow.kernels.deflate import deflate_rows
+from workflow.tasks import cluster
+from workflow.tools import partitions
 from workflow.tools.export import export
 from workflow.tools.png import encode_png, palette_chunk
 from workflow.tools.png_names import png_names
 from workflow.tools.preview import preview
 
 
-@pytest.fixture
-def write(client, tmp_path):
+@pytest.fixture(params=["dask", "threads"])
+def write(request, client, tmp_path):
     def run(dataset, format, name="out", **options):
-        return export(dataset.path, tmp_path / name, format, client=client, **options)
+        given = client if request.param == "dask" else None
+        return export(dataset.path, tmp_path / name, format, client=given, **options)
 
     return run
 
@@ -103,6 +106,22 @@ def test_the_command(named, cli, tmp_path):
     assert "Exporting: 2/2 images" in result.stderr
     assert Image.open(tmp_path / "a/b/a.png").convert("RGB").getpixel((0, 0)) == class_colour(0)
     assert cli("export", dataset.path, "-o", tmp_path / "c").exit_code == 2
+
+
+def test_only_a_large_store_or_workers_start_a_cluster(named, tmp_path, monkeypatch):
+    started, store = [], named(*"abcdefghi").path
+    monkeypatch.setattr(
+        cluster,
+        "cpu_cluster",
+        lambda threads, original=cluster.cpu_cluster: started.append(threads) or original(threads),
+    )
+    export(store, tmp_path / "small", "coco")
+    assert started == []
+    export(store, tmp_path / "asked", "coco", workers=1)
+    monkeypatch.setattr(partitions, "_LARGEST_WITHOUT_DASK", 100)
+    export(store, tmp_path / "large", "coco")
+    assert len(started) == 2 and started[0] == 1
+    assert len({(tmp_path / name).read_bytes() for name in ("small", "asked", "large")}) == 1
 
 
 def test_names_stay_as_typed_and_inside(named, write, tmp_path):

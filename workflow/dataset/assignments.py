@@ -38,6 +38,7 @@ def checked(sample: "Sample", name: str, value: Any) -> Any:
 
 
 def _like(old: NDArray, sample: "Sample", name: str, value: Any, remedy: str) -> NDArray:
+    """`value` with the shape and dtype of `old`, if that loses nothing but a box's precision."""
     given = np.asarray(value)
     if given.size == old.size == 0:
         return old

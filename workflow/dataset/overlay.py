@@ -18,7 +18,7 @@ _STRIPE_PERIOD, _STRIPE_WIDTH = 8, 2
 
 @dataclass(frozen=True)
 class Overlay:
-    """At the size that is drawn. labels: (h, w). numbers: (h, w), `instance` or zeros."""
+    """At the size that is drawn. Each is (h, w). numbers: `instance`, or zeros without one."""
 
     labels: NDArray[np.unsignedinteger]
     numbers: NDArray[np.unsignedinteger]

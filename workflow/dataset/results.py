@@ -98,6 +98,7 @@ def _of_image(
 
 
 def _bitmaps(call: Call, given: Any, count: int, size: tuple[int, int]) -> NDArray[np.bool_]:
+    """(count, *size), from masks in 0..1 that may have an axis for one channel."""
     masks = call.array("masks", given)
     if masks.ndim == 4 and masks.shape[1] == 1:
         masks = masks[:, 0]

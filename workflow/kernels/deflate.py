@@ -67,7 +67,10 @@ def deflate_rows(rows: NDArray[np.uint8]) -> memoryview:
 
 @scalar
 def _put(code: int, bits: int, pending: int, out: NDArray, end: int) -> tuple[int, int, int]:
-    """Eight bytes are written, which compiles to one store."""
+    """Add a code to the `pending` bits that follow out[:end]. Returns bits, pending and end anew.
+
+    Eight bytes are written, which compiles to one store.
+    """
     bits |= (code >> 8) << pending
     pending += code & 0xFF
     for byte in range(8):
@@ -93,6 +96,7 @@ def _run_end(row: NDArray, above: NDArray, start: int, value: int) -> int:
 def _deflate(
     rows: NDArray, above: NDArray, header: NDArray, symbols: NDArray, matches: NDArray, out: NDArray
 ) -> int:
+    """rows: uint8 (H, W). above: W zeros. out: uint8, with room. Returns the stream's length."""
     bits = pending = end = 0
     for code in header:
         bits, pending, end = _put(code, bits, pending, out, end)

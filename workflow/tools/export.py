@@ -2,22 +2,20 @@
 
 import os
 import time
-from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, Literal
-
-from distributed import Client
+from typing import TYPE_CHECKING, Any, Literal
 
 from workflow.errors import ConfigError
 from workflow.storage.files import Location, absolute
 from workflow.store.reader import StoreReader, read_manifest
-from workflow.tasks.cluster import connect
-from workflow.tasks.preflight import check_store
-from workflow.tasks.progress import Progress
 from workflow.tools.export_coco import export_coco
 from workflow.tools.export_png import export_png
 from workflow.tools.outputs import output_path
+from workflow.tools.partitions import Partitions
 from workflow.wording import counted
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def export(
     *,
     masks: Literal["semantic", "instance"] = "semantic",
     bright: bool = False,
-    client: Client | str | None = None,
+    client: "Client | str | None" = None,
     workers: int | None = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -60,22 +58,10 @@ def export(
         raise ConfigError("masks and bright are for PNGs. Leave them out, or choose format png.")
     root = absolute(store)
     reader = StoreReader(root, storage_options, read_manifest(root, storage_options))
-    path, layout = output_path(output, root), reader.manifest.layout
-
-    def each_partition(task: Callable[..., Any], arguments: Callable[[int], tuple]) -> Generator:
-        jobs = ((i, (reader, i, *arguments(i))) for i in range(layout.partitions))
-        with (
-            connect(client, workers, "cpu", reader.manifest.size) as get_cluster,
-            Progress(progress).stage("Exporting", layout.images) as advance,
-        ):
-            if client is not None:
-                check_store(get_cluster().client, reader)
-            for partition, result in get_cluster().run(task, jobs):
-                advance(layout.images_in(partition))
-                yield partition, result
-
+    path, partitions = output_path(output, root), Partitions(reader, client, workers, progress)
     if format == "png":
-        notes = export_png(reader, path, each_partition, f"masks/{masks}", bright, overwrite)
+        notes = export_png(partitions, path, f"masks/{masks}", bright, overwrite)
     else:
-        notes = export_coco(reader, path, each_partition, overwrite)
-    return Exported(os.fspath(output), layout.images, time.monotonic() - started, notes)
+        notes = export_coco(partitions, path, overwrite)
+    images = reader.manifest.layout.images
+    return Exported(os.fspath(output), images, time.monotonic() - started, notes)

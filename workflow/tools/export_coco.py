@@ -1,7 +1,7 @@
 """A store's objects as one COCO instances file, each with its whole mask as RLE."""
 
 import json
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from itertools import accumulate, chain, pairwise
@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 
 import workflow
 from workflow.dataset import Dataset
+from workflow.dataset.columns import image_column
 from workflow.ids import Id, canonical
 from workflow.store.bulk import partition_sizes
 from workflow.store.manifest import Manifest
 from workflow.store.reader import StoreReader
 from workflow.tools.outputs import new_file
+from workflow.tools.partitions import Arguments, Partitions
 from workflow.wording import counted
 
 
@@ -38,43 +40,34 @@ class _Annotation(msgspec.Struct, gc=False, omit_defaults=True):
     difficult: int = 0
 
 
-def export_coco(
-    reader: StoreReader, output: Path, each_partition: Callable[..., Generator], overwrite: bool
-) -> list[str]:
+def export_coco(partitions: Partitions, output: Path, overwrite: bool) -> list[str]:
     """Returns notes for the user. pycocotools loses entries whose id repeats, so none does."""
-    manifest, dataset = reader.manifest, Dataset(reader, [])
-    size, partitions = manifest.layout.partition_size, range(manifest.layout.partitions)
+    reader, dataset = partitions.reader, Dataset(partitions.reader, [])
+    manifest, size = reader.manifest, reader.manifest.layout.partition_size
+    notes: list[str] = []
     with new_file(output, overwrite) as staged, staged.open("wb") as file:
-        notes: list[str] = []
         image_ids = _distinct(dataset.image_ids, "Image", notes)
         with reader.mapping() as each:
-            stored = list(each(lambda index: reader.text("objects/id", index), partitions))
-            sizes = list(chain(*each(partial(partition_sizes, reader), partitions)))
-        object_ids = _distinct([id_ for ids in stored for id_ in ids], "Annotation", notes)
+            numbers = range(manifest.layout.partitions)
+            stored = list(each(partial(reader.text, "objects/id"), numbers))
+        object_ids = _distinct(list(chain.from_iterable(stored)), "Annotation", notes)
         starts = [0, *accumulate(map(len, stored))]
         categories = _categories(manifest, notes)
         category_ids = {label: category["id"] for label, category in categories.items()}
-        images = [
-            {"id": id_, "file_name": name, "height": height, "width": width}
-            for id_, name, (height, width) in zip(image_ids, dataset.file_names, sizes, strict=True)
-        ]
-        if image_ids is not dataset.image_ids:
-            for image, original in zip(images, dataset.image_ids, strict=True):
-                image["original_id"] = original
         head = {
             "info": {"description": f"Exported by mask-workflow {workflow.__version__}"},
             "licenses": [],
             "categories": list(categories.values()),
-            "images": images,
+            "images": _images(dataset, image_ids),
         }
         file.write(_as_ascii(head)[:-1] + b',"annotations":[')
 
-        def arguments(i: int) -> tuple:
+        def arguments(i: int) -> Arguments:
             own_objects = object_ids[starts[i] : starts[i + 1]]
             return image_ids[i * size : (i + 1) * size], own_objects, category_ids
 
-        with closing(each_partition(annotations_as_json, arguments)) as results:
-            for number, text in enumerate(filter(None, _in_order(results))):
+        with closing(partitions.run(annotations_as_json, arguments)) as texts:
+            for number, text in enumerate(filter(None, texts)):
                 file.writelines([b",\n" * (number > 0), text])
         file.write(b"]}\n")
     if (statistics := manifest.counts.statistics) and statistics.voids:
@@ -121,7 +114,7 @@ def annotations_as_json(
 
 
 def _shortest(stored: NDArray[np.float32], base: NDArray | int) -> NDArray[np.float64]:
-    """What gives `stored` again when added to `base`: with two decimals, if those are enough."""
+    """What gives `stored` again when added to `base`, of its shape: to two decimals if it can."""
     exact = stored.astype(np.float64) - base
     short = exact.round(2)
     return np.where((base + short).astype(np.float32) == stored, short, exact)
@@ -134,11 +127,24 @@ def _as_ascii(content: Any) -> bytes:
 
 
 def _distinct(ids: Sequence[Any], noun: str, notes: list[str]) -> Sequence[Id]:
+    """`ids` themselves, or else new ones and a note."""
     found = set(ids)
     if len(found) == len(ids) and None not in found:
         return ids
     notes.append(f"{noun} ids repeat or are missing, so they are numbered from 1 instead")
     return range(1, len(ids) + 1)
+
+
+def _images(dataset: Dataset, ids: Sequence[Id]) -> list[dict[str, Any]]:
+    heights, widths = (image_column(dataset, side).tolist() for side in ("height", "width"))
+    images = [
+        {"id": id_, "file_name": name, "height": height, "width": width}
+        for id_, name, height, width in zip(ids, dataset.file_names, heights, widths, strict=True)
+    ]
+    if ids is not dataset.image_ids:
+        for image, original in zip(images, dataset.image_ids, strict=True):
+            image["original_id"] = original
+    return images
 
 
 def _categories(manifest: Manifest, notes: list[str]) -> dict[int, dict[str, Any]]:
@@ -153,13 +159,3 @@ def _categories(manifest: Manifest, notes: list[str]) -> dict[int, dict[str, Any
         label: {"id": id_, "name": classes[label].name, "isthing": int(not classes[label].is_stuff)}
         for label, id_ in zip(labels, ids, strict=True)
     }
-
-
-def _in_order(results: Iterator[tuple[int, bytes]]) -> Iterator[bytes]:
-    early: dict[int, bytes] = {}
-    due = 0
-    for partition, text in results:
-        early[partition] = text
-        while due in early:
-            yield early.pop(due)
-            due += 1

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from workflow.store.bulk import partition_masks
 from workflow.store.layout import INSTANCE
 from workflow.store.reader import StoreReader
 from workflow.tools.outputs import REPLACING, explained, staging_in
+from workflow.tools.partitions import Partitions
 from workflow.tools.png import encode_png, palette_chunk
 from workflow.tools.png_names import RENAMED, png_names
 from workflow.wording import counted
@@ -22,14 +22,10 @@ _CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 def export_png(
-    reader: StoreReader,
-    output: Path,
-    each_partition: Callable[..., Iterator],
-    array: str,
-    bright: bool,
-    overwrite: bool,
+    partitions: Partitions, output: Path, array: str, bright: bool, overwrite: bool
 ) -> list[str]:
     """Returns notes for the user."""
+    reader = partitions.reader
     dtype = mask_array(reader, array).dtype
     if dtype not in ("uint8", "uint16"):
         raise StoreError(
@@ -40,7 +36,7 @@ def export_png(
     ids, file_names = dataset.image_ids, dataset.file_names
     names, renamed = png_names(file_names, ids)
     files = names + [RENAMED] * bool(renamed)
-    folders = sorted({os.path.dirname(name) for name in names})
+    folders = sorted({name.rpartition("/")[0] for name in names})
     has_background = array == INSTANCE or dataset.has_background
     palette = palette_chunk(int(has_background), bright)
 
@@ -62,7 +58,7 @@ def export_png(
         with staging_in(output if existed else output.parent) as staging:
             _make_folders(staging, folders)
             common = (output, str(staging), array, palette)
-            list(each_partition(write_pngs, lambda i: (*common, names[i * size : (i + 1) * size])))
+            list(partitions.run(write_pngs, lambda i: (*common, names[i * size : (i + 1) * size])))
             if renamed:
                 listed = [
                     {"image_id": ids[row], "file_name": file_names[row], "png": names[row]}

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset
+from workflow.dataset.columns import object_columns
 from workflow.errors import ConfigError, StoreError, suggest
 from workflow.ids import Id, canonical
 from workflow.problems import Kind
-from workflow.store.reader import StoreReader
 
 # These follow from a setting or a format. The other kinds are faults of the input, and come first.
 _ROUTINE = {
@@ -22,7 +22,7 @@ Troubles = dict[int, Counter[Kind]]
 
 
 def with_ids(dataset: Dataset, ids: Sequence[Id]) -> NDArray[np.int64]:
-    """Positions, in the order given. Text that is no id is taken as several, with commas."""
+    """Positions (K,), in the order given. Text that is no id is taken as several, with commas."""
     positions = _positions_by_id(dataset)
     found = []
     for given in ids:
@@ -35,11 +35,9 @@ def with_ids(dataset: Dataset, ids: Sequence[Id]) -> NDArray[np.int64]:
     return np.array(list(dict.fromkeys(found)), np.int64)
 
 
-def with_classes(
-    reader: StoreReader, dataset: Dataset, classes: Sequence[str | int]
-) -> NDArray[np.int64]:
-    """The positions of images with an object of any of these, each a name or else a label."""
-    known, layout, wanted = reader.manifest.classes, reader.manifest.layout, []
+def with_classes(dataset: Dataset, classes: Sequence[str | int]) -> NDArray[np.int64]:
+    """The positions (K,) of images with an object of any of these, each a name or else a label."""
+    known, wanted = dataset.reader.manifest.classes, []
     for given in classes:
         labels = [entry.label for entry in known if entry.name == given]
         labels = labels or [entry.label for entry in known if entry.label == canonical(given)]
@@ -47,28 +45,21 @@ def with_classes(
             hint = suggest(str(given), dataset.classes) or " `info` lists the classes."
             raise ConfigError(f"No class has the name or label {given!r}.{hint}")
         wanted += labels
-
-    def search(partition: int) -> NDArray[np.int64]:
-        offsets = reader.rows("objects/offsets", partition, 0, layout.images_in(partition) + 1)
-        labels = reader.rows("objects/labels", partition, 0, offsets.item(-1))
-        rows = np.searchsorted(offsets, np.flatnonzero(np.isin(labels, wanted)), "right") - 1
-        return partition * layout.partition_size + np.unique(rows)
-
-    with reader.mapping() as each:
-        return np.concatenate(list(each(search, range(layout.partitions))))
+    images, stored = object_columns(dataset, "labels")
+    return np.unique(images[np.isin(stored, wanted)])
 
 
-def with_problems(reader: StoreReader, dataset: Dataset, kinds: Sequence[str]) -> Troubles:
+def with_problems(dataset: Dataset, kinds: Sequence[str]) -> Troubles:
     """By position, how many problems of each of `kinds` an image has; of any, without `kinds`."""
     known = [kind.value for kind in Kind]
     for kind in set(kinds) - set(known):
         hint = suggest(kind, known) or f" The kinds are: {', '.join(known)}."
         raise ConfigError(f"There is no kind of problem {kind!r}.{hint}")
-    counts = reader.manifest.counts
+    counts = dataset.reader.manifest.counts
     if counts.problems and counts.statistics is None:
         raise StoreError(
-            f"{reader.root}: the release that wrote this store did not record which images its "
-            "problems are on. Rebuild it with --overwrite."
+            f"{dataset.location}: the release that wrote this store did not record which images "
+            "its problems are on. Rebuild it with --overwrite."
         )
     found = Counter(
         (problem.image_id if problem.on_image is None else problem.on_image, problem.kind)
@@ -85,6 +76,7 @@ def with_problems(reader: StoreReader, dataset: Dataset, kinds: Sequence[str]) -
 
 
 def faults_first(positions: NDArray[np.int64], troubles: Troubles) -> NDArray[np.int64]:
+    """positions: (K,), each in `troubles`. Their order is otherwise kept."""
     is_routine = [_ROUTINE.issuperset(troubles[position]) for position in positions.tolist()]
     return positions[np.argsort(is_routine, kind="stable")]
 

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -24,6 +25,7 @@ def _chunk(kind: bytes, content: bytes | memoryview) -> bytes:
 _END = _chunk(b"IEND", b"")
 
 
+@cache
 def palette_chunk(first_label: int, bright: bool) -> bytes:
     """Unless `bright`, each colour's grey is its own index: Detectron2 reads labels as greys."""
     colours = [_BLACK] * first_label + [class_colour(rank) for rank in range(255 - first_label)]

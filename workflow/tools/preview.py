@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, features
 
 import workflow
@@ -19,7 +20,6 @@ from workflow.errors import ConfigError
 from workflow.ids import Id
 from workflow.problems import describe_counts
 from workflow.storage.files import Location, Locations
-from workflow.store.reader import StoreReader
 from workflow.tools import picking
 from workflow.tools.outputs import new_file, output_path
 from workflow.wording import counted, printable
@@ -76,7 +76,7 @@ def preview(
     if path.suffix.lower() != ".png":
         raise ConfigError(f"{output}: a sheet is a PNG. Give a name that ends in .png.")
     ids, classes, problems = map(_listed, (ids, classes, problems))
-    positions, troubles = _pick(reader, dataset, ids, classes, problems, seed)
+    positions, troubles = _pick(dataset, ids, classes, problems, seed)
     chosen = positions[: count or (None if len(ids) else _USUAL_COUNT)].tolist()
     if len(chosen) * size**2 > _MOST_PIXELS:
         raise ConfigError(
@@ -94,27 +94,32 @@ def preview(
 
 
 def _listed(given: Any) -> Any:
+    """One id, class or kind may be given without a list."""
     is_one = isinstance(given, str | int | np.integer) and type(given) is not bool
     return [given] if is_one else given
 
 
 def _pick(
-    reader: StoreReader, dataset: Dataset, ids: Any, classes: Any, problems: Any, seed: int
-) -> tuple[np.ndarray, picking.Troubles]:
+    dataset: Dataset,
+    ids: Sequence[Id],
+    classes: Sequence[str | int],
+    problems: bool | Sequence[str],
+    seed: int,
+) -> tuple[NDArray[np.int64], picking.Troubles]:
     """The positions (K,) of all that match, those to show first; and the problems asked for."""
     positions, troubles = np.random.default_rng(seed).permutation(len(dataset)), {}
     if len(ids):
         positions = picking.with_ids(dataset, ids)
     if len(classes):
-        positions = positions[np.isin(positions, picking.with_classes(reader, dataset, classes))]
+        positions = positions[np.isin(positions, picking.with_classes(dataset, classes))]
     if problems:
-        troubles = picking.with_problems(reader, dataset, [] if problems is True else problems)
+        troubles = picking.with_problems(dataset, [] if problems is True else problems)
         positions = picking.faults_first(positions[np.isin(positions, list(troubles))], troubles)
     if not len(positions):
         asked = (("an id", len(ids)), ("a class", len(classes)), ("a problem", problems))
         raise ConfigError(
-            f"{reader.root}: no image has {' and '.join(n for n, given in asked if given)} that "
-            "you asked for, so there is nothing to draw. `info` counts classes and problems."
+            f"{dataset.location}: no image has {' and '.join(n for n, given in asked if given)} "
+            "that you asked for, so there is nothing to draw. `info` counts classes and problems."
         )
     return positions, troubles
 
