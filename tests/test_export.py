@@ -13,11 +13,11 @@ from pycocotools.coco import COCO
 
 from workflow import ConfigError, StoreError, WorkflowError
 from workflow.dataset.colours import class_colour
-from workflow.kernels.deflate import deflate_rows
+from workflow.kernels.deflate import deflate_images
 from workflow.tasks import cluster
 from workflow.tools import partitions
 from workflow.tools.export import export
-from workflow.tools.png import encode_png, palette_chunk
+from workflow.tools.png import encode_pngs, palette_chunk
 from workflow.tools.png_names import png_names
 from workflow.tools.preview import preview
 
@@ -62,15 +62,16 @@ def test_zlib_reads_every_stream():
         values = random.integers(0, random.choice([2, 256]), len(runs), np.uint8)
         cases.append(values.repeat(runs)[: height * width].reshape(height, width))
     cases.append((np.arange(1, 301)[:, None] * (np.arange(131_070) % 2 + 127)).astype(np.uint8)[:9])
-    for rows in cases:
+    for rows, stream in zip(cases, deflate_images(cases), strict=True):
         filtered = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, 2, axis=1)
-        assert zlib.decompress(deflate_rows(rows)) == filtered.tobytes()
+        assert zlib.decompress(stream) == filtered.tobytes()
+        assert deflate_images([rows]) == [stream]
 
 
 @pytest.mark.parametrize("first_label", [0, 1])
 def test_every_trainers_reader_gets_every_label(first_label):
     labels = np.arange(256, dtype=np.uint8).reshape(16, 16)
-    content = encode_png(labels[..., None], palette_chunk(first_label, bright=False))
+    [content] = encode_pngs([labels[..., None]], palette_chunk(first_label, bright=False))
     picture = Image.open(io.BytesIO(content))
     assert picture.mode == "P"
     assert_array_equal(picture, labels)  # MMSegmentation

@@ -4,6 +4,9 @@ With PNG's Up filter a mask is zeros but for its outlines, so the stream is all 
 literal and then matches at a distance of one, in a Huffman code that is fixed beforehand.
 """
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,12 +17,14 @@ _SHORTEST_MATCH, _LONGEST_MATCH = 3, 258
 _END_OF_BLOCK, _LAST_SYMBOL = 256, 285
 _ADLER_MODULUS = 65_521
 _ZLIB_HEADER = 0x0178
+_LONGEST_CODE = 10  # bits to a byte
+_ROOM_A_STREAM = 256  # bytes, for its header and its end
 
 
 def _code_lengths() -> list[int]:
     """Of each literal and length symbol. Their shares of the code space add up to exactly one."""
     near_zero = sorted(set(range(1, 256)) - {_UP}, key=lambda byte: min(byte, 256 - byte))[:97]
-    lengths = [9 if byte in near_zero else 10 for byte in range(_END_OF_BLOCK + 1)]
+    lengths = [9 if byte in near_zero else _LONGEST_CODE for byte in range(_END_OF_BLOCK + 1)]
     lengths[0], lengths[_UP] = 2, 4
     return lengths + [7] * (_LAST_SYMBOL - _END_OF_BLOCK - 1) + [3]
 
@@ -58,11 +63,16 @@ def _tables() -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
 _HEADER, _SYMBOLS, _MATCHES = _tables()
 
 
-def deflate_rows(rows: NDArray[np.uint8]) -> memoryview:
-    """rows: C-contiguous (H, bytes in a row). Each is given the Up filter."""
-    height, width = rows.shape
-    out = np.empty(height * (width + 1) * 5 // 4 + 256, np.uint8)
-    return out.data[: _deflate(rows, np.zeros(width, np.uint8), _HEADER, _SYMBOLS, _MATCHES, out)]
+def deflate_images(images: Sequence[NDArray[np.uint8]]) -> list[memoryview]:
+    """Each image's stream, with the Up filter. images: at least one, each (H, bytes in a row)."""
+    heights, widths = shapes = tuple(zip(*(image.shape for image in images), strict=True))
+    pixels = np.concatenate(images, axis=None) if len(images) > 1 else images[0].ravel()
+    filtered = len(pixels) + sum(heights)
+    out = np.empty(filtered * _LONGEST_CODE // 8 + _ROOM_A_STREAM * len(images), np.uint8)
+    zeros, edges = np.zeros(max(widths), np.uint8), np.zeros(len(images) + 1, np.int64)
+    _deflate_images(pixels, np.array(shapes), zeros, _HEADER, _SYMBOLS, _MATCHES, out, edges)
+    streams = out.data
+    return [streams[start:stop] for start, stop in pairwise(edges.tolist())]
 
 
 @scalar
@@ -92,19 +102,22 @@ def _run_end(row: NDArray, above: NDArray, start: int, value: int) -> int:
     return column
 
 
-@kernel
+@scalar
 def _deflate(
-    rows: NDArray, above: NDArray, header: NDArray, symbols: NDArray, matches: NDArray, out: NDArray
-) -> int:
-    """rows: uint8 (H, W). above: W zeros. out: uint8, with room. Returns the stream's length."""
-    bits = pending = end = 0
+    pixels: NDArray, above: NDArray, header: NDArray, symbols: NDArray, matches: NDArray,
+    out: NDArray, end: int,
+) -> int:  # fmt: skip
+    """Write one image's stream from out[end] on, and return its end. above: a row of zeros."""
+    width = len(above)
+    height = len(pixels) // width
+    bits = pending = 0
     for code in header:
         bits, pending, end = _put(code, bits, pending, out, end)
     # Adler-32 sums the bytes, and each byte times the number of bytes from there on.
-    left = len(rows) * (len(above) + 1)
+    left = height * (width + 1)
     plain, weighted = 1, left
-    for y in range(len(rows)):
-        row = rows[y]
+    for y in range(height):
+        row = pixels[y * width : (y + 1) * width]
         bits, pending, end = _put(symbols[_UP], bits, pending, out, end)
         plain, weighted, left = plain + _UP, weighted + _UP * left, left - 1
         column = 0
@@ -129,3 +142,19 @@ def _deflate(
     for byte in range(4):
         out[end + byte] = checksum >> 24 - 8 * byte & 0xFF
     return end + 4
+
+
+@kernel
+def _deflate_images(
+    pixels: NDArray, shapes: NDArray, zeros: NDArray, header: NDArray, symbols: NDArray,
+    matches: NDArray, out: NDArray, edges: NDArray,
+) -> None:  # fmt: skip
+    """pixels: uint8, image after image. shapes: (2, N). edges: (N + 1,), of the streams in out."""
+    start = 0
+    for image in range(shapes.shape[1]):
+        width = shapes[1, image]
+        stop = start + shapes[0, image] * width
+        edges[image + 1] = _deflate(
+            pixels[start:stop], zeros[:width], header, symbols, matches, out, edges[image]
+        )
+        start = stop

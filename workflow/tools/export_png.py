@@ -14,7 +14,7 @@ from workflow.store.layout import INSTANCE
 from workflow.store.reader import StoreReader
 from workflow.tools.outputs import REPLACING, explained, staging_in
 from workflow.tools.partitions import Partitions
-from workflow.tools.png import encode_png, palette_chunk
+from workflow.tools.png import encode_pngs, palette_chunk
 from workflow.tools.png_names import RENAMED, png_names
 from workflow.wording import counted
 
@@ -90,7 +90,7 @@ def write_pngs(
 ) -> None:  # fmt: skip
     """A second attempt writes the same bytes over the first's, without ever truncating them."""
     # All are encoded first: threads that mix the two spend a third of their time on the GIL.
-    contents = [encode_png(mask, palette) for mask in partition_masks(reader, array, partition)]
+    contents = list(encode_pngs(partition_masks(reader, array, partition), palette))
     with explained(output):
         for name, content in zip(names, contents, strict=True):
             descriptor = os.open(f"{staging}/{name}", _CREATE, 0o666)

@@ -44,9 +44,10 @@ def info_as_data(manifest: Manifest) -> dict[str, Any]:
 
 
 def info_as_text(store: str, manifest: Manifest) -> str:
+    """store: its name, as it may be shown."""
     job, arrays = manifest.job, manifest.layout.arrays
     lines = [
-        f"{shown(store)} ({describe_size(manifest.size)}, format {manifest.format_version})",
+        f"{store} ({describe_size(manifest.size)}, format {manifest.format_version})",
         *describe_contents(manifest),
         *(f"Input: {source.name}, SHA-256 {source.sha256[:16]}" for source in job.inputs),
     ]

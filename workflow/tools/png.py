@@ -1,18 +1,20 @@
-"""A mask as a PNG file's bytes."""
+"""Masks as PNG files' bytes."""
 
 import struct
 import zlib
-from functools import cache
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset.colours import Colour, class_colour, luminance
-from workflow.kernels.deflate import deflate_rows
+from workflow.kernels.deflate import deflate_images
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY, _INDEXED = 0, 3
+_BATCH_BYTES = 131_072
 _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
 _NUDGES = np.array(sorted(product(range(-3, 4), repeat=3), key=lambda nudge: np.abs(nudge).sum()))
 
@@ -43,12 +45,38 @@ def _with_grey(colour: Colour, grey: int) -> Colour:
     return tuple(candidates[fitting][0].tolist())
 
 
-def encode_png(mask: NDArray[np.unsignedinteger], palette: bytes) -> bytes:
-    """mask: (H, W, 1); uint8 goes with the `palette` chunk, and uint16 is 16-bit grey."""
-    height, width, _ = mask.shape
-    kind = _INDEXED
-    if mask.itemsize > 1:
-        kind, palette, mask = _GREY, b"", mask.astype(">u2")
-    header = struct.pack(">IIBBxxx", width, height, 8 * mask.itemsize, kind)
-    stream = deflate_rows(mask.reshape(height, width).view(np.uint8))
-    return b"".join([_SIGNATURE, _chunk(b"IHDR", header), palette, _chunk(b"IDAT", stream), _END])
+def encode_pngs(masks: Iterable[NDArray[np.unsignedinteger]], palette: bytes) -> Iterator[bytes]:
+    """masks: each (H, W, 1); uint8 goes with the `palette` chunk, and uint16 is 16-bit grey."""
+    for batch in _in_batches(masks):
+        streams = deflate_images(list(map(_rows_of_bytes, batch)))
+        for mask, stream in zip(batch, streams, strict=True):
+            opening = _opening(mask.shape, mask.itemsize, palette)
+            yield b"".join([opening, _chunk(b"IDAT", stream), _END])
+
+
+def _in_batches(masks: Iterable[NDArray]) -> Iterator[list[NDArray]]:
+    """Small masks share a call of the kernel, since each return from one waits for the GIL."""
+    batch: list[NDArray] = []
+    size = 0
+    for mask in masks:
+        batch.append(mask)
+        size += mask.nbytes
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _rows_of_bytes(mask: NDArray[np.unsignedinteger]) -> NDArray[np.uint8]:
+    """(H, W, 1) to (H, bytes in a row), in PNG's byte order."""
+    rows = mask[..., 0]
+    return rows if rows.itemsize == 1 else rows.astype(">u2").view(np.uint8)
+
+
+@lru_cache(256)
+def _opening(shape: tuple[int, ...], itemsize: int, palette: bytes) -> bytes:
+    """All that precedes the pixels."""
+    kind, palette = (_INDEXED, palette) if itemsize == 1 else (_GREY, b"")
+    header = struct.pack(">IIBBxxx", shape[1], shape[0], 8 * itemsize, kind)
+    return b"".join([_SIGNATURE, _chunk(b"IHDR", header), palette])
