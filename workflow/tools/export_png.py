@@ -9,6 +9,7 @@ from workflow.annotations.photographs import Folder
 from workflow.dataset import Dataset
 from workflow.dataset.mask_arrays import mask_array
 from workflow.errors import InputError, StoreError, WorkflowError
+from workflow.storage.files import is_url
 from workflow.store.bulk import partition_masks
 from workflow.store.layout import INSTANCE
 from workflow.store.reader import StoreReader
@@ -33,12 +34,13 @@ def export_png(
             'masks.labels = "contiguous", or export it as coco.'
         )
     dataset, size = Dataset(reader, []), reader.manifest.layout.partition_size
-    ids, file_names = dataset.image_ids, dataset.file_names
-    names, renamed = png_names(file_names, ids)
+    file_names = dataset.file_names
+    names, renamed = png_names(file_names, dataset.image_ids)
     files = names + [RENAMED] * bool(renamed)
     folders = sorted({name.rpartition("/")[0] for name in names})
     has_background = array == INSTANCE or dataset.has_background
     palette = palette_chunk(int(has_background), bright)
+    photographs = [Folder(each) for each in reader.manifest.job.images if not is_url(each)]
 
     def require_free() -> None:
         _refuse_ways_out(output, folders)
@@ -49,8 +51,8 @@ def export_png(
                 f"such as {files[taken[0]]}. {REPLACING.format('them')}"
             )
         for row in taken:
-            photograph = file_names[row] if row < len(names) else ""
-            _refuse_unless_plain(output / files[row], reader.manifest.job.images, photograph)
+            file_name = file_names[row] if row < len(names) else ""
+            _refuse_unless_plain(output / files[row], photographs, file_name)
 
     with explained(output):
         if existed := output.exists():
@@ -60,12 +62,7 @@ def export_png(
             common = (output, str(staging), array, palette)
             list(partitions.run(write_pngs, lambda i: (*common, names[i * size : (i + 1) * size])))
             if renamed:
-                listed = [
-                    {"image_id": ids[row], "file_name": file_names[row], "png": names[row]}
-                    for row in renamed
-                ]
-                text = json.dumps(listed, indent=1, ensure_ascii=False)
-                (staging / RENAMED).write_text(text, encoding="utf-8")
+                _list_renamed(staging / RENAMED, dataset, names, renamed)
             if not output.exists():
                 staging.rename(output)
             else:
@@ -101,6 +98,18 @@ def write_pngs(
                 os.close(descriptor)
 
 
+def _list_renamed(file: Path, dataset: Dataset, names: list[str], rows: list[int]) -> None:
+    listed = [
+        {
+            "image_id": dataset.image_ids[row],
+            "file_name": dataset.file_names[row],
+            "png": names[row],
+        }
+        for row in rows
+    ]
+    file.write_text(json.dumps(listed, indent=1, ensure_ascii=False), encoding="utf-8")
+
+
 def _make_folders(root: Path, folders: list[str]) -> None:
     for folder in folders:
         (root / folder).mkdir(parents=True, exist_ok=True)
@@ -116,13 +125,13 @@ def _refuse_ways_out(output: Path, folders: list[str]) -> None:
             )
 
 
-def _refuse_unless_plain(file: Path, image_folders: list[str], file_name: str) -> None:
+def _refuse_unless_plain(file: Path, photographs: list[Folder], file_name: str) -> None:
     """Not even --overwrite replaces a folder, or an image's own photograph."""
     if file.is_dir():
         raise WorkflowError(f"{file}: this is a folder. Move it, or choose another output path.")
-    for folder in image_folders:
+    for folder in photographs:
         with suppress(InputError, OSError, ValueError):
-            if Folder(folder).local_path(file_name).samefile(file):
+            if folder.local_path(file_name).samefile(file):
                 raise WorkflowError(
                     f"{file}: this is the photograph itself. Choose another output path."
                 )
