@@ -13,17 +13,20 @@ from pycocotools.coco import COCO
 
 from workflow import ConfigError, StoreError, WorkflowError
 from workflow.dataset.colours import class_colour
-from workflow.kernels.deflate import deflate_rows
+from workflow.kernels.deflate import deflate_images
+from workflow.tasks import cluster
+from workflow.tools import partitions
 from workflow.tools.export import export
-from workflow.tools.png import encode_png, palette_chunk
+from workflow.tools.png import encode_pngs, palette_chunk
 from workflow.tools.png_names import png_names
 from workflow.tools.preview import preview
 
 
-@pytest.fixture
-def write(client, tmp_path):
+@pytest.fixture(params=["dask", "threads"])
+def write(request, client, tmp_path):
     def run(dataset, format, name="out", **options):
-        return export(dataset.path, tmp_path / name, format, client=client, **options)
+        given = client if request.param == "dask" else None
+        return export(dataset.path, tmp_path / name, format, client=given, **options)
 
     return run
 
@@ -59,15 +62,16 @@ def test_zlib_reads_every_stream():
         values = random.integers(0, random.choice([2, 256]), len(runs), np.uint8)
         cases.append(values.repeat(runs)[: height * width].reshape(height, width))
     cases.append((np.arange(1, 301)[:, None] * (np.arange(131_070) % 2 + 127)).astype(np.uint8)[:9])
-    for rows in cases:
+    for rows, stream in zip(cases, deflate_images(cases), strict=True):
         filtered = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, 2, axis=1)
-        assert zlib.decompress(deflate_rows(rows)) == filtered.tobytes()
+        assert zlib.decompress(stream) == filtered.tobytes()
+        assert deflate_images([rows]) == [stream]
 
 
 @pytest.mark.parametrize("first_label", [0, 1])
 def test_every_trainers_reader_gets_every_label(first_label):
     labels = np.arange(256, dtype=np.uint8).reshape(16, 16)
-    content = encode_png(labels[..., None], palette_chunk(first_label, bright=False))
+    [content] = encode_pngs([labels[..., None]], palette_chunk(first_label, bright=False))
     picture = Image.open(io.BytesIO(content))
     assert picture.mode == "P"
     assert_array_equal(picture, labels)  # MMSegmentation
@@ -105,6 +109,22 @@ def test_the_command(named, cli, tmp_path):
     assert cli("export", dataset.path, "-o", tmp_path / "c").exit_code == 2
 
 
+def test_only_a_large_store_or_workers_start_a_cluster(named, tmp_path, monkeypatch):
+    started, store = [], named(*"abcdefghi").path
+    monkeypatch.setattr(
+        cluster,
+        "cpu_cluster",
+        lambda threads, original=cluster.cpu_cluster: started.append(threads) or original(threads),
+    )
+    export(store, tmp_path / "small", "coco")
+    assert started == []
+    export(store, tmp_path / "asked", "coco", workers=1)
+    monkeypatch.setattr(partitions, "_LARGEST_WITHOUT_DASK", 100)
+    export(store, tmp_path / "large", "coco")
+    assert len(started) == 2 and started[0] == 1
+    assert len({(tmp_path / name).read_bytes() for name in ("small", "asked", "large")}) == 1
+
+
 def test_names_stay_as_typed_and_inside(named, write, tmp_path):
     expected = {
         "[b]猫 <i>crêpe $x.jpg": "[b]猫 <i>crêpe $x.png",
@@ -138,6 +158,26 @@ def test_images_never_share_a_file(named, write, tmp_path):
     paths = [*(entry["png"] for entry in renamed), "d.png/e.png", "a~0.png"]
     assert [np.sum(Image.open(tmp_path / "out" / path)) for path in paths] == list(range(1, 9))
     assert not (tmp_path / "out" / "a.png").exists()
+
+
+@pytest.mark.parametrize("folder", ["renamed.json", "Renamed.JSON"])
+def test_a_folder_gives_way_to_the_list_of_renamed_images(named, write, tmp_path, folder):
+    for _ in range(2):
+        write(named(f"{folder}/a.jpg", "b.jpg"), "png", "alone", overwrite=True)
+    assert set(files_in(tmp_path / "alone")) == {f"{folder}/a.png", "b.png"}
+    write(named(f"{folder}/a.jpg", f"{folder}/b.jpg", f"{folder}_/b.jpg", "\0.jpg"), "png")
+    renamed = json.loads((tmp_path / "out" / "renamed.json").read_text())
+    paths = [entry["png"] for entry in renamed]
+    assert paths == [f"{folder}_/{name}.png" for name in ("a", "b~1", "b~2")] + ["_.png"]
+    assert [np.sum(Image.open(tmp_path / "out" / path)) for path in paths] == [1, 2, 3, 4]
+
+
+def test_overwriting_leaves_no_old_list_of_renamed_images(named, write, tmp_path):
+    write(named("a.jpg", "a.png"), "png")
+    write(named("b.jpg"), "png")
+    assert files_in(tmp_path / "out") == ["a~0.png", "a~1.png", "b.png", "renamed.json"]
+    write(named("a~0.jpg", "a~1.jpg"), "png", overwrite=True)
+    assert files_in(tmp_path / "out") == ["a~0.png", "a~1.png", "b.png"]
 
 
 def test_random_names_give_distinct_paths_inside():

@@ -2,35 +2,31 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from workflow.annotations.photographs import photograph_path
+from workflow.annotations.photographs import Folder
 from workflow.dataset import Dataset
 from workflow.dataset.mask_arrays import mask_array
 from workflow.errors import InputError, StoreError, WorkflowError
+from workflow.storage.files import is_url
 from workflow.store.bulk import partition_masks
 from workflow.store.layout import INSTANCE
 from workflow.store.reader import StoreReader
 from workflow.tools.outputs import REPLACING, explained, staging_in
-from workflow.tools.png import encode_png, palette_chunk
-from workflow.tools.png_names import png_names
+from workflow.tools.partitions import Partitions
+from workflow.tools.png import encode_pngs, palette_chunk
+from workflow.tools.png_names import RENAMED, png_names
 from workflow.wording import counted
 
-RENAMED = "renamed.json"
 _CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 def export_png(
-    reader: StoreReader,
-    output: Path,
-    each_partition: Callable[..., Iterator],
-    array: str,
-    bright: bool,
-    overwrite: bool,
+    partitions: Partitions, output: Path, array: str, bright: bool, overwrite: bool
 ) -> list[str]:
     """Returns notes for the user."""
+    reader = partitions.reader
     dtype = mask_array(reader, array).dtype
     if dtype not in ("uint8", "uint16"):
         raise StoreError(
@@ -38,12 +34,13 @@ def export_png(
             'masks.labels = "contiguous", or export it as coco.'
         )
     dataset, size = Dataset(reader, []), reader.manifest.layout.partition_size
-    ids, file_names = dataset.image_ids, dataset.file_names
-    names, renamed = png_names(file_names, ids)
+    file_names = dataset.file_names
+    names, renamed = png_names(file_names, dataset.image_ids)
     files = names + [RENAMED] * bool(renamed)
-    folders = sorted({os.path.dirname(name) for name in names})
+    folders = sorted({name.rpartition("/")[0] for name in names})
     has_background = array == INSTANCE or dataset.has_background
     palette = palette_chunk(int(has_background), bright)
+    photographs = [Folder(each) for each in reader.manifest.job.images if not is_url(each)]
 
     def require_free() -> None:
         _refuse_ways_out(output, folders)
@@ -54,8 +51,8 @@ def export_png(
                 f"such as {files[taken[0]]}. {REPLACING.format('them')}"
             )
         for row in taken:
-            photograph = file_names[row] if row < len(names) else ""
-            _refuse_unless_plain(output / files[row], reader.manifest.job.images, photograph)
+            file_name = file_names[row] if row < len(names) else ""
+            _refuse_unless_plain(output / files[row], photographs, file_name)
 
     with explained(output):
         if existed := output.exists():
@@ -63,14 +60,9 @@ def export_png(
         with staging_in(output if existed else output.parent) as staging:
             _make_folders(staging, folders)
             common = (output, str(staging), array, palette)
-            list(each_partition(write_pngs, lambda i: (*common, names[i * size : (i + 1) * size])))
+            list(partitions.run(write_pngs, lambda i: (*common, names[i * size : (i + 1) * size])))
             if renamed:
-                listed = [
-                    {"image_id": ids[row], "file_name": file_names[row], "png": names[row]}
-                    for row in renamed
-                ]
-                text = json.dumps(listed, indent=1, ensure_ascii=False)
-                (staging / RENAMED).write_text(text, encoding="utf-8")
+                _list_renamed(staging / RENAMED, dataset, names, renamed)
             if not output.exists():
                 staging.rename(output)
             else:
@@ -78,6 +70,8 @@ def export_png(
                 _make_folders(output, folders)
                 for name in files:
                     os.replace(f"{staging}/{name}", f"{output}/{name}")
+                if overwrite and not renamed and (output / RENAMED).is_file():
+                    (output / RENAMED).unlink()  # It would misdescribe the new files.
     notes = ["The PNGs are 16-bit grey: read them without a cast to 8 bits"] * (dtype == "uint16")
     if renamed:
         notes.append(
@@ -93,7 +87,7 @@ def write_pngs(
 ) -> None:  # fmt: skip
     """A second attempt writes the same bytes over the first's, without ever truncating them."""
     # All are encoded first: threads that mix the two spend a third of their time on the GIL.
-    contents = [encode_png(mask, palette) for mask in partition_masks(reader, array, partition)]
+    contents = list(encode_pngs(partition_masks(reader, array, partition), palette))
     with explained(output):
         for name, content in zip(names, contents, strict=True):
             descriptor = os.open(f"{staging}/{name}", _CREATE, 0o666)
@@ -102,6 +96,18 @@ def write_pngs(
                     content = content[os.write(descriptor, content) :]
             finally:
                 os.close(descriptor)
+
+
+def _list_renamed(file: Path, dataset: Dataset, names: list[str], rows: list[int]) -> None:
+    listed = [
+        {
+            "image_id": dataset.image_ids[row],
+            "file_name": dataset.file_names[row],
+            "png": names[row],
+        }
+        for row in rows
+    ]
+    file.write_text(json.dumps(listed, indent=1, ensure_ascii=False), encoding="utf-8")
 
 
 def _make_folders(root: Path, folders: list[str]) -> None:
@@ -119,13 +125,13 @@ def _refuse_ways_out(output: Path, folders: list[str]) -> None:
             )
 
 
-def _refuse_unless_plain(file: Path, image_folders: list[str], file_name: str) -> None:
+def _refuse_unless_plain(file: Path, photographs: list[Folder], file_name: str) -> None:
     """Not even --overwrite replaces a folder, or an image's own photograph."""
     if file.is_dir():
         raise WorkflowError(f"{file}: this is a folder. Move it, or choose another output path.")
-    for folder in image_folders:
+    for folder in photographs:
         with suppress(InputError, OSError, ValueError):
-            if photograph_path(folder, file_name).samefile(file):
+            if folder.local_path(file_name).samefile(file):
                 raise WorkflowError(
                     f"{file}: this is the photograph itself. Choose another output path."
                 )
