@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from workflow import ops, training
     from workflow.config import Config
     from workflow.dataset import Dataset, Sample, open
-    from workflow.tasks import Summary, run
+    from workflow.tasks.job import run
+    from workflow.tasks.summary import Summary
     from workflow.tools.check import check
     from workflow.tools.export import export
     from workflow.tools.preview import preview
@@ -53,8 +54,8 @@ _HOMES = {
     "Sample": "dataset",
     "open": "dataset",
     "Loader": "training",
-    "Summary": "tasks",
-    "run": "tasks",
+    "Summary": "tasks.summary",
+    "run": "tasks.job",
     "check": "tools.check",
     "export": "tools.export",
     "preview": "tools.preview",

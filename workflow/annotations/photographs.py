@@ -105,6 +105,8 @@ class Folder:
     def _keys(self, file_name: str) -> list[str]:
         """Where in the folder to look, in order."""
         name = plain_path(file_name)
+        if "/" not in name and name.strip("."):
+            return [name]
         if _ABSOLUTE.match(name):
             name = name.removeprefix(self._prefix)
         parts = [part for part in name.split("/") if part not in ("", ".")]

@@ -82,7 +82,8 @@ class _LocalFiles:
         self._prefix = root + os.sep
 
     def read(self, key: str) -> bytes:
-        return Path(self._prefix + key).read_bytes()
+        with open(self._prefix + key, "rb", buffering=0) as file:
+            return file.readall()
 
     def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
         descriptor = os.open(self._prefix + key, _READ_BYTES)
