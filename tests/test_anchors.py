@@ -62,3 +62,22 @@ def test_mistakes():
         ops.fpn_anchors((64, 64), sizes=[32])
     with pytest.raises(InputError, match="the limit is"):
         ops.fpn_anchors((60_000, 60_000))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: ops.ssd_priors((9, 9), [2], [0.1, 0.2], [[2]], [np.nan]), "steps must be"),
+        (lambda: ops.ssd_priors((9, 9), [(2, 2, 2)], [0.1, 0.2], [[2]]), "each of grids must"),
+        (lambda: ops.fpn_anchors((9, 9), [8], [1], [np.nan], grids=[(2, 2)]), "strides must be"),
+        (lambda: ops.fpn_anchors((9, 9), [8], [1], [4], grids=[(2, 0)]), "grids must be a whole"),
+    ],
+)
+def test_bad_steps_and_grids(make, message):
+    with pytest.raises(InputError, match=message):
+        make()
+
+
+def test_a_square_grid_may_be_given_by_its_side():
+    anchors = ops.fpn_anchors((8, 8), [2], [1], [4], grids=[2])
+    assert anchors.tolist() == [[-1, -1, 1, 1], [3, -1, 5, 1], [-1, 3, 1, 5], [3, 3, 5, 5]]

@@ -131,3 +131,25 @@ def test_samples_are_seeded_and_uniform():
     assert_array_equal(samples, ops.balanced_sample(matches, 8, 0.5, seed=(3, 7)))
     assert (samples != ops.balanced_sample(matches, 8, 0.5, seed=(3, 8))).any()
     assert_allclose(samples.mean(axis=0), [0.4] * 10 + [-0.2] * 20, atol=0.03)
+
+
+def test_a_seed_counts_by_its_value():
+    matches = np.full(200, -1)
+    due = ops.balanced_sample(matches, 8, seed=(1, 2))
+    for seed in [(1, np.int64(2)), [1, 2], np.array([1, 2]), (np.array(1), 2)]:
+        assert_array_equal(ops.balanced_sample(matches, 8, seed=seed), due)
+    for seed in [None, (1, np.random.default_rng(0))]:
+        with pytest.raises(InputError, match="seed must be a number"):
+            ops.balanced_sample(matches, 8, seed=seed)
+
+
+@pytest.mark.parametrize("value", [None, np.nan, "1"])
+def test_options_that_are_not_numbers(value):
+    boxes = np.float32([[0, 0, 1, 1]])
+    for name, call in {
+        "clip": lambda: ops.box_decode(boxes, boxes, clip=value),
+        "criteria": lambda: ops.box_encoder(boxes, [1], boxes, value),
+        "positive_fraction": lambda: ops.balanced_sample([0], 1, value, seed=0),
+    }.items():
+        with pytest.raises(InputError, match=f"{name} must be a number"):
+            call()

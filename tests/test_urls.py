@@ -1,5 +1,7 @@
 import pytest
+from oracles import CASES
 
+import workflow
 from workflow.urls import scrubbed, shown, without_credentials
 
 
@@ -48,3 +50,10 @@ def test_a_librarys_message_is_scrubbed():
         "No host ***:*** in 12 s: http://…host/a"
     )
     assert scrubbed("s3://b/why?/a is gone", "s3://b/why?/a", {}) == "s3://b/why?/a is gone"
+
+
+def test_what_may_be_a_password_never_reaches_a_store(tmp_path):
+    with pytest.raises(workflow.InputError, match="a port, or a password") as refusal:
+        workflow.run(CASES / "clean.json", tmp_path / "out", "http://127.0.0.1:1/word@host/a")
+    assert "word@" not in str(refusal.value)
+    assert not (tmp_path / "out").exists()

@@ -17,7 +17,7 @@ from fsspec.implementations.local import LocalFileSystem
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
-from workflow.urls import shown
+from workflow.urls import scrubbed, shown
 
 _SUFFIXES = (".json", ".xml", ".json.gz", ".xml.gz")
 _STORE_MARKER = "_workflow/job.json"
@@ -42,7 +42,7 @@ class InputFile:
         name = shown(location)
         local = os.path.abspath(os.path.expanduser(location))
         archive = None if "::" in location or os.path.isdir(local) else _ARCHIVE.fullmatch(location)
-        with _explained(name):
+        with _explained(name, location):
             if archive and not os.path.isdir((outer := cls._plain(archive[1])).path):
                 opened = outer.filesystem.unstrip_protocol(outer.path)
                 return cls(
@@ -213,13 +213,14 @@ def _shared_folders(one: str, other: str) -> int:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explained(name: str, location: str = "") -> Iterator[None]:
+    """location: as it was given, if it may hold credentials."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:  # Each file system has its own types.
-        cause = getattr(error, "strerror", None) or shown(str(error))
+        cause = getattr(error, "strerror", None) or scrubbed(str(error), location, {})
         if isinstance(error, FileNotFoundError | KeyError):
             cause = "there is no such file"
         raise InputError(f"{name}: cannot be read: {cause}. Check the path.") from None

@@ -45,9 +45,11 @@ def fpn_anchors(
     if grids is None:
         strides = [call.integer("strides", stride, 1) for stride in strides]
         grids = [(-(-height // stride), -(-width // stride)) for stride in strides]
-    steps = [(stride, stride) for stride in strides]
+    grids = [_grid(call, grid) for grid in grids]
     if is_torchvision:
-        steps = [(height // max(rows, 1), width // max(columns, 1)) for rows, columns in grids]
+        steps = [(height // rows, width // columns) for rows, columns in grids]
+    else:
+        steps = [(stride, stride) for stride in _positive(call, "strides", strides).tolist()]
     _same_levels(call, sizes=len(sizes), grids=len(grids), strides=len(steps))
     roots = np.sqrt(_positive(call, "ratios", ratios).astype(np.float32))
     levels = []
@@ -80,12 +82,13 @@ def ssd_priors(
     sides = _positive(call, "scales", scales)
     counts = {"grids": len(grids), "scales less one": len(sides) - 1, "ratios": len(ratios)}
     _same_levels(call, **counts, **({} if steps is None else {"steps": len(steps)}))
+    spacings = None if steps is None else _positive(call, "steps", steps)
     levels = []
     for level, grid in enumerate(grids):
-        rows, columns = (call.integer("grids", side, 1) for side in np.broadcast_to(grid, 2))
+        rows, columns = _grid(call, grid)
         step = (1 / rows, 1 / columns)
-        if steps is not None:
-            step = (steps[level] / height, steps[level] / width)
+        if spacings is not None:
+            step = (spacings[level] / height, spacings[level] / width)
         side, between = sides[level], math.sqrt(sides[level] * sides[level + 1])
         shapes = [(side, side), (between, between)]
         for root in np.sqrt(_positive(call, "ratios", ratios[level])):
@@ -105,10 +108,7 @@ def ssd300_priors(dataset: Literal["voc", "coco"] = "coco") -> NDArray[np.float3
 
 def _tile(call: Call, levels: Sequence[tuple], offset: float) -> NDArray[np.float32]:
     """levels: each a grid, its steps in y and x, and its shapes' half-extents (..., 2)."""
-    counts = [
-        math.prod(call.integer("grids", side, 1) for side in grid) * halves.size // 2
-        for grid, _, halves in levels
-    ]
+    counts = [math.prod(grid) * halves.size // 2 for grid, _, halves in levels]
     if sum(counts) > _MOST_ANCHORS:
         raise call.error(
             f"that would be {sum(counts):,} anchors, and the limit is {_MOST_ANCHORS:,}. "
@@ -131,6 +131,13 @@ def _image_size(call: Call, size: Pair) -> list[int]:
     if np.shape(size) != (2,):
         raise call.error(f"image_size must be a height and a width, not {size!r}.")
     return [call.integer("image_size", side, 1, 2 * limits.MAX_SIDE) for side in size]
+
+
+def _grid(call: Call, grid: int | Pair) -> Pair:
+    if np.shape(grid) not in ((), (2,)):
+        raise call.error(f"each of grids must be its rows and columns, or one side, not {grid!r}.")
+    rows, columns = (call.integer("grids", side, 1) for side in np.broadcast_to(grid, 2))
+    return rows, columns
 
 
 def _positive(call: Call, argument: str, values: float | Sequence[float]) -> NDArray[np.float64]:

@@ -114,6 +114,17 @@ class Call:
             ", ".join([f"{argument} must be a whole number", *bounds]) + f", not {value!r}."
         )
 
+    def number(
+        self, argument: str, value: Any, least: float = -math.inf, most: float = math.inf
+    ) -> float:
+        try:
+            if least <= value <= most:
+                return float(value)
+        except (TypeError, ValueError):
+            pass
+        bounds = f" from {least:g} to {most:g}" if most < math.inf else ""
+        raise self.error(f"{argument} must be a number{bounds}, not {value!r}.")
+
     def four(self, argument: str, value: Array, above: float = -LARGEST_VALUE) -> tuple[float, ...]:
         """One finite number for each of dx, dy, dw and dh."""
         try:

@@ -77,7 +77,8 @@ def box_decode(
         _check_anchors(call, priors, deltas.shape[:-1])
         centred = call.choice("format", format, _FORMATS) == "center"
         stds = np.array(call.four("std0 to std3", (std0, std1, std2, std3), _LEAST_STD))
-        largest = min(float(clip), _LARGEST_EXPONENT) if clip > 0 else _LARGEST_EXPONENT
+        clip = call.number("clip", clip)
+        largest = min(clip, _LARGEST_EXPONENT) if clip > 0 else _LARGEST_EXPONENT
         boxes = call.xp.empty_like(deltas)
         call.backend.decode_boxes(
             stacked(deltas), stacked(priors), centred, stds, largest, stacked(boxes)

@@ -1,7 +1,7 @@
 """Match candidates to ground truth, and sample the matches."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,10 +73,11 @@ def box_encoder(
     with begin("box_encoder", boxes, labels, anchors) as call:
         refs, priors = call.box_pair(("boxes", "anchors"), boxes, anchors)
         labels = call.whole("labels", call.shaped("labels", labels, refs.shape[:-1]))
+        criteria = call.number("criteria", criteria, 0, 1)
         above = float(np.nextafter(refs.dtype.type(criteria), refs.dtype.type(1)))
         matches = _match(call, refs, priors, above, above, "last-best")
-        *images, positives = places = call.xp.nonzero(matches >= 0)
-        owners = (*images, matches[places])
+        places = call.xp.nonzero(matches >= 0)
+        owners = (*places[:-1], matches[places])
         matched_labels = call.xp.zeros_like(matches)
         matched_labels[places] = labels[owners]
         if offset:
@@ -84,7 +85,7 @@ def box_encoder(
         else:
             encoded = call.xp.empty((*matches.shape, 4), refs.dtype)
             encoded[...] = _centred(call, priors)
-            encoded[(*images, positives)] = _centred(call, refs[owners])
+            encoded[places] = _centred(call, refs[owners])
         return call.result(encoded, boxes), call.result(matched_labels)
 
 
@@ -132,18 +133,28 @@ def balanced_sample(
     """
     with begin("balanced_sample", matches) as call:
         given = call.array("matches", matches)
-        if given.ndim == 0 or not 0 <= positive_fraction <= 1:
-            raise call.error("give matches of the shape (..., N), and a positive_fraction in 0..1.")
+        if given.ndim == 0:
+            raise call.error("give matches of the shape (..., N).")
         images = math.prod(given.shape[:-1])
         flat = call.whole("matches", given).ravel()
         samples = call.backend.sample_matches(
             flat,
             np.arange(images + 1) * given.shape[-1],
-            derive_seeds(seed, range(images)),
+            derive_seeds(_plain_seed(call, seed), range(images)),
             call.integer("num_samples", num_samples, 0, 2**31),
-            positive_fraction,
+            call.number("positive_fraction", positive_fraction, 0, 1),
         )
         return call.result(samples.reshape(given.shape))
+
+
+def _plain_seed(call: Call, seed: Any) -> Any:
+    """A seed counts by its text, in which NumPy's and torch's numbers differ from Python's."""
+    seed = seed.tolist() if hasattr(seed, "tolist") else seed
+    if isinstance(seed, tuple | list):
+        return tuple([_plain_seed(call, part) for part in seed])
+    if not isinstance(seed, int | float | str):
+        raise call.error(f"seed must be a number, text, or a tuple of those, not {seed!r}.")
+    return seed
 
 
 def _centred(call: Call, corners: NDArray) -> NDArray:

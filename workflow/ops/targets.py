@@ -102,6 +102,7 @@ def targets_from_spans(
 
 
 def _sampling(call: Call, mask_size: Any, sample_ratio: int, aligned: bool) -> dict[str, Any]:
+    mask_size = mask_size.tolist() if hasattr(mask_size, "tolist") else mask_size
     sides = mask_size if hasattr(mask_size, "__len__") else (mask_size, mask_size)
     if len(sides) != 2:
         raise call.error(f"mask_size must be a height and a width, not {mask_size!r}.")

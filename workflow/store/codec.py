@@ -81,5 +81,9 @@ def decode_chunk(stored: bytes, into: NDArray) -> None:
     """into: C-contiguous, of the chunk's size."""
     if not is_intact(stored):
         raise Damaged("a chunk fails its checksum")
-    if _ZSTD.reader(stored[:-_CHECKSUM_BYTES]).readinto(into) != into.nbytes:
+    try:
+        size = _ZSTD.reader(stored[:-_CHECKSUM_BYTES]).readinto(into)
+    except zstandard.ZstdError:
+        raise Damaged("a chunk is not a zstd frame") from None
+    if size != into.nbytes:
         raise Damaged("a chunk is too short")

@@ -8,7 +8,7 @@ from typing import Any
 from distributed import Client
 
 from workflow.errors import ClusterError, ConfigError
-from workflow.urls import shown
+from workflow.urls import scrubbed, shown
 
 _WAIT_SECONDS = 30
 DESERTED_SECONDS = 600  # Pre-empted and queued workers take minutes to come.
@@ -26,7 +26,8 @@ def dial(place: Any) -> Client:
             return Client(scheduler_file=name, set_as_default=False, timeout=10)
         return Client(name, set_as_default=False, timeout=10)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        cause = f"{error}: {error.__cause__}" if error.__cause__ else error
+        cause = f"{error}: {error.__cause__}" if error.__cause__ else str(error)
+        cause = scrubbed(cause, str(name), {})
         raise ClusterError(
             f"{shown(str(name))}: no Dask scheduler answers ({cause}). Check the address or file, "
             "and for tls:// Dask's settings under distributed.comm.tls."

@@ -15,6 +15,7 @@ from workflow.config import Config
 from workflow.errors import InputError
 from workflow.storage.files import Locations, absolute, as_list, is_url
 from workflow.tasks.cluster import Cluster
+from workflow.urls import shown, without_credentials
 
 
 class Inputs:
@@ -97,6 +98,11 @@ def _photograph_folders(given: list[str], arguments: int) -> list[str]:
             "--images once, or once for each of them."
         )
     for folder in given:
+        if shown(folder) != without_credentials(folder):  # The store would keep it.
+            raise InputError(
+                f"{shown(folder)}: this has either a port, or a password with a slash. Write a "
+                "slash in a password as %2F, and an @ in a path as %40."
+            )
         if not is_url(absolute(folder)) and not os.path.isdir(absolute(folder)):
             raise InputError(
                 f"{folder}: this is not a folder. Give the folder that holds the images."
