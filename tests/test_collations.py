@@ -248,11 +248,16 @@ def test_bad_predictions(painted, awkward):
     good = as_prediction(painted[0])
     for change, message in [
         ({"labels": good["labels"] * 0}, "no category has the label 0"),
+        ({"boxes": np.ones((1, 2, 4))}, r"in the shape \(K, 4\)"),
         ({"scores": [1] * 9}, "scores has the shape"),
         ({"masks": np.ones((len(good["labels"]), 28, 28))}, "masks has the shape"),
     ]:
         with pytest.raises(InputError, match=message):
             painted.to_coco_results([good | change], painted[:1])
+    nested = good | {"boxes": good["boxes"][:, None]}
+    assert painted.to_coco_results([nested], painted[:1]) == painted.to_coco_results(
+        [good], painted[:1]
+    )
     with pytest.raises(InputError, match="not from"):
         awkward.to_coco_results([good], SsdCollation()(painted[:1]).origins)
     with pytest.raises(InputError, match="1 predictions for 2 images"):

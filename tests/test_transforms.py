@@ -374,7 +374,7 @@ def test_edits_within_masks_are_followed(painted, before):
     masks, semantic = sample.masks.copy(), sample.semantic.copy()
     chosen = transformable(sample).select([2, 0])
     result = chosen.mirror().pad(0, 2, sample.width, sample.height + 2)
-    sample.masks[:] = True  # too late
+    sample.masks[:], sample.semantic[:], sample.instance[:] = True, 2, 2  # too late
     assert_array_equal(result.masks[:, 2:], masks[[2, 0], :, ::-1])
     assert_array_equal(result.semantic[2:], semantic[:, ::-1])
     assert (result.instance[2:7] == 1).all() and (result.instance[:2] == 255).all()
@@ -491,3 +491,10 @@ def test_a_wide_area_filter_is_the_mean(textured):
         window = transformable(textured[1]).crop(0, 0, 640, 480)
         means = pixels.reshape(480 // side, side, 640 // side, side, 3).mean(axis=(1, 3))
         assert_allclose(window.resize(480 // side, 640 // side, "area").image, means, atol=1)
+
+
+def test_masks_first_read_after_a_step_are_the_callers_own(painted):
+    sample = painted[0]
+    mirrored = transformable(sample).mirror()
+    sample.semantic[:] = 7
+    assert_array_equal(mirrored.semantic, painted[0].semantic[:, ::-1])

@@ -24,6 +24,11 @@ from workflow.urls import scrubbed, shown, without_credentials
         ("memory://a?.json", "memory://a?.json"),
         ("az://box/a?sv=2020&sig=abc", "az://box/a"),
         ("zip://a?.json::https://me:word@host/a.zip?s=1", "zip://a?.json::https://host/a.zip"),
+        ("zip://in::http://me:word@host:80/a.zip?x=1", "zip://in::http://host:80/a.zip"),
+        ("zip://in::s3://id:se/cret@bucket/a?.zip", "zip://in::s3://bucket/a?.zip"),
+        ("cache::dav://host/a?jwt=word", "cache::dav://host/a"),
+        ("ftp://host/a?pwd=word", "ftp://host/a"),
+        ("s3://bucket/a?year=1&Signature=word", "s3://bucket/a"),
         ("folder/a:b@c?key=1", "folder/a:b@c?key=1"),
     ],
 )

@@ -66,6 +66,9 @@ def _of_image(
     call: Call, sample: Sample, geometry: Geometry, prediction: dict[str, Any], normalised: bool
 ) -> list[dict[str, Any]]:
     boxes = call.finite("boxes", call.boxes("boxes", prediction["boxes"]))
+    if boxes.size != 4 * len(boxes):
+        raise call.error(f"give each image's boxes in the shape (K, 4), not {boxes.shape}.")
+    boxes = boxes.reshape(-1, 4)
     labels = call.whole("labels", call.shaped("labels", prediction["labels"], boxes.shape[:1]))
     scores = call.finite("scores", call.shaped("scores", prediction["scores"], boxes.shape[:1]))
     category_ids = sample.dataset.category_ids

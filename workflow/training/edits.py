@@ -21,6 +21,16 @@ def checked_image(sample: Sample) -> Pixels:
     return pixels
 
 
+def detached(sample: Sample) -> Sample:
+    """A copy that later edits of the sample's merged masks do not reach."""
+    twin = object.__new__(type(sample))
+    state = vars(twin)
+    state.update(vars(sample))
+    for name in state.keys() & ("semantic", "instance"):
+        state[name] = state[name].copy()
+    return twin
+
+
 def snapshot_if_edited(sample: Sample, names: set[str]) -> Sample | None:
     """A copy whose `spans`, `semantic` and `instance` keep the edits so far, if there are any.
 

@@ -19,7 +19,7 @@ from workflow.kernels.colours import write_planes
 from workflow.kernels.moved_spans import scale_areas
 from workflow.kernels.resample import Interpolation
 from workflow.kernels.spans import Spans
-from workflow.training.edits import checked_image, snapshot_if_edited
+from workflow.training.edits import checked_image, detached, snapshot_if_edited
 from workflow.training.moved_rois import MovedRois
 from workflow.training.picture import Padding, Picture, Recolouring, checked_padding
 from workflow.training.resampling import Pixels
@@ -50,7 +50,7 @@ _DEPENDANTS = {"image": ("planes",), **dict.fromkeys(COLUMN_TYPES, ("rois", "are
 class TransformedSample(Sample):
     """A `Sample` in a new frame. Its methods return new samples, and leave it as it is.
 
-    stored: the sample that it was made from. geometry: where that lies in the frame.
+    stored: a copy of the sample that it was made from. geometry: where that lies in the frame.
     stored_objects: (M,), each object's index in `stored`.
     render_seconds: what decoding and transforming its pixels took.
     """
@@ -240,16 +240,16 @@ class TransformedSample(Sample):
         source, objects, geometry = self._mask_source()
         return geometry.move_spans(source.spans.select(objects), (source.height, source.width))
 
-    def _start_from(self, stored: Sample) -> None:
-        whole = Geometry.whole(stored.height, stored.width)
+    def _start_from(self, sample: Sample) -> None:
+        whole, boxes = Geometry.whole(sample.height, sample.width), sample.boxes
         vars(self).update(
-            stored=stored,
-            stored_objects=np.arange(len(stored.boxes)),
-            boxes=stored.boxes.copy(),
+            stored=detached(sample),
+            stored_objects=np.arange(len(boxes)),
+            boxes=boxes.copy(),
             geometry=whole,
             normalisation=None,
             is_cropped=False,
-            _picture=Picture(stored.photograph, whole),
+            _picture=Picture(sample.photograph, whole),
         )
 
     def _mask_source(self) -> tuple[Sample, NDArray[np.int64], Geometry]:
