@@ -1,7 +1,5 @@
 """Take over the pixels and masks that a caller's own step has changed."""
 
-import copy
-
 import numpy as np
 
 from workflow.dataset import Sample
@@ -36,7 +34,7 @@ def snapshot_if_edited(sample: Sample, names: set[str]) -> Sample | None:
 
     names: those of "masks", "semantic" and "instance" that the sample has handed out.
     """
-    snapshot = copy.copy(sample)
+    snapshot = detached(sample)
     state = vars(snapshot)
     held = {name: state.pop(name) for name in names}
     edited = [name for name in names if not np.array_equal(held[name], getattr(snapshot, name))]
@@ -45,5 +43,5 @@ def snapshot_if_edited(sample: Sample, names: set[str]) -> Sample | None:
         if name == "masks":
             state["spans"] = spans_of_bitmaps(held[name])
         else:
-            state[name] = held[name].copy()
+            state[name] = held[name]
     return snapshot if edited else None
