@@ -47,7 +47,7 @@ def object_masks(entries: list[dict], size: tuple[int, int]) -> np.ndarray:
 
 
 def blank_masks(entries: list[dict], size: tuple[int, int]) -> None:
-    """What any maker of these masks must do. Fresh pages are cleared only once they are touched."""
+    """A huge page is cleared only once it is touched."""
     np.zeros(len(entries) * size[0] * size[1], np.uint8)[:: 2**21] = 1
 
 
@@ -96,7 +96,7 @@ class Rows:
         contenders = {
             "ours": each(lambda i: dataset[i].masks, indices[few]),
             "rlemasklib": each(object_masks, rles, sizes[few]),
-            "clearing so many bytes, and no more": each(blank_masks, rles, sizes[few]),
+            "clearing as many bytes": each(blank_masks, rles, sizes[few]),
         }
         yield "ds[i].masks", len(rles), contenders
 

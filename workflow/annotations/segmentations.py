@@ -3,7 +3,6 @@
 import array
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -57,12 +56,10 @@ class Segmentations:
                     numbers.fromlist(ring)
                     vertex_offsets.append(len(numbers) // 2)
                     rings[row + 1] += 1
-        polygons = Polygons(
-            np.frombuffer(numbers).reshape(-1, 2),
-            np.array(vertex_offsets),
-            np.array(list(accumulate(rings))),
-        )
-        polygons = _within_range(bulk.joined(polygons), judge)
+        if numbers:
+            vertices = np.frombuffer(numbers).reshape(-1, 2)
+            bulk = bulk.joined(Polygons(vertices, np.array(vertex_offsets), np.cumsum(rings)))
+        polygons = _within_range(bulk, judge)
         return cls(polygons, _runs(rles, count) if rles else None, short)
 
     @property

@@ -18,6 +18,10 @@ from workflow.ops.arrays import Call
 Annotations = Sequence[Mapping[str, Any]]
 
 
+class _NotPlain(Exception):
+    """A list holds something other than polygons of x, y, x, y, ..."""
+
+
 def spans_of(call: Call, annotations: Annotations, height: int, width: int) -> Spans:
     height = call.integer("height", height, 1, limits.MAX_SIDE)
     width = call.integer("width", width, 1, min(limits.MAX_SIDE, limits.MAX_PIXELS // height))
@@ -25,7 +29,7 @@ def spans_of(call: Call, annotations: Annotations, height: int, width: int) -> S
     values = [annotation.get("segmentation") for annotation in annotations]
     try:
         bulk, others = _plain_polygons(values)
-    except (struct.error, OverflowError):  # Some list holds more than numbers.
+    except (_NotPlain, struct.error, OverflowError):
         bulk, others = _plain_polygons([None] * count)
     if not others and (spans := bulk.on_one_image(height, width)) is not None:
         return spans
@@ -40,18 +44,18 @@ def spans_of(call: Call, annotations: Annotations, height: int, width: int) -> S
 
 
 def _plain_polygons(values: list[Any]) -> tuple[Polygons, list[int]]:
-    """Those that are lists of x, y, x, y, ..., and the rows of the others."""
+    """Of the segmentations that are lists, and the rows of the others."""
     numbers = bytearray()
     vertex_offsets, ring_offsets, others = [0], [0], []
-    for row, rings in enumerate(values):
-        for ring in rings if type(rings) is list else [None]:
-            if type(ring) is not list or (length := len(ring)) < 6 or length & 1:
-                others.append(row)
-                break
-        else:
+    for rings in values:
+        if type(rings) is list:
             for ring in rings:
+                if type(ring) is not list:
+                    raise _NotPlain
                 numbers += _packer(len(ring))(*ring)
                 vertex_offsets.append(len(numbers) // 16)
+        else:
+            others.append(len(ring_offsets) - 1)
         ring_offsets.append(len(vertex_offsets) - 1)
     vertices = np.ndarray((vertex_offsets[-1], 2), np.float64, numbers)
     return Polygons(vertices, np.array(vertex_offsets), np.array(ring_offsets)), others
@@ -59,7 +63,9 @@ def _plain_polygons(values: list[Any]) -> tuple[Polygons, list[int]]:
 
 @lru_cache(1024)
 def _packer(count: int) -> Callable[..., bytes]:
-    """Of so many numbers, as float64. NumPy takes three times as long."""
+    """Of a polygon with so many numbers, as float64. NumPy takes three times as long."""
+    if count < 6 or count % 2:
+        raise _NotPlain
     return struct.Struct(f"{count}d").pack
 
 
