@@ -19,8 +19,9 @@ from workflow.ids import Id, canonical
 from workflow.store.bulk import partition_sizes
 from workflow.store.manifest import Manifest
 from workflow.store.reader import StoreReader
+from workflow.tasks.parcels import Arguments
 from workflow.tools.outputs import new_file
-from workflow.tools.partitions import Arguments, Partitions
+from workflow.tools.partitions import Partitions
 from workflow.wording import counted
 
 

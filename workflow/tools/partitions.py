@@ -5,16 +5,16 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from workflow.store.reader import StoreReader
+from workflow.tasks.parcels import Arguments
 from workflow.tasks.progress import Progress
 
 if TYPE_CHECKING:
     from distributed import Client
 
 Result = TypeVar("Result")
-Arguments = tuple[Any, ...]
 
 # Up to this size in bytes, loading and starting Dask would take about as long as the work.
 _LARGEST_WITHOUT_DASK = 200_000_000
