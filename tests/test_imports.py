@@ -10,8 +10,8 @@ import workflow
 PACKAGE = Path(workflow.__file__).parent
 # A part may import itself, and the parts of earlier rows.
 LAYERS = [
-    ["errors", "ids", "limits", "urls", "wording"],
-    ["problems", "storage"],
+    ["errors", "ids", "limits", "wording"],
+    ["problems", "io"],
     ["config", "kernels"],
     ["annotations", "store", "gpu"],
     ["ops"],

@@ -12,7 +12,7 @@ from PIL import Image
 import workflow
 from workflow import InputError
 from workflow.annotations.photographs import Folder
-from workflow.storage.fetched_file import FetchedFile
+from workflow.io.fetched_file import FetchedFile
 
 OPTIONS = {"token": "dummy"}
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (700, 900, 3), np.uint8))

@@ -2,7 +2,7 @@ import pytest
 from oracles import CASES
 
 import workflow
-from workflow.urls import scrubbed, shown, without_credentials
+from workflow.io.urls import scrubbed, shown, without_credentials
 
 
 @pytest.mark.parametrize(

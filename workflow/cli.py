@@ -20,7 +20,7 @@ from workflow.cli_options import (
     workers_option,
 )
 from workflow.errors import WorkflowError
-from workflow.urls import shown
+from workflow.io.urls import shown
 from workflow.wording import counted
 
 
@@ -117,7 +117,7 @@ def check(
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 def info(store: str, as_json: bool) -> None:
     """Describe a store, with each class's objects, images and share of the pixels."""
-    from workflow.storage.files import absolute
+    from workflow.io.files import absolute
     from workflow.store.reader import read_manifest
     from workflow.tools.info import info_as_data, info_as_text
 
@@ -216,7 +216,7 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
         )
     click.echo(f"{shown(store)} is whole.", err=True)
     if against:
-        from workflow.storage.files import absolute
+        from workflow.io.files import absolute
         from workflow.tools.reference import compare_with_pycocotools
 
         outcome = compare_with_pycocotools(absolute(store), against, sample)

@@ -44,6 +44,7 @@ class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Images(_Section, frozen=True):
     order: Literal["file", "id"] = "file"
     skip_empty: bool = False
+    pixel_range: tuple[float, float] | None = None
 
 
 class Masks(_Section, frozen=True):
@@ -250,6 +251,11 @@ def _check(origin: str, key: str, value: Any) -> Any:
     items = checked if isinstance(checked, tuple) else [checked]
     if any(isinstance(item, float) and not math.isfinite(item) for item in items):
         raise ConfigError(f"{origin}: {key} cannot be {value!r}. Give finite numbers.")
+    if key == "images.pixel_range" and checked and checked[0] >= checked[1]:
+        raise ConfigError(
+            f"{origin}: {key} cannot be {value!r}. Give the value of black, and then the greater "
+            "value of white, such as [0, 4095]."
+        )
     return checked
 
 

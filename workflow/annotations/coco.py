@@ -17,8 +17,8 @@ from workflow.annotations.stuff import role_in_coco
 from workflow.annotations.table import Attachment, Category, Role
 from workflow.errors import InputError
 from workflow.ids import Id, canonical, without_point
+from workflow.io.files import mapping
 from workflow.kernels.json_members import Irregular
-from workflow.storage.files import mapping
 
 FORMATS_REMEDY = "Give COCO, LVIS, panoptic or SA-1B JSON, or Pascal VOC XML."
 

@@ -17,7 +17,7 @@ from fsspec.implementations.local import LocalFileSystem
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
-from workflow.urls import scrubbed, shown
+from workflow.io.urls import scrubbed, shown
 
 _SUFFIXES = (".json", ".xml", ".json.gz", ".xml.gz")
 _STORE_MARKER = "_workflow/job.json"

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from workflow.errors import InputError
-from workflow.storage.files import MISSING, is_url, open_files
-from workflow.urls import shown, without_credentials
+from workflow.io.files import MISSING, is_url, open_files
+from workflow.io.urls import shown, without_credentials
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -9,11 +9,10 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.photographs import Folder
 from workflow.dataset.class_table import table_as_html
 from workflow.dataset.lazy import lazy
 from workflow.dataset.mask_arrays import masks_as_dask
-from workflow.dataset.photographs import Exif
+from workflow.dataset.photographs import Photographs
 from workflow.dataset.sample import Sample
 from workflow.dataset.statistics import ClassStatistics, Measure, Weighting
 from workflow.errors import StoreError
@@ -26,14 +25,14 @@ from workflow.store.reader import StoreReader
 class Dataset:
     """The images of a finished store. It can be pickled, forked and shared between threads."""
 
-    def __init__(self, reader: StoreReader, folders: list[Folder], exif: Exif = "ignore") -> None:
+    def __init__(self, reader: StoreReader, photographs: Photographs | None = None) -> None:
         self.reader = reader
-        self._folders, self._exif = folders, exif
+        self._photographs = photographs or Photographs(reader, [])
         self._manifest = reader.manifest
         self._layout = reader.manifest.layout
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.reader, self._folders, self._exif)
+        return type(self), (self.reader, self._photographs)
 
     def __repr__(self) -> str:
         counts = self._manifest.counts
@@ -162,7 +161,7 @@ class Dataset:
     @property
     def image_folders(self) -> list[str]:
         """Where `Sample.image` looks for the photographs; empty if that is not known."""
-        return [folder.location for folder in self._folders]
+        return [folder.location for folder in self._photographs.folders]
 
     @property
     def has_masks(self) -> bool:
@@ -184,7 +183,9 @@ class Dataset:
     @property
     def is_remote(self) -> bool:
         """Whether the store or any of its photographs is at a URL."""
-        return self.reader.is_remote or any(folder.is_remote for folder in self._folders)
+        return self.reader.is_remote or any(
+            folder.is_remote for folder in self._photographs.folders
+        )
 
     @lazy
     def classes(self) -> list[str]:

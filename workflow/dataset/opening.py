@@ -4,11 +4,11 @@ from typing import Any, get_args
 
 from workflow.annotations.photographs import Folder
 from workflow.dataset.dataset import Dataset
-from workflow.dataset.photographs import Exif
+from workflow.dataset.photographs import Exif, Photographs
 from workflow.errors import ConfigError, InputError
-from workflow.storage.files import Location, Locations, absolute, as_list, options_shared_with
+from workflow.io.files import Location, Locations, absolute, as_list, options_shared_with
+from workflow.io.urls import shown
 from workflow.store.reader import StoreReader, read_manifest
-from workflow.urls import shown
 from workflow.wording import counted
 
 
@@ -52,4 +52,4 @@ def open(
         return Folder(location, shared if image_options is None else image_options, cache)
 
     reader = StoreReader(root, storage_options, manifest, cache)
-    return Dataset(reader, list(map(folder_at, folders)), exif)
+    return Dataset(reader, Photographs(reader, list(map(folder_at, folders)), exif))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from workflow.annotations.photographs import ORIENTATION, Folder
 from workflow.dataset.lazy import lazy
 from workflow.errors import InputError
+from workflow.store.reader import StoreReader
 
 Exif = Literal["ignore", "apply"]
 
@@ -16,6 +17,18 @@ _JPEG, _BIG_TIFF = b"\xff\xd8", b"II+\0"
 _TIFFS = (b"II*\0", b"MM\0*", _BIG_TIFF)
 # To undo each orientation: reverse the rows, reverse the columns, and then swap the two.
 _REVERSES_ROWS, _REVERSES_COLUMNS, _SWAPS_AXES = (3, 4, 7, 8), (2, 3, 6, 7), (5, 6, 7, 8)
+
+
+class Photographs:
+    """Where a store's photographs are, and how they are decoded. It can be pickled."""
+
+    def __init__(self, reader: StoreReader, folders: list[Folder], exif: Exif = "ignore") -> None:
+        self._reader, self.folders, self._exif = reader, folders, exif
+
+    def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "Photograph":
+        """That of a partition's image `row`. size: its declared height and width."""
+        number = self._reader.item("images/folder", partition, row) if len(self.folders) > 1 else 0
+        return Photograph(self.folders[number] if self.folders else None, name, size, self._exif)
 
 
 class Photograph:

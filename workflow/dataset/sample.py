@@ -84,10 +84,8 @@ class Sample:
     @lazy
     def photograph(self) -> Photograph:
         """The stored image's file, whose bytes are `encoded`."""
-        folders, place = self.dataset._folders, (self._partition, self._row)
-        number = self._reader.item("images/folder", *place) if len(folders) > 1 else 0
-        folder = folders[number] if folders else None
-        return Photograph(folder, self.file_name, (self.height, self.width), self.dataset._exif)
+        size = self.height, self.width
+        return self.dataset._photographs.of(self._partition, self._row, self.file_name, size)
 
     @lazy
     def random(self) -> np.random.Generator:

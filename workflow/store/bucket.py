@@ -15,12 +15,12 @@ from typing import Any
 from fsspec import AbstractFileSystem
 
 from workflow.errors import StoreError
-from workflow.storage.files import MISSING, mapping
-from workflow.storage.remote import RemoteFiles
+from workflow.io.files import MISSING, mapping
+from workflow.io.remote import RemoteFiles
+from workflow.io.urls import shown
 from workflow.store import lease
 from workflow.store.manifest import OWN_FOLDER, OWNER_KEY
 from workflow.store.output import GROUPS, LAYOUT_KEY, STAGING, Revoked
-from workflow.urls import shown
 
 # It lists the last job's arrays, in which late tasks may still leave shards.
 _RELEASED = f"{STAGING}/released"

@@ -23,7 +23,7 @@ class Damaged(Exception):
 
 class _Contexts(threading.local):
     def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=ZSTD_LEVEL).multi_compress_to_buffer
+        self.compress = zstandard.ZstdCompressor(level=ZSTD_LEVEL).compress
         self.reader = zstandard.ZstdDecompressor().stream_reader
 
 
@@ -31,11 +31,8 @@ _ZSTD = _Contexts()
 
 
 def compress(chunks: list[NDArray]) -> list[bytes]:
-    """In one call, because each return from zstd would have to wait for the GIL."""
-    if not chunks:
-        return []
-    frames = _ZSTD.compress([chunk.data.cast("B") for chunk in chunks])
-    return [frames[index].tobytes() for index in range(len(chunks))]
+    """A zstd frame of each C-contiguous array."""
+    return [_ZSTD.compress(chunk.data.cast("B")) for chunk in chunks]
 
 
 def _checksum(content: bytes) -> bytes:

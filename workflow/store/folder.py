@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from workflow.storage.files import MISSING
-from workflow.storage.retries import retried
+from workflow.io.files import MISSING
+from workflow.io.retries import retried
 from workflow.store.manifest import OWN_FOLDER
 from workflow.store.output import GROUPS, STAGING, Revoked
 

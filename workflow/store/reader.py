@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import StoreError
-from workflow.storage.cache import DiskCache
-from workflow.storage.files import MISSING, Files, Mapper, is_url, mapping, open_files
+from workflow.io.cache import DiskCache
+from workflow.io.files import MISSING, Files, Mapper, is_url, mapping, open_files
+from workflow.io.urls import shown
 from workflow.store import codec
 from workflow.store.lease import Lease
 from workflow.store.manifest import (
@@ -25,7 +26,6 @@ from workflow.store.manifest import (
     Record,
     record_key,
 )
-from workflow.urls import shown
 
 _CACHED_CHUNKS = 2048  # of table columns, about 64 MB
 _CACHED_TEXTS = 256

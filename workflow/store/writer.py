@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from workflow.errors import StoreError
-from workflow.storage.files import MISSING, is_url, mapping
+from workflow.io.files import MISSING, is_url, mapping
+from workflow.io.urls import shown
 from workflow.store import codec
 from workflow.store.folder import Folder
 from workflow.store.layout import Layout
@@ -25,7 +26,6 @@ from workflow.store.manifest import (
 )
 from workflow.store.output import GROUPS, LAYOUT_KEY, STAGING, Output, Revoked
 from workflow.store.reader import read_manifest
-from workflow.urls import shown
 
 _OF_A_PARTITION = re.compile(rf"[^/]+/[^/]+/c\.([0-9]+)(?:\.[0-9]+)*|{RECORDS}/([0-9]+)\.json")
 _METADATA = re.compile(rf"[^/]+/(?:[^/]+/)?{COMMIT_KEY}")

@@ -8,7 +8,7 @@ from typing import Any
 from distributed import Client
 
 from workflow.errors import ClusterError, ConfigError
-from workflow.urls import scrubbed, shown
+from workflow.io.urls import scrubbed, shown
 
 _WAIT_SECONDS = 30
 DESERTED_SECONDS = 600  # Pre-empted and queued workers take minutes to come.

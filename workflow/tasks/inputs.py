@@ -13,9 +13,9 @@ from workflow.annotations.subset import Subset
 from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.errors import InputError
-from workflow.storage.files import Locations, absolute, as_list, is_url
+from workflow.io.files import Locations, absolute, as_list, is_url
+from workflow.io.urls import shown, without_credentials
 from workflow.tasks.cluster import Cluster
-from workflow.urls import shown, without_credentials
 
 
 class Inputs:

@@ -13,8 +13,9 @@ from workflow.annotations.findings import refuse_if_mostly_odd
 from workflow.annotations.subset import Subset
 from workflow.config import ConfigSource, load_config
 from workflow.errors import ClusterError, InputError, StoreError
+from workflow.io.files import Location, Locations, absolute, options_shared_with
+from workflow.io.urls import shown
 from workflow.kernels.compiler import on_first_compile
-from workflow.storage.files import Location, Locations, absolute, options_shared_with
 from workflow.store.manifest import Job, Manifest
 from workflow.store.writer import StoreWriter
 from workflow.tasks.cluster import Cluster, connect
@@ -27,7 +28,6 @@ from workflow.tasks.progress import Progress
 from workflow.tasks.rendering import render
 from workflow.tasks.summary import Summary
 from workflow.tasks.survey import survey
-from workflow.urls import shown
 
 _COMPILING = "Compiling the kernels. This happens once: they are cached for later runs."
 

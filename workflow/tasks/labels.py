@@ -6,7 +6,7 @@ from workflow.annotations.label_maps import Labelled, LabelMap
 from workflow.annotations.locations import InputFile
 from workflow.config import LABEL_RULES, LABEL_SETS, Masks
 from workflow.errors import ConfigError
-from workflow.storage.files import absolute, is_url
+from workflow.io.files import absolute, is_url
 from workflow.store.manifest import COMMIT_KEY
 from workflow.store.reader import read_manifest
 

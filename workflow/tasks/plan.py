@@ -21,6 +21,7 @@ from workflow.annotations.table import Batch, OutOfReach, Role
 from workflow.config import Config
 from workflow.errors import InputError
 from workflow.ids import rising
+from workflow.io.urls import without_credentials
 from workflow.kernels.ragged import take_lists
 from workflow.problems import Problem
 from workflow.store.layout import Layout, choose_tile, plan_layout
@@ -29,7 +30,6 @@ from workflow.tasks.cluster import Cluster, Result
 from workflow.tasks.inputs import can_read, with_attachments_read
 from workflow.tasks.labels import read_label_map
 from workflow.tasks.parcels import Arguments
-from workflow.urls import without_credentials
 
 # A task's working memory: enough to make its fixed costs, such as syncing its files, small.
 _PARTITION_BYTES = 44_000_000

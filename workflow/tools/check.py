@@ -13,8 +13,8 @@ from workflow.annotations.reading import DataSet
 from workflow.annotations.subset import Subset
 from workflow.config import Config, ConfigSource, load_config
 from workflow.errors import InputError
+from workflow.io.files import Locations
 from workflow.problems import Kind, Problem, describe_counts
-from workflow.storage.files import Locations
 from workflow.tasks.cluster import connect
 from workflow.tasks.inputs import Inputs
 from workflow.tasks.plan import Plan

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from workflow.errors import ConfigError
-from workflow.storage.files import Location, absolute
+from workflow.io.files import Location, absolute
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.tools.export_coco import export_coco
 from workflow.tools.export_png import export_png

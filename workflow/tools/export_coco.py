@@ -43,7 +43,7 @@ class _Annotation(msgspec.Struct, gc=False, omit_defaults=True):
 
 def export_coco(partitions: Partitions, output: Path, overwrite: bool) -> list[str]:
     """Returns notes for the user. pycocotools loses entries whose id repeats, so none does."""
-    reader, dataset = partitions.reader, Dataset(partitions.reader, [])
+    reader, dataset = partitions.reader, Dataset(partitions.reader)
     manifest, size = reader.manifest, reader.manifest.layout.partition_size
     notes: list[str] = []
     with new_file(output, overwrite) as staged, staged.open("wb") as file:

@@ -9,7 +9,7 @@ from workflow.annotations.photographs import Folder
 from workflow.dataset import Dataset
 from workflow.dataset.mask_arrays import mask_array
 from workflow.errors import InputError, StoreError, WorkflowError
-from workflow.storage.files import is_url
+from workflow.io.files import is_url
 from workflow.store.bulk import partition_masks
 from workflow.store.layout import INSTANCE
 from workflow.store.reader import StoreReader
@@ -33,7 +33,7 @@ def export_png(
             f"{reader.root}: its labels need more than a PNG's 16 bits. Rebuild it with "
             'masks.labels = "contiguous", or export it as coco.'
         )
-    dataset, size = Dataset(reader, []), reader.manifest.layout.partition_size
+    dataset, size = Dataset(reader), reader.manifest.layout.partition_size
     file_names = dataset.file_names
     names, renamed = png_names(file_names, dataset.image_ids)
     files = names + [RENAMED] * bool(renamed)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from workflow.errors import WorkflowError
-from workflow.storage.files import Location, absolute, is_url
-from workflow.urls import shown
+from workflow.io.files import Location, absolute, is_url
+from workflow.io.urls import shown
 
 REPLACING = "Pass --overwrite (overwrite=True) to replace {}, or choose another output path."
 

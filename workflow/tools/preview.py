@@ -18,8 +18,8 @@ from workflow.dataset import Dataset
 from workflow.dataset.panels import PAPER, SOFTWARE, Panels, as_png
 from workflow.errors import ConfigError
 from workflow.ids import Id
+from workflow.io.files import Location, Locations
 from workflow.problems import describe_counts
-from workflow.storage.files import Location, Locations
 from workflow.tools import picking
 from workflow.tools.outputs import new_file, output_path
 from workflow.wording import counted, printable
@@ -71,7 +71,7 @@ def preview(
         raise ConfigError(f"Give a size from {_SMALLEST_SIZE}, a count from 1 and a seed from 0.")
     dataset = workflow.open(store, images, storage_options)
     reader = dataset.reader
-    dataset = Dataset(reader, []) if plain else dataset
+    dataset = Dataset(reader) if plain else dataset
     path = output_path(output, reader.location)
     if path.suffix.lower() != ".png":
         raise ConfigError(f"{output}: a sheet is a PNG. Give a name that ends in .png.")

@@ -20,8 +20,8 @@ import zarr
 from numpy.typing import NDArray
 
 from workflow.errors import InputError, StoreError, WorkflowError
+from workflow.io.urls import scrubbed, shown
 from workflow.problems import LEFT_OUT
-from workflow.urls import scrubbed, shown
 from workflow.wording import counted, some_of
 
 

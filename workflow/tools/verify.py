@@ -10,7 +10,7 @@ import msgspec
 from workflow.dataset import Dataset
 from workflow.errors import StoreError
 from workflow.ids import Id
-from workflow.storage.files import MISSING, Files, Location, absolute, open_files
+from workflow.io.files import MISSING, Files, Location, absolute, open_files
 from workflow.store.layout import INSTANCE, SEMANTIC
 from workflow.store.manifest import OWNER_KEY, Job, Manifest, Record, Shard, record_key
 from workflow.store.metadata import metadata_documents
@@ -124,7 +124,7 @@ def _describe(reader: StoreReader, partition: int, faults: dict[str, str]) -> Da
 
 
 def _masks_read(reader: StoreReader, index: int) -> bool:
-    sample = Dataset(reader, [])[index]
+    sample = Dataset(reader)[index]
     try:
         for path in {SEMANTIC, INSTANCE} & set(reader.arrays):
             getattr(sample, path.removeprefix("masks/"))

@@ -14,11 +14,11 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.utils import tokenize
 
-from workflow.storage.cache import DiskCache
-from workflow.storage.fetched_file import FetchedFile
-from workflow.storage.files import MISSING, REQUESTS_AT_ONCE
-from workflow.storage.retries import retried
-from workflow.urls import scrubbed, without_credentials
+from workflow.io.cache import DiskCache
+from workflow.io.fetched_file import FetchedFile
+from workflow.io.files import MISSING, REQUESTS_AT_ONCE
+from workflow.io.retries import retried
+from workflow.io.urls import scrubbed, without_credentials
 
 Result = TypeVar("Result")
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-from workflow.storage.cache import DiskCache
+from workflow.io.cache import DiskCache
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
@@ -70,7 +70,7 @@ def open_files(
     """cache: a local folder that keeps the whole files that are read from a URL."""
     if not is_url(root):
         return _LocalFiles(root)
-    from workflow.storage.remote import RemoteFiles
+    from workflow.io.remote import RemoteFiles
 
     return RemoteFiles(root, storage_options or {}, DiskCache(cache) if cache else None)
 
