@@ -30,13 +30,13 @@ CONFIGS = [
 ]
 
 
-def places(value):
+def places(value, most=4):
     """Each container, with one of its keys."""
-    keys = list(value) if isinstance(value, dict) else range(min(len(value), 4))
+    keys = list(value) if isinstance(value, dict) else range(min(len(value), most))
     for key in keys:
         yield value, key
         if isinstance(value[key], dict | list):
-            yield from places(value[key])
+            yield from places(value[key], most)
 
 
 def mutate_text(text, random):

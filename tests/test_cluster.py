@@ -13,9 +13,10 @@ from numpy.testing import assert_array_equal
 from oracles import CASES, assert_same_values
 
 import workflow
-from workflow.annotations.locations import find_files
+from workflow.annotations.finding_files import find_files
 from workflow.annotations.reading import read_data_set
 from workflow.config import Config
+from workflow.io.files import InputFile, Locator
 from workflow.tasks.cluster import connect
 from workflow.tasks.plan import Plan
 
@@ -131,7 +132,9 @@ def test_input_that_only_the_driver_can_read(build, tmp_path, monkeypatch):
 
 def test_a_task_receives_its_own_annotations_as_text(save):
     source = random_document(14, images=300)
-    plan = Plan.make(read_data_set(find_files([str(save(source))], False)), Config())
+    plan = Plan.make(
+        read_data_set(find_files([InputFile.at(str(save(source)))], False)), Config(), Locator()
+    )
     batch = plan.batch(plan.layout(), 1)
     own = [entry for entry in source["annotations"] if entry["image_id"] in batch.images.ids]
     assert 0 < len(own) == len(batch.annotations) < len(source["annotations"])

@@ -1,10 +1,11 @@
+import json
 import re
 from pathlib import Path
 
 import pytest
 
 from workflow import Config, ConfigError
-from workflow.config import load_config
+from workflow.config import Targets, load_config
 
 ROOT = Path(__file__).parents[1]
 
@@ -59,6 +60,32 @@ def test_mistaken_files(tmp_path):
     (tmp_path / "job.toml").write_text("[masks]\noverlap = last")
     with pytest.raises(ConfigError, match=r"job\.toml: .*line 2"):
         load_config(tmp_path / "job.toml")
+
+
+@pytest.mark.parametrize(
+    "targets",
+    [
+        {"rois": "anchors"},
+        {"rois": "anchors", "iou_high": 0.5, "append_boxes": True},
+        {"rois": "anchors", "anchors": "ssd300-voc"},
+        {"proposals": "rpn.npz"},
+        {"mask_size": 14, "sample_ratio": "adaptive"},
+    ],
+    ids=str,
+)
+def test_every_way_to_state_a_setting_means_the_same(targets, tmp_path):
+    lines = [f"targets.{name} = {json.dumps(value)}" for name, value in targets.items()]
+    (tmp_path / "settings.toml").write_text("\n".join(lines))
+    expected = load_config({"targets": targets})
+    assert load_config(Config(targets=Targets(**targets))) == expected
+    assert load_config({"targets": Targets(**targets)}) == expected
+    assert load_config(Config(targets=targets)) == expected
+    assert load_config(tmp_path / "settings.toml") == load_config(None, lines) == expected
+    assert load_config(expected) == load_config(expected.flat()) == expected
+    is_rpn = targets.get("rois") == "anchors" and "anchors" not in targets
+    assert (expected.targets.iou_low, expected.targets.num_rois) == (
+        (0.3, 256) if is_rpn else (0.5, 512)
+    )
 
 
 def test_the_examples_and_the_manual_match_the_settings():

@@ -1,6 +1,7 @@
 import json
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ from PIL import Image
 
 import workflow
 from workflow import InputError, StoreError
-from workflow.annotations.locations import InputFile
+from workflow.io.files import InputFile
 from workflow.store.writer import StoreWriter
+from workflow.tasks.plan import Plan
 
 
 def assert_pycocotools_masks(dataset, source):
@@ -90,9 +92,11 @@ def test_panoptic_pngs_and_rles_give_the_same_masks(build, real_data):
     source = json.loads((folder / "panoptic_examples.json").read_bytes())
     things = {category["id"] for category in source["categories"] if category["isthing"]}
     for sample, other, entry in zip(from_pngs, from_rles, source["annotations"], strict=True):
-        for name in ("semantic", "instance", "masks", "is_stuff"):
-            assert_array_equal(getattr(sample, name), getattr(other, name))
         ids = np.asarray(Image.open(folder / "panoptic_examples" / entry["file_name"]))
+        is_void = ~ids.any(axis=2, keepdims=True)  # An instances file has no way to say so.
+        for name in ("semantic", "instance"):
+            assert_array_equal(getattr(sample, name), np.where(is_void, 255, getattr(other, name)))
+        assert_array_equal(sample.masks, other.masks)
         segments = entry["segments_info"]
         assert_array_equal(sample.masks, [ids @ [1, 256, 65536] == s["id"] for s in segments])
         assert sample.is_stuff.tolist() == [s["category_id"] not in things for s in segments]
@@ -109,6 +113,23 @@ def panoptic(tmp_path):
     source["categories"][0]["isthing"] = 0
     (tmp_path / "pan.json").write_text(json.dumps(source))
     return tmp_path / "pan.json", tmp_path / "pan" / "1.png", pixels
+
+
+@pytest.mark.parametrize("overlap", ["smallest", "last", "highest-label", "ignore"])
+def test_panoptic_void_is_ignored_and_is_no_object(build, panoptic, overlap):
+    dataset = build(panoptic[0], {"masks.overlap": overlap})
+    segments = panoptic[2][..., 0]
+    assert_array_equal(
+        dataset[0].semantic[..., 0], np.select([segments == 5, segments == 1], [1, 2], 255)
+    )
+    assert_array_equal(
+        dataset[0].instance[..., 0], np.select([segments == 5, segments == 1], [0, 2], 255)
+    )
+    assert (dataset[0].labels.tolist(), dataset.summary.problems) == (
+        [1, 2],
+        {"box_from_geometry": 2},
+    )
+    assert dataset.statistics.ignored_pixels == np.count_nonzero(segments == 0)
 
 
 def test_a_panoptic_png_is_part_of_the_job(panoptic, client, tmp_path):
@@ -343,17 +364,53 @@ def test_xml_entities_are_bounded_and_stay_within_the_file(build, tmp_path):
             build(tmp_path / "a.xml")
 
 
-def test_a_png_that_goes_missing_loses_no_work(voc, client, tmp_path, monkeypatch):
-    png = voc[0] / "SegmentationObject" / "000001.png"
+@pytest.mark.parametrize("invalid", ["stop", "skip"])
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [(Path.unlink, "no such file"), (lambda png: png.write_bytes(b"new"), "has changed")],
+)
+def test_a_png_that_changes_during_a_run_stops_it_and_loses_nothing(
+    voc, build, client, tmp_path, monkeypatch, spoil, message, invalid
+):
+    png, store = voc[0] / "SegmentationObject" / "000001.png", tmp_path / "out"
+    content, config = png.read_bytes(), {"objects.invalid": invalid, "store.partition_size": 1}
+
+    def run_and_spoil_after(owner, step, **options):
+        original = getattr(owner, step)
+
+        def then_spoil(*arguments):
+            result = original(*arguments)
+            spoil(png)
+            return result
+
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, step, then_spoil)
+            with pytest.raises(InputError, match=rf"000001\.png.*{message}.* continues"):
+                workflow.run(voc[0], store, config=config, client=client, **options)
+        png.write_bytes(content)
+
+    run_and_spoil_after(StoreWriter, "claim")
+    with pytest.raises(StoreError, match="unfinished"):
+        workflow.open(store)
+    workflow.run(voc[0], store, config=config, client=client)
+    assert_same_values(store, build(voc[0], config).path)
+    run_and_spoil_after(Plan, "job", overwrite=True)
+    assert_same_values(store, build(voc[0], config).path)
+
+
+def test_a_file_of_one_image_that_changes_during_a_run_loses_no_work(client, tmp_path, monkeypatch):
+    files = [tmp_path / f"{number}.json" for number in range(2)]
+    for number, file in enumerate(files):
+        image = {"image_id": number, "file_name": f"{number}.jpg", "height": 6, "width": 8}
+        file.write_text(json.dumps({"image": image, "annotations": [rectangle(1, 1, 4, 4)]}))
 
     def claim(*arguments, original=StoreWriter.claim):
         original(*arguments)
-        png.rename(tmp_path / "away")
+        files[1].write_text("{}")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(StoreWriter, "claim", claim)
-        with pytest.raises(workflow.ClusterError, match=r"no such file.* then continues"):
-            workflow.run(voc[0], tmp_path / "out", client=client)
+    monkeypatch.setattr(StoreWriter, "claim", claim)
+    with pytest.raises(InputError, match="has changed"):
+        workflow.run(files, tmp_path / "out", client=client)
     with pytest.raises(StoreError, match="unfinished"):
         workflow.open(tmp_path / "out")
 
@@ -381,7 +438,7 @@ def test_a_late_worker_that_cannot_read_the_input_is_sent_it(build, voc, monkeyp
     expected = build(voc[0])
 
     def blind_on_workers(file, original=InputFile.read):
-        if "Dask" in threading.current_thread().name:
+        if "Dask" in threading.current_thread().name and file.content is None:
             raise InputError("no such file")
         return original(file)
 

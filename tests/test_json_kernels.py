@@ -11,9 +11,9 @@ from oracles import CASES
 import workflow
 from workflow.annotations.coco import read_columns
 from workflow.annotations.indexing import index_files
-from workflow.annotations.locations import InputFile
 from workflow.annotations.source import Source
 from workflow.annotations.texts import Texts
+from workflow.io.files import InputFile
 from workflow.kernels.json_numbers import read_plain_lists
 
 

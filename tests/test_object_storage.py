@@ -2,12 +2,8 @@
 
 import multiprocessing
 import pickle
-import threading
-import time
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import fsspec
 import pytest
 import zarr
 from documents import random_document
@@ -24,27 +20,6 @@ from workflow.tasks import job
 CLEAN = CASES / "clean.json"
 SMALL = {"targets.rois": "none"}
 BY_ID = SMALL | {"masks.labels": "id"}
-
-
-@pytest.fixture(scope="module")
-def endpoint(tmp_path_factory):
-    with Rig(tmp_path_factory.mktemp("s3")) as rig:
-        yield rig.s3_server()
-
-
-@pytest.fixture
-def s3(endpoint, monkeypatch):
-    for name, value in s3_environment(endpoint).items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint})
-    monkeypatch.setattr("workflow.store.lease.LEASE_SECONDS", 0.1)
-    return fsspec.filesystem("s3", use_listings_cache=False)
-
-
-@pytest.fixture
-def url(s3):
-    s3.mkdir(bucket := uuid.uuid4().hex)
-    return f"s3://{bucket}/sets/out.zarr"
 
 
 @pytest.fixture
@@ -127,7 +102,7 @@ def test_a_late_task_on_s3_is_detected_and_undone(run, url, build, late_task, mo
             late_task()
         with monkeypatch.context() as patch:  # It saw its permit, and then stalled.
             patch.setattr(Bucket, "_require_permit", lambda _: None)
-            patch.setattr("workflow.tasks.partition.record_key", lambda _: record)
+            patch.setattr("workflow.store.writer.record_key", lambda _: record)
             late_task()
         return original(*arguments)
 
@@ -165,48 +140,10 @@ def test_faults_of_a_real_cluster_on_s3(url, endpoint, save, tmp_path):
         assert not any("dummy-secret" in each.log.read_text() for each in rig.processes)
 
 
-def test_any_other_file_system_that_fsspec_writes_to(client, build, tmp_path):
+def test_memory_and_file_urls_are_written_to(client, build, tmp_path):
     for url in (f"memory://{uuid.uuid4().hex}/out", f"file://{tmp_path}/out"):
         workflow.run(CLEAN, url, client=client)
         assert_same_masks(workflow.open(url), build(CLEAN))
-
-
-@pytest.fixture
-def web(tmp_path):
-    """Serves tmp_path by ranges. `failures` are the statuses of its next answers."""
-
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version, wbufsize = "HTTP/1.1", -1
-
-        def do_GET(self):
-            server.asked.append(self.path)
-            server.busy.append(self)
-            server.most = max(server.most, len(server.busy))
-            time.sleep(server.delay)
-            server.busy.remove(self)
-            file = tmp_path / self.path.partition("?")[0].lstrip("/")
-            status = server.failures.pop() if server.failures else 200 if file.is_file() else 404
-            content = file.read_bytes() if status == 200 else b""
-            if span := server.serves_ranges and self.headers["Range"]:
-                first, last = map(int, span.removeprefix("bytes=").split("-"))
-                content = content[first : last + 1]
-            self.send_response(status)
-            self.send_header("Content-Length", len(content))
-            self.end_headers()
-            self.wfile.write(content)
-
-        def log_message(self, *_):
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size, serves_ranges, delay, most = 128, True, 0, 0
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.busy, server.failures = [], [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
 
 
 def test_a_batch_is_fetched_together_and_each_range_once(web, build):

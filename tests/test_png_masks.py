@@ -11,9 +11,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from workflow.annotations.forms import Invalid
-from workflow.annotations.locations import InputFile
 from workflow.annotations.pngs import read_segments
 from workflow.annotations.table import Attachment
+from workflow.io.files import InputFile
 
 CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
@@ -47,9 +47,11 @@ def write_png(pixels, kind, filters, *, depth=8, interlaced=False, palette=b"", 
 
 def masks_of(content, size, listed, wanted=None):
     png = Attachment(
-        InputFile.at("a.png"), hashlib.sha256(content).hexdigest(), "panoptic", listed,
-        np.frombuffer(content, np.uint8),
-    )  # fmt: skip
+        InputFile.at("a.png").holding(np.frombuffer(content, np.uint8)),
+        hashlib.sha256(content).hexdigest(),
+        "panoptic",
+        listed,
+    )
     rles = read_segments(png, *size, listed if wanted is None else wanted)
     pixels = [np.repeat(np.arange(len(rle.counts)) % 2, rle.counts) for rle in rles]
     return np.reshape(pixels, (-1, *size[::-1])).transpose(0, 2, 1)

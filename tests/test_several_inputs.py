@@ -15,8 +15,9 @@ from PIL import Image
 
 import workflow
 from workflow import InputError
-from workflow.annotations.locations import find_files
+from workflow.annotations.finding_files import find_files
 from workflow.annotations.reading import read_data_set
+from workflow.io.files import InputFile
 
 CLEAN = CASES / "clean.json"
 ALLOW = {"objects.unusual": "allow"}
@@ -224,7 +225,7 @@ def test_the_driver_keeps_no_files_geometry(tmp_path, monkeypatch):
     for number in range(40):
         source = document(((number + 1, 9), [entry]), ((number + 1, 8), [entry]))
         write(tmp_path / f"{number}.json", source)
-    files = find_files([str(tmp_path)], False)
+    files = find_files([InputFile.at(str(tmp_path))], False)
     read_data_set(files[:2])
     tracemalloc.start()
     data = read_data_set(files)

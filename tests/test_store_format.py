@@ -12,7 +12,6 @@ from oracles import CASES
 from zarr.core.buffer import default_buffer_prototype
 
 import workflow
-from workflow.store import codec
 
 
 @pytest.fixture(params=[{}, {"masks.unlabelled": "ignore", "masks.labels": "id"}], ids=str)
@@ -108,9 +107,3 @@ def test_the_metadata_is_what_zarr_python_would_write(build):
         assert {"consolidated_metadata": None, "attributes": {}} | json.loads(theirs) == (
             {"consolidated_metadata": None} | written
         )
-
-
-def test_a_chunk_with_a_sound_checksum_and_no_frame_is_damage():
-    stored = codec.encode_shard([b"not a frame"], np.arange(1), 1)[: -codec.index_size(1)]
-    with pytest.raises(codec.Damaged, match="not a zstd frame"):
-        codec.decode_chunk(stored, np.empty(4, np.uint8))

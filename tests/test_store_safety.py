@@ -12,8 +12,7 @@ from oracles import CASES
 
 import workflow
 from workflow import InputError, StoreError
-from workflow.store.layout import ArraySpec
-from workflow.store.shards import column_shards
+from workflow.store.shards import Chunks
 from workflow.store.writer import StoreWriter
 from workflow.tasks import job
 
@@ -114,13 +113,38 @@ def test_an_interrupted_run_does_not_open_and_continues(run, store, monkeypatch,
         assert_array_equal(sample.semantic, expected.semantic)
 
 
-def test_a_file_system_without_hard_links(run, store, monkeypatch):
+def failing(number):
     def refuse(*_):
-        raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+        raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr(os, "link", refuse)
+    return refuse
+
+
+@pytest.mark.parametrize("number", [errno.EPERM, errno.EINVAL, errno.ENOTSUP])
+def test_a_file_system_without_hard_links(run, store, monkeypatch, build, number):
+    expected = build(CLEAN)
+    monkeypatch.setattr(os, "link", failing(number))
     run()
-    assert workflow.open(store)[0].semantic.any()
+    assert workflow.verify(store) == []
+    assert_array_equal(workflow.open(store)[0].semantic, expected[0].semantic)
+
+
+@pytest.mark.parametrize("renames_files", [False, True])
+def test_a_mounted_bucket_is_refused_before_any_work(run, store, build, monkeypatch, renames_files):
+    def rename(source, target, original=os.rename):
+        can = renames_files and os.path.isfile(source)
+        (original if can else failing(errno.ENOSYS))(source, target)
+
+    other = build(CLEAN).path
+    monkeypatch.setattr(os, "link", failing(errno.ENOSYS))
+    monkeypatch.setattr(os, "rename", rename)
+    monkeypatch.setattr(job, "render", None)
+    with pytest.raises(StoreError, match=r"cannot rename.*give the bucket's URL"):
+        run()
+    with pytest.raises(workflow.WorkflowError, match=r"cannot rename.*local disk"):
+        workflow.export(other, store, "png")
+    assert not store.exists()
+    assert not any(store.parent.glob(".*"))
 
 
 @pytest.mark.parametrize("key", ["masks/semantic/c.0.0.0.0", "objects/boxes/c.0.0.0"])
@@ -186,18 +210,17 @@ def test_a_run_whose_twin_finishes_first_succeeds(run, store, monkeypatch):
 
 
 def test_an_attempt_that_encodes_differently_is_described_by_the_record(run, store, monkeypatch):
-    def publish(writer, files, original=StoreWriter.publish):
-        files = dict(files)
-        if "images/height/c.0" in files:  # Its twin got there first, with a longer frame.
-            spec = ArraySpec("int32", ("image",), (9,), (len(clean()["images"]),), (1,))
-            heights = np.array([image["height"] for image in clean()["images"]], "<i4")
-            frame = zstandard.ZstdCompressor(write_checksum=True).compress(heights.tobytes())
-            [(_, other)] = column_shards(spec, 0, [frame])
-            assert other != files["images/height/c.0"]
-            original(writer, [("images/height/c.0", other)])
-        return original(writer, files.items())
+    def write_shards(writer, shards, original=StoreWriter.write_shards):
+        heights = np.array([image["height"] for image in clean()["images"]], "<i4")
+        frame = zstandard.ZstdCompressor(write_checksum=True).compress(heights.tobytes())
+        # Its twin got there first, with a longer frame.
+        twin = original(writer, [("images/height", Chunks("c.0", [frame], np.arange(1)))])
+        assert [frame] != dict(shards)["images/height"].frames
+        written = original(writer, shards)
+        assert twin.items() <= written.items()
+        return written
 
-    monkeypatch.setattr(StoreWriter, "publish", publish)
+    monkeypatch.setattr(StoreWriter, "write_shards", write_shards)
     run()
     assert workflow.verify(store) == []
     assert workflow.open(store)[0].height == clean()["images"][0]["height"]

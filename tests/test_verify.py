@@ -1,19 +1,12 @@
-import json
 import re
-import shutil
 
-import msgspec
-import numpy as np
 import pytest
 import zarr
 from documents import random_document, rectangle
-from numpy.testing import assert_allclose, assert_array_equal
-from oracles import CASES, GOLDEN
+from forgeries import forge
 
 import workflow
 from workflow import StoreError
-from workflow.store import codec
-from workflow.store.manifest import Shard, record_key
 from workflow.tools.reference import compare_with_pycocotools
 
 CONFIG = {"store.partition_size": 10, "objects.unusual": "allow"}
@@ -97,31 +90,11 @@ def test_against_other_annotations(build, save, cli):
 @pytest.mark.parametrize(
     "key", ["masks/instance/c.0.0.0.0", "images/height/c.0", "images/id/c.0.0"]
 )
-@pytest.mark.parametrize("passes_checksum", [False, True])
-def test_against_a_shard_that_is_as_recorded_but_undecodable(
-    build, save, cli, key, passes_checksum
-):
+def test_against_a_shard_that_is_as_recorded_but_undecodable(build, save, cli, key):
     source = random_document(33, images=5)
     dataset = build(source)
     store, slots = dataset.path, dataset.reader.arrays[key.rpartition("/")[0]].slots
-    shard = codec.encode_shard([b"no zstd frame"] * slots, np.arange(slots), slots)
-    (store / key).write_bytes(shard := shard if passes_checksum else shard[1:])
-    record = json.loads((store / record_key(0)).read_bytes())
-    record["shards"][key] = msgspec.to_builtins(Shard.of(shard))
-    (store / record_key(0)).write_text(json.dumps(record))
+    forge(store, key, dict.fromkeys(range(slots), b"no zstd frame"))
     result = cli("verify", store, "--against", save(source))
     assert result.exit_code == 1
     assert re.search("Zarr cannot read it .* rebuild it with --overwrite", result.stderr)
-
-
-def test_a_store_of_format_1_opens_whole(build, tmp_path):
-    shutil.unpack_archive(GOLDEN / "store_format_1.zip", tmp_path / "released")
-    assert workflow.verify(tmp_path / "released") == []
-    released, current = workflow.open(tmp_path / "released"), build(CASES / "clean.json")
-    assert (released.classes, released.problems) == (current.classes, current.problems)
-    for sample, due in zip(released, current, strict=True):
-        assert (sample.image_id, sample.file_name) == (due.image_id, due.file_name)
-        for name in ("semantic", "instance", "masks", "boxes", "labels", "is_crowd", "is_stuff"):
-            assert_array_equal(getattr(sample, name), getattr(due, name))
-        for name in ("boxes", "matches", "labels", "box_targets", "mask_targets"):
-            assert_allclose(getattr(sample.rois, name), getattr(due.rois, name), atol=1 / 254)

@@ -117,7 +117,7 @@ def check(
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 def info(store: str, as_json: bool) -> None:
     """Describe a store, with each class's objects, images and share of the pixels."""
-    from workflow.io.files import absolute
+    from workflow.io.locations import absolute
     from workflow.store.reader import read_manifest
     from workflow.tools.info import info_as_data, info_as_text
 
@@ -207,6 +207,8 @@ def _sample_size(_: click.Context, __: click.Parameter, text: str) -> int | None
 )
 def verify(store: str, repair: bool, against: str | None, sample: int | None) -> None:
     """Check every file of a store against its record."""
+    from workflow.tools.verify import verdict
+
     if damage := workflow.verify(store, repair=repair):
         remedy = "Those parts are dropped" if repair else "Copy it again, or pass --repair"
         lines = "".join(f"  {each}\n" for each in damage)
@@ -214,9 +216,9 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
             f"{shown(store)} is damaged:\n{lines}{remedy}; the command that made it then redoes "
             "them."
         )
-    click.echo(f"{shown(store)} is whole.", err=True)
+    click.echo(verdict(store), err=True)
     if against:
-        from workflow.io.files import absolute
+        from workflow.io.locations import absolute
         from workflow.tools.reference import compare_with_pycocotools
 
         outcome = compare_with_pycocotools(absolute(store), against, sample)

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import asdict
 
 from workflow import limits
 from workflow.errors import ConfigError, suggest
@@ -24,7 +25,16 @@ LABEL_RULES = ("contiguous", "listed", "id")
 LABEL_SETS = ("voc21", "stuff171")  # each listed in presets/NAME.csv
 _SWITCHES = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
 
-# The defaults below are those of Faster R-CNN's second stage. Anchors have their own.
+# The defaults that depend on the stage: Faster R-CNN's second, its RPN, or SSD's matching.
+_ROI_DEFAULTS = {
+    "append_boxes": True,
+    "matcher": "threshold",
+    "iou_low": 0.5,
+    "iou_high": 0.5,
+    "num_rois": 512,
+    "positive_fraction": 0.25,
+    "box_stds": (0.1, 0.1, 0.2, 0.2),
+}
 _RPN_DEFAULTS = {
     "append_boxes": False,
     "matcher": "low-quality",
@@ -34,7 +44,8 @@ _RPN_DEFAULTS = {
     "positive_fraction": 0.5,
     "box_stds": (1.0, 1.0, 1.0, 1.0),
 }
-_SSD_DEFAULTS = {"append_boxes": False, "matcher": "bipartite"}
+_SSD_DEFAULTS = _ROI_DEFAULTS | {"append_boxes": False, "matcher": "bipartite"}
+_IMPLIED: Any = msgspec.UNSET  # stands for a default that follows from other settings
 
 
 class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -70,13 +81,13 @@ class Objects(_Section, frozen=True):
 
 
 class Targets(_Section, frozen=True):
-    rois: Literal["boxes", "jitter", "proposals", "anchors", "none"] = "boxes"
+    rois: Literal["boxes", "jitter", "proposals", "anchors", "none"] = _IMPLIED
     mask_size: tuple[_MaskSide, _MaskSide] = (28, 28)
     sample_ratio: Annotated[int, Meta(le=limits.MAX_SAMPLE_RATIO)] = 2
     aligned: bool = False
     dtype: Literal["uint8", "float32", "bool"] = "uint8"
     box_means: tuple[_Mean, _Mean, _Mean, _Mean] = (0.0, 0.0, 0.0, 0.0)
-    box_stds: tuple[_Positive, _Positive, _Positive, _Positive] = (0.1, 0.1, 0.2, 0.2)
+    box_stds: tuple[_Positive, _Positive, _Positive, _Positive] = _IMPLIED
     jitter_copies: Annotated[int, Meta(ge=1, le=1024)] = 16
     jitter_scale: _Fraction = 0.25
     proposals: str = ""
@@ -84,13 +95,22 @@ class Targets(_Section, frozen=True):
     anchor_sizes: tuple[_Length, ...] = (32.0, 64.0, 128.0, 256.0, 512.0)
     anchor_strides: tuple[Annotated[int, Meta(ge=1)], ...] = (4, 8, 16, 32, 64)
     anchor_ratios: tuple[_Length, ...] = (0.5, 1.0, 2.0)
-    append_boxes: bool = True
-    matcher: Literal["threshold", "low-quality", "bipartite"] = "threshold"
-    iou_low: _Fraction = 0.5
-    iou_high: Annotated[float, Meta(gt=0, le=1)] = 0.5
-    num_rois: Annotated[int, Meta(ge=1, le=limits.MAX_ROIS)] = 512
-    positive_fraction: _Fraction = 0.25
+    append_boxes: bool = _IMPLIED
+    matcher: Literal["threshold", "low-quality", "bipartite"] = _IMPLIED
+    iou_low: _Fraction = _IMPLIED
+    iou_high: Annotated[float, Meta(gt=0, le=1)] = _IMPLIED
+    num_rois: Annotated[int, Meta(ge=1, le=limits.MAX_ROIS)] = _IMPLIED
+    positive_fraction: _Fraction = _IMPLIED
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        defaults = _ROI_DEFAULTS
+        if self.rois == "anchors":
+            defaults = _SSD_DEFAULTS if str(self.anchors).startswith("ssd") else _RPN_DEFAULTS
+        defaults = defaults | {"rois": "proposals" if self.proposals else "boxes"}
+        for name, value in defaults.items():
+            if getattr(self, name) is _IMPLIED:
+                msgspec.structs.force_setattr(self, name, value)
 
 
 class Store(_Section, frozen=True):
@@ -108,7 +128,7 @@ class Config(_Section, frozen=True):
 
     def flat(self) -> dict[str, Any]:
         """The values by dotted key."""
-        return dict(_dotted(msgspec.to_builtins(self)))
+        return dict(_dotted(self))
 
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -132,19 +152,9 @@ def load_config(source: ConfigSource = None, assignments: Iterable[str] = ()) ->
         checked = _check(origin, key, value)
         section, name = key.split(".")
         sections.setdefault(section, {})[name] = checked
-    sections["targets"] = _with_implied_values(sections.get("targets", {}))
     config = msgspec.convert(sections, Config)
     _check_together(config.targets)
     return config
-
-
-def _with_implied_values(targets: dict[str, Any]) -> dict[str, Any]:
-    if targets.get("proposals"):
-        return {"rois": "proposals"} | targets
-    if targets.get("rois") == "anchors":
-        is_ssd = targets.get("anchors", "").startswith("ssd")
-        return {**(_SSD_DEFAULTS if is_ssd else _RPN_DEFAULTS), **targets}
-    return targets
 
 
 def _check_together(targets: Targets) -> None:
@@ -189,18 +199,16 @@ def read_toml(name: str, presets: Mapping[str, Traversable]) -> dict[str, Any]:
         raise ConfigError(f"{name}: not valid TOML: {error}. Correct that line.") from None
 
 
-def _dotted(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tables.items():
-        if isinstance(value, Mapping):
+def _dotted(tables: Mapping[str, Any] | _Section, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in (tables if isinstance(tables, Mapping) else asdict(tables)).items():
+        if isinstance(value, Mapping | _Section):
             yield from _dotted(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 
 
 def _settings_in(source: ConfigSource) -> list[_Setting]:
-    if isinstance(source, Config):
-        source = source.flat()
-    if source is None or isinstance(source, Mapping):
+    if source is None or isinstance(source, Config | Mapping):
         return [("config", key, value) for key, value in _dotted(source or {})]
     name = os.fspath(source)
     tables = read_toml(name, presets_of("workflow"))

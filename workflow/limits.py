@@ -10,3 +10,6 @@ MAX_SPANS_PER_OBJECT = 2**26
 MAX_ROIS = 2**20
 MAX_MASK_SIZE = 1024
 MAX_SAMPLE_RATIO = 64
+# A gzip file or a zip's member may expand to this many bytes, and this many times its own size.
+FREE_EXPANSION_BYTES = 16_000_000
+MAX_EXPANSION = 200

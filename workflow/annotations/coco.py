@@ -14,10 +14,10 @@ from workflow.annotations.documents import Annotation, Document, Image, Scalar
 from workflow.annotations.forms import FLAGS
 from workflow.annotations.source import Source
 from workflow.annotations.stuff import role_in_coco
-from workflow.annotations.table import Attachment, Category, Role
+from workflow.annotations.table import VOID, Attachment, Category, Role
 from workflow.errors import InputError
 from workflow.ids import Id, canonical, without_point
-from workflow.io.files import mapping
+from workflow.io.threads import mapping
 from workflow.kernels.json_members import Irregular
 
 FORMATS_REMEDY = "Give COCO, LVIS, panoptic or SA-1B JSON, or Pascal VOC XML."
@@ -158,7 +158,7 @@ def _from_sa1b(source: Source, image: _OnlyImage, entries: list[Annotation]) -> 
 
 
 def _unfold_panoptic(document: Document, entries: list[_PanopticEntry]) -> None:
-    """Make each segment an annotation. The PNGs are in a folder that is named as the file is."""
+    """Make each segment an annotation, the void too. The PNGs of NAME.json are in NAME/."""
     file = document.source.file
     folder = posixpath.splitext(file.base_name)[0]
     document.annotations = []
@@ -180,6 +180,7 @@ def _unfold_panoptic(document: Document, entries: list[_PanopticEntry]) -> None:
                 f"{error} A panoptic file's PNGs belong in the folder {folder}/ beside it."
             ) from None
 
+    document.categories.append(VOID)
     with mapping(is_remote=not file.is_local) as each:
         document.attachments = list(each(attach, range(len(entries))))
     for position, (entry, png) in enumerate(zip(entries, document.attachments, strict=True)):
@@ -187,6 +188,9 @@ def _unfold_panoptic(document: Document, entries: list[_PanopticEntry]) -> None:
             segment.image_id = entry.image_id
             document.annotations.append(segment)
             document.links.extend((position, position, number))
+        if 0 not in png.segments:
+            document.annotations.append(Annotation(image_id=entry.image_id, category_id=VOID.name))
+            document.links.extend((position, position, 0))
 
 
 def _segment_id(place: str, value: Any) -> int:

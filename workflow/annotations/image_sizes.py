@@ -8,7 +8,7 @@ from workflow.annotations.forms import read_floats
 from workflow.annotations.photographs import Folder
 from workflow.annotations.table import AnnotationTable
 from workflow.errors import InputError
-from workflow.io.files import mapping
+from workflow.io.threads import mapping
 from workflow.wording import counted
 
 

@@ -17,7 +17,6 @@ from workflow.annotations.columns import Columns, FromObjects, Values
 from workflow.annotations.documents import Document, Image
 from workflow.annotations.forms import FLAGS, read_floats
 from workflow.annotations.image_sizes import check_declared_sizes
-from workflow.annotations.locations import InputFile
 from workflow.annotations.source import Source
 from workflow.annotations.table import (
     Annotations,
@@ -30,6 +29,8 @@ from workflow.annotations.table import (
 from workflow.annotations.voc import read_voc
 from workflow.errors import InputError
 from workflow.ids import Id, Positions, without_point
+from workflow.io.compression import is_too_expanded, require_usual_expansion
+from workflow.io.files import InputFile, explained
 from workflow.kernels.ragged import offsets_of
 
 Codes = Mapping[Any, int]
@@ -74,9 +75,13 @@ def index_files(files: Sequence[InputFile], are_many: bool) -> Indexed:
     """are_many: the data set has other files, so a single image's geometry is left in its file."""
     listings, results, errors = [], [], []
     categories: dict[Category, int] = {}
+    stored = expanded = 0
     for file in files:
         try:
             source = Source(file)
+            stored, expanded = stored + source.stored_size, expanded + source.size
+            with explained(file.name):  # Many small files must not add up to more than one may be.
+                require_usual_expansion(stored, expanded)
             if source.first_character == "[" and are_many:
                 results.append(file)
                 continue
@@ -86,6 +91,8 @@ def index_files(files: Sequence[InputFile], are_many: bool) -> Indexed:
             listings.append(_list(document, categories, are_many))
         except InputError as error:
             errors.append(str(error))
+            if is_too_expanded(stored, expanded):
+                break
     return Indexed(
         tabulate(listings, list(categories), are_many) if listings else None, results, errors
     )

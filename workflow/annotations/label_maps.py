@@ -7,11 +7,11 @@ from importlib import resources
 from typing import NamedTuple, Self
 
 from workflow import limits
-from workflow.annotations.locations import InputFile
 from workflow.annotations.source import Source
 from workflow.annotations.table import Category
 from workflow.errors import InputError
 from workflow.ids import Id, canonical
+from workflow.io.files import InputFile
 
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[{}]|[^\s{}:,;#]+""")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
@@ -53,9 +53,9 @@ class LabelMap:
         return cls(name, classes, is_a_selection=name == "voc21", synonyms=synonyms)
 
     @classmethod
-    def from_caffe(cls, location: str, first: int) -> Self:
+    def from_caffe(cls, file: InputFile, first: int) -> Self:
         """first: the lowest label of a class. Caffe's 0 is background."""
-        source = Source(InputFile.at(location))
+        source = Source(file)
         classes = []
         for number, item in enumerate(_items(source.text()), 1):
             label = item.get("label", item.get("id", ""))

@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from workflow.errors import InputError
-from workflow.io.files import MISSING, is_url, open_files
+from workflow.io.cache import DiskCache
+from workflow.io.filesystems import Files
+from workflow.io.local import MISSING
+from workflow.io.locations import is_url
 from workflow.io.urls import shown, without_credentials
 
 if TYPE_CHECKING:
@@ -51,10 +54,10 @@ class Folder:
     """Photographs at a path or an fsspec URL. Nothing outside it is ever read."""
 
     def __init__(
-        self, location: str, options: dict[str, Any] | None = None, cache: str | None = None
+        self, location: str, options: dict[str, Any] | None = None, cache: DiskCache | None = None
     ) -> None:
         self.location, self._options, self._cache = location, options, cache
-        self._files, self.is_remote = open_files(location, options, cache), is_url(location)
+        self._files, self.is_remote = Files(location, options, cache), is_url(location)
         self._prefix = plain_path(without_credentials(location)).rstrip("/") + "/"
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -26,8 +26,9 @@ _VOC_COLOURS = ((np.arange(256)[:, None] >> _BITS & 1) << 8 * (_BITS % 3) + 7 - 
 
 def read_segments(png: Attachment, height: int, width: int, segments: list[int]) -> list[forms.Rle]:
     """A pixel's segment is its grey, its index if the PNG is VOC's, or R + 256 G + 65536 B."""
+    content = png.read().tobytes()
     try:
-        lines, is_coloured = _filtered_rows(png, height, width)
+        lines, is_coloured = _filtered_rows(content, png.kind, height, width)
         value_of = _VOC_COLOURS.item if is_coloured and png.kind == "voc" else int
         runs, values = runs_by_value(lines, height, width, list(map(value_of, segments)))
     except forms.Invalid:
@@ -39,15 +40,16 @@ def read_segments(png: Attachment, height: int, width: int, segments: list[int])
     return list(map(forms.Rle, runs))
 
 
-def _filtered_rows(png: Attachment, height: int, width: int) -> tuple[NDArray[np.uint8], bool]:
+def _filtered_rows(
+    content: bytes, format: str, height: int, width: int
+) -> tuple[NDArray[np.uint8], bool]:
     """As `runs_by_value` takes them, and whether their values are colours."""
-    content = png.read().tobytes()
     start, own_width, own_height, depth, kind, is_interlaced = _HEADER.unpack_from(content)
     if start != _START:
         raise ValueError("it does not begin as one")
     if (own_height, own_width) != (height, width):
         raise forms.Invalid(f"is {own_height} x {own_width}, but its image is {height} x {width}")
-    by_palette = kind == _INDEXED and png.kind != "voc"
+    by_palette = kind == _INDEXED and format != "voc"
     if depth != 8 or is_interlaced or kind not in _PIXEL_BYTES or by_palette:
         return _by_pillow(content, by_palette)
     size, inflater = height * (1 + width * _PIXEL_BYTES[kind]), zlib_ng.decompressobj()

@@ -1,26 +1,27 @@
 """Read region proposals: a COCO results file, or Detectron2's arrays saved as .npz."""
 
 import hashlib
+import posixpath
 import zipfile
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
-from pathlib import Path
-from typing import Self, TypeGuard
+from typing import IO, Self, TypeGuard
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.annotations.locations import InputFile
 from workflow.annotations.source import Source
 from workflow.annotations.table import ImageTable
 from workflow.config import Objects
 from workflow.errors import InputError
 from workflow.ids import Id, Positions
+from workflow.io.compression import require_usual_expansion
+from workflow.io.files import InputFile
 from workflow.kernels.boxes import count_outside
 from workflow.kernels.ragged import kept_offsets, offsets_of, owners_of, take_lists
 
@@ -54,6 +55,7 @@ class Proposals:
     groups: int64, image by image. group_offsets: (N + 1,). skipped: boxes that were left out.
     """
 
+    name: str
     digest: str
     boxes: NDArray[np.float32]
     box_offsets: NDArray[np.int64]
@@ -62,8 +64,8 @@ class Proposals:
     skipped: int
 
     @classmethod
-    def read(cls, path: str, images: ImageTable, settings: Objects) -> Self:
-        digest, read = _read_file(path)
+    def read(cls, file: InputFile, images: ImageTable, settings: Objects) -> Self:
+        path, (digest, read) = file.name, _read_file(file)
         usable = _without_invalid_boxes(path, read, settings)
         if len(set(images.ids)) < len(images):
             raise InputError(
@@ -87,6 +89,7 @@ class Proposals:
             )
         groups = np.flatnonzero(known & (counts > 0))
         return cls(
+            posixpath.basename(file.path.partition("?")[0]),
             digest,
             usable.boxes,
             usable.offsets,
@@ -105,32 +108,41 @@ class Proposals:
         return int(np.count_nonzero(np.diff(self.group_offsets)[images] == 0))
 
 
-def _read_file(path: str) -> tuple[str, _Groups]:
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            start = file.peek(2)[:2]
-            if start.startswith(_PICKLE) or path.lower().endswith((".pkl", ".pickle")):
-                raise InputError(
-                    f"{path}: this is a pickle, which can run code, so it is not read. If you "
-                    f"trust it, load its ids and boxes yourself. {_NPZ_LAYOUT}"
-                )
-            if start == _ZIP:
-                with ThreadPoolExecutor(1) as hasher, np.load(file, allow_pickle=False) as arrays:
-                    digest = hasher.submit(_digest, file.name)
-                    groups = _from_arrays(path, arrays)
-                    return digest.result(), groups
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}. Give "
-            "targets.proposals the path of a whole results file or .npz."
-        ) from None
-    source = Source(InputFile.at(path))
+def _read_file(file: InputFile) -> tuple[str, _Groups]:
+    file = file if file.is_local else file.holding(file.read())
+    with file.open() as stream:
+        start = stream.read(2)
+        stream.seek(0)
+        if start.startswith(_PICKLE) or file.name.lower().endswith((".pkl", ".pickle")):
+            raise InputError(
+                f"{file.name}: this is a pickle, which can run code, so it is not read. If you "
+                f"trust it, load its ids and boxes yourself. {_NPZ_LAYOUT}"
+            )
+        if start == _ZIP:
+            return _from_npz(file, stream)
+    source = Source(file)
     return source.digest, _from_results(source)
 
 
-def _digest(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _from_npz(file: InputFile, stream: IO[bytes]) -> tuple[str, _Groups]:
+    def digest() -> str:
+        with file.open() as again:
+            return hashlib.file_digest(again, "sha256").hexdigest()  # type: ignore[call-overload]
+
+    try:
+        with ThreadPoolExecutor(1) as hasher, np.load(stream, allow_pickle=False) as arrays:
+            members = arrays.zip.infolist()
+            require_usual_expansion(
+                sum(each.compress_size for each in members), sum(each.file_size for each in members)
+            )
+            hashed = hasher.submit(digest)
+            groups = _from_arrays(file.name, arrays)
+            return hashed.result(), groups
+    except (EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{file.name}: cannot be read: {error}. Give targets.proposals the path of a whole "
+            "results file or .npz."
+        ) from None
 
 
 def _from_results(source: Source) -> _Groups:

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from workflow.annotations.image_sizes import find_missing_sizes
 from workflow.annotations.indexing import Indexed, index_files
 from workflow.annotations.joining import Joiner
-from workflow.annotations.locations import InputFile
 from workflow.annotations.merging import find_repeats, merge_categories, merge_images
 from workflow.annotations.photographs import Folder
 from workflow.annotations.results import index_results
-from workflow.annotations.subset import Subset, choose_images, read_subset
+from workflow.annotations.subset import choose_images
 from workflow.annotations.table import AnnotationTable
 from workflow.errors import InputError
+from workflow.ids import Id
+from workflow.io.files import InputFile
 from workflow.problems import Kind, Problem, file_to_name
 from workflow.wording import counted
 
@@ -58,12 +59,14 @@ def index_here(groups: list[Group]) -> Iterator[Indexed]:
 def read_data_set(
     files: list[InputFile],
     folders: Sequence[Folder] = (),
-    subset: Subset | None = None,
+    listed: tuple[str, list[Id]] | None = None,
     indexer: Indexer = index_here,
     despite_errors: bool = False,
 ) -> DataSet:
-    """folders: none, one for all files, or one for each argument that led to them."""
-    listed = None if subset is None else read_subset(subset)
+    """folders: none, one for all files, or one for each argument that led to them.
+
+    listed: the subset's name and entries.
+    """
     others = f" and {counted(len(files) - 1, 'other file')}" if len(files) > 1 else ""
     title, errors = files[0].name + others, []
 

@@ -1,10 +1,8 @@
 """An input file's bytes, and their decoding as text or JSON."""
 
-import gzip
 import hashlib
 import json
 import re
-import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,8 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.locations import InputFile
 from workflow.errors import InputError
+from workflow.io.files import InputFile
 
 _HASHED_IN_TURN = 4_000_000
 _CHARACTER = re.compile(rb"\S")
@@ -32,10 +30,7 @@ class Source:
         """content: the file's, if it has been read already."""
         self.file, self.name = file, file.name
         saved = file.read() if content is None else content
-        try:
-            text = _as_array(gzip.decompress(saved.data)) if file.is_gzipped else saved
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{self.name}: cannot be read: {error}. Give a whole file.") from None
+        text, self.stored_size = file.unpacked(saved), len(saved)
         self._hash: Callable[[], Any]
         if len(saved) > _HASHED_IN_TURN:
             hasher = ThreadPoolExecutor(1)  # It runs beside the decoder, which holds the GIL.

@@ -10,19 +10,19 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.locations import InputFile
 from workflow.annotations.photographs import name_one_file, plain_path
 from workflow.annotations.source import Source
 from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.ids import Id, canonical
+from workflow.io.files import Locator
 
 Subset = str | os.PathLike[str] | Iterable[Id | os.PathLike[str]]
 
 _CLASS_FLAG = re.compile(r"\s+(-1|0|1)$")  # the second column of VOC's lists for one class
 
 
-def read_subset(subset: Subset) -> tuple[str, list[Id]]:
+def read_subset(subset: Subset, locator: Locator) -> tuple[str, list[Id]]:
     """A name for it, and its entries.
 
     Text is a file's path, or else entries between commas. A list may have .txt files in it.
@@ -31,13 +31,14 @@ def read_subset(subset: Subset) -> tuple[str, list[Id]]:
         entries: list[Id] = []
         for each in subset if isinstance(subset, Iterable) else [subset]:
             if isinstance(each, os.PathLike) or str(each).lower().endswith(".txt"):
-                entries += read_subset(cast(str, each))[1]
+                entries += read_subset(cast(str, each), locator)[1]
             else:
                 entries.append(each.item() if isinstance(each, np.generic) else each)
         return "subset", entries
     location = os.fspath(subset)
-    file = InputFile.at(location)
-    if isinstance(subset, str) and not location.lower().endswith(".txt") and not file.exists():
+    file = locator.file(location)
+    may_be_entries = isinstance(subset, str) and not location.lower().endswith(".txt")
+    if may_be_entries and not file.exists():
         return "--subset", [entry.strip() for entry in location.split(",") if entry.strip()]
     lines = [line.strip() for line in Source(file).text().splitlines() if line.strip()]
     if all(map(_CLASS_FLAG.search, lines)):

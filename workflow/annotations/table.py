@@ -10,14 +10,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.locations import InputFile
 from workflow.annotations.texts import Texts
-from workflow.errors import ClusterError, InputError
+from workflow.errors import InputError
 from workflow.ids import Id
-
-
-class OutOfReach(ClusterError):
-    """An attachment cannot be read here, or not now."""
+from workflow.io.files import InputFile, ReadError
 
 
 class Role(enum.IntEnum):
@@ -36,30 +32,36 @@ class Category(msgspec.Struct, frozen=True):
     repeat: int = 0
 
 
+VOID = Category(None, "", Role.VOID)
+
+
 @dataclass(frozen=True, slots=True)
 class Attachment:
     """A file with one image's masks, which is read when they are rendered.
 
-    segments: all that a PNG should have. content: for a worker that cannot read the file.
+    segments: all that a PNG should have.
     """
 
     file: InputFile
     sha256: str
     kind: Literal["json", "panoptic", "voc"]
     segments: "array[int] | tuple[()]" = ()
-    content: NDArray[np.uint8] | None = None
 
     @classmethod
     def of(cls, file: InputFile, kind: Literal["panoptic", "voc"], segments: "array[int]") -> Self:
         return cls(file, hashlib.sha256(file.read().data).hexdigest(), kind, segments)
 
     def read(self) -> NDArray[np.uint8]:
+        """It was read before, so a failure is a ReadError, and the work so far is worth keeping."""
         try:
-            content = self.file.read() if self.content is None else self.content
-        except InputError as error:  # It was read before, so the work so far is worth keeping.
-            raise OutOfReach(f"{error} The same command then continues.") from None
+            content = self.file.read()
+        except InputError as error:
+            raise ReadError(f"{error} The same command then continues.") from None
         if hashlib.sha256(content.data).hexdigest() != self.sha256:
-            raise InputError(f"{self.file.name}: it has changed since the run began. Run again.")
+            raise ReadError(
+                f"{self.file.name}: it has changed since the run began. Put it back, and the same "
+                "command continues; or pass --overwrite to start again with it as it is now."
+            )
         return content
 
 

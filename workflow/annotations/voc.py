@@ -8,7 +8,7 @@ import msgspec
 
 from workflow.annotations.documents import Annotation, Document, Image
 from workflow.annotations.source import Source
-from workflow.annotations.table import Attachment, Category, Role
+from workflow.annotations.table import VOID, Attachment, Category
 from workflow.errors import InputError
 
 CLASSES = (
@@ -16,8 +16,7 @@ CLASSES = (
     "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train",
     "tvmonitor",
 )  # fmt: skip
-VOID = 255
-_VOID_CATEGORY = Category(None, "", Role.VOID)
+_VOID_INDEX = 255
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -41,12 +40,12 @@ def read_voc(source: Source) -> Document:
     document = Document(source, [image], entries, [Category(None, name) for name in names])
     png = source.file.beside("SegmentationObject", f"{stem}.png", up=2)
     if png.exists():
-        if len(entries) >= VOID:
+        if len(entries) >= _VOID_INDEX:
             raise InputError(f"{png.name}: it cannot tell {len(entries)} objects apart. Remove it.")
-        segments = array("q", [*range(1, len(entries) + 1), VOID])
+        segments = array("q", [*range(1, len(entries) + 1), _VOID_INDEX])
         document.attachments.append(Attachment.of(png, "voc", segments))
-        document.categories.append(_VOID_CATEGORY)
-        entries.append(Annotation(image_id=stem, category_id=_VOID_CATEGORY.name))
+        document.categories.append(VOID)
+        entries.append(Annotation(image_id=stem, category_id=VOID.name))
         for position, segment in enumerate(segments):
             document.links.extend((position, 0, segment))
     return document

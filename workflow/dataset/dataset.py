@@ -152,11 +152,11 @@ class Dataset:
 
     @lazy
     def image_ids(self) -> list[Id]:
-        return self._gather("images/id", Any)
+        return self._gather("images/id")
 
     @lazy
     def file_names(self) -> list[str]:
-        return self._gather("images/file_name", Any)
+        return self._gather("images/file_name")
 
     @property
     def image_folders(self) -> list[str]:
@@ -224,7 +224,7 @@ class Dataset:
     @lazy
     def problems(self) -> list[Problem]:
         """Every annotation that was left out or noted, in file order."""
-        found = self._gather("input/problems", list[Problem])
+        found = self._gather("input/problems")
         return sorted(found, key=lambda problem: (problem.file, problem.position))
 
     @property
@@ -258,8 +258,8 @@ class Dataset:
     def _shared_ids(self) -> Counter[Id]:
         return Counter(self.image_ids)
 
-    def _gather(self, path: str, schema: Any) -> list[Any]:
+    def _gather(self, path: str) -> list[Any]:
         partitions = range(self._layout.partitions)
         with self.reader.mapping() as each:
-            texts = each(lambda index: self.reader.text(path, index, schema), partitions)
+            texts = each(lambda index: self.reader.text(path, index), partitions)
             return [item for text in texts for item in text]

@@ -6,7 +6,9 @@ from workflow.annotations.photographs import Folder
 from workflow.dataset.dataset import Dataset
 from workflow.dataset.photographs import Exif, Photographs
 from workflow.errors import ConfigError, InputError
-from workflow.io.files import Location, Locations, absolute, as_list, options_shared_with
+from workflow.io.cache import DiskCache
+from workflow.io.locations import Location, Locations, absolute, as_list
+from workflow.io.options import options_for
 from workflow.io.urls import shown
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.wording import counted
@@ -35,7 +37,7 @@ def open(
         raise ConfigError(f'exif cannot be {exif!r}. Choose "ignore" or "apply".')
     root = absolute(store)
     manifest = read_manifest(root, storage_options)
-    folders = manifest.job.images
+    folders = manifest.job.image_folders(root)
     if images is not None:
         given = as_list(images)
         if len(given) != max(len(folders), 1):
@@ -45,11 +47,11 @@ def open(
                 f"images= names {len(given)}. Give one for each of {folders}, in that order."
             )
         folders = list(map(absolute, given))
-    cache = None if cache is None else absolute(cache)
+    disk = None if cache is None else DiskCache(absolute(cache))
 
     def folder_at(location: str) -> Folder:
-        shared = options_shared_with(root, storage_options, location)
-        return Folder(location, shared if image_options is None else image_options, cache)
+        shared = options_for(location, storage_options, root, any_host=True)
+        return Folder(location, shared if image_options is None else image_options, disk)
 
-    reader = StoreReader(root, storage_options, manifest, cache)
+    reader = StoreReader(root, storage_options, manifest, disk)
     return Dataset(reader, Photographs(reader, list(map(folder_at, folders)), exif))

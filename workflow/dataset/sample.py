@@ -241,7 +241,12 @@ class Sample:
         """The objects' masks in the form that the kernels take."""
         from workflow.kernels.rle import spans_from_text
 
-        return spans_from_text(*self._rle_text(), self.height)
+        spans = spans_from_text(*self._rle_text(), self.height, self.width)
+        if spans is None:
+            raise self._reader.damaged(
+                "objects/rle", self._partition, "a mask does not fit its image"
+            )
+        return spans
 
     def _rle_text(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         return self._lists("rle", "rle_offsets", *self._objects)

@@ -1,1 +1,1 @@
-"""Bytes from a folder or a URL, whatever they hold."""
+"""Bytes at a path or a URL. This is the only package that knows of file systems."""

@@ -1,98 +1,190 @@
-"""Read bytes from a local folder or through fsspec. Nothing is held open, so forking is safe."""
+"""One input file: at a path or a URL, or in a zip."""
 
+import errno
+import io
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import posixpath
+import re
+import zlib
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, Any, Protocol
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import IO, Self
 
-from workflow.io.cache import DiskCache
+import numpy as np
+from numpy.typing import NDArray
 
-Location = str | os.PathLike[str]
-Locations = Location | Sequence[Location]
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+from workflow.errors import InputError
+from workflow.io.compression import gunzip
+from workflow.io.filesystems import FileSystem, file_system
+from workflow.io.local import MISSING, LocalFileSystem
+from workflow.io.locations import absolute, is_url
+from workflow.io.options import Options, by_protocol, options_for
+from workflow.io.urls import shown
 
-REQUESTS_AT_ONCE = 64
-MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
-_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
-
-
-class Files(Protocol):
-    def read(self, key: str) -> bytes: ...
-
-    def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
-        """The bytes, and a stamp that changes if the file is replaced."""
-
-    def open(self, key: str) -> IO[bytes]:
-        """To read parts of it. Only those are fetched."""
+_IN_A_ZIP = re.compile(r"(.*?\.zip)(?:[/\\](.*))?", re.IGNORECASE | re.DOTALL)
+_NO_NAME = (errno.ENAMETOOLONG, errno.EINVAL)  # No file could have such a name.
 
 
-def as_list(locations: Locations) -> list[str]:
-    several = [locations] if isinstance(locations, str | os.PathLike) else locations
-    return [os.fspath(each) for each in several]
+class ReadError(InputError):
+    """Input did not arrive, or has changed. That says nothing of whether it is valid."""
 
 
-def is_url(location: Location) -> bool:
-    return "://" in os.fspath(location)
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    """name: for messages, without credentials. argument: which of the user's led to it.
+
+    content: its bytes, if it carries them along.
+    """
+
+    name: str
+    system: FileSystem
+    path: str
+    size: int = 0
+    argument: int = 0
+    content: bytes | None = None
+
+    @classmethod
+    def at(cls, location: str, options: Options | None = None) -> Self:
+        """The file or folder there, whether or not it exists."""
+        name, location = shown(location), absolute(location)
+        location = location if is_url(location) else os.path.normpath(location)
+        archive = None if "::" in location else _IN_A_ZIP.fullmatch(location)
+        with explained(name):
+            if archive and not os.path.isdir(archive[1]) and not os.path.isdir(location):
+                inner = by_protocol(archive[1], options) if is_url(location) else None
+                member = (archive[2] or "").replace("\\", "/").strip("/")
+                return cls(name, file_system(f"zip://::{archive[1]}", inner), member)
+            system = file_system(location, options)
+            return cls(name, system, system.root)
+
+    @property
+    def base_name(self) -> str:
+        """Without its folder or `.gz`."""
+        return re.sub(r"(?i)\.gz$", "", re.split(r"[/\\]", self.name.partition("::")[0])[-1])
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.system, LocalFileSystem)
+
+    @property
+    def is_xml(self) -> bool:
+        return self.base_name.lower().endswith(".xml")
+
+    def beside(self, *parts: str, up: int = 1) -> Self:
+        """Another file, from this one's folder; or from `up` - 1 folders above that."""
+        path = self.path
+        for _ in range(up):
+            path = posixpath.dirname(path)
+        return self.sibling(posixpath.join(path, *parts))
+
+    def sibling(self, path: str, size: int = 0) -> Self:
+        """Another file of the same file system, named as far as possible as the user would."""
+        shared = shared_folders(self.path, path)
+        ours, name = self.path[shared:], self.name.rstrip("/")
+        name = name.removesuffix(ours) + path[shared:] if name.endswith(ours) else path
+        return type(self)(name, self.system, path, size, self.argument)
+
+    def holding(self, content: NDArray[np.uint8]) -> Self:
+        """The file with what `read` gave, for where its file system cannot be reached."""
+        return replace(self, system=LocalFileSystem(""), content=content.tobytes())
+
+    def exists(self) -> bool:
+        """It raises if that cannot be found out."""
+        with explained(self.name):
+            try:
+                self.system.size(self.path)
+            except OSError as error:
+                if isinstance(error, MISSING) or error.errno in _NO_NAME:
+                    return False
+                raise
+        return True
+
+    def is_folder(self) -> bool:
+        with explained(self.name):
+            return self.system.is_folder(self.path)
+
+    def find(self) -> dict[str, int]:
+        """The size of each file in this folder at any depth, by path."""
+        with explained(self.name):
+            return self.system.find(self.path)
+
+    def glob(self) -> dict[str, int]:
+        """The size of each file or folder that this path matches as a pattern, by path."""
+        with explained(self.name):
+            return self.system.glob(self.path)
+
+    def measured(self) -> Self:
+        """With its `size`."""
+        with explained(self.name):
+            return replace(self, size=self.system.size(self.path))
+
+    def read(self) -> NDArray[np.uint8]:
+        if self.content is not None:
+            return np.frombuffer(self.content, np.uint8).copy()
+        with explained(self.name):
+            return self.system.read_array(self.path)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with explained(self.name):
+            is_held = self.content is not None
+            with (
+                io.BytesIO(self.content or b"") if is_held else self.system.open(self.path) as file
+            ):
+                yield file
+
+    def unpacked(self, content: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """What `read` gave, decompressed if the file's name ends in `.gz`."""
+        if not self.name.partition("::")[0].lower().endswith(".gz"):
+            return content
+        with explained(self.name):
+            try:
+                stored = self.system.compressed_size(self.path) or len(content)
+                return np.frombuffer(gunzip(content.data, stored), np.uint8)
+            except (OSError, EOFError, zlib.error) as error:
+                if getattr(error, "errno", None):
+                    raise
+                cause = f"{self.name}: cannot be read: {error}. Give a whole file."
+        raise InputError(cause)
 
 
-def absolute(location: Location) -> str:
-    """A location that means the same in another working directory."""
-    text = os.fspath(location).removeprefix("file://")
-    return text if is_url(text) else str(Path(text).expanduser().absolute())
+@dataclass(frozen=True)
+class Locator:
+    """Finds a job's input files, each with its share of the user's `storage_options`.
+
+    owner: the URL that the options are for; see `options_for`.
+    """
+
+    options: Options | None = None
+    owner: str = ""
+
+    def options_for(self, location: str, *, any_host: bool = False) -> Options | None:
+        return options_for(location, self.options, self.owner, any_host=any_host)
+
+    def file(self, location: str) -> InputFile:
+        return InputFile.at(location, self.options_for(location))
 
 
-def options_shared_with(
-    store: str, storage_options: dict[str, Any] | None, location: str
-) -> dict[str, Any] | None:
-    """The store's options serve another location too, unless the store is another kind of URL."""
-    is_alike = not is_url(store) or store.partition("://")[0] == location.partition("://")[0]
-    return storage_options if is_alike else None
+def shared_folders(one: str, other: str) -> int:
+    """The length of the leading folders, with their slashes, that two paths have in common."""
+    pairs = zip(one.split("/")[:-1], other.split("/")[:-1], strict=False)
+    return sum(len(folder) + 1 for folder, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def cause_of(error: OSError) -> str:
+    """Why a read failed, as a clause."""
+    is_missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+    return "there is no such file" if is_missing else str(error.strerror or error).rstrip(".")
 
 
 @contextmanager
-def mapping(is_remote: bool) -> Iterator[Mapper]:
-    """A `map` that waits for a server's answers together. Threads would slow local reads down."""
-    if not is_remote:
-        yield map
-        return
-    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)
+def explained(name: str) -> Iterator[None]:
+    """Turn an OSError into a ReadError about the file `name`."""
     try:
-        yield pool.map
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def open_files(
-    root: str, storage_options: dict[str, Any] | None = None, cache: str | None = None
-) -> Files:
-    """cache: a local folder that keeps the whole files that are read from a URL."""
-    if not is_url(root):
-        return _LocalFiles(root)
-    from workflow.io.remote import RemoteFiles
-
-    return RemoteFiles(root, storage_options or {}, DiskCache(cache) if cache else None)
-
-
-class _LocalFiles:
-    """fsspec would double the time to read a mask."""
-
-    def __init__(self, root: str) -> None:
-        self._prefix = root + os.sep
-
-    def read(self, key: str) -> bytes:
-        with open(self._prefix + key, "rb", buffering=0) as file:
-            return file.readall()
-
-    def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
-        descriptor = os.open(self._prefix + key, _READ_BYTES)
-        try:
-            status = os.fstat(descriptor)
-            os.lseek(descriptor, start, os.SEEK_SET)
-            return os.read(descriptor, size), (status.st_ino, status.st_mtime_ns)
-        finally:
-            os.close(descriptor)
-
-    def open(self, key: str) -> IO[bytes]:
-        return Path(self._prefix + key).open("rb")
+        yield
+    except OSError as error:
+        if error.errno == errno.EFBIG:
+            raise InputError(f"{name}: {error.strerror}.") from None
+        raise ReadError(f"{name}: cannot be read: {cause_of(error)}. Check the path.") from None

@@ -1,128 +1,179 @@
-"""Reach a folder through fsspec, from any thread or process, with retries."""
+"""Any file system that fsspec opens, from any thread or process, with retries."""
 
 import errno
 import io
 import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
+import numpy as np
 from fsspec import AbstractFileSystem
-from fsspec.core import url_to_fs
+from fsspec.archive import AbstractArchiveFileSystem
+from fsspec.implementations.zip import ZipFileSystem
 from fsspec.utils import tokenize
+from numpy.typing import NDArray
 
-from workflow.io.cache import DiskCache
+from workflow.io.compression import read_member
+from workflow.io.connections import WEB_PROTOCOLS, Connection, may_pass, process_lock, real_cause
 from workflow.io.fetched_file import FetchedFile
-from workflow.io.files import MISSING, REQUESTS_AT_ONCE
+from workflow.io.local import MISSING
+from workflow.io.options import Options, by_protocol, protocols_of
 from workflow.io.retries import retried
-from workflow.io.urls import scrubbed, without_credentials
+from workflow.io.urls import scrubbed
 
 Result = TypeVar("Result")
 
 _ANSWERS = (*MISSING, FileExistsError)
-_LASTING = (*_ANSWERS, PermissionError, ImportError, NotImplementedError, TypeError, ValueError)
+
+# For each server and its options, by process: a parent's sockets are of no use after a fork.
+_CONNECTIONS: dict[str, dict[int, Connection]] = {}
 
 
-@dataclass(frozen=True)
-class _Connection:
-    filesystem: AbstractFileSystem
-    root: str
-    requests: dict[Hashable, Future[bytes]] = field(default_factory=dict)
+class RemoteFileSystem:
+    """Every failure is an OSError whose text holds no credentials. See `FileSystem`."""
 
+    def __init__(self, url: str, options: Options | None) -> None:
+        self._url, self._options = url, by_protocol(url, options)
+        self.protocol = protocols_of(url)[0]
+        self.is_web = protocols_of(url)[-1] in WEB_PROTOCOLS and url.count("://") == 1
+        self._root: str | None = None
+        self._connections: dict[int, Connection] = {}
+        if "::" in url:  # An archive may be replaced, so its index lasts no longer than this does.
+            self.server = url.partition("::")[2]
+        else:
+            self.server = "/".join(url.split("/")[:3])
+            self._connections = _CONNECTIONS.setdefault(tokenize(self.server, self._options), {})
 
-# By process too: a parent's sockets and event loop are of no use after a fork.
-_OPEN: dict[tuple[int, str], _Connection] = {}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._url, self._options)
 
+    @property
+    def root(self) -> str:
+        if self._root is None:
+            self._root = self.call(self._find_root).rstrip("/")
+        return self._root
 
-class RemoteFiles:
-    """Every failure is an OSError whose text holds no credentials."""
+    def path(self, key: str) -> str:
+        if not self.is_web:
+            return f"{self.root}/{key}"
+        folder, mark, query = self.root.partition("?")
+        return f"{folder.rstrip('/')}/{quote(key)}{mark}{query}"
 
-    def __init__(self, url: str, options: dict[str, Any], cache: DiskCache | None = None) -> None:
-        self._url, self._options, self._cache = url, options, cache
-        self._identity = tokenize(url, options)
-        self.is_web = url.startswith(("http://", "https://"))
-
-    def read(self, key: str) -> bytes:
-        if self._cache:
-            identity = f"{without_credentials(self._url)}/{key}"
-            return self._cache.get(identity, lambda: self._fetch(key))
-        return self._fetch(key)
-
-    def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
-        content = self._fetch(key, start, start + size)
-        if len(content) > size:
-            raise OSError(errno.ENOTSUP, "the server does not serve byte ranges")
-        return content, None
-
-    def open(self, key: str) -> IO[bytes]:
-        def measure() -> int | None:
-            return self.call(lambda filesystem, root: filesystem.size(self._path(root, key)))
-
-        return io.BufferedReader(FetchedFile(partial(self._fetch, key), measure))
-
-    def call(self, operation: Callable[[AbstractFileSystem, str], Result]) -> Result:
-        """operation: takes the file system, and the folder's path in it."""
-
-        def attempt() -> Result:
-            connection = self._connection()
-            return operation(connection.filesystem, connection.root)
-
-        try:
-            return retried(attempt, _may_pass)
-        except Exception as error:  # Each file system has its own types.
-            text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            if isinstance(error, ImportError) and self._url.startswith("s3"):
-                text = "S3 needs `pip install mask-workflow[s3]`"
-            kind = next((kind for kind in _ANSWERS if isinstance(error, kind)), OSError)
-            text = scrubbed(text, self._url, self._options)
-        raise kind(errno.EIO, text)  # Out here, it does not carry the library's error along.
-
-    def _fetch(self, key: str, start: int | None = None, end: int | None = None) -> bytes:
+    def read(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         """Threads that want the same bytes at once, as of a table, share one request."""
 
-        def get(filesystem: AbstractFileSystem, root: str) -> bytes:
+        def get(filesystem: AbstractFileSystem) -> bytes:
             requests, ours = self._connection().requests, Future[bytes]()
-            request = requests.setdefault((key, start, end), ours)
+            request = requests.setdefault((path, start, end), ours)
             if request is ours:
                 try:
-                    path = self._path(root, key)
-                    ours.set_result(filesystem.cat_file(path, start=start, end=end))
+                    ours.set_result(_read(filesystem, path, start, end))
                 except BaseException as error:
                     ours.set_exception(error)
                 finally:
-                    del requests[key, start, end]
+                    del requests[path, start, end]
             return request.result()
 
         return self.call(get)
 
-    def _path(self, root: str, key: str) -> str:
-        if not self.is_web:
-            return f"{root}/{key}"
-        folder, mark, query = root.partition("?")
-        return f"{folder.rstrip('/')}/{quote(key)}{mark}{query}"
+    def read_array(self, path: str) -> NDArray[np.uint8]:
+        return np.frombuffer(self.read(path), np.uint8).copy()
 
-    def _connection(self) -> _Connection:
-        key = os.getpid(), self._identity
-        return _OPEN.get(key) or _OPEN.setdefault(key, self._connect())
+    def read_range(self, path: str, start: int, size: int) -> tuple[bytes, Hashable]:
+        content = self.read(path, start, start + size)
+        if len(content) > size:
+            raise OSError(errno.ENOTSUP, "the server does not serve byte ranges")
+        return content, None
 
-    def _connect(self) -> _Connection:
-        fresh = {"skip_instance_cache": True, "use_listings_cache": False}
-        filesystem, root = url_to_fs(self._url, **fresh | self._options)
-        if "s3" in filesystem.protocol:
-            # s3fs would keep ten connections, and ask for each file's size before reading it.
-            pool = {"max_pool_connections": REQUESTS_AT_ONCE}
-            filesystem.config_kwargs = pool | filesystem.config_kwargs
-            filesystem.max_concurrency = 1
-        return _Connection(filesystem, root.rstrip("/"))
+    def open(self, path: str) -> IO[bytes]:
+        return io.BufferedReader(FetchedFile(partial(self.read, path), partial(self.size, path)))
+
+    def size(self, path: str) -> int:
+        return self.call(lambda filesystem: filesystem.size(path)) or 0
+
+    def compressed_size(self, path: str) -> int | None:
+        if self.protocol != "zip":
+            return None
+        return self.call(lambda filesystem: filesystem.info(path)["compress_size"])
+
+    def is_folder(self, path: str) -> bool:
+        return not path or self.call(lambda filesystem: filesystem.isdir(path))
+
+    def find(self, path: str) -> dict[str, int]:
+        def listing(filesystem: AbstractFileSystem) -> dict[str, dict]:
+            is_bucket = self._connection().is_concurrent and not self.is_web
+            if is_bucket or isinstance(filesystem, AbstractArchiveFileSystem):
+                return filesystem.find(path, detail=True)
+            # Here `find` would pass over any folder that it fails to list.
+            found, folders = {}, [path]
+            for folder in folders:
+                for entry in filesystem.ls(folder, detail=True):
+                    if entry["type"] != "directory":
+                        found[entry["name"]] = entry
+                    elif entry["name"].rstrip("/").startswith(f"{folder.rstrip('/')}/"):
+                        folders.append(entry["name"])
+            return found
+
+        return _sizes(self.call(listing))
+
+    def glob(self, pattern: str) -> dict[str, int]:
+        return _sizes(self.call(lambda filesystem: filesystem.glob(pattern, detail=True)))
+
+    def call(self, operation: Callable[[AbstractFileSystem], Result]) -> Result:
+        """Run an operation on fsspec's object, again and again while its error may pass."""
+        try:
+            return retried(partial(self._attempt, operation), may_pass)
+        except Exception as raised:  # Each file system has its own types.
+            error = real_cause(raised)
+            text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            if isinstance(error, TimeoutError):
+                text = "the server has stopped answering"
+            elif isinstance(error, ImportError) and "s3" in self._options:
+                text = "S3 needs `pip install mask-workflow[s3]`"
+            kind = next((kind for kind in _ANSWERS if isinstance(error, kind)), OSError)
+            number = errno.EFBIG if getattr(error, "errno", None) == errno.EFBIG else errno.EIO
+            text = scrubbed(text, self._url, self._options)
+        raise kind(number, text)  # Out here, it does not carry the library's error along.
+
+    def _attempt(self, operation: Callable[[AbstractFileSystem], Result]) -> Result:
+        if (connection := self._connection()).is_concurrent:
+            return operation(connection.filesystem)
+        with process_lock():
+            try:
+                return operation(self._connection().filesystem)
+            except BaseException as error:
+                # Its one socket may be closed, or left in the middle of an answer.
+                if not isinstance(error, Exception) or may_pass(error):
+                    self._connections.pop(os.getpid(), None)
+                raise
+
+    def _connection(self) -> Connection:
+        if connection := self._connections.get(process := os.getpid()):
+            return connection
+        with process_lock():
+            if process not in self._connections:
+                self._connections[process] = Connection.to(self._url, self._options)
+            return self._connections[process]
+
+    def _find_root(self, filesystem: AbstractFileSystem) -> str:
+        first = self._connection()
+        return first.root if first.url == self._url else filesystem._strip_protocol(self._url)
 
 
-def _may_pass(error: Exception) -> bool:
-    status = getattr(error, "status", None)  # of HTTP
-    if isinstance(status, int):
-        return status >= 500 or status in (408, 429)
-    is_refused = getattr(error, "errno", None) in (errno.EINVAL, errno.ENOSPC, errno.EDQUOT)
-    is_refused |= type(error).__name__.endswith(("CredentialsError", "ValidationError"))
-    return not is_refused and not isinstance(error, _LASTING)
+def _read(filesystem: AbstractFileSystem, path: str, start: int | None, end: int | None) -> bytes:
+    if not isinstance(filesystem, ZipFileSystem):
+        return filesystem.cat_file(path, start=start, end=end)
+    try:
+        member = filesystem.zip.getinfo(filesystem._strip_protocol(path))
+    except KeyError:
+        raise FileNotFoundError(path) from None
+    if start is not None and member.compress_size == member.file_size and not member.compress_type:
+        return filesystem.cat_file(path, start=start, end=end)
+    return read_member(filesystem.zip, member)[start:end]
+
+
+def _sizes(listing: dict[str, dict]) -> dict[str, int]:
+    return {path: details.get("size") or 0 for path, details in listing.items()}

@@ -56,9 +56,15 @@ class Runs:
         )
 
 
-def spans_from_text(text: NDArray[np.uint8], offsets: NDArray[np.int64], height: int) -> Spans:
-    """The inverse of `spans_to_text`, for one image's objects. The text is trusted."""
-    return Spans(*_rasterise_texts(text, offsets, height))
+def spans_from_text(
+    text: NDArray[np.uint8], offsets: NDArray[np.int64], height: int, width: int
+) -> Spans | None:
+    """The inverse of `spans_to_text`, for one image's objects; None unless each covers the image.
+
+    text: (T,). offsets: (M + 1,), rising from 0 to T.
+    """
+    table, start, stop = _rasterise_texts(text, offsets, height, width)
+    return Spans(table, start, stop) if len(stop) == len(offsets) - 1 else None
 
 
 def spans_to_text(
@@ -165,13 +171,21 @@ def _rasterise(
 
 
 @allocating_kernel
-def _rasterise_texts(text: NDArray, offsets: NDArray, height: int) -> tuple[NDArray, ...]:
-    """Returns the fields of `Spans`."""
+def _rasterise_texts(
+    text: NDArray, offsets: NDArray, height: int, width: int
+) -> tuple[NDArray, ...]:
+    """Returns the fields of `Spans`; of no object if a text is not an RLE of this image."""
     count = len(offsets) - 1
     lengths, first, last = np.empty(len(text), np.int64), offsets[:-1], offsets[1:].copy()
+    for index in range(count):
+        if not 0 <= first[index] < last[index] <= len(text):
+            return np.empty((0, 3), np.uint16), last[:0], last[:0]
     _read_texts(text, lengths, first, last)
-    heights, room = np.full(count, height), np.empty(count, np.int64)
-    _measure(lengths, first, last, heights, room, np.empty(count, np.int64))
+    heights, room, covered = np.full(count, height), np.empty(count, np.int64), np.empty_like(last)
+    _measure(lengths, first, last, heights, room, covered)
+    for index in range(count):
+        if covered[index] != height * width:
+            return np.empty((0, 3), np.uint16), last[:0], last[:0]
     starts = np.zeros(count + 1, np.int64)
     for index in range(count):
         starts[index + 1] = starts[index] + room[index]

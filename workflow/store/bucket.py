@@ -1,4 +1,4 @@
-"""A store's place in object storage, or on any other file system that fsspec can write to.
+"""A store's place in object storage.
 
 A run writes only while its permit is there. Looking at the permit and writing are two requests,
 though, so a task that outlives its run may still add a file. The writer looks out for those.
@@ -8,15 +8,17 @@ import errno
 import json
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from fsspec import AbstractFileSystem
 
 from workflow.errors import StoreError
-from workflow.io.files import MISSING, mapping
-from workflow.io.remote import RemoteFiles
+from workflow.io.local import MISSING
+from workflow.io.options import BUCKET_PROTOCOLS
+from workflow.io.remote import RemoteFileSystem
+from workflow.io.threads import mapping
 from workflow.io.urls import shown
 from workflow.store import lease
 from workflow.store.manifest import OWN_FOLDER, OWNER_KEY
@@ -24,23 +26,29 @@ from workflow.store.output import GROUPS, LAYOUT_KEY, STAGING, Revoked
 
 # It lists the last job's arrays, in which late tasks may still leave shards.
 _RELEASED = f"{STAGING}/released"
+# Where creating a file only if its name is free is known to be one atomic step.
+_ATOMIC = {*BUCKET_PROTOCOLS, "memory"}
+
+Result = TypeVar("Result")
 
 
 class Bucket:
-    is_fenced = False
-
     def __init__(self, url: str, options: dict[str, Any], staging: str) -> None:
         if re.search(r"(?<![:/])//.", shown(url)):
             raise StoreError(f"{shown(url)}: this has two slashes in a row. Remove one.")
-        self._files = RemoteFiles(url, options)
+        self._system, self._root = RemoteFileSystem(url, options), shown(url)
+        self._is_atomic = "::" not in url and self._system.protocol in _ATOMIC
         self._staging, self._permit = staging, f"{staging}/permit"
 
     def read(self, key: str) -> bytes:
-        return self._files.read(key)
+        return self._system.read(self._system.path(key))
 
     def is_vacant(self) -> bool:
-        if self._files.is_web:
-            raise OSError(errno.EROFS, "HTTP is for reading only")
+        if not self._is_atomic:
+            raise StoreError(
+                f"{self._root}: this kind of URL is for reading only, since it cannot create a "
+                "file atomically. Write to a local folder, S3, GCS or Azure, and copy the store."
+            )
 
         def entries(folder: str) -> set[str]:
             def listing(system: AbstractFileSystem, root: str) -> set[str]:
@@ -51,7 +59,7 @@ class Bucket:
                 return {name.removeprefix(f"{root}/") for name in found}
 
             with suppress(FileNotFoundError):
-                return self._files.call(listing)
+                return self._call(listing)
             return set()
 
         top, released = entries(""), self._read_if_there(_RELEASED)
@@ -68,7 +76,7 @@ class Bucket:
                 found = system.find(f"{root}/{folder}", detail=True)
                 return {name.removeprefix(f"{root}/"): found[name]["size"] for name in found}
 
-            return self._files.call(listing)
+            return self._call(listing)
 
         with mapping(is_remote=True) as each:
             return {key: size for found in each(below, folders) for key, size in found.items()}
@@ -79,7 +87,7 @@ class Bucket:
             for folder in [] if system.async_impl else folders:
                 system.makedirs(f"{root}/{folder}", exist_ok=True)
 
-        self._files.call(make)
+        self._call(make)
 
     def admit(self) -> None:
         self.make_folders([self._staging])
@@ -112,6 +120,11 @@ class Bucket:
         self.withdraw()
         time.sleep(lease.LEASE_SECONDS)
 
+    def _call(self, operation: Callable[[AbstractFileSystem, str], Result]) -> Result:
+        """operation: takes fsspec's object, and the store's path in it."""
+        root = self._system.root
+        return self._system.call(lambda system: operation(system, root))
+
     def _require_permit(self) -> None:
         if not self._read_if_there(self._permit):
             raise Revoked
@@ -124,7 +137,7 @@ class Bucket:
     def _remove(self, keys: Iterable[str]) -> None:
         def remove_one(key: str) -> None:
             with suppress(*MISSING):
-                self._files.call(lambda system, root: system.rm_file(f"{root}/{key}"))
+                self._call(lambda system, root: system.rm_file(f"{root}/{key}"))
 
         with mapping(is_remote=True) as each:
             list(each(remove_one, keys))
@@ -133,7 +146,7 @@ class Bucket:
         """Returns what the key holds, if it was taken."""
         key, content = file
         try:
-            self._files.call(
+            self._call(
                 lambda system, root: system.pipe_file(f"{root}/{key}", content, mode="create")
             )
         except OSError as error:

@@ -1,19 +1,25 @@
-"""The bytes of Zarr's sharding codec, with zstd and crc32c chunks and the index at the end.
+"""The bytes of a shard: Zarr's sharding codec, with zstd and crc32c chunks and the index last.
 
-zarr-python reads and writes the same bytes, but takes some twenty times as long for each mask.
+zarr-python reads the same bytes, but takes some twenty times as long for each mask.
+
+Zarr's checksums show that a chunk is whole, but not that it belongs where it is. So format 2 puts
+two things before the index, in bytes that Zarr passes over: a checksum of the shard, and each
+chunk's crc32c. The first covers the job, the shard's key, those crc32cs and the index.
 """
 
 import threading
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import google_crc32c
 import numpy as np
 import zstandard
 from numpy.typing import NDArray
+from zlib_ng import zlib_ng
 
 ZSTD_LEVEL = -1  # Level 1 takes half as long again, and saves a twentieth of the store.
 ABSENT = 2**64 - 1
-_CHECKSUM_BYTES = 4
+_CRC = 4  # bytes
 _INTACT = 0x48674BC7  # the crc32c of any bytes that are followed by their own crc32c
 
 
@@ -30,57 +36,104 @@ class _Contexts(threading.local):
 _ZSTD = _Contexts()
 
 
+class Footer(NamedTuple):
+    """The end of a shard. ranges: its index, (slots, 2), each chunk's offset and size.
+
+    checksum, crcs: the shard's, and four bytes for each slot. Format 1 has None for both.
+    """
+
+    ranges: NDArray[np.uint64]
+    checksum: int | None
+    crcs: bytes | None
+
+    def check(self, slot: int, chunk: bytes) -> None:
+        """Raise unless these are the bytes of the chunk in `slot`."""
+        if google_crc32c.value(chunk) != _INTACT:
+            raise Damaged("a chunk fails its checksum")
+        if self.crcs and not self.crcs.startswith(chunk[-_CRC:], _CRC * slot):
+            raise Damaged("a chunk is not the one that was written there")
+
+
 def compress(chunks: list[NDArray]) -> list[bytes]:
     """A zstd frame of each C-contiguous array."""
     return [_ZSTD.compress(chunk.data.cast("B")) for chunk in chunks]
 
 
-def _checksum(content: bytes) -> bytes:
-    return google_crc32c.value(content).to_bytes(_CHECKSUM_BYTES, "little")
+def encode_shard(
+    frames: Sequence[bytes], slots: NDArray[np.int64], slot_count: int, place: str
+) -> bytes:
+    """frames: each chunk's zstd frame. slots: (len(frames),), their rows in the index.
 
-
-def is_intact(stored: bytes) -> bool:
-    """Whether the bytes end in their own checksum."""
-    return google_crc32c.value(stored) == _INTACT
-
-
-def encode_shard(frames: Sequence[bytes], slots: NDArray[np.int64], slot_count: int) -> bytes:
-    """frames: each chunk's zstd frame. slots: (len(frames),), their places in the index."""
-    sizes = np.fromiter(map(len, frames), np.int64, len(frames)) + _CHECKSUM_BYTES
-    index = np.full((slot_count, 2), ABSENT, "<u8")
+    place: the job's id and the shard's key, from `place_of`.
+    """
+    sizes = np.fromiter(map(len, frames), np.int64, len(frames)) + _CRC
+    index, table = np.full((slot_count, 2), ABSENT, "<u8"), np.zeros(slot_count, "V4")
     index[slots, 0] = np.cumsum(sizes) - sizes
     index[slots, 1] = sizes
-    parts = [*frames, index.tobytes()]
-    return b"".join([piece for part in parts for piece in (part, _checksum(part))])
+    crcs = list(map(_crc32c, frames))
+    table[slots] = np.frombuffer(b"".join(crcs), "V4")
+    footer = b"".join([table.tobytes(), listed := index.tobytes(), _crc32c(listed)])
+    chunks = [piece for pair in zip(frames, crcs, strict=True) for piece in pair]
+    return b"".join([*chunks, _checksum(footer, place).to_bytes(_CRC, "little"), footer])
 
 
-def index_size(slot_count: int) -> int:
-    return 16 * slot_count + _CHECKSUM_BYTES
+def place_of(job_id: str, key: str, format_version: int) -> str | None:
+    """What ties a shard to its job and its key; None in format 1, where nothing does."""
+    return f"{job_id}/{key}" if format_version > 1 else None
 
 
-def decode_index(stored: bytes) -> NDArray[np.uint64]:
-    """Returns (slots, 2), each chunk's offset and size."""
-    if not is_intact(stored):
-        raise Damaged("its index fails its checksum")
-    return np.frombuffer(stored[:-_CHECKSUM_BYTES], "<u8").reshape(-1, 2)
+def footer_size(slot_count: int, place: str | None) -> int:
+    return 16 * slot_count + _CRC + (0 if place is None else _CRC * (slot_count + 1))
 
 
-def is_whole_shard(stored: bytes, slot_count: int) -> bool:
+def decode_footer(stored: bytes, slot_count: int, place: str | None) -> Footer:
+    if len(stored) != footer_size(slot_count, place):
+        raise Damaged("its size is not the recorded one")
+    start = len(stored) - footer_size(slot_count, None)
+    index = np.frombuffer(stored, "<u8", 2 * slot_count, start).reshape(-1, 2)
+    if place is None:
+        if google_crc32c.value(stored) != _INTACT:
+            raise Damaged("its index fails its checksum")
+        return Footer(index, None, None)
+    checksum = int.from_bytes(stored[:_CRC], "little")
+    if checksum != _checksum(memoryview(stored)[_CRC:], place):
+        raise Damaged("it fails its checksum, or belongs elsewhere")
+    return Footer(index, checksum, stored[_CRC:start])
+
+
+def shard_checksum(shard: bytes, slot_count: int, place: str | None) -> int:
+    """What its record holds. It raises Damaged unless the footer is whole, and for this place."""
+    footer = decode_footer(shard[-footer_size(slot_count, place) :], slot_count, place)
+    return google_crc32c.value(shard) if footer.checksum is None else footer.checksum
+
+
+def check_shard(shard: bytes, slot_count: int, place: str | None) -> int:
+    """`shard_checksum`, once every chunk has been checked too."""
+    end = len(shard) - footer_size(slot_count, place)
+    footer = decode_footer(shard[max(end, 0) :], slot_count, place)
+    slots = np.flatnonzero(footer.ranges[:, 0] != ABSENT)
+    chunks = footer.ranges[slots].tolist()
+    if sum(size for _, size in chunks) != end:
+        raise Damaged("its size is not the recorded one")
+    for slot, (offset, size) in zip(slots.tolist(), chunks, strict=True):
+        footer.check(slot, shard[offset : offset + size])
+    return shard_checksum(shard, slot_count, place)
+
+
+def decode_chunk(chunk: bytes, into: NDArray) -> None:
+    """chunk: as `Footer.check` has passed it. into: C-contiguous, of the chunk's size."""
     try:
-        index = decode_index(stored[-index_size(slot_count) :])
-    except (Damaged, ValueError):
-        return False
-    chunks = index[index[:, 0] != ABSENT].tolist()
-    return all(is_intact(stored[offset : offset + size]) for offset, size in chunks)
-
-
-def decode_chunk(stored: bytes, into: NDArray) -> None:
-    """into: C-contiguous, of the chunk's size."""
-    if not is_intact(stored):
-        raise Damaged("a chunk fails its checksum")
-    try:
-        size = _ZSTD.reader(stored[:-_CHECKSUM_BYTES]).readinto(into)
+        size = _ZSTD.reader(chunk[:-_CRC]).readinto(into)
     except zstandard.ZstdError:
         raise Damaged("a chunk is not a zstd frame") from None
     if size != into.nbytes:
         raise Damaged("a chunk is too short")
+
+
+def _crc32c(content: bytes) -> bytes:
+    return google_crc32c.value(content).to_bytes(_CRC, "little")
+
+
+def _checksum(footer: bytes | memoryview, place: str) -> int:
+    """Not a crc32c, to which any part that ends in its own crc32c would add only its length."""
+    return zlib_ng.crc32(footer, zlib_ng.crc32(place.encode()))

@@ -12,18 +12,19 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from workflow.io.files import MISSING
+import locket
+
+from workflow.io.local import MISSING
+from workflow.io.outputs import require_renaming
 from workflow.io.retries import retried
 from workflow.store.manifest import OWN_FOLDER
 from workflow.store.output import GROUPS, STAGING, Revoked
 
-_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, errno.EMLINK, errno.EXDEV)
 _PASSING = (errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT)
 
 
 class Folder:
-    is_fenced = True
-
     def __init__(self, root: str, staging: str) -> None:
         self._root = Path(root)
         self._staging = self._root / staging
@@ -61,6 +62,13 @@ class Folder:
             self.make_folders([self._staging])
         except FileNotFoundError:  # Another run that withdrew took an empty parent away.
             self.make_folders([self._staging])
+        try:
+            require_renaming(self._staging)
+        except FileNotFoundError:
+            raise Revoked from None
+        except OSError:
+            self.withdraw()
+            raise
 
     def make_folders(self, folders: Iterable[str | Path]) -> None:
         made = [self._root / folder for folder in folders]
@@ -150,9 +158,11 @@ def _link(staged: Path, final: Path) -> bool:
     except OSError as error:
         if error.errno not in _NO_HARD_LINKS:
             raise
-        if final.exists():
-            return False
-        os.rename(staged, final)
+        # All runs share the lock, so that looking and renaming are one step.
+        with locket.lock_file(f"{staged.parents[1]}/lock"):
+            if final.exists():
+                return False
+            os.rename(staged, final)
     return True
 
 

@@ -6,9 +6,10 @@ from functools import lru_cache
 
 import msgspec
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from workflow.config import Config
+from workflow.schema import COLUMNS, Column, Level
 
 SEMANTIC = "masks/semantic"
 INSTANCE = "masks/instance"
@@ -140,7 +141,6 @@ def plan_layout(
     folders: how many hold the photographs.
     """
     images = len(heights)
-    partitions = -(-images // partition_size)
     grid = _choose_tiles_per_shard(heights, widths, tile, partition_size)
 
     def mask(dtype: np.dtype, fill: int) -> ArraySpec:
@@ -150,57 +150,41 @@ def plan_layout(
             dtype.name, dimensions, shape, (1, *tile, 1), (partition_size, *grid, 1), fill
         )
 
-    def column(dtype: DTypeLike, rows: str, chunks: int = 32, **item: int) -> ArraySpec:
-        sides = tuple(item.values())
-        length = max(_CHUNK_BYTES // (np.dtype(dtype).itemsize * math.prod(sides)), 1)
-        return ArraySpec(
-            np.dtype(dtype).name,
-            ("partition", rows, *item),
-            (partitions, 0, *sides),
-            (1, length, *sides),
-            (1, chunks, *[1] * len(sides)),
-        )
-
     semantic = mask_dtype(largest_label)
     unlabelled = np.iinfo(semantic).max if config.masks.unlabelled == "ignore" else 0
-    side = ArraySpec("int32", ("image",), (images,), (partition_size,), (1,))
-    arrays = {
-        "images/height": side,
-        "images/width": side,
-        "images/id": column("uint8", "id_byte"),
-        "images/file_name": column("uint8", "file_name_byte"),
-        "objects/offsets": column("int64", "image_edge"),
-        "objects/id": column("uint8", "id_byte"),
-        "objects/boxes": column("float32", "object", corner=4),
-        "objects/labels": column("int32", "object"),
-        "objects/areas": column("float32", "object"),
-        "objects/is_crowd": column("bool", "object"),
-        "objects/is_stuff": column("bool", "object"),
-        "objects/is_difficult": column("bool", "object"),
-        "objects/has_mask": column("bool", "object"),
-        "objects/rle_offsets": column("int64", "object_edge"),
-        "objects/rle": column("uint8", "rle_byte", 256),
-        "objects/polygon_offsets": column("int64", "object_edge"),
-        "objects/vertex_offsets": column("int64", "polygon_edge"),
-        "objects/vertices": column("float32", "vertex", 256, xy=2),
-        "input/problems": column("uint8", "problem_byte"),
-    }
-    if folders > 1:
-        arrays["images/folder"] = side
+    has_rois = config.targets.rois != "none"
+    paths = [
+        path
+        for path, column in COLUMNS.items()
+        if (has_rois or column.level != Level.ROI) and (folders > 1 or path != "images/folder")
+    ]
+    paths += [MASK_TARGETS] * (has_masks and has_rois)
+    arrays = {path: column_spec(path, images, partition_size, config) for path in paths}
     if has_masks:
         arrays[SEMANTIC] = mask(semantic, unlabelled)
     if has_masks and config.masks.instance:
         arrays[INSTANCE] = mask(mask_dtype(most_objects), 0)
-    if config.targets.rois != "none":
-        arrays |= {
-            "rois/offsets": column("int64", "image_edge"),
-            "rois/boxes": column("float32", "roi", 256, corner=4),
-            "rois/matches": column("int32", "roi"),
-            "rois/labels": column("int32", "roi"),
-            "rois/box_targets": column("float32", "roi", 256, delta=4),
-            "rois/mask_offsets": column("int64", "image_edge"),
-        }
-    if has_masks and config.targets.rois != "none":
-        rows, columns = config.targets.mask_size
-        arrays[MASK_TARGETS] = column(config.targets.dtype, "target", 512, y=rows, x=columns)
     return Layout(images, partition_size, arrays)
+
+
+def column_spec(path: str, images: int, partition_size: int, config: Config) -> ArraySpec:
+    """The array of one of the schema's columns, or of the mask targets."""
+    if path == MASK_TARGETS:
+        size = dict(zip("yx", config.targets.mask_size, strict=True))
+        column = Column(Level.ROI, "mask_targets", config.targets.dtype, "target", size, chunks=512)
+    else:
+        column = COLUMNS[path]
+    sides, ones = tuple(column.shape.values()), (1,) * len(column.shape)
+    if column.rows == "image":
+        dimensions = ("image", *column.shape)
+        return ArraySpec(
+            column.dtype, dimensions, (images, *sides), (partition_size, *sides), (1, *ones)
+        )
+    length = max(_CHUNK_BYTES // (np.dtype(column.dtype).itemsize * math.prod(sides)), 1)
+    return ArraySpec(
+        column.dtype,
+        ("partition", column.rows, *column.shape),
+        (-(-images // partition_size), 0, *sides),
+        (1, length, *sides),
+        (1, column.chunks, *ones),
+    )

@@ -3,23 +3,28 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, Self
+from itertools import zip_longest
+from typing import Annotated, Any, Self
 
-import google_crc32c
 import msgspec
 
+from workflow.config import Config
 from workflow.ids import Id
+from workflow.io.locations import find_folder
 from workflow.problems import Kind
 from workflow.store.layout import Layout
 from workflow.store.statistics import Statistics
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 OWN_FOLDER = "_workflow"
 OWNER_KEY = f"{OWN_FOLDER}/job.json"
 RECORDS = f"{OWN_FOLDER}/records"
 COMMIT_KEY = "zarr.json"
 MANIFEST_ATTRIBUTE = "mask_workflow"
+UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
 def record_key(partition: int) -> str:
@@ -32,27 +37,39 @@ class Input(msgspec.Struct, frozen=True):
 
 
 class Job(msgspec.Struct, frozen=True):
-    """All that decides a store's content. settings: by dotted key. images: their folders."""
+    """All that decides a store's content. settings: by dotted key.
+
+    images: their folders. relative_images: the path to each from the store, if both are local.
+    """
 
     format_version: int
     inputs: list[Input]
     settings: dict[str, Any]
     images: list[str]
+    relative_images: tuple[str | None, ...] = ()
 
     @property
     def id(self) -> str:
         content = [[source.sha256 for source in self.inputs], self.format_version, self.settings]
         return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:32]
 
+    def image_folders(self, store: str) -> list[str]:
+        """Where the images are for the store at `store`, which may have moved with them."""
+        pairs = zip_longest(self.images, self.relative_images[: len(self.images)])
+        return [find_folder(str(folder), store, relative) for folder, relative in pairs]
+
     def differences(self, other: Self) -> list[str]:
-        """How this job differs from `other`, in words."""
+        """How this job differs from `other`, in words. Their formats do not count."""
         found = []
         if [source.sha256 for source in self.inputs] != [source.sha256 for source in other.inputs]:
             found.append("other input files")
-        ours, theirs = (
-            {**job.settings, "images folder": job.images, "format": job.format_version}
-            for job in (self, other)
+        # A setting that an earlier release lacked had its default.
+        ours, theirs = (Config().flat() | job.settings for job in (self, other))
+        folders = zip_longest(
+            self.images, other.images, self.relative_images, other.relative_images
         )
+        if not all(old == new or (path and path == same) for old, new, path, same in folders):
+            ours["images folder"], theirs["images folder"] = self.images, other.images
         for key in ours | theirs:
             before, now = (msgspec.json.encode(values.get(key)) for values in (ours, theirs))
             if before != now:
@@ -101,12 +118,8 @@ class Omissions(msgspec.Struct, frozen=True):
 
 
 class Shard(msgspec.Struct, frozen=True, array_like=True):
-    size: int
-    crc32c: int
-
-    @classmethod
-    def of(cls, content: bytes) -> Self:
-        return cls(len(content), google_crc32c.value(content))
+    size: _Count
+    checksum: int
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -117,7 +130,7 @@ class Record(msgspec.Struct, frozen=True):
 
     job_id: str
     shards: dict[str, Shard]
-    rows: dict[str, int]
+    rows: dict[str, _Count]
     counts: Counts
     oddities: dict[str, dict[str, int]]
 
@@ -133,3 +146,9 @@ class Manifest(msgspec.Struct, frozen=True):
     counts: Counts
     omissions: Omissions
     size: int
+
+    @property
+    def num_classes(self) -> int:
+        """One more than the highest label, so background counts where there is one."""
+        has_background = self.job.settings["masks.unlabelled"] == "background"
+        return max((entry.label + 1 for entry in self.classes), default=int(has_background))

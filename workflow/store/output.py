@@ -15,13 +15,7 @@ class Revoked(Exception):
 
 
 class Output(Protocol):
-    """One run's access. Keys are relative to the store's root. Failures are OSErrors.
-
-    is_fenced: a revoked run cannot slip a file in, so each file is known to be the owner's.
-    """
-
-    @property
-    def is_fenced(self) -> bool: ...
+    """One run's access. Keys are relative to the store's root. Failures are OSErrors."""
 
     def read(self, key: str) -> bytes: ...
 

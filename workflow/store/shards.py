@@ -1,12 +1,21 @@
-"""One partition's columns and mask tiles to shard files."""
+"""One partition's columns and mask tiles to the chunks of each shard."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.store import codec
 from workflow.store.layout import ArraySpec
+
+
+class Chunks(NamedTuple):
+    """What goes into the shard `name`: zstd frames, and their slots (len(frames),)."""
+
+    name: str
+    frames: list[bytes]
+    slots: NDArray[np.int64]
 
 
 def column_frames(spec: ArraySpec, rows: NDArray) -> list[bytes]:
@@ -20,20 +29,18 @@ def column_frames(spec: ArraySpec, rows: NDArray) -> list[bytes]:
     return codec.compress(chunks)
 
 
-def column_shards(
-    spec: ArraySpec, partition: int, frames: list[bytes]
-) -> Iterator[tuple[str, bytes]]:
-    """Each shard's name and bytes. frames: of all of the partition's chunks."""
+def column_shards(spec: ArraySpec, partition: int, frames: list[bytes]) -> Iterator[Chunks]:
+    """frames: of all of the partition's chunks."""
     for shard, start in enumerate(range(0, len(frames), spec.slots)):
         held = frames[start : start + spec.slots]
         name = spec.shard_name(partition, shard) if spec.is_table else spec.shard_name(partition)
-        yield name, codec.encode_shard(held, np.arange(len(held)), spec.slots)
+        yield Chunks(name, held, np.arange(len(held)))
 
 
 def tile_shards(
     spec: ArraySpec, partition: int, tiles: NDArray[np.int64], frames: list[bytes]
-) -> Iterator[tuple[str, bytes]]:
-    """Each shard's name and bytes.
+) -> Iterator[Chunks]:
+    """Group a partition's mask tiles by shard.
 
     tiles: (T, 3), image within the partition, top row and left column.
     frames: each tile's zstd frame.
@@ -46,7 +53,4 @@ def tile_shards(
     for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         _, down, across = shards[members[0]].tolist()
         held = [frames[member] for member in members.tolist()]
-        yield (
-            spec.shard_name(partition, down, across),
-            codec.encode_shard(held, slots[members], spec.slots),
-        )
+        yield Chunks(spec.shard_name(partition, down, across), held, slots[members])

@@ -10,22 +10,29 @@ from typing import Any
 import msgspec
 
 from workflow.errors import StoreError
-from workflow.io.files import MISSING, is_url, mapping
+from workflow.io.local import MISSING
+from workflow.io.locations import is_url
+from workflow.io.outputs import NoRenaming
+from workflow.io.threads import mapping
 from workflow.io.urls import shown
 from workflow.store import codec
 from workflow.store.folder import Folder
 from workflow.store.layout import Layout
 from workflow.store.manifest import (
     COMMIT_KEY,
+    FORMAT_VERSION,
     OWNER_KEY,
     RECORDS,
+    UNDECODABLE,
     Job,
     Manifest,
     Record,
     Shard,
+    record_key,
 )
 from workflow.store.output import GROUPS, LAYOUT_KEY, STAGING, Output, Revoked
 from workflow.store.reader import read_manifest
+from workflow.store.shards import Chunks
 
 _OF_A_PARTITION = re.compile(rf"[^/]+/[^/]+/c\.([0-9]+)(?:\.[0-9]+)*|{RECORDS}/([0-9]+)\.json")
 _METADATA = re.compile(rf"[^/]+/(?:[^/]+/)?{COMMIT_KEY}")
@@ -42,7 +49,7 @@ class StoreWriter:
         self.root, self.is_remote = shown(location), is_url(location)
         self._location, self._options = location, storage_options
         self._staging = f"{STAGING}/{uuid.uuid4().hex}"
-        self._slots: dict[str, int] = {}
+        self._job_id, self._slots = "", dict[str, int]()
         self._output: Output
         if self.is_remote:
             from workflow.store.bucket import Bucket
@@ -58,7 +65,7 @@ class StoreWriter:
                 return None
             try:
                 return msgspec.json.decode(self._output.read(OWNER_KEY), type=Job)
-            except msgspec.DecodeError:
+            except UNDECODABLE:
                 cause = f"{OWNER_KEY} is damaged. Delete the store or choose another output path"
             except MISSING:
                 cause = (
@@ -121,27 +128,42 @@ class StoreWriter:
                     "Choose another output path."
                 )
             self._output.make_folders([*layout.arrays, RECORDS])
+            self._job_id = job.id
             self._slots = {path: spec.slots for path, spec in layout.arrays.items()}
             self._settle(layout)
 
-    def publish(self, files: Iterable[tuple[str, bytes]]) -> dict[str, Shard]:
-        """Create each file unless it exists, durably. Returns what each key then holds."""
-        ours = dict(files)
+    def write_shards(self, shards: Iterable[tuple[str, Chunks]]) -> dict[str, Shard]:
+        """Create each array's shard unless it exists, durably. Returns what each key then holds."""
+        ours, places = {}, {}
+        for path, (name, frames, slots) in shards:
+            key = f"{path}/{name}"
+            places[key] = self._slots[path], str(codec.place_of(self._job_id, key, FORMAT_VERSION))
+            ours[key] = codec.encode_shard(frames, slots, *places[key])
         with self._explained():
             theirs = self._output.create(list(ours.items()))
-        for key, content in theirs.items():
-            if content != ours[key] and not self._is_a_twins(key, content):
+        written = {}
+        for key, content in (ours | theirs).items():
+            # Another attempt at this job may have got there first, and may encode differently.
+            checksum = codec.check_shard if key in theirs else codec.shard_checksum
+            try:
+                written[key] = Shard(len(content), checksum(content, *places[key]))
+            except codec.Damaged:
                 raise Intrusion(
                     f"{self.root}: {key} was written by a task of another run. Stop that run's "
                     "workers; the same command then continues."
-                )
-        return {key: Shard.of(content) for key, content in (ours | theirs).items()}
+                ) from None
+        return written
+
+    def write_record(self, partition: int, record: Record) -> None:
+        """Unless there is one. `records` judges whichever stands."""
+        with self._explained():
+            self._output.create([(record_key(partition), msgspec.json.encode(record))])
 
     def records(self, job: Job, layout: Layout) -> dict[int, Record]:
         """Of the partitions that are done. What is not as its record says is removed."""
 
         def read(key: str) -> Record | None:
-            with suppress(msgspec.DecodeError, *MISSING):
+            with suppress(*UNDECODABLE, *MISSING):
                 return msgspec.json.decode(self._output.read(key), type=Record)
             return None
 
@@ -155,6 +177,7 @@ class StoreWriter:
                 for partition, record in found.items()
                 if record
                 and record.job_id == job.id
+                and set(_by_partition(record.shards).values()) == {partition}
                 and all(sizes.get(key) == shard.size for key, shard in record.shards.items())
             }
             self._output.remove(
@@ -207,11 +230,6 @@ class StoreWriter:
             remover._output.release()
             self._output.withdraw()
 
-    def _is_a_twins(self, key: str, content: bytes) -> bool:
-        """Whether it is from another attempt at this job, which may encode differently."""
-        slots = self._slots.get(key.rpartition("/")[0])
-        return self._output.is_fenced and (not slots or codec.is_whole_shard(content, slots))
-
     def _replace(self, files: list[tuple[str, bytes]]) -> None:
         held = self._output.create(files)
         if stale := {key: content for key, content in files if held.get(key, content) != content}:
@@ -243,6 +261,11 @@ class StoreWriter:
                 f"{self.root}: cannot write: this run's staging is not there. Every worker must "
                 "see the same storage at this path, and no other run may replace the store "
                 "meanwhile; the same command then continues."
+            ) from None
+        except NoRenaming as error:
+            raise StoreError(
+                f"{self.root}: {error.strerror}. If it is a mounted bucket, give the bucket's URL, "
+                "such as s3://bucket/train.zarr. Otherwise write to a local disk."
             ) from None
         except OSError as error:
             remedy = (

@@ -3,17 +3,18 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
+from workflow.annotations.finding_files import find_files
 from workflow.annotations.indexing import Indexed, index_files
-from workflow.annotations.locations import InputFile, find_files
 from workflow.annotations.photographs import Folder
 from workflow.annotations.reading import GROUP_BYTES, DataSet, Group, index_here, read_data_set
-from workflow.annotations.subset import Subset
+from workflow.annotations.subset import Subset, read_subset
 from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.errors import InputError
-from workflow.io.files import Locations, absolute, as_list, is_url
+from workflow.io.files import InputFile, Locator
+from workflow.io.locations import Locations, absolute, as_list, is_url
+from workflow.io.options import Options
 from workflow.io.urls import shown, without_credentials
 from workflow.tasks.cluster import Cluster
 
@@ -21,7 +22,7 @@ from workflow.tasks.cluster import Cluster
 class Inputs:
     """What the user named. size: of the annotations and proposals, in bytes.
 
-    options_for: gives fsspec's options for a folder of photographs.
+    store: the absolute location of the output, if there is one.
     """
 
     def __init__(
@@ -30,17 +31,21 @@ class Inputs:
         images: Locations | None,
         subset: Subset | None,
         config: Config,
-        options_for: Callable[[str], dict[str, Any] | None],
+        storage_options: Options | None,
+        store: str = "",
     ) -> None:
-        locations = as_list(annotations)
-        places = _photograph_folders([] if images is None else as_list(images), len(locations))
-        folders = {place: Folder(place, options_for(place)) for place in places}
+        locations, proposals = as_list(annotations), config.targets.proposals
+        places = _photograph_folders(as_list(images), len(locations))
+        named = [store, *places, *locations, proposals, str(config.masks.labels)]
+        self.locator = Locator(storage_options, next(filter(is_url, map(absolute, named)), ""))
+        folders = {
+            place: Folder(place, self.locator.options_for(place, any_host=True)) for place in places
+        }
         self._folders = [folders[place] for place in places]
-        self._subset = subset
-        self._files = find_files(locations, has_subset=subset is not None)
-        proposals = os.path.expanduser(config.targets.proposals)
+        self._files = find_files(map(self.locator.file, locations), has_subset=subset is not None)
+        self._subset = None if subset is None else read_subset(subset, self.locator)
         self.size = sum(file.size for file in self._files)
-        self.size += os.path.getsize(proposals) if os.path.isfile(proposals) else 0
+        self.size += self.locator.file(proposals).measured().size if proposals else 0
 
     def read(self, get_cluster: Callable[[], Cluster], despite_errors: bool = False) -> DataSet:
         def indexer(groups: list[Group]) -> Iterator[Indexed]:
@@ -81,14 +86,14 @@ def can_read(cluster: Cluster, files: list[InputFile]) -> bool:
 def with_attachments_read(batch: Batch) -> Batch:
     """For workers that cannot read them."""
     read = {
-        number: replace(each, content=each.read(), file=each.file.name_only())
+        number: replace(each, file=each.file.holding(each.read()))
         for number, each in batch.attachments.items()
     }
     return replace(batch, attachments=read)
 
 
 def _sizes(files: list[InputFile]) -> list[int | None]:
-    return [file.filesystem.size(file.path) if file.exists() else None for file in files]
+    return [file.measured().size if file.exists() else None for file in files]
 
 
 def _photograph_folders(given: list[str], arguments: int) -> list[str]:

@@ -4,7 +4,6 @@ import os
 import time
 from collections import Counter
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from distributed import Client
@@ -13,7 +12,8 @@ from workflow.annotations.findings import refuse_if_mostly_odd
 from workflow.annotations.subset import Subset
 from workflow.config import ConfigSource, load_config
 from workflow.errors import ClusterError, InputError, StoreError
-from workflow.io.files import Location, Locations, absolute, options_shared_with
+from workflow.io.files import ReadError
+from workflow.io.locations import Location, Locations, absolute
 from workflow.io.urls import shown
 from workflow.kernels.compiler import on_first_compile
 from workflow.store.manifest import Job, Manifest
@@ -58,29 +58,30 @@ def run(
     device: "cuda" starts a worker for each GPU, or uses those of `client`'s workers. "auto" takes
         the GPU on dask-cuda workers, and the CPU elsewhere.
     overwrite: rebuild an existing store. It stays whole until the new input has proved valid.
-    storage_options: for fsspec, where `store` is a URL; and for `images`, unless that is another
-        kind of URL. They are sent to the workers.
+    storage_options: for fsspec. They are for the first URL among `store`, `images` and the other
+        input, and for the URLs like it; those under a protocol's name, as in {"s3": {...}}, are
+        for every URL of that protocol. They are sent to the workers.
     progress: report on stderr while running.
     """
     started = time.monotonic()
     settings = load_config(config)
     writer = StoreWriter(absolute(store), storage_options)
     owner = writer.owner()
-    options_for = partial(options_shared_with, absolute(store), storage_options)
-    inputs = Inputs(annotations, images, subset, settings, options_for)
+    inputs = Inputs(annotations, images, subset, settings, storage_options, absolute(store))
     reporter = Progress(progress)
     with (
         on_first_compile(lambda: reporter.say(_COMPILING)),
         connect(client, workers, device, inputs.size) as get_cluster,
     ):
-        plan = Plan.make(inputs.read(get_cluster), settings)
-        job = plan.job()
+        plan = Plan.make(inputs.read(get_cluster), settings, inputs.locator)
+        job = plan.job(absolute(store))
         if owner is not None and not overwrite:
             _refuse_other_job(writer, owner, job)
-        manifest = None if overwrite or owner is None else writer.result_of(job)
+        manifest = None if overwrite or owner is None else writer.result_of(owner)
         is_needed, devices = manifest is None, Counter[str]()
         if manifest is None:
-            replacing = overwrite and owner is not None
+            # An unfinished store of an earlier format cannot be continued, so it is begun again.
+            replacing = owner is not None and (overwrite or owner.id != job.id)
             try:
                 cluster = get_cluster()
                 if client is not None or writer.is_remote:
@@ -133,6 +134,8 @@ def _build(
     try:
         records, devices = render(cluster, writer, job, plan, layout, progress)
         return finalise(writer, job, plan, layout, records), devices
+    except ReadError:
+        raise
     except InputError:
         # This job can never finish, and what it wrote would be in the corrected one's way.
         if (owner := writer.owner()) and owner.id == job.id:

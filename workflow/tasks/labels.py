@@ -1,26 +1,24 @@
 """The label set, the label map or the other store that `masks.labels` may name."""
 
-import os
-
 from workflow.annotations.label_maps import Labelled, LabelMap
-from workflow.annotations.locations import InputFile
 from workflow.config import LABEL_RULES, LABEL_SETS, Masks
 from workflow.errors import ConfigError
-from workflow.io.files import absolute, is_url
+from workflow.io.files import Locator
+from workflow.io.locations import absolute, is_url
 from workflow.store.manifest import COMMIT_KEY
 from workflow.store.reader import read_manifest
 
 
-def read_label_map(masks: Masks) -> LabelMap | None:
+def read_label_map(masks: Masks, locator: Locator) -> LabelMap | None:
     location = masks.labels
     if isinstance(location, tuple) or location in LABEL_RULES:
         return None
     if location in LABEL_SETS:
         return LabelMap.built_in(location, masks.first_label)
-    root, file = absolute(location), InputFile.at(location)
-    if not (file.beside(COMMIT_KEY, up=0).exists() if is_url(root) else os.path.isdir(root)):
-        return LabelMap.from_caffe(location, first=masks.first_label)
-    manifest = read_manifest(root)
+    root, file = absolute(location), locator.file(location)
+    if not (file.beside(COMMIT_KEY, up=0).exists() if is_url(root) else file.is_folder()):
+        return LabelMap.from_caffe(file, first=masks.first_label)
+    manifest = read_manifest(root, locator.options_for(root))
     if (theirs := manifest.job.settings["masks.unlabelled"]) != masks.unlabelled:
         raise ConfigError(
             f'{file.name}: its labels go with masks.unlabelled = "{theirs}". Set that here too.'

@@ -1,7 +1,6 @@
 """The task that renders and writes one partition."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +19,8 @@ from workflow.kernels.rle import spans_to_text
 from workflow.ops.painting import make_palette, painting_order
 from workflow.problems import Problem
 from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, Layout, list_tiles
-from workflow.store.manifest import Counts, Record, record_key
-from workflow.store.shards import column_frames, column_shards, tile_shards
+from workflow.store.manifest import Counts, Record
+from workflow.store.shards import Chunks, column_frames, column_shards, tile_shards
 from workflow.store.writer import StoreWriter
 from workflow.tasks.counting import gather_statistics, semantic_labels
 from workflow.tasks.devices import DeviceChoice, worker_backend
@@ -55,10 +54,10 @@ def write_partition(
         objects = painted.without_voids()
         problems = earlier_problems + findings.problems
         columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
-        mask_files: list[tuple[str, bytes]] = []
+        shards: list[tuple[str, Chunks]] = []
         coverage, positives = None, np.zeros(0, np.int64)
         if SEMANTIC in arrays:
-            mask_files, coverage = _mask_files(assignment, partition, batch, painted, backend)
+            shards, coverage = _mask_shards(assignment, partition, batch, painted, backend)
         if config.targets.rois != "none":
             table, masked = roi_columns(
                 batch, objects, config.targets, assignment.background_label, backend
@@ -74,12 +73,8 @@ def write_partition(
         if path in arrays:
             rows[path], frames[path] = len(values), column_frames(arrays[path], values)
 
-    def files() -> Iterator[tuple[str, bytes]]:
-        yield from mask_files
-        for path, chunks in frames.items():
-            for name, content in column_shards(arrays[path], partition, chunks):
-                yield f"{path}/{name}", content
-
+    for path, chunks in frames.items():
+        shards += [(path, each) for each in column_shards(arrays[path], partition, chunks)]
     counts = Counts(
         images=len(batch.images),
         objects=len(objects.labels),
@@ -88,8 +83,8 @@ def write_partition(
         problems=dict(Counter(problem.kind for problem in problems)),
         statistics=gather_statistics(batch.images, painted, coverage, positives, config),
     )
-    record = Record(assignment.job_id, writer.publish(files()), rows, counts, findings.tally())
-    writer.publish([(record_key(partition), msgspec.json.encode(record))])
+    record = Record(assignment.job_id, writer.write_shards(shards), rows, counts, findings.tally())
+    writer.write_record(partition, record)
     return backend.name
 
 
@@ -122,9 +117,9 @@ def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
     }
 
 
-def _mask_files(
+def _mask_shards(
     assignment: Assignment, partition: int, batch: Batch, objects: Objects, backend: Backend
-) -> tuple[list[tuple[str, bytes]], Coverage]:
+) -> tuple[list[tuple[str, Chunks]], Coverage]:
     config, arrays = assignment.config, assignment.layout.arrays
     _, height, width, _ = arrays[SEMANTIC].chunk
     tiles = list_tiles(batch.images.heights, batch.images.widths, (height, width))
@@ -145,9 +140,9 @@ def _mask_files(
         objects.spans, order, objects.offsets, tiles, (height, width),
         is_thing if overlap == "ignore" else NO_RIVALS, list(palettes.values()),
     )  # fmt: skip
-    files = [
-        (f"{path}/{name}", content)
+    shards = [
+        (path, each)
         for path, tile_frames in zip(palettes, frames, strict=True)
-        for name, content in tile_shards(arrays[path], partition, tiles, tile_frames)
+        for each in tile_shards(arrays[path], partition, tiles, tile_frames)
     ]
-    return files, coverage
+    return shards, coverage

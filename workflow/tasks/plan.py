@@ -17,10 +17,12 @@ from workflow.annotations.label_maps import LabelMap
 from workflow.annotations.labels import UNLISTED, assign_labels
 from workflow.annotations.proposals import Proposals
 from workflow.annotations.reading import DataSet
-from workflow.annotations.table import Batch, OutOfReach, Role
+from workflow.annotations.table import Batch, Role
 from workflow.config import Config
 from workflow.errors import InputError
 from workflow.ids import rising
+from workflow.io.files import Locator, ReadError
+from workflow.io.locations import relative_to
 from workflow.io.urls import without_credentials
 from workflow.kernels.ragged import take_lists
 from workflow.problems import Problem
@@ -62,9 +64,9 @@ class Plan:
     problems: list[Problem]
 
     @classmethod
-    def make(cls, data: DataSet, config: Config) -> Self:
+    def make(cls, data: DataSet, config: Config, locator: Locator) -> Self:
         table, annotations = data.table, data.table.annotations
-        label_map = read_label_map(config.masks)
+        label_map = read_label_map(config.masks, locator)
         used = _occurring(annotations.category, len(table.categories))
         labels = assign_labels(data.title, table.categories, set(used), config.masks, label_map)
         roles = np.array([category.role for category in table.categories], np.int8)
@@ -84,7 +86,9 @@ class Plan:
         return cls(
             data=data,
             config=config,
-            proposals=Proposals.read(path, table.images, config.objects) if path else None,
+            proposals=Proposals.read(locator.file(path), table.images, config.objects)
+            if path
+            else None,
             label_map=label_map,
             labels=labels,
             roles=roles,
@@ -110,18 +114,19 @@ class Plan:
             problems=self.problems + problems,
         )
 
-    def job(self) -> Job:
+    def job(self, store: str) -> Job:
         """A job is the same wherever its input files are, so they count by their content."""
         inputs, settings = [Input(*each) for each in self.data.inputs], self.config.flat()
         if self.proposals:
-            settings["targets.proposals"] = Path(self.config.targets.proposals).name
+            settings["targets.proposals"] = self.proposals.name
             inputs.append(Input(settings["targets.proposals"], self.proposals.digest))
         if self.label_map:
             settings["masks.labels"] = Path(self.label_map.name).name
             digest = hashlib.sha256(msgspec.json.encode(self.label_map.classes)).hexdigest()
             inputs.append(Input(settings["masks.labels"], digest))
         folders = [without_credentials(folder.location) for folder in self.data.folders]
-        return Job(FORMAT_VERSION, inputs, settings, folders)
+        relative = tuple(relative_to(store, folder) for folder in folders)
+        return Job(FORMAT_VERSION, inputs, settings, folders, relative)
 
     def classes(self) -> list[Class]:
         """A label map's classes are all there, whether or not the input has them."""
@@ -208,7 +213,7 @@ class Plan:
                 for partition, result in cluster.run(task, map(prepare, list(waiting))):
                     del waiting[partition]
                     yield partition, result
-            except OutOfReach:  # of a worker that has joined since
+            except ReadError:  # perhaps only for a worker that has joined since
                 if must_send:
                     raise
                 must_send = True

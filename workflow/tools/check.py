@@ -13,7 +13,8 @@ from workflow.annotations.reading import DataSet
 from workflow.annotations.subset import Subset
 from workflow.config import Config, ConfigSource, load_config
 from workflow.errors import InputError
-from workflow.io.files import Locations
+from workflow.io.files import Locator
+from workflow.io.locations import Locations
 from workflow.problems import Kind, Problem, describe_counts
 from workflow.tasks.cluster import connect
 from workflow.tasks.inputs import Inputs
@@ -82,11 +83,11 @@ def check(
     settings = load_config(config)
     errors: list[str] = []
     try:
-        inputs = Inputs(annotations, images, subset, settings, lambda _: storage_options)
+        inputs = Inputs(annotations, images, subset, settings, storage_options)
         with connect(None, None, "cpu", inputs.size) as get_cluster:
             data = inputs.read(get_cluster, despite_errors=True)
             errors += data.errors
-            plan = _lenient_plan(data, settings, errors)
+            plan = _lenient_plan(data, settings, inputs.locator, errors)
             found = survey(get_cluster(), plan, Progress(progress))
     except InputError as error:
         return Report(0, 0, [], list(dict.fromkeys([*errors, str(error)])))
@@ -104,15 +105,17 @@ def check(
     return Report(len(plan.images), int(found.objects.sum()), problems, errors)
 
 
-def _lenient_plan(data: DataSet, settings: Config, errors: list[str]) -> Plan:
+def _lenient_plan(data: DataSet, settings: Config, locator: Locator, errors: list[str]) -> Plan:
     """One that skips what is invalid. What stops the real plan is added to `errors`."""
     objects = replace(settings.objects, invalid="skip")
     lenient = replace(settings, objects=objects, targets=replace(settings.targets, proposals=""))
     try:
-        return dataclasses.replace(Plan.make(data, settings), config=lenient, proposals=None)
+        return dataclasses.replace(
+            Plan.make(data, settings, locator), config=lenient, proposals=None
+        )
     except InputError as error:
         errors.append(str(error))
-    return Plan.make(data, lenient)
+    return Plan.make(data, lenient, locator)
 
 
 def _of_photographs(plan: Plan) -> list[Problem]:

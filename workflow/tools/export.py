@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from workflow.errors import ConfigError
-from workflow.io.files import Location, absolute
+from workflow.io.locations import Location, absolute
+from workflow.io.outputs import output_path
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.tools.export_coco import export_coco
 from workflow.tools.export_png import export_png
-from workflow.tools.outputs import output_path
 from workflow.tools.partitions import Partitions
 from workflow.wording import counted
 

@@ -16,11 +16,10 @@ import workflow
 from workflow.dataset import Dataset
 from workflow.dataset.columns import image_column
 from workflow.ids import Id, canonical
-from workflow.store.bulk import partition_sizes
+from workflow.io.outputs import new_file
 from workflow.store.manifest import Manifest
 from workflow.store.reader import StoreReader
 from workflow.tasks.parcels import Arguments
-from workflow.tools.outputs import new_file
 from workflow.tools.partitions import Partitions
 from workflow.wording import counted
 
@@ -91,7 +90,7 @@ def annotations_as_json(
     def column(name: str, length: int = len(ids)) -> NDArray:
         return reader.rows(f"objects/{name}", partition, 0, length)
 
-    sizes = partition_sizes(reader, partition)
+    sizes = reader.sizes(partition)
     images = np.repeat(np.arange(len(image_ids)), np.diff(column("offsets", len(image_ids) + 1)))
     edges = column("rle_offsets", len(ids) + 1).tolist()
     text = column("rle", edges[-1]).tobytes().decode()

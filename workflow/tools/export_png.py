@@ -9,11 +9,10 @@ from workflow.annotations.photographs import Folder
 from workflow.dataset import Dataset
 from workflow.dataset.mask_arrays import mask_array
 from workflow.errors import InputError, StoreError, WorkflowError
-from workflow.io.files import is_url
-from workflow.store.bulk import partition_masks
+from workflow.io.locations import is_url
+from workflow.io.outputs import REPLACING, explained, remove_leftovers, staging_in
 from workflow.store.layout import INSTANCE
 from workflow.store.reader import StoreReader
-from workflow.tools.outputs import REPLACING, explained, staging_in
 from workflow.tools.partitions import Partitions
 from workflow.tools.png import encode_pngs, palette_chunk
 from workflow.tools.png_names import RENAMED, png_names
@@ -40,7 +39,11 @@ def export_png(
     folders = sorted({name.rpartition("/")[0] for name in names})
     has_background = array == INSTANCE or dataset.has_background
     palette = palette_chunk(int(has_background), bright)
-    photographs = [Folder(each) for each in reader.manifest.job.images if not is_url(each)]
+    photographs = [
+        Folder(each)
+        for each in reader.manifest.job.image_folders(reader.location)
+        if not is_url(each)
+    ]
 
     def require_free() -> None:
         _refuse_ways_out(output, folders)
@@ -57,6 +60,7 @@ def export_png(
     with explained(output):
         if existed := output.exists():
             require_free()
+            remove_leftovers(output.parent)
         with staging_in(output if existed else output.parent) as staging:
             _make_folders(staging, folders)
             common = (output, str(staging), array, palette)
@@ -87,7 +91,7 @@ def write_pngs(
 ) -> None:  # fmt: skip
     """A second attempt writes the same bytes over the first's, without ever truncating them."""
     # All are encoded first: threads that mix the two spend a third of their time on the GIL.
-    contents = list(encode_pngs(partition_masks(reader, array, partition), palette))
+    contents = list(encode_pngs(reader.masks(array, partition), palette))
     with explained(output):
         for name, content in zip(names, contents, strict=True):
             descriptor = os.open(f"{staging}/{name}", _CREATE, 0o666)

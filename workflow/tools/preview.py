@@ -18,10 +18,10 @@ from workflow.dataset import Dataset
 from workflow.dataset.panels import PAPER, SOFTWARE, Panels, as_png
 from workflow.errors import ConfigError
 from workflow.ids import Id
-from workflow.io.files import Location, Locations
+from workflow.io.locations import Location, Locations
+from workflow.io.outputs import new_file, output_path
 from workflow.problems import describe_counts
 from workflow.tools import picking
-from workflow.tools.outputs import new_file, output_path
 from workflow.wording import counted, printable
 
 _USUAL_COUNT = 12

@@ -10,11 +10,16 @@ import msgspec
 from workflow.dataset import Dataset
 from workflow.errors import StoreError
 from workflow.ids import Id
-from workflow.io.files import MISSING, Files, Location, absolute, open_files
+from workflow.io.filesystems import Files
+from workflow.io.local import MISSING
+from workflow.io.locations import Location, absolute
+from workflow.io.urls import shown
+from workflow.store import codec
 from workflow.store.layout import INSTANCE, SEMANTIC
-from workflow.store.manifest import OWNER_KEY, Job, Manifest, Record, Shard, record_key
+from workflow.store.manifest import OWNER_KEY, UNDECODABLE, Job, Manifest, Record, Shard, record_key
 from workflow.store.metadata import metadata_documents
-from workflow.store.reader import StoreReader, read_manifest, unreadable
+from workflow.store.reader import StoreReader, read_manifest
+from workflow.store.shard_reader import unreadable
 from workflow.store.writer import StoreWriter
 from workflow.wording import counted, some_of
 
@@ -51,7 +56,7 @@ def verify(
     """
     root = absolute(store)
     manifest = read_manifest(root, storage_options)
-    files, reader = open_files(root, storage_options), StoreReader(root, storage_options, manifest)
+    files, reader = Files(root, storage_options), StoreReader(root, storage_options, manifest)
     partitions = range(manifest.layout.partitions)
     try:
         with ThreadPoolExecutor(_READERS) as readers:
@@ -67,19 +72,36 @@ def verify(
     return damage
 
 
+def verdict(store: str) -> str:
+    """What may be said of a store in which `verify` found no damage."""
+    if read_manifest(absolute(store)).format_version > 1:
+        return f"{shown(store)} is whole."
+    return (
+        f"{shown(store)} is whole, as far as its format can show. In format 1, a shard or a chunk "
+        "that was swapped for another of the same size cannot be detected. `run --overwrite` "
+        "rebuilds the store in format 2, where it can."
+    )
+
+
 def _faults_of(files: Files, manifest: Manifest, partition: int) -> dict[str, str]:
     key = record_key(partition)
     try:
         record = msgspec.json.decode(files.read(key), type=Record)
-    except (msgspec.DecodeError, *MISSING):
+    except (*UNDECODABLE, *MISSING):
         return {key: "is missing or unreadable"}
     if record.job_id != manifest.job.id:
         return {key: "is another job's"}
+    if f"images/height/c.{partition}" not in record.shards:
+        return {key: "is another partition's"}
     faults = {}
     for key, recorded in record.shards.items():
         try:
-            if Shard.of(files.read(key)) != recorded:
-                faults[key] = "is not what was written"
+            shard, slots = files.read(key), manifest.layout.arrays[key.rpartition("/")[0]].slots
+            place = codec.place_of(record.job_id, key, manifest.format_version)
+            if Shard(len(shard), codec.check_shard(shard, slots, place)) != recorded:
+                raise codec.Damaged
+        except (codec.Damaged, KeyError):
+            faults[key] = "is not what was written"
         except MISSING:
             faults[key] = "is missing"
     return faults
@@ -89,11 +111,11 @@ def _faults_of_metadata(files: Files, manifest: Manifest) -> dict[str, str]:
     faults = {}
     for key, due in metadata_documents(manifest).items():
         faults[key] = "is missing or altered"
-        with suppress(msgspec.DecodeError, LookupError, TypeError, *MISSING):
+        with suppress(*UNDECODABLE, LookupError, TypeError, *MISSING):
             if _meaning(files.read(key)) == _meaning(due):
                 del faults[key]
     faults[OWNER_KEY] = "is missing or altered"
-    with suppress(msgspec.DecodeError, *MISSING):
+    with suppress(*UNDECODABLE, *MISSING):
         if msgspec.json.decode(files.read(OWNER_KEY), type=Job).id == manifest.job.id:
             del faults[OWNER_KEY]
     return faults

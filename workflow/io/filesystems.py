@@ -1,0 +1,90 @@
+"""What the rest of the package needs of a file system, and the files in one of its folders."""
+
+from collections.abc import Hashable
+from typing import IO, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.io.cache import DiskCache
+from workflow.io.local import LocalFileSystem
+from workflow.io.locations import is_url
+from workflow.io.options import Options
+from workflow.io.urls import without_credentials
+
+
+class FileSystem(Protocol):
+    """It can be pickled, forked and shared between threads. Failures are OSErrors.
+
+    server: equal where equal paths name the same file. root: the path of the location it is for.
+    """
+
+    server: str
+
+    @property
+    def root(self) -> str: ...
+
+    def path(self, key: str) -> str:
+        """Of a file below `root`."""
+
+    def read(self, path: str) -> bytes: ...
+
+    def read_array(self, path: str) -> NDArray[np.uint8]:
+        """The same bytes as a writable array."""
+
+    def read_range(self, path: str, start: int, size: int) -> tuple[bytes, Hashable]:
+        """The bytes, and a stamp that changes if a local file is replaced."""
+
+    def open(self, path: str) -> IO[bytes]:
+        """To read parts of it. Only those are fetched."""
+
+    def size(self, path: str) -> int:
+        """0 if the server does not tell."""
+
+    def compressed_size(self, path: str) -> int | None:
+        """Of a zip's member; None for any other file."""
+
+    def is_folder(self, path: str) -> bool: ...
+
+    def find(self, path: str) -> dict[str, int]:
+        """The size of each file at any depth, by path. Hidden folders may be passed over."""
+
+    def glob(self, pattern: str) -> dict[str, int]:
+        """The size of each file or folder that matches, by path."""
+
+
+def file_system(location: str, options: Options | None = None) -> FileSystem:
+    """location: an absolute path or a URL."""
+    if not is_url(location):
+        return LocalFileSystem(location)
+    from workflow.io.remote import RemoteFileSystem
+
+    return RemoteFileSystem(location, options)
+
+
+class Files:
+    """The files below a folder, by their keys. cache: keeps whole files that come from a URL."""
+
+    def __init__(
+        self, root: str, options: Options | None = None, cache: DiskCache | None = None
+    ) -> None:
+        self._system, self._cache = file_system(root, options), cache if is_url(root) else None
+        self._identity = without_credentials(root)
+
+    def read(self, key: str) -> bytes:
+        path = self._system.path
+        if self._cache:
+            return self._cache.get(f"{self._identity}/{key}", lambda: self._system.read(path(key)))
+        return self._system.read(path(key))
+
+    def forget(self, key: str) -> bool:
+        """Drop a file that proved bad from the cache. Returns whether there is a cache."""
+        if self._cache:
+            self._cache.forget(f"{self._identity}/{key}")
+        return self._cache is not None
+
+    def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
+        return self._system.read_range(self._system.path(key), start, size)
+
+    def open(self, key: str) -> IO[bytes]:
+        return self._system.open(self._system.path(key))

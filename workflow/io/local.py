@@ -1,0 +1,79 @@
+"""This machine's file system. fsspec would double the time to read a mask."""
+
+import os
+from collections.abc import Hashable
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+
+class LocalFileSystem:
+    """Nothing is held open, so forking is safe. See `FileSystem` for the methods."""
+
+    server = ""
+
+    def __init__(self, root: str) -> None:
+        self.root = root.replace(os.sep, "/")
+
+    def path(self, key: str) -> str:
+        return f"{self.root}/{key}"
+
+    def read(self, path: str) -> bytes:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+
+    def read_array(self, path: str) -> NDArray[np.uint8]:
+        # NumPy asks for huge pages, which makes this several times faster than bytes.
+        with open(path, "rb") as file:
+            content = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
+            content = content[: file.readinto(content.data)]
+            rest = file.read()  # all of a pipe
+        return np.append(content, np.frombuffer(rest, np.uint8)) if rest else content
+
+    def read_range(self, path: str, start: int, size: int) -> tuple[bytes, Hashable]:
+        descriptor = os.open(path, _READ_BYTES)
+        try:
+            status = os.fstat(descriptor)
+            os.lseek(descriptor, start, os.SEEK_SET)
+            return os.read(descriptor, size), (status.st_ino, status.st_mtime_ns)
+        finally:
+            os.close(descriptor)
+
+    def open(self, path: str) -> IO[bytes]:
+        return open(path, "rb")
+
+    def size(self, path: str) -> int:
+        return os.stat(path).st_size
+
+    def compressed_size(self, path: str) -> None:
+        return None
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def find(self, path: str) -> dict[str, int]:
+        found, waiting, seen = {}, [path], set()
+        for folder in waiting:
+            if (real := os.path.realpath(folder)) in seen:
+                continue
+            seen.add(real)
+            with os.scandir(folder) as entries:
+                for entry in sorted(entries, key=lambda each: each.name):
+                    child = f"{folder.rstrip('/')}/{entry.name}"
+                    if (
+                        not entry.is_dir()
+                    ):  # A broken link is listed, and so reported if it is read.
+                        found[child] = entry.stat(follow_symlinks=entry.is_file()).st_size
+                    elif not entry.name.startswith(".") and entry.name != "lost+found":
+                        waiting.append(child)
+        return found
+
+    def glob(self, pattern: str) -> dict[str, int]:
+        from fsspec import filesystem
+
+        found = filesystem("file").glob(pattern, detail=True)
+        return {path: details["size"] for path, details in found.items()}
