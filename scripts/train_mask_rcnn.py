@@ -53,7 +53,7 @@ if __name__ == "__main__":
     model = small_mask_rcnn(dataset.num_classes).to(arguments.device)
     optimiser = torch.optim.AdamW(model.parameters(), lr=2e-3)
     total = 0.0
-    for step, (images, targets) in enumerate(islice(loader, arguments.steps), 1):
+    for step, (images, targets) in enumerate(islice(loader.forever(), arguments.steps), 1):
         loss = sum(model(images, targets).values())
         optimiser.zero_grad()
         loss.backward()

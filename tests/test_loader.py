@@ -1,11 +1,9 @@
 import json
 import pickle
-import sys
 import threading
 import time
 from collections import Counter
 from itertools import islice, pairwise
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -55,9 +53,9 @@ def test_the_defaults(painted):
     assert_array_equal(sample.image, painted[sample.index].image)
 
 
-def test_training_is_endless_and_reshuffled(painted):
+def test_forever_is_endless_and_reshuffled(painted):
     [loader] = ranks(painted, 1)
-    endless = list(islice(loader, 3 * len(loader)))
+    endless = list(islice(loader.forever(), 3 * len(loader)))
     epochs = [list(loader.epoch(epoch)) for epoch in range(3)]
     assert endless == flat(epochs)
     assert epochs[0] != epochs[1] != list(ranks(painted, 1, seed=1)[0].epoch(0))
@@ -81,7 +79,7 @@ def test_batches_do_not_depend_on_threads_or_their_size(painted):
 
 def test_each_position_has_its_own_draws(painted):
     [loader] = ranks(painted, 1, selection="sequential", collate=draws)
-    assert len({draw for _, draw in flat(islice(loader, 6))}) == 2 * COUNT
+    assert len({draw for _, draw in flat(islice(loader.forever(), 6))}) == 2 * COUNT
 
 
 def test_a_samples_generator_spawns_and_pickles(painted):
@@ -114,7 +112,7 @@ def keep_some(sample):
         {"selection": "class-balanced", "transform": keep_some, "threads": 2},
     ],
 )
-@pytest.mark.parametrize("walk", [lambda loader: islice(loader, 14), lambda one: one.epoch(2)])
+@pytest.mark.parametrize("walk", [lambda one: islice(one.forever(), 14), lambda one: one.epoch(2)])
 def test_restoring_at_every_step_gives_the_same_remainder(painted, options, walk):
     def make():
         return ranks(painted, 2, 2, collate=draws, seed=5, **options)[1]
@@ -172,13 +170,13 @@ def test_ranks_share_an_epoch(painted, world_size, batch_size):
 def test_ranks_come_from_the_environment(painted, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "3")
     with pytest.raises(ConfigError, match="same batches"):
-        Loader(painted)
+        len(Loader(painted))
     monkeypatch.setenv("RANK", "2")
     assert list(Loader(painted, collate=indices).epoch(0)) == list(ranks(painted, 3)[2].epoch(0))
     assert Loader(painted, world_size=1).rank == 0
     monkeypatch.delenv("WORLD_SIZE")
     with pytest.raises(ConfigError, match="world_size"):
-        Loader(painted)
+        next(iter(Loader(painted)))
 
 
 def test_a_transform_gives_none_or_several(painted):
@@ -200,7 +198,7 @@ def test_filtering_leaves_no_training_rank_an_empty_batch(painted):
 
 def test_selections(painted):
     def order(selection):
-        return flat(islice(ranks(painted, 1, 24, selection=selection)[0], 40))
+        return flat(islice(ranks(painted, 1, 24, selection=selection)[0].forever(), 40))
 
     assert order("sequential") == list(range(COUNT)) * 40
     drawn = order("random")
@@ -216,7 +214,9 @@ def test_classes_are_balanced(build):
     dataset = build(
         document(*[common] * 17, rare, crowd, ((9, 9), [])), {"store.partition_size": 6}
     )
-    drawn = Counter(flat(islice(ranks(dataset, 1, 20, selection="class-balanced")[0], 40)))
+    drawn = Counter(
+        flat(islice(ranks(dataset, 1, 20, selection="class-balanced")[0].forever(), 40))
+    )
     assert 350 < drawn[17] < 450 and sorted(drawn) == list(range(18))
 
 
@@ -301,7 +301,7 @@ def test_a_pair_of_loaders(painted):
     train, validation = training.loaders(
         painted, painted.location, 5, transform="ssd300-coco", remainder="drop", seed=3
     )
-    assert [len(batch) for batch in islice(train, 9)] == [5] * 9
+    assert [len(batch) for batch in islice(train.forever(), 9)] == [5] * 9
     samples = flat(validation)
     assert indices(samples) == list(range(COUNT))
     assert all(sample.geometry.x.offset == 0 and sample.width == 300 for sample in samples)
@@ -334,6 +334,9 @@ def test_other_classes_are_refused_with_a_remedy_that_works(painted, build):
         ({"collate": training.SsdCollation}, "SsdCollation()"),
         ({"transform": "ssd300"}, "ssd300-voc"),
         ({"load": ["mask"]}, "masks"),
+        ({"val_transform": training.Mirror()}, "shuffle=False"),
+        ({"max_bad_images": -1}, "max_bad_images"),
+        ({"max_bad_images": 1, "selection": "pairs"}, "split its pair"),
     ],
 )
 def test_bad_settings(painted, options, message):
@@ -353,21 +356,6 @@ def test_a_state_from_after_validation_owes_a_whole_pass(painted):
     whole = list(loader)
     restored.load_state_dict(loader.state_dict())
     assert list(restored) == whole
-
-
-def test_ranks_come_from_torchs_process_group_too(painted, monkeypatch):
-    group = SimpleNamespace(
-        is_available=lambda: True,
-        is_initialized=lambda: True,
-        get_rank=lambda: 2,
-        get_world_size=lambda: 3,
-    )
-    monkeypatch.setitem(sys.modules, "torch.distributed", group)
-    loader = Loader(painted)
-    assert (loader.rank, loader.world_size) == (2, 3)
-    assert Loader(painted, world_size=1).rank == 0
-    with pytest.raises(ConfigError, match="same batches"):
-        Loader(painted, world_size=4)
 
 
 def test_a_loader_takes_a_loaded_recipe(painted):

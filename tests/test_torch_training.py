@@ -1,5 +1,10 @@
 """These run where torch and torchvision are installed; the package does not need them."""
 
+import json
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import scenes
@@ -91,3 +96,39 @@ def test_results_are_refused_after_a_resize_that_the_origin_knows_nothing_of(pai
     _, target = v2.Resize((30, 30))(images[0], targets[0])
     with pytest.raises(InputError, match="cannot be undone"):
         painted.to_coco_results([target | scores], [target])
+
+
+ONE_RANK = """
+import datetime, itertools, json, sys
+import torch.distributed as distributed
+import workflow
+
+store, rendezvous, rank = sys.argv[1:]
+options = {"collate": lambda samples: [sample.index for sample in samples], "load": ()}
+dataset = workflow.open(store)
+loader = workflow.Loader(dataset, 4, **options)
+alone = workflow.Loader(dataset, 4, world_size=1, **options)
+distributed.init_process_group(
+    "gloo", rendezvous, datetime.timedelta(seconds=100), world_size=2, rank=int(rank)
+)
+epochs = [list(itertools.islice(loader, 9)) for _ in range(2)]
+print(json.dumps([loader.rank, loader.world_size, len(loader), len(alone), epochs]))
+distributed.barrier()
+distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named for Linux")
+def test_ranks_come_from_a_process_group_that_starts_after_the_loader(painted, tmp_path):
+    command = [sys.executable, "-c", ONE_RANK, painted.location, (tmp_path / "group").as_uri()]
+    stale = os.environ | {"RANK": "0", "WORLD_SIZE": "3", "GLOO_SOCKET_IFNAME": "lo"}
+    with (
+        subprocess.Popen([*command, "0"], env=stale, stdout=subprocess.PIPE) as one,
+        subprocess.Popen([*command, "1"], env=stale, stdout=subprocess.PIPE) as other,
+    ):
+        results = [json.loads(each.communicate()[0].splitlines()[-1]) for each in (one, other)]
+    assert [result[:4] for result in results] == [[0, 2, 3, 6], [1, 2, 3, 6]]
+    for number in range(2):
+        order = [sample.index for batch in Loader(painted).epoch(number) for sample in batch]
+        steps = zip(*(result[4][number] for result in results), strict=True)
+        assert [index for ours, theirs in steps for index in ours + theirs] == [*order, order[0]]

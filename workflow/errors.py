@@ -16,6 +16,10 @@ class InputError(WorkflowError, ValueError):
     """Annotations or images cannot be used as they are."""
 
 
+class ImageError(InputError):
+    """One image's file is missing, cannot be decoded, or has the wrong size."""
+
+
 class StoreError(WorkflowError):
     """A store is missing, unfinished, damaged or in the way."""
 

@@ -101,7 +101,9 @@ def compare_ssd(folder: Path, dali: subprocess.Popen | None, batches: int, round
     }
     for kind, title in titles.items():
         ours = [("ours", kind), variants[kind]]
-        contenders = {name: take(ssd_loader(dataset, each), batches) for name, each in ours}
+        contenders = {
+            name: take(ssd_loader(dataset, each).forever(), batches) for name, each in ours
+        }
         if dali:
 
             def ask_dali(kind: str = kind) -> float:
@@ -125,7 +127,9 @@ def compare_mask_rcnn(folder: Path, batches: int, rounds: int) -> None:
     }
     number, collate = batches * BATCH, training.DetectionCollation()
     for kind, transform in transforms.items():
-        ours = workflow.Loader(dataset, 2, transform=transform, collate=collate, threads=0)
+        ours = workflow.Loader(
+            dataset, 2, transform=transform, collate=collate, threads=0
+        ).forever()
         steps = torchvision.mask_rcnn_steps(kind)
         theirs = torchvision.samples(*inputs, steps, "boxes", "labels", "masks")
         contenders = {"ours": take(ours, number // 2), "torchvision v2": take(theirs, number)}

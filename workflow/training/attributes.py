@@ -28,9 +28,9 @@ class Attributes(NamedTuple):
 
 
 def choose_attributes(
-    dataset: Dataset, load: Sequence[str] | None, collate: Any, is_threaded: bool
+    dataset: Dataset, load: Sequence[str] | None, collate: Any, is_threaded: bool, skips: bool
 ) -> Attributes:
-    """load, collate: the `Loader`'s."""
+    """load, collate: the `Loader`'s. skips: bad images must be found before collating."""
     _require_known(load or ())
     if isinstance(collate, Collation):
         fetched = ["image", *collate.reads(dataset)]
@@ -42,9 +42,12 @@ def choose_attributes(
         if collate:  # It runs in the background, and computes what it uses.
             usual = []
     sources = (_SOURCES.get(name, name) for name in (*_COLUMNS, *fetched, *(load or ())))
+    computed = usual if load is None else load
+    if skips and {"image", "planes"} & {*fetched, *computed}:
+        computed = ["image", *computed]  # The sample keeps it, so it is decoded only once.
     return Attributes(
         tuple(map(attrgetter, dict.fromkeys(sources))),
-        tuple(map(attrgetter, usual if load is None else load)),
+        tuple(map(attrgetter, dict.fromkeys(computed))),
     )
 
 

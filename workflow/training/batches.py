@@ -9,7 +9,7 @@ from typing import Any
 
 from workflow.dataset import Dataset, Sample
 from workflow.dataset.sample import SEEDED
-from workflow.errors import InputError, WorkflowError
+from workflow.errors import ConfigError, ImageError, InputError, WorkflowError
 from workflow.training import streams
 from workflow.training.attributes import Attributes
 from workflow.training.steps import Transform, outputs_of
@@ -41,13 +41,28 @@ class Timings:
 
 @dataclass
 class Task:
-    """One step of an epoch. end: the epoch's position after it. reads: those begun already."""
+    """One step of an epoch. end: the epoch's position after it. reads: those begun already.
+
+    skipped: the errors of the bad images that were left out of its batch.
+    """
 
     epoch: int
     positions: range
     indices: list[int]
     end: int
     reads: list[Future[Read]] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+
+class _NoRandom:
+    """Takes the generator's place in `SEEDED`, whose truth `Sample.random` tests."""
+
+    def __bool__(self) -> bool:
+        raise ConfigError(
+            "Loader: the transform uses sample.random, so validation would be augmented at random. "
+            "Give validation its own transform as val_transform=, which may draw. To train in "
+            'order, give selection="sequential".'
+        )
 
 
 @dataclass(frozen=True)
@@ -61,6 +76,8 @@ class BatchMaker:
     attributes: Attributes
     is_training: bool
     is_in_background: bool
+    may_draw: bool
+    max_bad_images: int
 
     def read(self, index: int) -> Read:
         started, sample = time.perf_counter(), self.dataset[index]
@@ -84,7 +101,7 @@ class BatchMaker:
         groups = [[place] for place in places] if self.is_in_background else [places]
         samples = []
         for group in groups:
-            samples += self._prepare(reads, group, timings, stopped)
+            samples += self._prepare(task, reads, group, timings, stopped)
         task.reads.clear()
         if not samples and self.is_training:
             samples = self._replace(task, timings, stopped)
@@ -100,42 +117,65 @@ class BatchMaker:
 
     def _prepare(
         self,
+        task: Task,
         reads: Iterator[Read],
         places: Sequence[tuple[int, ...]],
         timings: Timings,
         stopped: threading.Event,
     ) -> list[Any]:
         """Take one of `reads` for each place, transform them, and compute their attributes."""
-        stored, samples = [], []
+        stored = []
         for _ in places:
             _stop_if(stopped)
             sample, seconds = next(reads)
             stored.append(sample)
             timings.read += seconds
         started = time.perf_counter()
-        try:
-            for sample, place in zip(stored, places, strict=True):
-                _stop_if(stopped)
-                samples += self._transform(sample, place)
-            for sample in (each for each in samples if isinstance(each, Sample)):
-                _stop_if(stopped)
-                for get in self.attributes.computed:
-                    get(sample)
-        except Exception as error:
-            error.add_note(f"The loader was at dataset[{sample.index}].")
-            raise
+
+        def attempt(stage: Callable[..., list[Any]], index: int, *arguments: Any) -> list[Any]:
+            _stop_if(stopped)
+            try:
+                return stage(*arguments)
+            except Exception as error:
+                if isinstance(error, ImageError):
+                    task.skipped.append(str(error))
+                    if len(set(task.skipped)) <= self.max_bad_images:
+                        return []
+                error.add_note(f"The loader was at dataset[{index}].")
+                raise
+
+        transformed = [
+            (sample.index, attempt(self._transform, sample.index, sample, place))
+            for sample, place in zip(stored, places, strict=True)
+        ]
+        samples = []
+        for index, outputs in transformed:
+            samples += attempt(self._compute, index, outputs, stopped)
         timings.transform += time.perf_counter() - started
         return samples
 
     def _transform(self, sample: Sample, place: tuple[int, ...]) -> list[Any]:
-        random = vars(sample)["random"] = streams.for_augmentation(self.seed, *place)
+        random = streams.for_augmentation(self.seed, *place)
+        if self.may_draw:
+            vars(sample)["random"] = random
         if self.transform is None:
             return [sample]
-        outer = SEEDED.set(random)
+        outer = SEEDED.set(random if self.may_draw else _NoRandom())  # type: ignore[arg-type]
         try:
-            return outputs_of(self.transform, sample)
+            outputs = outputs_of(self.transform, sample)
         finally:
             SEEDED.reset(outer)
+        if not self.may_draw:  # What the caller draws afterwards still follows the seed.
+            for each in (each for each in (sample, *outputs) if isinstance(each, Sample)):
+                vars(each).setdefault("random", random)
+        return outputs
+
+    def _compute(self, outputs: list[Any], stopped: threading.Event) -> list[Any]:
+        for sample in (each for each in outputs if isinstance(each, Sample)):
+            _stop_if(stopped)
+            for get in self.attributes.computed:
+                get(sample)
+        return outputs
 
     def _replace(self, task: Task, timings: Timings, stopped: threading.Event) -> list[Any]:
         """A rank that skipped a step would leave the others waiting for it."""
@@ -148,7 +188,7 @@ class BatchMaker:
 
         reads = map(self.read, candidates())
         for attempt in range(_QUICK_DRAWS + len(self.dataset)):
-            if samples := self._prepare(reads, [(*place, attempt)], timings, stopped):
+            if samples := self._prepare(task, reads, [(*place, attempt)], timings, stopped):
                 return samples
         raise InputError(
             f"The transform gave no sample for any of the {len(self.dataset):,} images. Make it "

@@ -10,13 +10,13 @@ from msgspec import Meta
 from workflow.kernels.colours import distort
 from workflow.training.resampling import Pixels
 from workflow.training.settings import THREE, Fraction, Positive
-from workflow.training.steps import Step
+from workflow.training.steps import Augmentation, Step
 from workflow.training.transformed import Normalisation, TransformedSample
 
 _Factor = Annotated[float, Meta(ge=0)]
 
 
-class Distort(Step, frozen=True):
+class Distort(Augmentation, frozen=True):
     """Caffe's photometric distortion. The defaults are SSD300's.
 
     brightness, hue: the most that is added or taken away, of 255 levels and of 180 hues.

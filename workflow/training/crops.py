@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
 from workflow.kernels.crops import emitted, sample_windows
 from workflow.training.settings import Colour, Fraction, Positive, Settings, Side
-from workflow.training.steps import Step, draw_one
+from workflow.training.steps import Augmentation, Step, Transform, draw_one
 from workflow.training.transformed import TransformedSample
 
 _Scale = Annotated[float, Meta(gt=0, le=1)]
@@ -18,7 +19,7 @@ _Count = Annotated[int, Meta(ge=1, le=100_000)]
 _Bounds = tuple[Fraction, Fraction] | None
 
 
-class Expand(Step, frozen=True):
+class Expand(Augmentation, frozen=True):
     """Put the image anywhere on a canvas of up to `max_ratio` times its sides.
 
     fill: RGB. The default is SSD's mean.
@@ -89,7 +90,7 @@ class _Emitting(Step, frozen=True, kw_only=True):
         return sample.crop(*window, keep)
 
 
-class SampledCrop(_Emitting, frozen=True):
+class SampledCrop(_Emitting, Augmentation, frozen=True):
     """Crop to one of all the windows that the samplers find; if they find none, do nothing."""
 
     samplers: Annotated[tuple[Sampler, ...], Meta(min_length=1)]
@@ -107,6 +108,9 @@ class FixedCrop(_Emitting, frozen=True):
     height: Side
     width: Side
     position: Literal["random", "centre"] = "random"
+
+    def for_validation(self) -> Transform:
+        return replace(self, position="centre")
 
     def apply(self, sample: TransformedSample) -> TransformedSample:
         spare = sample.width - self.width, sample.height - self.height

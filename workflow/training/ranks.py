@@ -7,28 +7,35 @@ from workflow.errors import ConfigError
 from workflow.ops.arrays import Call
 
 
+def check_rank(rank: int | None, world_size: int | None) -> tuple[int | None, int | None]:
+    """Check whichever of the two is given."""
+    call = Call("Loader")
+    if world_size is not None:
+        world_size = call.integer("world_size", world_size, 1)
+    if rank is not None:
+        rank = call.integer("rank", rank, 0, *([world_size - 1] if world_size else []))
+    return rank, world_size
+
+
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """Whichever is None comes from RANK or WORLD_SIZE, or else from torch's process group.
+    """Whichever is None comes from torch's process group, or else from RANK or WORLD_SIZE.
 
     Alone, a process is rank 0 of 1.
     """
-    call = Call("Loader")
     group_rank, group_size = _from_torch()
     if world_size is None:
-        world_size = _from_environment("WORLD_SIZE")
-        world_size = group_size if world_size is None else world_size
+        world_size = group_size or _from_environment("WORLD_SIZE")
     if rank is None and world_size != 1:
-        rank = _from_environment("RANK")
-        rank = group_rank if rank is None and world_size == group_size else rank
+        rank = group_rank if group_size and world_size == group_size else _from_environment("RANK")
     if world_size is None and rank:
         raise ConfigError(f"Loader: this is rank {rank}. Give world_size too, or set WORLD_SIZE.")
-    world_size = call.integer("world_size", 1 if world_size is None else world_size, 1)
-    if rank is None and world_size > 1:
+    rank, world_size = check_rank(rank, world_size)
+    if rank is None and world_size not in (None, 1):
         raise ConfigError(
             f"Loader: there are {world_size} ranks, which would all get the same batches. Give "
-            "rank too, or set RANK."
+            "rank too, set RANK, or start torch's process group first."
         )
-    return call.integer("rank", rank or 0, 0, world_size - 1), world_size
+    return rank or 0, world_size or 1
 
 
 def default_threads() -> int:

@@ -1,13 +1,15 @@
 """Transforms that resize or mirror a sample."""
 
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from workflow.kernels.resample import Interpolation
 from workflow.training.settings import Colour, Fraction, Positive, Side
-from workflow.training.steps import Step, draw_one
-from workflow.training.transformed import TransformedSample
+from workflow.training.steps import Compose, Step, Transform, draw_one
+from workflow.training.transformed import TransformedSample, transformable
 
 
 class _Resizing(Step, frozen=True, kw_only=True):
@@ -19,6 +21,15 @@ class _Resizing(Step, frozen=True, kw_only=True):
         "linear"
     )
     reduced_decoding: bool = False
+
+    def for_validation(self) -> Transform:
+        return self._with_one_interpolation()
+
+    def _with_one_interpolation(self) -> Self:
+        listed = self.interpolation
+        if not isinstance(listed, tuple):
+            return self
+        return replace(self, interpolation="linear" if "linear" in listed else listed[0])
 
     def _resize(self, sample: TransformedSample, height: int, width: int) -> TransformedSample:
         chosen = self.interpolation
@@ -69,6 +80,10 @@ class ShortestSide(_Resizing, frozen=True):
     size: Side | Annotated[tuple[Side, ...], Meta(min_length=1)] = 800
     max_size: Side = 1333
 
+    def for_validation(self) -> Transform:
+        size = max(self.size) if isinstance(self.size, tuple) else self.size
+        return replace(self._with_one_interpolation(), size=size)
+
     def apply(self, sample: TransformedSample) -> TransformedSample:
         size, sides = self.size, (sample.height, sample.width)
         if isinstance(size, tuple):
@@ -85,9 +100,21 @@ class LargeScaleJitter(_Resizing, frozen=True):
     scale: tuple[Positive, Positive] = (0.1, 2.0)
     fill: Colour = (128, 128, 128)
 
+    def for_validation(self) -> Transform:
+        """Scale by 1, or the nearest in `scale`, and crop from the centre."""
+        scale = min(max(self.scale[0], 1.0), self.scale[1])
+        place = partial(self._with_one_interpolation()._place, scale=scale, across=0.5, down=0.5)
+        return Compose([transformable, place])
+
     def apply(self, sample: TransformedSample) -> TransformedSample:
         stretch, across, down = sample.random.random(3).tolist()
         scale = self.scale[0] + stretch * (self.scale[1] - self.scale[0])
+        return self._place(sample, scale, across, down)
+
+    def _place(
+        self, sample: TransformedSample, scale: float, across: float, down: float
+    ) -> TransformedSample:
+        """across, down: where the crop lies in the room that it has, from 0 to under 1."""
         scale *= min(self.height / sample.height, self.width / sample.width)
         sample = self._resize(sample, round(sample.height * scale), round(sample.width * scale))
         height, width = min(sample.height, self.height), min(sample.width, self.width)
@@ -102,6 +129,11 @@ class Mirror(Step, frozen=True):
     """Swap left and right."""
 
     probability: Fraction = 0.5
+
+    def for_validation(self) -> Transform:
+        """Left out, unless it always mirrors."""
+        is_fixed = self.probability == 1
+        return Compose([transformable, TransformedSample.mirror]) if is_fixed else transformable
 
     def apply(self, sample: TransformedSample) -> TransformedSample:
         return sample.mirror() if sample.random.random() < self.probability else sample

@@ -1,5 +1,6 @@
 """What a transform is, and how to run one after another."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -20,6 +21,22 @@ class Step(Settings, frozen=True):
 
     def apply(self, sample: TransformedSample) -> TransformedSample:
         raise NotImplementedError
+
+    def for_validation(self) -> Transform:
+        """What takes this step's place in validation. It must not draw."""
+        return self
+
+
+class Augmentation(Step, frozen=True):
+    """A step that validation leaves out."""
+
+    def for_validation(self) -> Transform:
+        return transformable  # Later steps get the kind of sample that they get in training.
+
+
+def for_validation(transform: Transform) -> Transform:
+    """The transform with its built-in random steps left out or fixed."""
+    return transform.for_validation() if isinstance(transform, Step | Compose) else transform
 
 
 def is_function(value: Any) -> bool:
@@ -66,6 +83,11 @@ class Compose:
             for each in given:
                 samples += outputs_of(step, each)
         return samples[0] if len(samples) == 1 else samples
+
+    def for_validation(self) -> "Compose":
+        fixed = copy.copy(self)
+        fixed.steps = tuple(map(for_validation, self.steps))
+        return fixed
 
     @property
     def needs_batch_of_one(self) -> bool:
