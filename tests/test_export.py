@@ -278,7 +278,7 @@ def assert_same(dataset, again):
 def test_coco_runs_back_to_the_same_store(build, write, tmp_path, config):
     source = random_document(2)
     source["categories"][0]["name"] = "猫 é"
-    source["annotations"][0] |= {"id": "二", "difficult": 1, "segmentation": None}
+    source["annotations"][0] |= {"id": 9000, "difficult": 1, "segmentation": None}
     config = {"store.partition_size": 3, "objects.unusual": "allow", **config}
     dataset = build(source, config)
     assert write(dataset, "coco").notes == []

@@ -1,12 +1,15 @@
 """Whole columns of a store, for choices that look at every image."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.dataset import Dataset
+if TYPE_CHECKING:
+    from workflow.dataset.dataset import Dataset
 
 
-def image_column(dataset: Dataset, name: str) -> NDArray:
+def image_column(dataset: "Dataset", name: str) -> NDArray:
     """(images,), such as "height"."""
     reader, layout = dataset.reader, dataset._layout
 
@@ -17,7 +20,7 @@ def image_column(dataset: Dataset, name: str) -> NDArray:
         return np.concatenate(list(each(read, range(layout.partitions))))
 
 
-def object_columns(dataset: Dataset, *names: str) -> list[NDArray]:
+def object_columns(dataset: "Dataset", *names: str) -> list[NDArray]:
     """Each object's image's index, and then the named columns; all (objects,)."""
     reader, layout = dataset.reader, dataset._layout
 

@@ -1,7 +1,8 @@
 """A store as a sequence of samples."""
 
 import operator
-from collections import Counter
+import pickle
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, overload
@@ -10,26 +11,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset.class_table import table_as_html
+from workflow.dataset.coco import coco_document
+from workflow.dataset.coco_ids import CocoIds
+from workflow.dataset.copies import Copies
 from workflow.dataset.lazy import lazy
 from workflow.dataset.mask_arrays import masks_as_dask
 from workflow.dataset.photographs import Photographs
 from workflow.dataset.sample import Sample
 from workflow.dataset.statistics import ClassStatistics, Measure, Weighting
 from workflow.errors import StoreError
-from workflow.ids import Id, Positions, canonical
+from workflow.ids import Id, Positions
 from workflow.problems import Problem
 from workflow.store.layout import SEMANTIC, mask_dtype
 from workflow.store.reader import StoreReader
 
 
 class Dataset:
-    """The images of a finished store. It can be pickled, forked and shared between threads."""
+    """The images of a finished store. It can be pickled, forked and shared between threads.
+
+    Every list, dict and array that it returns is the caller's own.
+    """
 
     def __init__(self, reader: StoreReader, photographs: Photographs | None = None) -> None:
         self.reader = reader
         self._photographs = photographs or Photographs(reader, [])
         self._manifest = reader.manifest
         self._layout = reader.manifest.layout
+        self._copies: dict[str, Copies] = defaultdict(Copies)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.reader, self._photographs)
@@ -78,7 +86,7 @@ class Dataset:
         position = self._positions[image_id]
         if position < 0:
             raise KeyError(f"No image has the id {image_id!r}; image_ids lists them.")
-        if self._shared_ids[self.image_ids[position]] > 1:
+        if self._shared_ids[self._image_ids[position]] > 1:
             raise KeyError(
                 f"Several images have the id {image_id!r}; image_ids gives their positions."
             )
@@ -111,6 +119,13 @@ class Dataset:
             classes[image, :stored] = rois.labels[:stored]
         return with_class_axis(call, targets, classes, self.num_classes, copy)
 
+    def to_coco(self) -> dict[str, Any]:
+        """The ground truth for COCOeval: a new COCO dict, the same as `export` writes.
+
+        Ids that pycocotools would misread are numbered anew, and kept as `original_id`.
+        """
+        return coco_document(self)
+
     def to_coco_results(
         self,
         predictions: Sequence[Mapping[str, Any]],
@@ -118,10 +133,10 @@ class Dataset:
         *,
         normalised: bool = False,
     ) -> list[dict[str, Any]]:
-        """What `COCO.loadRes` takes: predictions in the annotation file's coordinates and ids.
+        """What `COCO.loadRes` takes: predictions in the coordinates and ids of `to_coco`.
 
-        predictions: for each image, `boxes` (K, 4), `labels` (K,), `scores` (K,) and optionally
-            `masks` (K, H, W) or (K, 1, H, W) in 0..1, all in the frame that the model saw.
+        predictions: for each image, `labels` (K,), `scores` (K,), and `boxes` (K, 4) or `masks`
+            (K, H, W) or (K, 1, H, W) in 0..1 or both, in the frame that the model saw.
         origins: those images' samples, their targets, or a batch's `origins`.
         normalised: the boxes are fractions of that frame, as SSD's are.
 
@@ -143,20 +158,19 @@ class Dataset:
         self, method: Weighting = "median-frequency", by: Measure = "pixels"
     ) -> NDArray[np.float32]:
         """(num_classes,), to balance a loss; 0 for a label that does not occur."""
-        return self.statistics.weights(method, by)
+        return self._statistics.weights(method, by)
 
-    @lazy
+    @property
     def statistics(self) -> ClassStatistics:
-        stored = self._manifest.counts.statistics
-        return ClassStatistics.of(self.reader.root, stored, self.num_classes)
+        return self._statistics.copy()
 
-    @lazy
+    @property
     def image_ids(self) -> list[Id]:
-        return self._gather("images/id", Any)
+        return self._copies["image_ids"].of(self._image_ids)
 
-    @lazy
+    @property
     def file_names(self) -> list[str]:
-        return self._gather("images/file_name", Any)
+        return self._copies["file_names"].of(self._file_names)
 
     @property
     def image_folders(self) -> list[str]:
@@ -187,15 +201,10 @@ class Dataset:
             folder.is_remote for folder in self._photographs.folders
         )
 
-    @lazy
+    @property
     def classes(self) -> list[str]:
         """Each label's name: `classes[label]`. A label that no category has is named ""."""
-        names = [""] * self.num_classes
-        if self.has_background:
-            names[0] = "background"
-        for entry in self._manifest.classes:
-            names[entry.label] = entry.name
-        return names
+        return self._copies["classes"].of(self._classes)
 
     @property
     def num_classes(self) -> int:
@@ -203,13 +212,10 @@ class Dataset:
         labels = (entry.label + 1 for entry in self._manifest.classes)
         return max(labels, default=int(self.has_background))
 
-    @lazy
+    @property
     def category_ids(self) -> dict[int, Id]:
         """Each label's category id in the annotation file; the first, if several share it."""
-        ids: dict[int, Id] = {}
-        for entry in self._manifest.classes:
-            ids.setdefault(entry.label, entry.category_id)
-        return ids
+        return self._copies["category_ids"].of(self._category_ids)
 
     @property
     def ignore_index(self) -> int:
@@ -219,13 +225,12 @@ class Dataset:
     @property
     def settings(self) -> dict[str, Any]:
         """The settings that the store was made with, by dotted key."""
-        return dict(self._manifest.job.settings)
+        return pickle.loads(self._pickled_settings)
 
-    @lazy
+    @property
     def problems(self) -> list[Problem]:
         """Every annotation that was left out or noted, in file order."""
-        found = self._gather("input/problems", list[Problem])
-        return sorted(found, key=lambda problem: (problem.file, problem.position))
+        return self._copies["problems"].of(self._problems)
 
     @property
     def has_background(self) -> bool:
@@ -233,30 +238,60 @@ class Dataset:
         return self._manifest.job.settings["masks.unlabelled"] == "background"
 
     @lazy
-    def _stamp(self) -> int:
-        """Tells stores apart, in few enough bits for a float32."""
-        return int(self._manifest.job.id[:6], 16)
+    def _statistics(self) -> ClassStatistics:
+        stored = self._manifest.counts.statistics
+        return ClassStatistics.of(self.reader.root, stored, self.num_classes)
 
     @lazy
-    def _foreign_labels(self) -> set[int]:
-        """Classes that came with `masks.labels`, under an id that the file gives to another."""
-        from workflow.dataset.columns import object_columns
+    def _image_ids(self) -> list[Id]:
+        return self._gather("images/id", Any)
 
-        owners: dict[Id, set[int]] = {}
+    @lazy
+    def _file_names(self) -> list[str]:
+        return self._gather("images/file_name", Any)
+
+    @lazy
+    def _classes(self) -> list[str]:
+        names = [""] * self.num_classes
+        if self.has_background:
+            names[0] = "background"
         for entry in self._manifest.classes:
-            owners.setdefault(canonical(entry.category_id), set()).add(entry.label)
-        rivals = {
-            label for label, id_ in self.category_ids.items() if len(owners[canonical(id_)]) > 1
-        }
-        return rivals and rivals - set(np.unique(object_columns(self, "labels")[1]).tolist())
+            names[entry.label] = entry.name
+        return names
+
+    @lazy
+    def _category_ids(self) -> dict[int, Id]:
+        ids: dict[int, Id] = {}
+        for entry in self._manifest.classes:
+            ids.setdefault(entry.label, entry.category_id)
+        return ids
+
+    @lazy
+    def _problems(self) -> list[Problem]:
+        found = self._gather("input/problems", list[Problem])
+        return sorted(found, key=lambda problem: (problem.file, problem.position))
+
+    @lazy
+    def _pickled_settings(self) -> bytes:
+        """Loading these is several times quicker than `copy.deepcopy`."""
+        return pickle.dumps(self._manifest.job.settings)
+
+    @lazy
+    def _stamp(self) -> int:
+        """Tells stores apart, in few enough bits for an int64."""
+        return int(self._manifest.job.id[:15], 16)
+
+    @lazy
+    def _coco_ids(self) -> CocoIds:
+        return CocoIds(self)
 
     @lazy
     def _positions(self) -> Positions:
-        return Positions(self.image_ids)
+        return Positions(self._image_ids)
 
     @lazy
     def _shared_ids(self) -> Counter[Id]:
-        return Counter(self.image_ids)
+        return Counter(self._image_ids)
 
     def _gather(self, path: str, schema: Any) -> list[Any]:
         partitions = range(self._layout.partitions)

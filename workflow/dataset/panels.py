@@ -135,7 +135,7 @@ class Panels:
         taken: list[Box] = []
         for index in sorted(order, key=lambda index: index not in leaders)[:_MOST_TAGS]:
             mark = " (crowd)" * bool(sample.is_crowd[index])
-            name = self._dataset.classes[labels[index]]
+            name = self._dataset._classes[labels[index]]
             name = self.lettering.shortened(name, _SMALL_TEXT, self._room[0] / 2)
             width = sum(self.lettering.width(text, _SMALL_TEXT) for text in (name, mark)) + 6
             if index not in leaders and areas[index] < 2 * width * _TAG_HEIGHT:
@@ -171,7 +171,7 @@ class Panels:
             pen.rectangle((x, y, x + _TARGET + 1, y + _TARGET + 1), outline=self._colour(label))
             grey = Image.fromarray((targets[index] * 255).round().astype(np.uint8))
             panel.paste(grey.resize((_TARGET, _TARGET), Image.Resampling.NEAREST), (x + 1, y + 1))
-            name = self._dataset.classes[label]
+            name = self._dataset._classes[label]
             self._write(pen, x, y + _TARGET + 2, name, _SMALL_TEXT - 1, _FAINT, _TARGET_STEP - 3)
         return top + -(-min(len(targets), room) // columns) * step
 
@@ -180,7 +180,7 @@ class Panels:
     ) -> int:
         """Each class with its number of objects. Returns the y at which that ends."""
         entries = [
-            (label, self._dataset.classes[label], f" {count:,}")
+            (label, self._dataset._classes[label], f" {count:,}")
             for label, count in Counter(sample.labels.tolist()).most_common()
         ]
         if overlay and (overlay.labels == self._ignored).any():

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from workflow.dataset.assignments import CHECKED, checked
 from workflow.dataset.lazy import derived, lazy
+from workflow.dataset.origins import pack_origin
 from workflow.dataset.photographs import Photograph
 from workflow.dataset.rles import as_rles
 from workflow.dataset.rois import Rois
@@ -95,10 +96,10 @@ class Sample:
         return SEEDED.get() or np.random.default_rng(random.getrandbits(128))
 
     @property
-    def origin(self) -> NDArray[np.float64]:
+    def origin(self) -> NDArray[np.int64]:
         """(12,), the store, the index and each `Axis`: what `to_coco_results` needs to know."""
         y, x = ([side, 1, 0, 0, side] for side in (self.height, self.width))
-        return np.array([self.dataset._stamp, self.index, *y, *x], np.float64)
+        return pack_origin(self.dataset._stamp, self.index, y, x)
 
     @lazy
     def semantic(self) -> NDArray[np.unsignedinteger]:
@@ -138,12 +139,12 @@ class Sample:
 
     @property
     def class_names(self) -> list[str]:
-        return [self.dataset.classes[label] for label in self.labels.tolist()]
+        return [self.dataset._classes[label] for label in self.labels.tolist()]
 
     @property
     def category_ids(self) -> list[Id]:
         """The annotation file's, as `Dataset.category_ids` gives them."""
-        return [self.dataset.category_ids[label] for label in self.labels.tolist()]
+        return [self.dataset._category_ids[label] for label in self.labels.tolist()]
 
     @lazy
     def is_crowd(self) -> NDArray[np.bool_]:

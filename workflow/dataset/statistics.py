@@ -1,5 +1,6 @@
 """A store's figures for each class, and the loss weights that follow from them."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
@@ -52,6 +53,10 @@ class ClassStatistics:
         for name, values in sparse.items():
             dense[name][labels] = values
         return cls(**dense, ignored_pixels=stored.ignored_pixels, total_pixels=stored.pixels)
+
+    def copy(self) -> Self:
+        """The same figures, in new arrays."""
+        return type(self)(*map(copy, vars(self).values()))
 
     @property
     def pixel_share(self) -> NDArray[np.float64]:

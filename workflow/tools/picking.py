@@ -29,7 +29,7 @@ def with_ids(dataset: Dataset, ids: Sequence[Id]) -> NDArray[np.int64]:
         is_list = isinstance(given, str) and canonical(given) not in positions
         for id_ in str(given).split(",") if is_list else [given]:
             if canonical(id_) not in positions:
-                some = ", ".join(map(repr, dataset.image_ids[:3]))
+                some = ", ".join(map(repr, dataset._image_ids[:3]))
                 raise ConfigError(f"No image has the id {id_!r}. The store's ids begin {some}.")
             found += positions[canonical(id_)]
     return np.array(list(dict.fromkeys(found)), np.int64)
@@ -70,7 +70,7 @@ def with_problems(dataset: Dataset, kinds: Sequence[str]) -> Troubles:
     troubles: Troubles = defaultdict(Counter)
     for (id_, kind), count in found.items():
         for position in positions.get(None if id_ is None else canonical(id_), []):
-            if dataset.image_ids[position] == id_:
+            if dataset._image_ids[position] == id_:
                 troubles[position][kind] = count
     return dict(troubles)
 
@@ -83,6 +83,6 @@ def faults_first(positions: NDArray[np.int64], troubles: Troubles) -> NDArray[np
 
 def _positions_by_id(dataset: Dataset) -> dict[Id | None, list[int]]:
     positions: dict[Id | None, list[int]] = {}
-    for position, id_ in enumerate(dataset.image_ids):
+    for position, id_ in enumerate(dataset._image_ids):
         positions.setdefault(id_ if type(id_) is int else canonical(id_), []).append(position)
     return positions

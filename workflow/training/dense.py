@@ -15,6 +15,7 @@ class DenseBatch(NamedTuple):
     """B images, M objects, N RoIs and C classes. Padding is -1, or 0 in images, masks and targets.
 
     images: float32 (B, 3, H, W). sizes: (B, 2), heights and widths before padding.
+    origins: int64 (B, 12), for `to_coco_results`.
     gt_boxes: (B, M, 4). gt_labels, gt_is_crowd: (B, M). gt_masks: bool (B, M, H, W).
     rois, box_targets: (B, N, 4). matches, cls_targets: (B, N).
     mask_targets, mask_cls: (B, N, C, h, w), as `ops.mrcnn_mask_target` gives them.
@@ -61,7 +62,7 @@ class DenseCollation(PaddingCollation):
             _padded([getattr(sample, name) for sample in samples], count, padding)
             for name, padding in (("boxes", -1), ("labels", -1), ("is_crowd", False))
         ]
-        has_rois = dataset.settings["targets.rois"] != "none"
+        has_rois = dataset.reader.manifest.job.settings["targets.rois"] != "none"
         return DenseBatch(
             images,
             self._placed(sizes),

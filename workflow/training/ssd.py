@@ -13,7 +13,7 @@ from workflow.training.transformed import TransformedSample
 
 
 class SsdBatch(NamedTuple):
-    """images: float32 (B, 3, H, W). origins: (B, 12), for `to_coco_results`.
+    """images: float32 (B, 3, H, W). origins: int64 (B, 12), for `to_coco_results`.
 
     labels: float32 (1, 1, max(K, 1), 8): the image's place in the batch, label, instance id,
         x1 y1 x2 y2 as fractions, and difficult. Without boxes it is one row of -1.
@@ -80,7 +80,8 @@ class SsdCollation(Collation):
         boxes = padded[..., 3:7]
         matches = ops.ssd_match(boxes, priors, self.threshold)
         labels = np.take_along_axis(padded[..., 1].astype(np.int64), matches, axis=1)
-        return labels, ops.box_encode(matches >= 0, matches, priors, boxes)[0]
+        targets = ops.box_encode(matches >= 0, matches, priors, boxes)[0]
+        return labels, targets.astype(np.float32, copy=False)  # also for float64 priors
 
 
 def _places(sample: TransformedSample) -> list[tuple[int, int]]:

@@ -12,6 +12,7 @@ from workflow.dataset import Sample
 from workflow.dataset.assignments import COLUMN_TYPES
 from workflow.dataset.geometry import Axis, Geometry
 from workflow.dataset.lazy import derived, lazy
+from workflow.dataset.origins import pack_origin
 from workflow.dataset.rles import encode_spans
 from workflow.errors import InputError
 from workflow.ids import Id
@@ -112,8 +113,9 @@ class TransformedSample(Sample):
         return sample
 
     def normalise(self, normalisation: Normalisation) -> "TransformedSample":
-        sample = TransformedSample(self)
-        vars(sample)["normalisation"] = normalisation
+        sample, (mean, scale, channels) = TransformedSample(self), normalisation
+        # The step that gave these arrays uses them for every later sample.
+        vars(sample)["normalisation"] = Normalisation(mean.copy(), scale.copy(), channels)
         return sample
 
     def resize(
@@ -166,9 +168,8 @@ class TransformedSample(Sample):
         return self.stored.random
 
     @property
-    def origin(self) -> NDArray[np.float64]:
-        y, x = self.geometry
-        return np.array([self.dataset._stamp, self.index, *y, *x], np.float64)
+    def origin(self) -> NDArray[np.int64]:
+        return pack_origin(self.dataset._stamp, self.index, *self.geometry)
 
     @lazy
     def image(self) -> Pixels:
