@@ -48,14 +48,18 @@ def guarded():
         ("a.tiff", {"compression": "tiff_lzw"}),  # Its header is at the end.
     ],
 )
-def test_run_and_check_fetch_only_the_header(build, save, guarded, tmp_path, name, saving):
+def test_run_fetches_only_the_header_and_check_each_file_once(
+    build, save, guarded, tmp_path, name, saving
+):
     NOISE.save(tmp_path / name, **saving)
     source, url = document(((0, 0), [rectangle(1, 1, 9, 9)])), f"guarded://{tmp_path}"
     source["images"][0]["file_name"] = name
     sample = build(source, images=url, storage_options=OPTIONS)[0]
     assert (sample.height, sample.width) == (700, 900)
     assert 0 < guarded.sent < (tmp_path / name).stat().st_size / 5
+    header, guarded.sent = guarded.sent, 0
     report = workflow.check(save(source), url, storage_options=OPTIONS)
+    assert guarded.sent == header + (tmp_path / name).stat().st_size
     assert (report.errors, [each.kind for each in report.problems]) == ([], ["size_from_header"])
     with pytest.raises(InputError, match="access is denied"):
         build(source, images=url)

@@ -35,6 +35,9 @@ class Kind(enum.StrEnum):
     PHOTOGRAPH_MISSING = "photograph_missing"
     PHOTOGRAPH_SIZE = "photograph_size"
     PHOTOGRAPH_TURNED = "photograph_turned"
+    DECODER_WARNING = "decoder_warning"
+    NEEDS_PIXEL_RANGE = "needs_pixel_range"
+    LOW_CONTRAST = "low_contrast"
 
 
 LEFT_OUT = {
@@ -66,6 +69,9 @@ OF_IMAGES = {
     Kind.PHOTOGRAPH_MISSING: "whose photograph is missing or unreadable",
     Kind.PHOTOGRAPH_SIZE: "whose photograph has another size than the declared one",
     Kind.PHOTOGRAPH_TURNED: "whose photograph has its declared size only after EXIF rotation",
+    Kind.DECODER_WARNING: "decoded with a warning",
+    Kind.NEEDS_PIXEL_RANGE: "that cannot be loaded without images.pixel_range",
+    Kind.LOW_CONTRAST: "of which almost nothing is left in 8 bits",
 }
 
 

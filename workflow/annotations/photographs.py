@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,17 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+ORIENTATION, QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+DAMAGED_HEADER = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    LookupError,
+    TypeError,
+    RuntimeError,
+    struct.error,
+)
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[\w+]+://")
 _PILLOWS_LIMIT = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A child would wait for ever for a thread that it lacks.
@@ -78,12 +89,14 @@ class Folder:
     def _read_header(self, key: str) -> Header:
         with self._files.open(key) as file:
             try:
+                if file.read(4) in TIFF_SIGNATURES:
+                    return _tiff_header(file)
                 with open_picture(file) as picture:
                     # Asking a PNG for EXIF that its header lacks would decode it.
                     exif = picture.getexif() if "exif" in picture.info else {}
-                    is_turned = exif.get(ORIENTATION) in _QUARTER_TURNS
+                    is_turned = exif.get(ORIENTATION) in QUARTER_TURNS
                     return Header(picture.height, picture.width, is_turned)
-            except (OSError, ValueError, SyntaxError) as error:
+            except DAMAGED_HEADER as error:
                 if getattr(error, "errno", None) == errno.EIO:  # Its bytes did not arrive.
                     raise
                 raise ValueError("it is not an image that can be decoded") from None
@@ -118,6 +131,20 @@ class Folder:
         # A name such as LVIS's val2017/1.jpg is found from val2017 itself too.
         repeats_folder = len(parts) > 1 and self._prefix.endswith(f"/{parts[0]}/")
         return ["/".join(parts[first:]) for first in range(1 + repeats_folder)]
+
+
+def _tiff_header(file: IO[bytes]) -> Header:
+    """The size once oriented. Pillow cannot open a TIFF of many bands, or of deep colours."""
+    import tifffile
+
+    with tifffile.TiffFile(file, name="image", offset=0) as tiff:
+        page = tiff.pages.first
+        height, width = int(page.imagelength), int(page.imagewidth)
+        if page.tags.valueof(ORIENTATION) in QUARTER_TURNS:
+            height, width = width, height
+    if not height * width:
+        raise ValueError("it has no size")
+    return Header(height, width, False)
 
 
 @contextmanager

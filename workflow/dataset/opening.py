@@ -1,8 +1,12 @@
 """Open a store, and find its photographs."""
 
+from contextlib import suppress
 from typing import Any, get_args
 
+import numpy as np
+
 from workflow.annotations.photographs import Folder
+from workflow.config import load_config
 from workflow.dataset.dataset import Dataset
 from workflow.dataset.photographs import Exif, Photographs
 from workflow.errors import ConfigError, InputError
@@ -20,6 +24,7 @@ def open(
     cache: Location | None = None,
     image_options: dict[str, Any] | None = None,
     exif: Exif = "ignore",
+    pixel_range: tuple[float, float] | None = None,
 ) -> Dataset:
     """Open a finished store, at a path or an fsspec URL.
 
@@ -30,9 +35,15 @@ def open(
     image_options: for fsspec, for the photographs. By default they are `storage_options`, unless
         the store is at another kind of URL.
     exif: whether to "apply" an orientation, or "ignore" it, where the declared size fits both ways.
+    pixel_range: the values that are black and white in `Sample.image`, in place of the stored
+        setting `images.pixel_range`.
     """
     if exif not in get_args(Exif):
         raise ConfigError(f'exif cannot be {exif!r}. Choose "ignore" or "apply".')
+    if pixel_range is not None:
+        with suppress(TypeError, ValueError):  # NumPy's numbers, such as percentiles, are welcome.
+            pixel_range = np.asarray(pixel_range).tolist()
+        pixel_range = load_config({"images.pixel_range": pixel_range}).images.pixel_range
     root = absolute(store)
     manifest = read_manifest(root, storage_options)
     folders = manifest.job.images
@@ -52,4 +63,5 @@ def open(
         return Folder(location, shared if image_options is None else image_options, cache)
 
     reader = StoreReader(root, storage_options, manifest, cache)
-    return Dataset(reader, Photographs(reader, list(map(folder_at, folders)), exif))
+    pixel_range = pixel_range or manifest.job.settings.get("images.pixel_range")
+    return Dataset(reader, Photographs(reader, list(map(folder_at, folders)), exif, pixel_range))

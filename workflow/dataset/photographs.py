@@ -1,44 +1,77 @@
-"""Load the photograph that an image's annotations describe."""
+"""Load the image that a sample's annotations describe."""
 
-import io
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.photographs import ORIENTATION, Folder
+from workflow.annotations.photographs import Folder
+from workflow.dataset import decoding, depth
 from workflow.dataset.lazy import lazy
-from workflow.errors import InputError
+from workflow.dataset.pixels import PixelRange, Pixels
+from workflow.errors import ConfigError, InputError
 from workflow.store.reader import StoreReader
 
 Exif = Literal["ignore", "apply"]
 
-_JPEG, _BIG_TIFF = b"\xff\xd8", b"II+\0"
-_TIFFS = (b"II*\0", b"MM\0*", _BIG_TIFF)
-# To undo each orientation: reverse the rows, reverse the columns, and then swap the two.
-_REVERSES_ROWS, _REVERSES_COLUMNS, _SWAPS_AXES = (3, 4, 7, 8), (2, 3, 6, 7), (5, 6, 7, 8)
-
 
 class Photographs:
-    """Where a store's photographs are, and how they are decoded. It can be pickled."""
+    """Where a store's images are, and how they are decoded. It can be pickled.
 
-    def __init__(self, reader: StoreReader, folders: list[Folder], exif: Exif = "ignore") -> None:
-        self._reader, self.folders, self._exif = reader, folders, exif
+    pixel_range: None for the range that each file declares.
+    """
+
+    def __init__(
+        self,
+        reader: StoreReader,
+        folders: list[Folder],
+        exif: Exif = "ignore",
+        pixel_range: PixelRange | None = None,
+    ) -> None:
+        self._reader, self.folders = reader, folders
+        self.exif, self._pixel_range = exif, pixel_range
+        # Threads that fill these at once get the same values. A lock could be held across a fork.
+        self._spreads: dict[int, depth.Spread | None] = {}
+        self._complaints: dict[PixelRange, str | None] = {}
 
     def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "Photograph":
         """That of a partition's image `row`. size: its declared height and width."""
         number = self._reader.item("images/folder", partition, row) if len(self.folders) > 1 else 0
-        return Photograph(self.folders[number] if self.folders else None, name, size, self._exif)
+        return Photograph(self, self.folders[number] if self.folders else None, name, size)
+
+    def as_rgb(self, pixels: Pixels) -> NDArray[np.uint8]:
+        """Returns (H, W, 3). Raises ConfigError if the data set needs a pixel range."""
+        if pixels.is_deep and self._pixel_range is None:
+            if pixels.declared not in self._complaints:
+                count = self._reader.manifest.layout.images
+                sample = map(self._spread, depth.sampled(count, self._name))
+                self._complaints[pixels.declared] = depth.complaint(pixels.declared, sample, count)
+            if complaint := self._complaints[pixels.declared]:
+                raise ConfigError(f"{self._reader.root}: {complaint}")
+        return pixels.as_rgb(self._pixel_range)
+
+    def _name(self, position: int) -> str:
+        partition, row = divmod(position, self._reader.manifest.layout.partition_size)
+        return self._reader.text("images/file_name", partition)[row]
+
+    def _spread(self, position: int) -> depth.Spread | None:
+        if position not in self._spreads:
+            at = divmod(position, self._reader.manifest.layout.partition_size)
+            try:
+                encoded = self.of(*at, self._name(position), (0, 0)).encoded
+                self._spreads[position] = depth.measure(decoding.decode(encoded, False))
+            except (InputError, decoding.Undecodable):  # It is raised where that image is used.
+                self._spreads[position] = None
+        return self._spreads[position]
 
 
 class Photograph:
-    """One image's file, which is read on first use.
+    """One image's file, which is read on first use. size: its declared height and width."""
 
-    size: its declared height and width. exif: for an orientation where that size fits either way.
-    """
-
-    def __init__(self, folder: Folder | None, name: str, size: tuple[int, int], exif: Exif) -> None:
-        self._folder, self._name, self._size, self._exif = folder, name, size, exif
+    def __init__(
+        self, owner: Photographs, folder: Folder | None, name: str, size: tuple[int, int]
+    ) -> None:
+        self._owner, self._folder, self._name, self._size = owner, folder, name, size
 
     @lazy
     def encoded(self) -> bytes:
@@ -51,12 +84,16 @@ class Photograph:
 
     def decode(self) -> NDArray[np.uint8]:
         """Returns a new array (height, width, 3), RGB."""
+        return self._owner.as_rgb(self.pixels())
+
+    def pixels(self) -> Pixels:
+        """The values that the file stores, at the declared size."""
         sizes = []
-        for is_oriented in (self._exif == "apply", self._exif != "apply"):
-            pixels = self._decode(1, is_oriented)
-            if pixels.shape[:2] == self._size:
+        for is_oriented in (self._owner.exif == "apply", self._owner.exif != "apply"):
+            pixels = self._decode(is_oriented)
+            if pixels.values.shape[:2] == self._size:
                 return pixels
-            sizes.append(pixels.shape)
+            sizes.append(pixels.values.shape)
         raise InputError(
             f"{self._place}: the image is {sizes[0][0]} x {sizes[0][1]} (height x width), but it "
             f"was annotated as {self._size[0]} x {self._size[1]}. Use the images that the "
@@ -69,56 +106,17 @@ class Photograph:
         A side that does not divide ends in a pixel that stands for fewer.
         """
         factor = next((factor for factor in (8, 4, 2) if factor <= most), 1)
-        if factor > 1 and self._is_jpeg_as_annotated():
-            return self._decode(factor, False), factor
+        is_oriented = self._owner.exif == "apply"
+        if factor > 1 and decoding.reducible_size(self.encoded, is_oriented) == self._size:
+            return self._owner.as_rgb(self._decode(False, factor)), factor
         return self.decode(), 1
 
-    def _is_jpeg_as_annotated(self) -> bool:
-        # Image.open would need a lock, which a loader's threads could hold across a fork.
-        from PIL.JpegImagePlugin import JpegImageFile
-
+    def _decode(self, is_oriented: bool, factor: int = 1) -> Pixels:
         try:
-            with JpegImageFile(io.BytesIO(self.encoded)) as picture:
-                is_upright = self._exif == "ignore" or picture.getexif().get(ORIENTATION, 1) == 1
-                return is_upright and (picture.height, picture.width) == self._size
-        except (OSError, SyntaxError, ValueError):
-            return False
-
-    def _decode(self, factor: int, is_oriented: bool) -> NDArray[np.uint8]:
-        import cv2
-
-        flags = cv2.IMREAD_COLOR_RGB | (0 if is_oriented else cv2.IMREAD_IGNORE_ORIENTATION)
-        if factor > 1:  # Without the flag for colour, these are the bits that reduce.
-            flags |= getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{factor}")
-        encoded = self.encoded
-        if encoded.startswith(_JPEG):
-            # An interrupted copy may end in zeros, which would decode as pixels.
-            encoded = encoded.rstrip(b"\0")
-        pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags) if encoded else None
-        if pixels is None:
-            raise InputError(f"{self._place}: not an image that can be decoded. Replace the file.")
-        if not is_oriented and encoded.startswith(_TIFFS):  # OpenCV orients these regardless.
-            pixels = _as_stored(pixels, _tiff_orientation(encoded))
-        return pixels.astype(np.uint8, copy=False)
+            return decoding.decode(self.encoded, is_oriented, factor)
+        except decoding.Undecodable as error:
+            raise InputError(error.message(self._place)) from None
 
     @property
     def _place(self) -> str:
         return self._folder.place(self._name) if self._folder else self._name
-
-
-def _tiff_orientation(encoded: bytes) -> int:
-    """From the tags alone, because Pillow opens fewer kinds of TIFF than OpenCV."""
-    from PIL.TiffImagePlugin import ImageFileDirectory_v2
-
-    file = io.BytesIO(encoded)
-    tags = ImageFileDirectory_v2(file.read(16 if encoded.startswith(_BIG_TIFF) else 8))
-    file.seek(tags.next)
-    tags.load(file)
-    return tags.get(ORIENTATION, 1)
-
-
-def _as_stored(oriented: NDArray, orientation: int) -> NDArray:
-    """oriented: (H, W, 3), with the EXIF orientation applied. Returns it without."""
-    rows = oriented[::-1] if orientation in _REVERSES_ROWS else oriented
-    pixels = rows[:, ::-1] if orientation in _REVERSES_COLUMNS else rows
-    return np.ascontiguousarray(pixels.swapaxes(0, 1) if orientation in _SWAPS_AXES else pixels)

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -20,10 +19,10 @@ from workflow.tasks.inputs import Inputs
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
 from workflow.tasks.survey import survey
+from workflow.tools.check_images import check_images
 from workflow.wording import counted
 
 _PLACES_SHOWN = 3
-_READERS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +74,7 @@ def check(
     storage_options: dict[str, Any] | None = None,
     progress: bool = True,
 ) -> Report:
-    """Read all that `run` would with these arguments, and the photographs' headers.
+    """Read all that `run` would with these arguments, and decode every image.
 
     storage_options: for fsspec, where `images` is a URL.
     """
@@ -93,13 +92,16 @@ def check(
     invalid = [problem for problem in found.problems if problem.kind == Kind.INVALID]
     if invalid and settings.objects.invalid == "stop":
         errors.append(invalid[0].refusal(data.title))
+    kept = plan
     try:
         refuse_if_mostly_odd(data.title, settings.objects, found.tally)
         if settings.images.skip_empty:
-            plan.without_empty_images(found.objects, [])
+            kept = plan.without_empty_images(found.objects, [])
     except InputError as error:
         errors.append(str(error))
-    problems = plan.problems + found.problems + (_of_photographs(plan) if data.folders else [])
+    problems = plan.problems + found.problems
+    if data.folders:
+        problems += check_images(plan, kept.images.tolist(), Progress(progress))
     problems.sort(key=lambda problem: (problem.file, problem.position))
     return Report(len(plan.images), int(found.objects.sum()), problems, errors)
 
@@ -113,23 +115,3 @@ def _lenient_plan(data: DataSet, settings: Config, errors: list[str]) -> Plan:
     except InputError as error:
         errors.append(str(error))
     return Plan.make(data, lenient)
-
-
-def _of_photographs(plan: Plan) -> list[Problem]:
-    data, images = plan.data, plan.data.table.images
-
-    def inspect(row: int) -> Problem | None:
-        name, declared = images.file_names[row], (images.heights[row], images.widths[row])
-        try:
-            height, width, is_turned = data.folders[images.folders[row]].header(name)
-        except InputError as error:
-            return data.image_problem(Kind.PHOTOGRAPH_MISSING, row, str(error))
-        if (height, width) == declared:
-            return None
-        detail = f"{name!r} is {height} x {width}, not {declared[0]} x {declared[1]}"
-        if is_turned and (width, height) == declared:
-            return data.image_problem(Kind.PHOTOGRAPH_TURNED, row, detail)
-        return data.image_problem(Kind.PHOTOGRAPH_SIZE, row, detail)
-
-    with ThreadPoolExecutor(_READERS) as readers:
-        return [problem for problem in readers.map(inspect, plan.images.tolist()) if problem]

@@ -1,0 +1,73 @@
+"""Decode every image of a job's input, and report those that training would stumble on."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from dask.system import CPU_COUNT
+
+from workflow.dataset import depth
+from workflow.dataset.decoding import Undecodable
+from workflow.dataset.inspection import inspecting
+from workflow.errors import InputError
+from workflow.problems import Kind, Problem
+from workflow.tasks.plan import Plan
+from workflow.tasks.progress import Progress
+
+_MOST_PROCESSES = 16
+_PIXELS_AT_ONCE = 2**28
+_READERS_A_PROCESS = 4
+_QUEUED = 1024
+
+
+def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Problem]:
+    """Read each file once, and decode it as `Sample.image` does.
+
+    stored: the rows of the images that the store would hold, by which depth is judged.
+    """
+    data, images, rows = plan.data, plan.data.table.images, plan.images.tolist()
+    problems: list[Problem] = []
+    spreads: dict[int, depth.Spread] = {}
+
+    def note(kind: Kind, row: int, detail: str) -> None:
+        problems.append(data.image_problem(kind, row, detail))
+
+    def examine(row: int) -> None:
+        folder, name = data.folders[images.folders[row]], images.file_names[row]
+        declared = int(images.heights[row]), int(images.widths[row])
+        try:
+            encoded = folder.read(name)
+        except InputError as error:
+            return note(Kind.PHOTOGRAPH_MISSING, row, str(error))
+        found = inspect(encoded, declared)
+        if found.failure:
+            failure = Undecodable(str(found.failure) or found.warnings)
+            return note(Kind.PHOTOGRAPH_MISSING, row, failure.message(folder.place(name)))
+        if found.size != declared:
+            kind = Kind.PHOTOGRAPH_TURNED if found.is_turned else Kind.PHOTOGRAPH_SIZE
+            note(kind, row, "{!r} is {} x {}, not {} x {}".format(name, *found.size, *declared))
+        if found.warnings:
+            note(Kind.DECODER_WARNING, row, f"{name!r}: {found.warnings}")
+        if found.spread:
+            spreads[row] = found.spread
+
+    largest = max((int(images.heights[row]) * int(images.widths[row]) for row in rows), default=0)
+    at_once = max(_PIXELS_AT_ONCE // max(largest, 1), 1)
+    processes = min(CPU_COUNT, _MOST_PROCESSES, at_once)
+    with (
+        inspecting(processes) as inspect,
+        ThreadPoolExecutor(min(_READERS_A_PROCESS * processes, at_once)) as readers,
+        progress.stage("Decoding", len(rows)) as advance,
+    ):
+        for start in range(0, len(rows), _QUEUED):
+            for _ in readers.map(examine, rows[start : start + _QUEUED]):
+                advance(1)
+    if plan.config.images.pixel_range is None:
+        positions = depth.sampled(len(stored), lambda at: images.file_names[stored[at]])
+        sample = [spreads.get(stored[at]) for at in positions]
+        ranges = {spread.declared for spread in spreads.values()}
+        complaints = {each: depth.complaint(each, sample, len(stored)) for each in ranges}
+        for row, spread in spreads.items():
+            if complaint := complaints[spread.declared]:
+                note(Kind.NEEDS_PIXEL_RANGE, row, complaint)
+            elif spread.is_lost:
+                note(Kind.LOW_CONTRAST, row, f"{images.file_names[row]!r} has {spread}")
+    return problems
