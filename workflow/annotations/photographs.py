@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from workflow.errors import InputError
+from workflow.errors import ImageError, InputError
 from workflow.io.cache import DiskCache
 from workflow.io.filesystems import Files
 from workflow.io.local import MISSING
@@ -79,7 +79,15 @@ class Folder:
         return shown(self._prefix) + self._keys(file_name)[0]
 
     def read(self, file_name: str) -> bytes:
-        return self._find(file_name, self._files.read)
+        content = self._find(file_name, self._files.read)
+        if self._cache and content[:100].lstrip(b"\xef\xbb\xbf \r\n\t")[:1] in (b"", b"<", b"{"):
+            self.forget(file_name)  # It is a server's page, such as one for logging in.
+        return content
+
+    def forget(self, file_name: str) -> None:
+        """Drop a file that proved bad from the cache."""
+        for key in self._keys(file_name):
+            self._files.forget(key)
 
     def local_path(self, file_name: str) -> Path:
         """Raises InputError if there is no such file on this machine."""
@@ -113,7 +121,7 @@ class Folder:
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or str(error)
                 break
-        raise InputError(
+        raise ImageError(
             f"{self.place(file_name)}: cannot be read: {cause}. Check the folder that was given "
             "as --images or images=, and that file."
         )

@@ -12,7 +12,6 @@ import workflow
 from workflow.dataset.coco_ids import Numbering
 from workflow.dataset.columns import image_column
 from workflow.ids import Id
-from workflow.store.bulk import partition_sizes
 from workflow.store.reader import StoreReader
 
 if TYPE_CHECKING:
@@ -84,7 +83,7 @@ def annotation_entries(
     def column(name: str, length: int = len(ids)) -> NDArray:
         return reader.rows(f"objects/{name}", partition, 0, length)
 
-    sizes = list(map(list, partition_sizes(reader, partition)))
+    sizes = list(map(list, reader.sizes(partition)))
     images = np.repeat(np.arange(len(image_ids)), np.diff(column("offsets", len(image_ids) + 1)))
     edges = column("rle_offsets", len(ids) + 1).tolist()
     text = column("rle", edges[-1]).tobytes().decode()

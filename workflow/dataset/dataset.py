@@ -209,8 +209,7 @@ class Dataset:
     @property
     def num_classes(self) -> int:
         """One more than the highest label, so background counts where there is one."""
-        labels = (entry.label + 1 for entry in self._manifest.classes)
-        return max(labels, default=int(self.has_background))
+        return self._manifest.num_classes
 
     @property
     def category_ids(self) -> dict[int, Id]:
@@ -244,11 +243,11 @@ class Dataset:
 
     @lazy
     def _image_ids(self) -> list[Id]:
-        return self._gather("images/id", Any)
+        return self._gather("images/id")
 
     @lazy
     def _file_names(self) -> list[str]:
-        return self._gather("images/file_name", Any)
+        return self._gather("images/file_name")
 
     @lazy
     def _classes(self) -> list[str]:
@@ -268,7 +267,7 @@ class Dataset:
 
     @lazy
     def _problems(self) -> list[Problem]:
-        found = self._gather("input/problems", list[Problem])
+        found = self._gather("input/problems")
         return sorted(found, key=lambda problem: (problem.file, problem.position))
 
     @lazy

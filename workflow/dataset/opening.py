@@ -10,7 +10,7 @@ from workflow.config import load_config
 from workflow.dataset.dataset import Dataset
 from workflow.dataset.photographs import Exif, Photographs
 from workflow.errors import ConfigError, InputError
-from workflow.io.cache import DiskCache
+from workflow.io.cache import DEFAULT_CACHE_SIZE, DiskCache
 from workflow.io.locations import Location, Locations, absolute, as_list
 from workflow.io.options import options_for
 from workflow.io.urls import shown
@@ -24,6 +24,7 @@ def open(
     storage_options: dict[str, Any] | None = None,
     *,
     cache: Location | None = None,
+    cache_size: float = DEFAULT_CACHE_SIZE,
     image_options: dict[str, Any] | None = None,
     exif: Exif = "ignore",
     pixel_range: tuple[float, float] | None = None,
@@ -33,7 +34,7 @@ def open(
     images: the folder or URL of the photographs; by default the one that `run` was given.
         Where that was several different folders, one for each of them.
     storage_options: for fsspec.
-    cache: a local folder that keeps what is read from URLs.
+    cache: a local folder that keeps what is read from URLs, up to `cache_size` bytes.
     image_options: for fsspec, for the photographs. By default they are `storage_options`, unless
         the store is at another kind of URL.
     exif: whether to "apply" an orientation, or "ignore" it, where the declared size fits both ways.
@@ -58,12 +59,12 @@ def open(
                 f"images= names {len(given)}. Give one for each of {folders}, in that order."
             )
         folders = list(map(absolute, given))
-    disk = None if cache is None else DiskCache(absolute(cache))
+    disk = None if cache is None else DiskCache(absolute(cache), cache_size)
 
     def folder_at(location: str) -> Folder:
         shared = options_for(location, storage_options, root, any_host=True)
         return Folder(location, shared if image_options is None else image_options, disk)
 
-    reader = StoreReader(root, storage_options, manifest, cache)
+    reader = StoreReader(root, storage_options, manifest, disk)
     pixel_range = pixel_range or manifest.job.settings.get("images.pixel_range")
     return Dataset(reader, Photographs(reader, list(map(folder_at, folders)), exif, pixel_range))

@@ -9,7 +9,7 @@ from workflow.annotations.photographs import Folder
 from workflow.dataset import decoding, depth
 from workflow.dataset.lazy import lazy
 from workflow.dataset.pixels import PixelRange, Pixels
-from workflow.errors import ConfigError, InputError
+from workflow.errors import ConfigError, ImageError, InputError
 from workflow.store.reader import StoreReader
 
 Exif = Literal["ignore", "apply"]
@@ -94,7 +94,7 @@ class Photograph:
             if pixels.values.shape[:2] == self._size:
                 return pixels
             sizes.append(pixels.values.shape)
-        raise InputError(
+        raise self._refusal(
             f"{self._place}: the image is {sizes[0][0]} x {sizes[0][1]} (height x width), but it "
             f"was annotated as {self._size[0]} x {self._size[1]}. Use the images that the "
             "annotations were made on."
@@ -115,7 +115,12 @@ class Photograph:
         try:
             return decoding.decode(self.encoded, is_oriented, factor)
         except decoding.Undecodable as error:
-            raise InputError(error.message(self._place)) from None
+            raise self._refusal(error.message(self._place)) from None
+
+    def _refusal(self, message: str) -> ImageError:
+        if self._folder:
+            self._folder.forget(self._name)
+        return ImageError(message)
 
     @property
     def _place(self) -> str:

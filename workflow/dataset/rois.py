@@ -20,7 +20,7 @@ class Rois:
 
     def __init__(self, reader: StoreReader, partition: int, row: int) -> None:
         self._reader = reader
-        self._partition = partition
+        self._partition, self._row = partition, row
         self._rows = reader.bounds("rois/offsets", partition, row)
         self._target_rows = reader.bounds("rois/mask_offsets", partition, row)
 
@@ -38,7 +38,11 @@ class Rois:
     @lazy
     def matches(self) -> NDArray[np.int64]:
         """(R,), the index of each RoI's object in the sample; -1 for background."""
-        return self._column("matches").astype(np.int64)
+        matches = self._column("matches").astype(np.int64)
+        first, last = self._reader.bounds("objects/offsets", self._partition, self._row)
+        if matches.max(initial=-1) >= last - first:
+            raise self._reader.damaged("rois/matches", self._partition, "a RoI has no such object")
+        return matches
 
     @lazy
     def labels(self) -> NDArray[np.int64]:

@@ -77,11 +77,10 @@ class Files:
             return self._cache.get(f"{self._identity}/{key}", lambda: self._system.read(path(key)))
         return self._system.read(path(key))
 
-    def forget(self, key: str) -> bool:
-        """Drop a file that proved bad from the cache. Returns whether there is a cache."""
+    def forget(self, key: str) -> None:
+        """Drop a file that proved bad from the cache."""
         if self._cache:
             self._cache.forget(f"{self._identity}/{key}")
-        return self._cache is not None
 
     def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
         return self._system.read_range(self._system.path(key), start, size)

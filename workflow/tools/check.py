@@ -77,7 +77,7 @@ def check(
 ) -> Report:
     """Read all that `run` would with these arguments, and decode every image.
 
-    storage_options: for fsspec, where `images` is a URL.
+    storage_options: for fsspec, as for `run`.
     """
     settings = load_config(config)
     errors: list[str] = []
@@ -117,4 +117,4 @@ def _lenient_plan(data: DataSet, settings: Config, locator: Locator, errors: lis
         )
     except InputError as error:
         errors.append(str(error))
-    return Plan.make(data, lenient)
+    return Plan.make(data, lenient, locator)

@@ -9,8 +9,8 @@ import msgspec
 
 from workflow.dataset import Dataset
 from workflow.dataset.coco import annotation_entries, document_head, partition_ids
+from workflow.io.outputs import new_file
 from workflow.store.reader import StoreReader
-from workflow.tools.outputs import new_file
 from workflow.tools.partitions import Partitions
 from workflow.wording import counted
 

@@ -14,7 +14,7 @@ from typing import Any, NoReturn, get_args
 
 from workflow.dataset import Dataset
 from workflow.errors import ConfigError, ImageError, InputError
-from workflow.io.files import REQUESTS_AT_ONCE
+from workflow.io.threads import REQUESTS_AT_ONCE
 from workflow.ops.arrays import Call
 from workflow.training.attributes import choose_attributes
 from workflow.training.batches import BatchMaker, Task, Timings

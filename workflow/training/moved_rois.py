@@ -22,7 +22,7 @@ class MovedRois(Rois):
     """The stored RoIs that are still what they were: positives of an object, or background."""
 
     def __init__(self, sample: "TransformedSample") -> None:
-        self._settings = sample.dataset.settings
+        self._settings = sample.dataset.reader.manifest.job.settings
         stored = sample.stored.rois
         # An extra last entry in a column of the objects serves the match -1.
         new_index = np.full(len(sample.stored.boxes) + 1, -1)

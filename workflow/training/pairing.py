@@ -8,7 +8,7 @@ from typing import Any
 import workflow
 from workflow.dataset import Dataset
 from workflow.errors import ConfigError, InputError
-from workflow.io.files import Location
+from workflow.io.locations import Location
 from workflow.training.loader import Loader
 
 _FOR_TRAINING = ("shuffle", "selection", "remainder", "group_by_aspect")
