@@ -67,7 +67,7 @@ _COLUMNS = (
     Column(_OBJECT, "is_difficult", "bool", "object"),
     Column(_OBJECT, "has_mask", "bool", "object"),
     Column(_OBJECT, "rle_offsets", "int64", "object_edge"),
-    Column(_OBJECT, "rle", "uint8", "rle_byte", chunks=256),
+    Column(_OBJECT, "rle", "uint8", "rle_byte", bounds=(48, 111), chunks=256),
     Column(_OBJECT, "polygon_offsets", "int64", "object_edge"),
     Column(_OBJECT, "vertex_offsets", "int64", "polygon_edge"),
     Column(_OBJECT, "vertices", "float32", "vertex", {"xy": 2}, chunks=256),

@@ -166,7 +166,7 @@ class Rows:
             cv2.imwrite(str(self.scratch / image["file_name"]), pixels)
         workflow.run(source, store, self.scratch, progress=False)
         options = {"transform": training.Mirror(), "collate": training.DetectionCollation()}
-        ours = iter(workflow.Loader(workflow.open(store), 2, threads=0, **options))
+        ours = workflow.Loader(workflow.open(store), 2, threads=0, **options).forever()
         steps = torchvision_samples.mask_rcnn_steps("stored size")
         theirs = torchvision_samples.samples(
             source, self.scratch, steps, "boxes", "labels", "masks"
