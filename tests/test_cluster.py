@@ -1,14 +1,17 @@
 import asyncio
 import json
 import os
+import ssl
 import subprocess
 import sys
+from pathlib import Path
 
+import dask
 import fsspec
-import psutil
 import pytest
 from distributed import Client, LocalCluster, default_client
 from documents import random_document
+from listeners import exposure, is_answered, listening
 from numpy.testing import assert_array_equal
 from oracles import CASES, assert_same_values
 
@@ -16,26 +19,53 @@ import workflow
 from workflow.annotations.locations import find_files
 from workflow.annotations.reading import read_data_set
 from workflow.config import Config
-from workflow.tasks.cluster import connect
+from workflow.tasks.cluster import Cluster
+from workflow.tasks.local_clusters import cpu_cluster
 from workflow.tasks.plan import Plan
 
 CLEAN = CASES / "clean.json"
 
 
-def test_the_local_cluster_listens_on_loopback_only():
-    def listening():
-        sockets = psutil.Process().net_connections()
-        return {socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN}
+@pytest.mark.parametrize("command", ["run", "check", "export"])
+def test_a_local_run_listens_on_loopback_and_refuses_strangers(
+    command, build, tmp_path, monkeypatch
+):
+    store, before, found = build(CLEAN).path, listening(), []
+    path = list(sys.path)
 
-    before = listening()
-    with connect(None, 2, "auto", 0) as start:
-        start()
-        opened = listening() - before
-    assert len(opened) >= 3
-    assert {address.ip for address in opened} == {"127.0.0.1"}
-    assert listening() == before
+    def run(cluster, *arguments, original=Cluster.run):
+        found.append(exposure(listening() - before))
+        scratch = [Path(entry) for entry in sys.path if entry not in path]
+        assert {each.parents[1].stat().st_mode & 0o777 for each in scratch} == {0o700}
+        assert not [file for file in scratch[0].parents[1].rglob("*") if file.suffix == ".pem"]
+        return original(cluster, *arguments)
+
+    monkeypatch.setattr(Cluster, "run", run)
+    if command == "run":
+        workflow.run(CLEAN, tmp_path / "out")
+    elif command == "check":
+        workflow.check(CLEAN)
+    else:
+        workflow.export(store, tmp_path / "out", "png", workers=2)
+    assert found[0] == [("127.0.0.1", "refuses strangers")] * 2  # the scheduler and its worker
+    assert (listening(), sys.path) == (before, path)
     with pytest.raises(ValueError, match="No clients"):
         default_client()
+
+
+def test_only_the_jobs_own_certificate_is_let_in():
+    with cpu_cluster(1) as ours, cpu_cluster(1) as other:
+        address = "127.0.0.1", ours.scheduler.port
+        for cluster in (ours, other):
+            context = cluster.security.get_connection_args("client")["ssl_context"]
+            context.verify_mode = ssl.CERT_NONE  # so that it is the listener that decides
+            assert is_answered(address, context) == (cluster is ours)
+
+
+def test_dasks_tls_settings_do_not_disturb_a_local_run(tmp_path):
+    tls = {"ciphers": "ECDHE-RSA-AES128-GCM-SHA256", "max-version": 1.2, "ca-file": "absent"}
+    with dask.config.set({f"distributed.comm.tls.{key}": value for key, value in tls.items()}):
+        assert workflow.run(CLEAN, tmp_path / "out").objects == 4
 
 
 def test_a_script_needs_no_main_guard(tmp_path):

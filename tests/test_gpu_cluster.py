@@ -1,4 +1,6 @@
+import ast
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,15 +20,14 @@ NO_GPU_MODE = {"DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC": "1", "CUDA_VISIBLE_DEVI
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 PARTITIONS = {"store.partition_size": 2, "objects.unusual": "allow"}
 
-# It has no __main__ guard, and it lists every address that it or a worker listens on.
+# It has no __main__ guard, and it tries every address that it or a worker listens on.
 SCRIPT = """
-import os, sys, psutil, workflow
+import os, sys, listeners, workflow
 from workflow.tasks import cluster, job
 cluster._INPUT_WITHOUT_HELPERS = 0
 environment = dict(os.environ)
 def finalise(*arguments, original=job.finalise):
-    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    print({c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"})
+    print(listeners.exposure(listeners.listening(children=True)))
     return original(*arguments)
 job.finalise = finalise
 print(*workflow.run(sys.argv[1], "out.zarr", device="cuda", workers=5).devices)
@@ -36,11 +37,12 @@ assert os.environ == environment
 
 def run_script(folder, environment):
     (folder / "script.py").write_text(SCRIPT)
+    shutil.copy(Path(__file__).with_name("listeners.py"), folder)
     command = [sys.executable, "script.py", CLEAN]
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     addresses, device = result.stdout.splitlines()
-    assert addresses == "{'127.0.0.1'}"
+    assert set(ast.literal_eval(addresses)) == {("127.0.0.1", "refuses strangers")}
     return device
 
 

@@ -1,6 +1,7 @@
 """The quick readers of JSON, against Python's own."""
 
 import json
+from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from workflow.annotations.indexing import index_files
 from workflow.annotations.locations import InputFile
 from workflow.annotations.source import Source
 from workflow.annotations.texts import Texts
-from workflow.kernels.json_numbers import read_plain_lists
+from workflow.kernels.json_numbers import read_floats, read_integers, read_plain_lists
 
 
 def random_number(random):
@@ -57,6 +58,44 @@ def test_plain_lists_equal_pythons(seed):
     assert lengths.tolist() == [len(ring) for rings in expected for ring in rings]
     assert numbers.tolist() == [x for rings in expected for ring in rings for x in ring]
     assert len(numbers) > 2000
+
+
+def read_each(read, texts):
+    stops = np.cumsum([len(text) + 1 for text in texts])
+    places = np.stack([stops - list(map(len, texts)), stops], axis=1)
+    return read(np.frombuffer(f"[{','.join(texts)}]".encode(), np.uint8), places)
+
+
+def test_long_numbers_equal_pythons_to_the_bit():
+    random = np.random.default_rng(0)
+    values = random.uniform(-1, 1, 20_000) * 10.0 ** random.integers(-70, 90, 20_000)
+    values = [*values.tolist(), *random.uniform(0, 640, 20_000).astype(np.float32).tolist()]
+    texts = [form.format(x) for x in values for form in ("{!r}", "{:.18e}", "{:.30f}", "{:.0f}")]
+    with localcontext(prec=400):  # Halfway between two floats, and just to each side.
+        for x in values[::10]:
+            tie = (Decimal(x) + Decimal(np.nextafter(x, np.inf))) / 2
+            texts += [str(tie), str(tie.next_plus()), f"{tie:.17E}", f"{tie:.18e}", f"{tie:.19e}"]
+    texts += ["-0", "-0.0", "0e999", "1e-999", "5e-324", "1e23", "9007199254740993", "1E+2"]
+    texts += ["9999999999999999999", "18446744073709551616", f"0.{'0' * 99}1e100", f"1e-{'9' * 30}"]
+    expected = np.array([float(json.loads(text)) for text in texts]).tobytes()
+    assert read_each(read_floats, texts).tobytes() == expected
+    joined = Texts.join([f"[{' ,'.join(texts)} ]".encode()])
+    assert read_plain_lists(joined.content, joined.offsets, 2)[0].tobytes() == expected
+
+
+def test_integers_are_exact():
+    integers = [0, -1, 2**53 + 1, 10**18 + 1, 2**63 - 1, 1 - 2**63]
+    assert read_each(read_integers, list(map(str, integers))).tolist() == integers
+
+
+@pytest.mark.parametrize("text", ["", '"1"', "null", "true", "[1]", "1e999", "9" * 400])
+def test_what_is_no_number_is_left(text):
+    assert read_each(read_floats, ["1", text]) is read_each(read_integers, ["1", text]) is None
+
+
+@pytest.mark.parametrize("text", ["1.0", "1e2", str(2**63), str(-(2**63) - 1), str(2**64 + 1)])
+def test_what_is_no_int64_is_left(text):
+    assert read_each(read_integers, ["1", text]) is None
 
 
 def as_data(path):

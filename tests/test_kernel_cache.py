@@ -69,3 +69,30 @@ def test_an_install_that_cannot_be_written_to(tmp_path, home, compiles):
     command = [sys.executable, "-c", COUNT_COMPILES]
     counts = [subprocess.check_output(command, env=environment, cwd=tmp_path) for _ in "ab"]
     assert list(map(int, counts)) == compiles
+
+
+def compiles(cache, prelude=""):
+    command = [sys.executable, "-c", prelude + COUNT_COMPILES]
+    return int(subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": str(cache)}))
+
+
+@pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbi", 100), ("nbc", 1000)])
+def test_a_cache_file_that_was_cut_short_is_replaced(tmp_path, suffix, kept):
+    assert compiles(tmp_path) == 1
+    os.truncate(next(tmp_path.rglob(f"ragged._copy*.{suffix}")), kept)
+    assert [compiles(tmp_path) for _ in "ab"] == [1, 0]
+
+
+# Writes fail as on a full disk. The index fits, and the code does not.
+FULL = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))\n"
+
+
+def test_a_full_disk_costs_a_compilation_and_leaves_no_stale_code(tmp_path):
+    def answer(written, prelude=""):
+        if written:
+            source = "from workflow.kernels.compiler import kernel\n@kernel\ndef f(): return "
+            (tmp_path / "own.py").write_text(source + written)
+        command = [sys.executable, "-B", "-c", prelude + "import own; print(own.f())"]
+        return int(subprocess.check_output(command, cwd=tmp_path))
+
+    assert [answer("1"), answer("22", FULL), answer(None)] == [1, 22, 22]

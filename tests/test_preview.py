@@ -146,15 +146,23 @@ def no_system_fonts(monkeypatch):
     lettering._font_with.cache_clear()
 
 
-def test_scripts_that_need_no_system_font(no_system_fonts):
-    drawings = [inked(each) for each in [*"猫犬ねこ고양кшγλéêß", "<b>x</b>", "x", "$x$"]]
+def test_ascii_needs_no_system_font(no_system_fonts):
+    drawings = [inked(each) for each in ["a", "b", "…", "<b>x</b>", "x", "$x$"]]
+    assert len({pixels for pixels, _ in drawings}) == len(drawings)
+    assert not any(undrawn for _, undrawn in drawings)
+
+
+def test_other_scripts_come_from_the_systems_fonts():
+    if not any("DejaVuSans." in path for path in lettering._system_fonts()):
+        pytest.skip("this machine lacks DejaVu Sans")
+    drawings = [inked(each) for each in "кшγλéêß"]
     assert len({pixels for pixels, _ in drawings}) == len(drawings)
     assert not any(undrawn for _, undrawn in drawings)
     assert inked("e\u0301") == inked("é")
 
 
 def test_what_no_font_has_is_spelled_out_and_said(no_system_fonts, build, tmp_path):
-    assert inked("aก猫") == (inked("a\\u0e01猫")[0], {"ก"})
+    assert inked("aก猫e\u0301") == (inked("a\\u0e01\\u732b\\xe9")[0], set("ก猫é"))
     source = document(((9, 9), [rectangle(0, 0, 5, 5)]))
     source["categories"][0]["name"] = "ก"
     assert "escapes: ก. Install" in str(preview(build(source).path, tmp_path / "sheet.png"))
@@ -164,7 +172,7 @@ def test_arabic_is_joined_or_else_spelled_out():
     if not (features.check("raqm") and lettering._font_with("ق")):
         assert inked("قطة")[1] == set("قطة")
         return
-    assert not inked("قطة 猫")[1]
+    assert not inked("قطة cat")[1]
     writer = Lettering()
     assert writer.width("قطة", 40) < sum(writer.width(letter, 40) for letter in "قطة")
 

@@ -5,20 +5,18 @@ field's values are cut out of the text, and are parsed together.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import chain
 from operator import attrgetter
 from typing import Any, Protocol
 
 import msgspec
 import numpy as np
-import simdjson
 from numpy.typing import NDArray
 
 from workflow.annotations.documents import Annotation
 from workflow.annotations.texts import Excerpts, Texts
 from workflow.kernels.json_members import Irregular, find_members
-from workflow.kernels.json_numbers import SEPARATOR
+from workflow.kernels.json_numbers import SEPARATOR, read_floats, read_integers
 
 Values = list[Any] | NDArray
 
@@ -54,8 +52,7 @@ class FromText:
     """Raises Irregular or msgspec.DecodeError where the annotations must be decoded as objects."""
 
     def __init__(self, listed: msgspec.Raw) -> None:
-        text, parser = np.frombuffer(listed, np.uint8), simdjson.Parser()
-        self._text = text
+        self._text = text = np.frombuffer(listed, np.uint8)
         self._values: dict[str, list[Any]] = {name: [] for name in _SCALARS}
         self._places: dict[str, list[NDArray]] = {name: [] for name in _TEXTS}
         self._counts = []
@@ -65,7 +62,7 @@ class FromText:
                 if name == "segments_info" and places.any():
                     raise Irregular
                 if name in self._values:
-                    self._values[name].append(_parse(Excerpts(text, places), name, parser))
+                    self._values[name].append(_parse(Excerpts(text, places), name))
                 if name in self._places:
                     self._places[name].append(places.copy())
 
@@ -90,15 +87,12 @@ class FromText:
         return Texts.encode(list(self.values(field) or [None] * len(self)))
 
 
-def _parse(excerpts: Excerpts, field: str, parser: simdjson.Parser) -> Values | None:
-    is_there = excerpts.places[:, 1] > 0
-    if not is_there.any():
+def _parse(excerpts: Excerpts, field: str) -> Values | None:
+    if not excerpts.places.any():
         return None
-    texts = excerpts.whole()
-    if is_there.all() and texts.content.max() <= ord("9"):  # no list, which would be flattened
-        kind, dtype = ("d", np.float64) if _TYPES[field] is Any else ("i", np.int64)
-        with suppress(TypeError, ValueError, RuntimeError):
-            return np.frombuffer(parser.parse(texts.as_list()).as_buffer(of_type=kind), dtype)
-    each = texts.content[:-1].tobytes().split(SEPARATOR)
+    read = read_floats if _TYPES[field] is Any else read_integers
+    if (numbers := read(excerpts.content, excerpts.places)) is not None:
+        return numbers
+    each = excerpts.whole().content[:-1].tobytes().split(SEPARATOR)
     listed = b"[" + b",".join([text or b"null" for text in each]) + b"]"
     return msgspec.json.decode(listed, type=list[_TYPES[field]])  # type: ignore[valid-type]

@@ -1,23 +1,25 @@
 """Draw users' text in any script. What no font has is spelled out, never left an empty box."""
 
 import os
+import string
 import unicodedata
 from functools import cache, lru_cache
 from itertools import groupby
 from pathlib import Path
+from typing import cast
 
-import noto_cjk_sans_jp_regular
 from PIL import ImageDraw, ImageFont, features
 
 from workflow.dataset.colours import Colour
 from workflow.wording import printable
 
-_OWN_FONT = str(noto_cjk_sans_jp_regular.FONT_PATH)  # Latin, Greek, Cyrillic and all of CJK
+_PILLOWS_FONT = "Pillow's default"  # in place of a path. It has little more than ASCII.
 _FONT_FOLDERS = (
     "/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts",
     "/System/Library/Fonts", "/Library/Fonts", "~/Library/Fonts", "$WINDIR/Fonts",
     "$LOCALAPPDATA/Microsoft/Windows/Fonts",
 )  # fmt: skip
+_ASCII = string.ascii_letters + string.digits + string.punctuation
 _UNASSIGNED = "\U0010ffff"
 _SHAPED_SCRIPTS = range(0x0590, 0x10A0)  # from Hebrew and Arabic to Myanmar
 _MOST_CHARACTERS = 300
@@ -56,16 +58,17 @@ class Lettering:
     def _runs(self, text: str) -> list[tuple[str, str]]:
         """Each a font's path and its text. One font is best: only a run is ordered and joined."""
         text = unicodedata.normalize("NFC", printable(text))
+        usual = _font_with(_ASCII) or _PILLOWS_FONT
         if text.isascii():
-            return [(_OWN_FONT, text)]
+            return [(usual, text)]
         if whole := _font_with(text):
             return [(whole, text)]
         self.undrawn.update(each for each in text if not _font_with(each))
         text = "".join(each if _font_with(each) else ascii(each)[1:-1] for each in text)
         runs = []
-        for is_own, letters in groupby(text, lambda each: _font_with(each) == _OWN_FONT):
+        for is_usual, letters in groupby(text, lambda each: _font_with(each) == usual):
             run = "".join(letters)
-            if path := _OWN_FONT if is_own else _font_with(run):
+            if path := usual if is_usual else _font_with(run):
                 runs.append((path, run))
             else:
                 runs += [(str(path), "".join(part)) for path, part in groupby(run, _font_with)]
@@ -73,8 +76,10 @@ class Lettering:
 
 
 @lru_cache(64)
-def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(path, size)
+def _font(path: str, size: int, layout: ImageFont.Layout | None = None) -> ImageFont.FreeTypeFont:
+    if path == _PILLOWS_FONT:
+        return cast(ImageFont.FreeTypeFont, ImageFont.load_default(size))
+    return ImageFont.FreeTypeFont(path, size, layout_engine=layout)
 
 
 @lru_cache(4096)
@@ -83,9 +88,8 @@ def _font_with(text: str) -> str | None:
     if not features.check("raqm") and any(ord(each) in _SHAPED_SCRIPTS for each in text):
         return None  # It would come out backwards, or in pieces.
     visible = {each for each in text if unicodedata.category(each) not in ("Cf", "Zs")}
-    if all(_has(_OWN_FONT, each) for each in visible):
-        return _OWN_FONT
-    return next((p for p in _system_fonts() if all(_has(p, each) for each in visible)), None)
+    fonts = *_system_fonts(), _PILLOWS_FONT
+    return next((path for path in fonts if all(_has(path, each) for each in visible)), None)
 
 
 @lru_cache(65_536)
@@ -98,7 +102,7 @@ def _has(path: str, character: str) -> bool:
 
 @lru_cache(64)
 def _glyph(path: str, character: str) -> tuple[tuple[int, int], bytes]:
-    mask = ImageFont.FreeTypeFont(path, 16, layout_engine=ImageFont.Layout.BASIC).getmask(character)
+    mask = _font(path, 16, ImageFont.Layout.BASIC).getmask(character)
     return mask.size, bytes(mask)
 
 

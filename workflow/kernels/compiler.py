@@ -4,15 +4,18 @@ Numba's cache notices edits to a kernel's own file only, so compiled code never 
 module. `fastmath` stays off: a fused multiply-add changes pixels.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import locket
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.cpython.unsafe import numbers
@@ -23,6 +26,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _LONGEST_COMPILE_SECONDS = 60
 # Most kernels allocate nothing, so reference counting (NRT) would only slow calls between them.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+
+if hasattr(os, "register_at_fork"):  # A child could never finish another thread's compilation.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 # Casts for use inside kernels. An index that is cast to u64 skips the test for counting from the
 # end; other arithmetic stays in i64, because Numba makes a float of a signed plus an unsigned.
@@ -64,6 +74,18 @@ def word_at(context: Any, array: Any, index: Any) -> Any:
     return numba.int64(array, numba.int64), load
 
 
+@intrinsic
+def high_product(context: Any, first: Any, second: Any) -> Any:
+    """The upper 64 bits of the product of two uint64."""
+
+    def multiply(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = type(arguments[0].type)(128)
+        product = builder.mul(*(builder.zext(each, wide) for each in arguments))
+        return builder.trunc(builder.lshr(product, wide(64)), arguments[0].type)
+
+    return numba.uint64(numba.uint64, numba.uint64), multiply
+
+
 def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
@@ -80,10 +102,33 @@ def allocating_kernel(function: Function) -> Function:
     return _cached(function, _OPTIONS | {"_nrt": True})
 
 
+class _ExpendableCache(FunctionCache):
+    """Numba's cache, except that a full disk or a damaged file only costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._dropped_on_failure():
+            return super().load_overload(signature, context)
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with self._dropped_on_failure():
+            super().save_overload(signature, compiled)
+
+    @contextmanager
+    def _dropped_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:  # Unpickling a damaged file may raise anything.
+            # The index is saved first, so it may now name a file that holds other code.
+            with suppress(OSError):
+                for file in Path(self.cache_path).glob(f"{self._impl.filename_base}.*"):
+                    file.unlink(missing_ok=True)
+
+
 def _cached(function: Function, options: dict[str, Any]) -> Function:
     dispatcher = numba.njit(nogil=True, **options)(function)
     with suppress(RuntimeError):  # There is no folder to write to, so each process compiles.
-        dispatcher.enable_caching()
+        dispatcher._cache = _ExpendableCache(function)
         lock = f"{dispatcher.stats.cache_path}/{function.__module__}.{function.__name__}.lock"
         dispatcher.compile = partial(_compile_in_turn, dispatcher.compile, lock)
     return cast(Function, dispatcher)

@@ -1,31 +1,61 @@
-"""Read the JSON texts that are plain lists of numbers.
+"""Read JSON's numbers, and its plain lists of them, without a Python object for each.
 
 A short decimal is a whole number over a power of ten, and one division of the two is correctly
-rounded. Any other number is left to simdjson, which is slower and holds the GIL.
+rounded. A longer one is multiplied by a 64-bit power of ten, as in the Eisel-Lemire algorithm.
+That leaves the rounding of about two in a thousand in doubt, and Python parses those.
 """
 
-import threading
+import math
+from fractions import Fraction
 
 import numpy as np
-import simdjson
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import f64, i64, kernel, scalar, trailing_zeros, u64, word_at
+from workflow.kernels.compiler import (
+    f64,
+    high_product,
+    i64,
+    kernel,
+    leading_zeros,
+    scalar,
+    trailing_zeros,
+    u64,
+    word_at,
+)
 
 SEPARATOR = b"\0"  # never part of valid JSON
-_OPEN, _CLOSE, _COMMA, _SPACE, _MINUS, _POINT, _ZERO, _NINE = b"[], -.09"
+_OPEN, _CLOSE, _COMMA, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _NINE = b"[], +-.09"
 _EACH_BYTE = 0x0101010101010101
 _POWERS_OF_TEN = 10.0 ** np.arange(8)
 
+# Ten to the power of each exponent is a scale times a mantissa / 2**64, which is rounded down.
+_MOST_EXPONENT = 64
+_EXACT_POWERS = [Fraction(10) ** each for each in range(-_MOST_EXPONENT, _MOST_EXPONENT + 1)]
+_SCALES = np.array([2.0 ** math.frexp(each)[1] for each in _EXACT_POWERS])
+_MANTISSAS = np.array(
+    [each * 2**64 // Fraction(scale) for each, scale in zip(_EXACT_POWERS, _SCALES, strict=True)],
+    np.uint64,
+)
+_HALVINGS = 0.5 ** np.arange(64)
 
-class _Parsers(threading.local):
-    """A parser keeps its buffers between batches, and serves one thread."""
 
-    def __init__(self) -> None:
-        self.parser = simdjson.Parser()
+def read_integers(text: NDArray[np.uint8], places: NDArray[np.int64]) -> NDArray[np.int64] | None:
+    """Returns (N,); None unless every value is an integer that int64 holds.
+
+    text: valid JSON. places: (N, 2), where values within its lists or objects start and stop.
+    """
+    integers = np.empty(len(places), np.int64)
+    return integers if _read_integers(_read_only(text), places, integers) else None
 
 
-_PARSERS = _Parsers()
+def read_floats(text: NDArray[np.uint8], places: NDArray[np.int64]) -> NDArray[np.float64] | None:
+    """As `read_integers`, for any numbers that float64 holds."""
+    floats = np.empty(len(places))
+    if not _read_floats(_read_only(text), places, floats):
+        return None
+    doubtful = np.isnan(floats)
+    floats[doubtful] = [float(text.data[start:stop]) for start, stop in places[doubtful].tolist()]
+    return floats if np.isfinite(floats).all() else None
 
 
 def read_plain_lists(
@@ -38,21 +68,25 @@ def read_plain_lists(
     Returns their numbers, the lengths of their inner lists (L,), and how many of those each text
     has (M,), 0 if it was not read.
     """
-    numbers, others = np.empty(len(texts) // 2), np.empty(len(texts) + 2, np.uint8)
+    numbers, others = np.empty(len(texts) // 2), np.empty(len(texts), np.uint8)
     lengths = np.empty(len(texts) // (2 * shortest) + 1, np.int64)
     lists = np.zeros(len(offsets) - 1, np.int64)
-    texts = texts.view()
-    texts.flags.writeable = False  # One compiled form then serves, however Dask delivered them.
+    texts = _read_only(texts)
     count, size = _read(texts, np.array(offsets), shortest, numbers, others, lengths, lists)
     numbers = numbers[:count]
     if size:
-        others[0], others[size] = _OPEN, _CLOSE
-        try:
-            parsed = _PARSERS.parser.parse(others[: size + 1].data).as_buffer(of_type="d")
-        except (ValueError, RuntimeError):
+        parsed = np.array(list(map(float, others[1:size].tobytes().split(b","))))
+        if not np.isfinite(parsed).all():
             return numbers[:0], lengths[:0], np.zeros_like(lists)
-        numbers[np.isnan(numbers)] = np.frombuffer(parsed)
+        numbers[np.isnan(numbers)] = parsed
     return numbers, lengths[: lists.sum()], lists
+
+
+def _read_only(text: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """One compiled form then serves, however the text was delivered."""
+    text = text.view()
+    text.flags.writeable = False
+    return text
 
 
 @scalar
@@ -82,12 +116,85 @@ def _short_decimal(word: int) -> tuple[float, int]:
 
 
 @scalar
+def _starts_number(code: int) -> bool:
+    return code == _MINUS or _ZERO <= code <= _NINE
+
+
+@scalar
+def _append_digits(text: NDArray, at: int, digits: int) -> tuple[int, int, int]:
+    """Extend the uint64 `digits` to at most 19. Returns them, how many did not fit, and the end."""
+    dropped = 0
+    while _ZERO <= text[u64(at)] <= _NINE:
+        if digits < u64(10**18):
+            digits = digits * u64(10) + u64(text[u64(at)] - _ZERO)
+        else:
+            dropped += 1
+        at += 1
+    return digits, dropped, at
+
+
+@scalar
+def _rounded(digits: int, exponent: int, is_cut: bool) -> float:
+    """The uint64 `digits` times ten to the `exponent`; NaN if the rounding is in doubt."""
+    if digits == 0:
+        return 0.0
+    if abs(exponent) > _MOST_EXPONENT:
+        return np.nan
+    shift, row = u64(leading_zeros(digits)), u64(exponent + _MOST_EXPONENT)
+    least = high_product(digits << shift, _MANTISSAS[row])
+    # The mantissa and the product each lost less than 1, and so did digits that were cut.
+    most = least + u64(2) + (u64(is_cut) << shift)
+    return f64(least) * _SCALES[row] * _HALVINGS[shift] if f64(least) == f64(most) else np.nan
+
+
+@scalar
+def _any_number(text: NDArray, at: int) -> tuple[float, int]:
+    """The number that starts there, or NaN if its rounding is in doubt; and its end."""
+    is_negative = text[u64(at)] == _MINUS
+    digits, dropped, at = _append_digits(text, at + is_negative, u64(0))
+    exponent, whole_end = dropped, at
+    if text[u64(at)] == _POINT:
+        digits, unused, at = _append_digits(text, at + 1, digits)
+        exponent, dropped = exponent - (at - whole_end - 1 - unused), dropped + unused
+    if text[u64(at)] | 32 == ord("e"):
+        sign = text[u64(at + 1)]
+        stated, _, at = _append_digits(text, at + 1 + (sign in (_PLUS, _MINUS)), u64(0))
+        exponent += i64(min(stated, u64(10**18))) * (-1 if sign == _MINUS else 1)
+    value = _rounded(digits, exponent, dropped > 0)
+    if is_negative:
+        value = 0.0 - value if at == whole_end else -value  # The integer -0 has no sign.
+    return value, at
+
+
+@kernel
+def _read_integers(text: NDArray, places: NDArray, integers: NDArray) -> bool:
+    for row in range(len(integers)):
+        start, stop = places[row, 0], places[row, 1]
+        is_negative = text[u64(start)] == _MINUS
+        digits, dropped, end = _append_digits(text, start + is_negative, u64(0))
+        if end != stop or end == start or dropped or i64(digits) < 0:
+            return False
+        integers[row] = -i64(digits) if is_negative else i64(digits)
+    return True
+
+
+@kernel
+def _read_floats(text: NDArray, places: NDArray, floats: NDArray) -> bool:
+    for row in range(len(floats)):
+        start, stop = places[row, 0], places[row, 1]
+        if start == stop or not _starts_number(text[u64(start)]):
+            return False
+        floats[row] = _any_number(text, start)[0]
+    return True
+
+
+@scalar
 def _read_list(
     texts: NDArray, at: int, numbers: NDArray, count: int, others: NDArray, size: int
 ) -> tuple[int, int, int]:
     """From after a list's bracket. Returns the new `at`, `count` and `size`; `at` is 0 on failure.
 
-    A number that is not short is NaN in `numbers`, and its text is appended to `others`.
+    A number that is in doubt is NaN in `numbers`, and its text is appended to `others`.
     """
     while True:
         value, length = 0.0, 0
@@ -99,13 +206,16 @@ def _read_list(
             if 0 < first <= _SPACE:
                 at = _next_token(texts, at)
                 continue
-            if first != _MINUS and not _ZERO <= first <= _NINE:
+            if not _starts_number(first):
                 return 0, count, size
-            value, others[u64(size)] = np.nan, _COMMA
-            size += 1
-            while texts[u64(at)] != _COMMA and texts[u64(at)] != _CLOSE:
-                others[u64(size)] = texts[u64(at)]
-                at, size = at + 1, size + 1
+            start = at
+            value, at = _any_number(texts, at)
+            if np.isnan(value):
+                others[u64(size)] = _COMMA
+                for place in range(start, at):
+                    size += 1
+                    others[u64(size)] = texts[u64(place)]
+                size += 1
         numbers[u64(count)] = value
         count += 1
         if texts[u64(at)] != _COMMA:

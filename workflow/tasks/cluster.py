@@ -9,9 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
-from pathlib import Path
 from queue import Empty, SimpleQueue
-from tempfile import TemporaryDirectory
 from typing import TypeVar, get_args
 
 from dask.system import CPU_COUNT
@@ -24,7 +22,13 @@ from workflow.tasks import given_clusters
 from workflow.tasks.devices import DeviceChoice, workers_for
 from workflow.tasks.given_clusters import dial, wait_for_a_worker
 from workflow.tasks.helpers import Helpers
-from workflow.tasks.local_clusters import count_gpus, cpu_cluster, cuda_cluster, main_left_behind
+from workflow.tasks.local_clusters import (
+    count_gpus,
+    cpu_cluster,
+    cuda_cluster,
+    private_folder,
+    spawning_allowed,
+)
 from workflow.tasks.losses import attempt, losses_explained, lost
 from workflow.tasks.parcels import Arguments, InFile, InMemory, InMessage, Parcel
 from workflow.tasks.preflight import check_versions, lacking_package, other_version
@@ -186,8 +190,8 @@ def _start_threads(held: ExitStack, threads: int) -> Cluster:
 
 
 def _start_processes(held: ExitStack, device: DeviceChoice, threads: int, helped: bool) -> Cluster:
-    folder = Path(held.enter_context(TemporaryDirectory(prefix="mask-workflow-")))
-    held.enter_context(main_left_behind())
+    folder = held.enter_context(private_folder())
+    held.enter_context(spawning_allowed())
     local = held.enter_context((cuda_cluster if device == "cuda" else cpu_cluster)(threads))
     client = held.enter_context(Client(local, set_as_default=False))
     if helped:

@@ -13,6 +13,7 @@ from distributed import Client, Worker, get_worker
 from workflow import gpu
 from workflow.errors import DeviceError
 from workflow.kernels.backend import CPU, Backend
+from workflow.tasks.forks import after_fork
 from workflow.tasks.losses import ask_workers
 
 if TYPE_CHECKING:
@@ -23,6 +24,12 @@ DeviceChoice = Literal["auto", "cpu", "cuda"]
 # Spare threads wait for a core. If they shared the cores, all would reach the disk together.
 _CORES = threading.Semaphore(CPU_COUNT)
 _FIRST_USE = threading.Lock()
+
+
+@after_fork
+def _renew_locks() -> None:
+    global _CORES, _FIRST_USE
+    _CORES, _FIRST_USE = threading.Semaphore(CPU_COUNT), threading.Lock()
 
 
 @contextmanager

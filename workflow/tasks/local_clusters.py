@@ -1,35 +1,37 @@
-"""The clusters that a job starts for itself. They listen on loopback only."""
+"""The clusters that a job starts for itself.
+
+They listen on loopback only, serve no HTTP, and refuse a peer without the job's certificate.
+"""
 
 import logging
+import multiprocessing
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import LocalCluster
+from distributed import LocalCluster, Scheduler, Worker
 
-from workflow.errors import ClusterError, DeviceError
+from workflow.errors import DeviceError
 from workflow.gpu import INSTALL
+from workflow.tasks.certificates import temporary_security
 
-_LOOPBACK = "127.0.0.1"
-_OPTIONS: dict[str, Any] = {
-    "memory_limit": 0,
-    "host": _LOOPBACK,
-    "protocol": "tcp",
-    "dashboard_address": f"{_LOOPBACK}:0",
-    "scheduler_kwargs": {"dashboard": False},  # Loading it takes half a second.
-    "silence_logs": logging.CRITICAL,
-}
 _SETTINGS = {
     # The scheduler shares this process, so its profiler and alarms would be watching the caller.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.limit": "1h",
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.scheduler.worker-ttl": None,
+    # Nothing serves them, and they take time to import.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
 }
 _WORKER_PROCESS_SETTINGS = {
     "distributed.worker.daemon": False,  # so that it may have helpers
@@ -38,16 +40,52 @@ _WORKER_PROCESS_SETTINGS = {
 }
 
 
-def _options() -> dict[str, Any]:
-    """Where Dask's settings demand encryption, the cluster gets certificates of its own."""
-    if not dask.config.get("distributed.comm.require-encryption"):
-        return _OPTIONS
-    if find_spec("cryptography") is None:
-        raise ClusterError(
-            "Dask's settings require encryption, for which a local cluster needs `pip install "
-            "cryptography`. Or give --scheduler."
-        )
-    return _OPTIONS | {"protocol": "tls", "security": True}
+class _WithoutHttp:
+    """Dask has no setting for this. Its HTTP servers answer anyone, and one retires workers."""
+
+    def start_http_server(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+class _Scheduler(_WithoutHttp, Scheduler):
+    pass
+
+
+class _Worker(_WithoutHttp, Worker):
+    pass
+
+
+class _PrivateCluster(LocalCluster):
+    async def _start(self) -> None:
+        self.scheduler_spec["cls"] = _Scheduler  # LocalCluster has no argument for it.
+        await super()._start()
+
+
+def _options(folder: Path) -> dict[str, Any]:
+    # Dask puts its folders on sys.path, and by default makes them in one that any user may own.
+    scratch = {"local_directory": str(folder)}
+    return scratch | {
+        "memory_limit": 0,
+        "host": "127.0.0.1",
+        "protocol": "tls",
+        "security": temporary_security(),
+        "worker_class": _Worker,
+        "dashboard_address": None,
+        "scheduler_kwargs": scratch,
+        "silence_logs": logging.CRITICAL,
+    }
+
+
+@contextmanager
+def private_folder() -> Iterator[Path]:
+    """A temporary folder for this user alone. TemporaryDirectory's would go when a fork exits."""
+    folder = tempfile.mkdtemp(prefix="mask-workflow-")
+    try:
+        yield Path(folder)
+    finally:
+        # Dask may leave it there, and any user could then make a folder of that name.
+        sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(folder)]
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
@@ -55,8 +93,9 @@ def cpu_cluster(threads: int) -> Iterator[LocalCluster]:
     """One worker in this process, which starts at once."""
     with (
         dask.config.set(_SETTINGS),
-        LocalCluster(
-            n_workers=1, threads_per_worker=threads, processes=False, **_options()
+        private_folder() as folder,
+        _PrivateCluster(
+            n_workers=1, threads_per_worker=threads, processes=False, **_options(folder)
         ) as local,
     ):
         yield local
@@ -89,10 +128,17 @@ def cuda_cluster(threads: int) -> Iterator[LocalCluster]:
     """A worker process for each GPU, with that many threads."""
     from dask_cuda import LocalCUDACluster
 
-    with dask.config.set(_SETTINGS | _WORKER_PROCESS_SETTINGS), _environment_restored():
+    class PrivateCudaCluster(_PrivateCluster, LocalCUDACluster):
+        pass
+
+    with (
+        dask.config.set(_SETTINGS | _WORKER_PROCESS_SETTINGS),
+        private_folder() as folder,
+        _environment_restored(),
+    ):
         try:
-            cluster = LocalCUDACluster(
-                threads_per_worker=threads, device_memory_limit=None, **_options()
+            cluster = PrivateCudaCluster(
+                threads_per_worker=threads, device_memory_limit=None, **_options(folder)
             )
         except Exception as error:  # from the driver, NVML or a worker, each with its own types
             raise DeviceError(
@@ -116,11 +162,16 @@ def _environment_restored() -> Iterator[None]:
 
 
 @contextmanager
-def main_left_behind() -> Iterator[None]:
-    """Keep new processes from running the caller's script, which may have no `__main__` guard."""
-    main = sys.modules["__main__"]
-    spec, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+def spawning_allowed() -> Iterator[None]:
+    """Let this process start others, which do not run the caller's script.
+
+    That script may have no `__main__` guard. And a daemon, as a Pool's worker is, may start no
+    process lest it be orphaned; but ours end with their parent.
+    """
+    main, process = sys.modules["__main__"], multiprocessing.current_process()
+    before = getattr(main, "__spec__", None), process.daemon
+    main.__spec__, process.daemon = ModuleSpec("__main__", None), False
     try:
         yield
     finally:
-        main.__spec__ = spec
+        main.__spec__, process.daemon = before

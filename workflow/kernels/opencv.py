@@ -1,0 +1,17 @@
+"""OpenCV, from whichever package gave it. Importing this says how to mend one that is unfit."""
+
+from workflow.errors import WorkflowError
+
+__all__ = ["cv2"]
+
+try:
+    import cv2
+
+    # New in 4.11. Uninstalling one of two OpenCV packages also leaves a cv2 without it.
+    _ = cv2.IMREAD_COLOR_RGB
+except (ImportError, AttributeError) as error:
+    raise WorkflowError(
+        f"OpenCV is missing, broken or older than 4.11 ({error}). Its packages share their files, "
+        "so run `pip uninstall -y opencv-python opencv-python-headless`, and then `pip install "
+        "opencv-python-headless`."
+    ) from error
