@@ -117,7 +117,7 @@ def _with_opencv(
     encoded: bytes, is_oriented: bool, *, factor: int = 1, keeps_depth: bool = False
 ) -> NDArray:
     """Returns uint8 (H, W, 3), RGB. keeps_depth: the file's dtype, and one band of a grey PNG."""
-    import cv2
+    from workflow.kernels.opencv import cv2
 
     is_grey = keeps_depth and encoded.startswith(_PNG) and encoded[_PNG_COLOUR_AT] in _PNG_GREYS
     flags = cv2.IMREAD_GRAYSCALE if is_grey else cv2.IMREAD_COLOR_RGB

@@ -93,9 +93,10 @@ class _Child:
 
 def serve() -> None:
     """The child's loop: answer each request on stdin, until it is closed."""
-    import cv2
     import simplejpeg  # noqa: F401 - so that a missing library is not blamed on a file
     import tifffile  # noqa: F401
+
+    from workflow.kernels.opencv import cv2
 
     cv2.setNumThreads(1)
     requests = os.fdopen(0, "rb")

@@ -59,7 +59,7 @@ class Overlay:
 
     def middle_of(self, label: int) -> tuple[int, int] | None:
         """The x and y of the pixel that has the label, and is deepest inside its region."""
-        import cv2
+        from workflow.kernels.opencv import cv2
 
         region = np.pad(self.labels == label, 1).view(np.uint8)
         _, depth, _, (x, y) = cv2.minMaxLoc(cv2.distanceTransform(region, cv2.DIST_L2, 3))

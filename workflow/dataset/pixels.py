@@ -59,7 +59,7 @@ class Pixels:
         shown = ~shown if self.is_inverted else shown
         if shown.shape[2] == 3:
             return np.ascontiguousarray(shown)
-        import cv2  # NumPy repeats a last axis many times more slowly.
+        from workflow.kernels.opencv import cv2  # NumPy repeats a last axis many times more slowly.
 
         return cv2.cvtColor(shown, cv2.COLOR_GRAY2RGB).astype(np.uint8, copy=False)
 
@@ -68,7 +68,7 @@ def _scaled(values: NDArray, pixel_range: PixelRange) -> NDArray[np.uint8]:
     """values: (H, W, bands). Converted a few rows at a time, to bound the memory."""
     black, white = pixel_range
     if values.dtype == np.uint16 and pixel_range == (0, 65535):  # The usual case, more quickly.
-        import cv2
+        from workflow.kernels.opencv import cv2
 
         scaled = cv2.convertScaleAbs(values.reshape(len(values), -1), alpha=1 / 257)
         return scaled.astype(np.uint8, copy=False).reshape(values.shape)

@@ -5,11 +5,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import WorkflowError
+from workflow.kernels.opencv import cv2
 
 SHEET: dict[str, Any] = {"ids": [8, 2, 3, 16], "size": 320}  # Every eighth image has a crowd.
 

@@ -6,7 +6,6 @@ Crops, pads, resizes and mirrors fuse into one resampling of the pixels that the
 from collections.abc import Callable
 from typing import Any, Literal, cast
 
-import cv2
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from workflow.dataset.geometry import Geometry
 from workflow.dataset.photographs import Photograph
 from workflow.errors import InputError
+from workflow.kernels.opencv import cv2
 from workflow.kernels.resample import Interpolation
 from workflow.training.resampling import Centres, Pixels, as_pixels, mirrored_if, resample
 

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset.geometry import TIE, Axis
+from workflow.kernels.opencv import cv2
 from workflow.kernels.resample import Interpolation, pick_pixels, pixels_under, resample_rows
 
 Pixels = NDArray[np.uint8]  # (H, W, 3), RGB
