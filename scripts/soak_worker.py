@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from pathlib import Path
 
-from workflow.tasks import rendering
+from workflow.tasks import rounds
 
 ORDERS = Path("orders")
 
@@ -20,7 +20,7 @@ def _take(order: str) -> bool:
     return True
 
 
-def _write_partition(*arguments, original=rendering.write_partition):
+def _write_partition(*arguments, original=rounds.write_partition):
     if not _take("duplicate"):
         return original(*arguments)
     with ThreadPoolExecutor(1) as twin:
@@ -37,4 +37,4 @@ def _fsync(descriptor, original=os.fsync):
 
 
 def dask_setup(worker):
-    rendering.write_partition, os.fsync = _write_partition, _fsync
+    rounds.write_partition, os.fsync = _write_partition, _fsync

@@ -13,7 +13,7 @@ from host_gpu import HostGpu
 import workflow
 from workflow import gpu
 from workflow.cli import main
-from workflow.tasks import rendering
+from workflow.tasks import rounds
 from workflow.tasks.partition import write_partition
 
 REAL_DATA = Path(
@@ -118,9 +118,9 @@ def late_task(monkeypatch):
     """Returns a function that does the first task that was run, once more."""
     calls = []
 
-    def remember(*arguments, original=rendering.write_partition):
+    def remember(*arguments, original=rounds.write_partition):
         calls.append(arguments)
         return original(*arguments)
 
-    monkeypatch.setattr(rendering, "write_partition", remember)
+    monkeypatch.setattr(rounds, "write_partition", remember)
     return lambda: write_partition(replace(calls[0][0], device="cpu"), *calls[0][1:])

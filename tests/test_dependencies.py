@@ -56,6 +56,6 @@ def test_zstandards_plainest_backend_is_enough(build, tmp_path):
 )
 def test_a_broken_opencv_is_explained(tmp_path, source, cause):
     (tmp_path / "cv2.py").write_text(source)
-    command = [sys.executable, "-c", "import workflow.kernels.opencv"]
+    command = [sys.executable, "-c", "import workflow.kernels.image.opencv"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert re.search(f"WorkflowError: OpenCV is .*{cause}.*pip install opencv", result.stderr)

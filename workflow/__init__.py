@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from workflow import ops, training
     from workflow.config import Config
     from workflow.dataset import Dataset, Sample, open
+    from workflow.exporters.export import export
     from workflow.tasks.job import run
     from workflow.tasks.summary import Summary
     from workflow.tools.check import check
-    from workflow.tools.export import export
     from workflow.tools.preview import preview
     from workflow.tools.verify import verify
     from workflow.training import Loader
@@ -59,7 +59,7 @@ _HOMES = {
     "Summary": "tasks.summary",
     "run": "tasks.job",
     "check": "tools.check",
-    "export": "tools.export",
+    "export": "exporters.export",
     "preview": "tools.preview",
     "verify": "tools.verify",
 }

@@ -32,9 +32,9 @@ class Kind(enum.StrEnum):
     EMPTY_MASK = "empty_mask"
     BOX_DISAGREES = "box_disagrees"
     SIZE_FROM_HEADER = "size_from_header"
-    PHOTOGRAPH_MISSING = "photograph_missing"
-    PHOTOGRAPH_SIZE = "photograph_size"
-    PHOTOGRAPH_TURNED = "photograph_turned"
+    IMAGE_MISSING = "photograph_missing"
+    IMAGE_SIZE = "photograph_size"
+    IMAGE_TURNED = "photograph_turned"
     DECODER_WARNING = "decoder_warning"
     NEEDS_PIXEL_RANGE = "needs_pixel_range"
     LOW_CONTRAST = "low_contrast"
@@ -65,10 +65,10 @@ NOTED = {
     Kind.BOX_DISAGREES: "with a box that disagrees with the geometry",
 }
 OF_IMAGES = {
-    Kind.SIZE_FROM_HEADER: "without a declared size: taken from the photograph",
-    Kind.PHOTOGRAPH_MISSING: "whose photograph is missing or unreadable",
-    Kind.PHOTOGRAPH_SIZE: "whose photograph has another size than the declared one",
-    Kind.PHOTOGRAPH_TURNED: "whose photograph has its declared size only after EXIF rotation",
+    Kind.SIZE_FROM_HEADER: "without a declared size: taken from the image",
+    Kind.IMAGE_MISSING: "whose file is missing or unreadable",
+    Kind.IMAGE_SIZE: "whose file has another size than the declared one",
+    Kind.IMAGE_TURNED: "whose file has its declared size only after EXIF rotation",
     Kind.DECODER_WARNING: "decoded with a warning",
     Kind.NEEDS_PIXEL_RANGE: "that cannot be loaded without images.pixel_range",
     Kind.LOW_CONTRAST: "of which almost nothing is left in 8 bits",

@@ -23,8 +23,8 @@ from benchmarks.measuring import (
 )
 from pycocotools import mask as coco_mask
 
-from workflow.kernels.merge import NO_RIVALS, merged_pixels
-from workflow.kernels.polygons import Polygons
+from workflow.kernels.masks.merge import NO_RIVALS, merged_pixels
+from workflow.kernels.masks.polygons import Polygons
 from workflow.kernels.ragged import offsets_of
 from workflow.ops.painting import make_palette
 

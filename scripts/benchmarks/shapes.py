@@ -13,7 +13,7 @@ from benchmarks.measuring import PEERS, best_times, print_comparison, print_mach
 from benchmarks.per_image import Rows
 
 import workflow
-from workflow.tools.export import export
+from workflow.exporters.export import export
 
 PER_IMAGE = ("reads", "operators", "targets", "loader")
 

@@ -6,14 +6,14 @@ from numpy.typing import NDArray
 from workflow.annotations.findings import Findings
 from workflow.annotations.label_maps import LabelMap
 from workflow.annotations.labels import UNLISTED
-from workflow.annotations.reading import DataSet
+from workflow.annotations.reading import MergedInput
 from workflow.annotations.table import Role
 from workflow.config import Config
 from workflow.problems import Kind, on_images
 
 
 def choose_annotations(
-    data: DataSet, config: Config, labels: NDArray, roles: NDArray, label_map: LabelMap | None
+    data: MergedInput, config: Config, labels: NDArray, roles: NDArray, label_map: LabelMap | None
 ) -> Findings:
     """Leave out all that needs no look at the geometry. labels, roles: each category's."""
     table, annotations = data.table, data.table.annotations

@@ -18,7 +18,7 @@ from workflow.annotations.table import VOID, Attachment, Category, Role
 from workflow.errors import InputError
 from workflow.ids import Id, canonical, without_point
 from workflow.io.threads import mapping
-from workflow.kernels.json_members import Irregular
+from workflow.kernels.codecs.json_members import Irregular
 
 FORMATS_REMEDY = "Give COCO, LVIS, panoptic or SA-1B JSON, or Pascal VOC XML."
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from workflow.annotations.documents import Annotation
 from workflow.annotations.texts import Excerpts, Texts
-from workflow.kernels.json_members import Irregular, find_members
-from workflow.kernels.json_numbers import SEPARATOR, read_floats, read_integers
+from workflow.kernels.codecs.json_members import Irregular, find_members
+from workflow.kernels.codecs.json_numbers import SEPARATOR, read_floats, read_integers
 
 Values = list[Any] | NDArray
 

@@ -12,8 +12,8 @@ from workflow.annotations import forms
 from workflow.annotations.findings import Findings
 from workflow.annotations.segmentations import OUT_OF_RANGE, Segmentations
 from workflow.annotations.texts import Texts
-from workflow.kernels.json_numbers import read_plain_lists
-from workflow.kernels.polygons import Polygons
+from workflow.kernels.codecs.json_numbers import read_plain_lists
+from workflow.kernels.masks.polygons import Polygons
 from workflow.kernels.ragged import offsets_of, owners_of
 
 Form = TypeVar("Form")

@@ -1,13 +1,13 @@
-"""Each image's height and width: as declared, or else from its photograph."""
+"""Each image's height and width: as declared, or else from its file."""
 
 from operator import attrgetter
 
 from workflow import limits
 from workflow.annotations.documents import Image
 from workflow.annotations.forms import read_floats
-from workflow.annotations.photographs import Folder
 from workflow.annotations.table import AnnotationTable
 from workflow.errors import InputError
+from workflow.io.image_folder import ImageFolder
 from workflow.io.threads import mapping
 from workflow.wording import counted
 
@@ -30,9 +30,9 @@ def check_declared_sizes(file: str, images: list[Image]) -> None:
 
 
 def find_missing_sizes(
-    table: AnnotationTable, rows: list[int], folders: list[Folder]
+    table: AnnotationTable, rows: list[int], folders: list[ImageFolder]
 ) -> tuple[list[int], list[str]]:
-    """Fill in these images' sizes from their photographs. Returns the rows done, and errors."""
+    """Fill in these images' sizes from their files. Returns the rows done, and errors."""
     images = table.images
 
     def lacking(row: int) -> str:
@@ -51,7 +51,7 @@ def find_missing_sizes(
     if rows and not folders:
         return [], [
             f"{lacking(rows[0])} ({counted(len(rows), 'image')} in all). Add its height and "
-            "width, or give --images to take them from the photographs."
+            "width, or give --images to take them from the images."
         ]
     with mapping(any(folder.is_remote for folder in folders)) as each:
         errors = list(each(fill_in, rows))
@@ -59,15 +59,15 @@ def find_missing_sizes(
     return done, list(filter(None, errors))
 
 
-def _size_of(folder: Folder, name: str) -> tuple[int, int]:
+def _size_of(folder: ImageFolder, name: str) -> tuple[int, int]:
     height, width, is_turned = folder.header(name)
     if is_turned and height != width:
         raise InputError(
-            f"its photograph has an EXIF rotation, so it could be {height} x {width} or {width} x "
+            f"its file has an EXIF rotation, so it could be {height} x {width} or {width} x "
             f"{height}. Add the size that was annotated."
         )
     if complaint := _complaint(height, width):
-        raise InputError(f"its photograph is {height} x {width}. {complaint}")
+        raise InputError(f"its file is {height} x {width}. {complaint}")
     return height, width
 
 

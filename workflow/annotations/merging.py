@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations import voc
-from workflow.annotations.photographs import name_one_file, plain_path
 from workflow.annotations.table import AnnotationTable, Category, ImageTable, Role
 from workflow.errors import InputError
 from workflow.ids import canonical
+from workflow.io.image_folder import name_one_file, plain_path
 
 _COMPARED = 16  # of the images with one id and name, so that thousands take no quadratic time
 _NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
-_OWN_FOLDERS = "If they are different photographs, give each file its own folder with --images"
+_OWN_FOLDERS = "If they are different images, give each file its own folder with --images"
 
 
 def merge_categories(table: AnnotationTable) -> AnnotationTable:
@@ -70,7 +70,7 @@ def merge_images(table: AnnotationTable, has_folders: bool) -> AnnotationTable:
             and name_one_file(paths[row], paths[other])
         )
 
-    first_of_photograph: dict[tuple, int] = {}
+    first_of_path: dict[tuple, int] = {}
     alike: dict[tuple, tuple[int, ...]] = {}
     firsts = []
     keys = zip(folders, map(posixpath.basename, paths), map(canonical, shared.ids), strict=True)
@@ -83,7 +83,7 @@ def merge_images(table: AnnotationTable, has_folders: bool) -> AnnotationTable:
             continue
         alike[key] = (*alike.get(key, ())[-_COMPARED:], row)
         if has_folders and paths[row]:
-            other = first_of_photograph.setdefault((folders[row], paths[row]), row)
+            other = first_of_path.setdefault((folders[row], paths[row]), row)
             if files[other] != files[row]:
                 raise InputError(
                     f"{paths[row]!r} is {_describe(table, rows.item(other))}, but "
@@ -117,7 +117,7 @@ def _possibly_shared(images: ImageTable, has_folders: bool) -> NDArray[np.int64]
 
 
 def _without_stale_names(images: ImageTable, is_voc: list[bool]) -> ImageTable:
-    """Renaming a photograph and its XML leaves the old name inside, so several may share one."""
+    """Renaming an image and its XML leaves the old name inside, so several may share one."""
     rows = np.flatnonzero(np.array(is_voc)[images.file]).tolist()
     counts = Counter(name for name, _ in {(images.file_names[r], images.ids[r]) for r in rows})
     names = list(images.file_names)

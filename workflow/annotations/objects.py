@@ -13,9 +13,9 @@ from workflow.annotations.table import Batch, Role
 from workflow.annotations.texts import Texts
 from workflow.config import Config
 from workflow.kernels.backend import Backend
-from workflow.kernels.polygons import Polygons
+from workflow.kernels.masks.polygons import Polygons
+from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import kept_offsets, owners_of
-from workflow.kernels.spans import Spans
 from workflow.problems import Kind, on_images
 
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
 from workflow.annotations import forms
-from workflow.annotations.photographs import open_picture
 from workflow.annotations.table import Attachment
-from workflow.kernels.png_regions import runs_by_value
+from workflow.io.image_folder import open_picture
+from workflow.kernels.codecs.png_regions import runs_by_value
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _HEADER, _CHUNK = struct.Struct(">16sIIBB2xB4x"), struct.Struct(">I4s")

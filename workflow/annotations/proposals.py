@@ -22,7 +22,7 @@ from workflow.errors import InputError
 from workflow.ids import Id, Positions
 from workflow.io.compression import require_usual_expansion
 from workflow.io.files import InputFile
-from workflow.kernels.boxes import count_outside
+from workflow.kernels.boxes.regression import count_outside
 from workflow.kernels.ragged import kept_offsets, offsets_of, owners_of, take_lists
 
 _ZIP, _PICKLE = b"PK", b"\x80"

@@ -11,13 +11,13 @@ from workflow.annotations.image_sizes import find_missing_sizes
 from workflow.annotations.indexing import Indexed, index_files
 from workflow.annotations.joining import Joiner
 from workflow.annotations.merging import find_repeats, merge_categories, merge_images
-from workflow.annotations.photographs import Folder
 from workflow.annotations.results import index_results
 from workflow.annotations.subset import choose_images
 from workflow.annotations.table import AnnotationTable
 from workflow.errors import InputError
 from workflow.ids import Id
 from workflow.io.files import InputFile
+from workflow.io.image_folder import ImageFolder
 from workflow.problems import Kind, Problem, file_to_name
 from workflow.wording import counted
 
@@ -31,17 +31,17 @@ _FILES_NAMED = 16
 
 
 @dataclass(frozen=True)
-class DataSet:
+class MergedInput:
     """title: for messages. inputs: the name and SHA-256 of all that decided the content.
 
-    folders: of the photographs. chosen: bool (N,), the images in the subset.
+    folders: of the images. chosen: bool (N,), the images in the subset.
     left_out: bool (A,) for each kind. problems: the images'.
     errors: of the files that could not be read, if that was allowed.
     """
 
     title: str
     inputs: list[tuple[str, str]]
-    folders: list[Folder]
+    folders: list[ImageFolder]
     table: AnnotationTable
     chosen: NDArray[np.bool_]
     left_out: dict[Kind, NDArray[np.bool_]]
@@ -56,13 +56,13 @@ def index_here(groups: list[Group]) -> Iterator[Indexed]:
     return (index_files(group, are_many=True) for group in groups)
 
 
-def read_data_set(
+def read_input(
     files: list[InputFile],
-    folders: Sequence[Folder] = (),
+    folders: Sequence[ImageFolder] = (),
     listed: tuple[str, list[Id]] | None = None,
     indexer: Indexer = index_here,
     despite_errors: bool = False,
-) -> DataSet:
+) -> MergedInput:
     """folders: none, one for all files, or one for each argument that led to them.
 
     listed: the subset's name and entries.
@@ -106,7 +106,7 @@ def read_data_set(
     if problems:
         sizes = np.stack([table.images.heights, table.images.widths])
         inputs.append(("image sizes", hashlib.sha256(sizes.data).hexdigest()))
-    return DataSet(title, inputs, distinct, table, chosen, left_out, problems, errors)
+    return MergedInput(title, inputs, distinct, table, chosen, left_out, problems, errors)
 
 
 def _index(

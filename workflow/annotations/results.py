@@ -6,12 +6,12 @@ import numpy as np
 
 from workflow.annotations.indexing import Listing, read_document, tabulate
 from workflow.annotations.merging import distinct_categories
-from workflow.annotations.photographs import name_one_file
 from workflow.annotations.source import Source
 from workflow.annotations.table import AnnotationTable, Category
 from workflow.errors import InputError
 from workflow.ids import Id, Positions, canonical
 from workflow.io.files import InputFile
+from workflow.io.image_folder import name_one_file
 
 
 def index_results(

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from workflow import limits
 from workflow.annotations import forms
 from workflow.kernels.backend import CPU, Backend
-from workflow.kernels.boxes import count_outside
-from workflow.kernels.polygons import Polygons
+from workflow.kernels.boxes.regression import count_outside
+from workflow.kernels.masks.polygons import Polygons
+from workflow.kernels.masks.rle import MALFORMED, Runs
+from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of, owners_of
-from workflow.kernels.rle import MALFORMED, Runs
-from workflow.kernels.spans import Spans
 
 OUT_OF_RANGE = f"a coordinate that is not within ±{limits.MAX_COORDINATE:,}"
 

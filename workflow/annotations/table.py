@@ -77,7 +77,7 @@ class ImageTable:
     """N images. The arrays are int64 (N,).
 
     heights, widths: 0 until an undeclared size is found.
-    file, positions: where each is listed first. folders: which of the job's holds its photograph.
+    file, positions: where each is listed first. folders: which of the job's holds its image.
     """
 
     ids: list[Id]

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.json_numbers import SEPARATOR
+from workflow.kernels.codecs.json_numbers import SEPARATOR
 from workflow.kernels.ragged import offsets_of, take_lists, take_ranges
 
 _JOINED_AT_ONCE = 4096

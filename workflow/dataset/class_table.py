@@ -4,7 +4,7 @@ import html
 from collections.abc import Callable
 from typing import Any
 
-from workflow.dataset.statistics import NOT_GATHERED, ClassStatistics
+from workflow.dataset.class_statistics import NOT_GATHERED, ClassStatistics
 from workflow.store.description import describe_contents
 from workflow.store.layout import SEMANTIC
 from workflow.store.manifest import Manifest

@@ -10,15 +10,15 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.dataset.class_statistics import ClassStatistics, Measure, Weighting
 from workflow.dataset.class_table import table_as_html
-from workflow.dataset.coco import coco_document
-from workflow.dataset.coco_ids import CocoIds
 from workflow.dataset.copies import Copies
+from workflow.dataset.evaluation.coco_ids import CocoIds
+from workflow.dataset.evaluation.ground_truth import coco_document
+from workflow.dataset.images.image_files import ImageFiles
 from workflow.dataset.lazy import lazy
 from workflow.dataset.mask_arrays import masks_as_dask
-from workflow.dataset.photographs import Photographs
 from workflow.dataset.sample import Sample
-from workflow.dataset.statistics import ClassStatistics, Measure, Weighting
 from workflow.errors import StoreError
 from workflow.ids import Id, Positions
 from workflow.problems import Problem
@@ -32,15 +32,15 @@ class Dataset:
     Every list, dict and array that it returns is the caller's own.
     """
 
-    def __init__(self, reader: StoreReader, photographs: Photographs | None = None) -> None:
+    def __init__(self, reader: StoreReader, image_files: ImageFiles | None = None) -> None:
         self.reader = reader
-        self._photographs = photographs or Photographs(reader, [])
+        self._image_files = image_files or ImageFiles(reader, [])
         self._manifest = reader.manifest
         self._layout = reader.manifest.layout
         self._copies: dict[str, Copies] = defaultdict(Copies)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.reader, self._photographs)
+        return type(self), (self.reader, self._image_files)
 
     def __repr__(self) -> str:
         counts = self._manifest.counts
@@ -142,7 +142,7 @@ class Dataset:
 
         A class without objects here is left out if its id is also another's, which it would harm.
         """
-        from workflow.dataset.results import coco_results
+        from workflow.dataset.evaluation.predictions import coco_results
 
         return coco_results(self, predictions, origins, normalised)
 
@@ -174,8 +174,8 @@ class Dataset:
 
     @property
     def image_folders(self) -> list[str]:
-        """Where `Sample.image` looks for the photographs; empty if that is not known."""
-        return [folder.location for folder in self._photographs.folders]
+        """Where `Sample.image` looks for the images; empty if that is not known."""
+        return [folder.location for folder in self._image_files.folders]
 
     @property
     def has_masks(self) -> bool:
@@ -196,9 +196,9 @@ class Dataset:
 
     @property
     def is_remote(self) -> bool:
-        """Whether the store or any of its photographs is at a URL."""
+        """Whether the store or any of its images is at a URL."""
         return self.reader.is_remote or any(
-            folder.is_remote for folder in self._photographs.folders
+            folder.is_remote for folder in self._image_files.folders
         )
 
     @property

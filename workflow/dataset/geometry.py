@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.moved_boxes import clip_boxes, move_boxes
-from workflow.kernels.moved_spans import move_spans
-from workflow.kernels.resample import pixels_under
-from workflow.kernels.spans import Spans
+from workflow.kernels.boxes.moved_boxes import clip_boxes, move_boxes
+from workflow.kernels.image.resample import pixels_under
+from workflow.kernels.masks.moved_spans import move_spans
+from workflow.kernels.masks.spans import Spans
 
 # A centre on the edge between two pixels takes the later one, however it was rounded.
 TIE = 1e-6

@@ -1,18 +1,18 @@
-"""Open a store, and find its photographs."""
+"""Open a store, and find its images."""
 
 from contextlib import suppress
 from typing import Any, get_args
 
 import numpy as np
 
-from workflow.annotations.photographs import Folder
 from workflow.config import load_config
 from workflow.dataset.dataset import Dataset
-from workflow.dataset.photographs import Exif, Photographs
+from workflow.dataset.images.image_files import Exif, ImageFiles
 from workflow.errors import ConfigError, InputError
 from workflow.io.cache import DEFAULT_CACHE_SIZE, DiskCache
+from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import Location, Locations, absolute, as_list
-from workflow.io.options import options_for
+from workflow.io.storage_options import options_for
 from workflow.io.urls import shown
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.wording import counted
@@ -31,11 +31,11 @@ def open(
 ) -> Dataset:
     """Open a finished store, at a path or an fsspec URL.
 
-    images: the folder or URL of the photographs; by default the one that `run` was given.
+    images: the folder or URL of the images; by default the one that `run` was given.
         Where that was several different folders, one for each of them.
     storage_options: for fsspec.
     cache: a local folder that keeps what is read from URLs, up to `cache_size` bytes.
-    image_options: for fsspec, for the photographs. By default they are `storage_options`, unless
+    image_options: for fsspec, for the images. By default they are `storage_options`, unless
         the store is at another kind of URL.
     exif: whether to "apply" an orientation, or "ignore" it, where the declared size fits both ways.
     pixel_range: the values that are black and white in `Sample.image`, in place of the stored
@@ -54,17 +54,17 @@ def open(
         given = as_list(images)
         if len(given) != max(len(folders), 1):
             raise InputError(
-                f"{shown(root)}: its photographs were in "
+                f"{shown(root)}: its images were in "
                 f"{counted(max(len(folders), 1), 'folder')}, but "
                 f"images= names {len(given)}. Give one for each of {folders}, in that order."
             )
         folders = list(map(absolute, given))
     disk = None if cache is None else DiskCache(absolute(cache), cache_size)
 
-    def folder_at(location: str) -> Folder:
+    def folder_at(location: str) -> ImageFolder:
         shared = options_for(location, storage_options, root, any_host=True)
-        return Folder(location, shared if image_options is None else image_options, disk)
+        return ImageFolder(location, shared if image_options is None else image_options, disk)
 
     reader = StoreReader(root, storage_options, manifest, disk)
     pixel_range = pixel_range or manifest.job.settings.get("images.pixel_range")
-    return Dataset(reader, Photographs(reader, list(map(folder_at, folders)), exif, pixel_range))
+    return Dataset(reader, ImageFiles(reader, list(map(folder_at, folders)), exif, pixel_range))

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from workflow.kernels.spans import Spans
+    from workflow.kernels.masks.spans import Spans
 
 
 def encode_spans(
     spans: "Spans", height: int, width: int
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The text (T,) and its offsets (M + 1,)."""
-    from workflow.kernels.rle import spans_to_text
+    from workflow.kernels.masks.rle import spans_to_text
 
     return spans_to_text(spans, np.full(len(spans), height), np.full(len(spans), width))
 

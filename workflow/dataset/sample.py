@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workflow.dataset.assignments import CHECKED, checked
+from workflow.dataset.images.image_files import ImageFile
 from workflow.dataset.lazy import derived, lazy
 from workflow.dataset.origins import pack_origin
-from workflow.dataset.photographs import Photograph
 from workflow.dataset.rles import as_rles
 from workflow.dataset.rois import Rois
 from workflow.errors import StoreError
@@ -21,7 +21,7 @@ from workflow.store.reader import StoreReader
 
 if TYPE_CHECKING:
     from workflow.dataset.dataset import Dataset
-    from workflow.kernels.spans import Spans
+    from workflow.kernels.masks.spans import Spans
 
 # While a loader runs a transform: for any further samples that it reads, as a mosaic does.
 SEEDED: ContextVar["np.random.Generator | None"] = ContextVar("seeded", default=None)
@@ -65,7 +65,7 @@ class Sample:
         )
 
     def _repr_png_(self) -> bytes:
-        from workflow.dataset.panels import as_notebook_png
+        from workflow.viz.panels import as_notebook_png
 
         return as_notebook_png(self.dataset, self)
 
@@ -83,10 +83,10 @@ class Sample:
         return self.photograph.decode()
 
     @lazy
-    def photograph(self) -> Photograph:
+    def photograph(self) -> ImageFile:
         """The stored image's file, whose bytes are `encoded`."""
         size = self.height, self.width
-        return self.dataset._photographs.of(self._partition, self._row, self.file_name, size)
+        return self.dataset._image_files.of(self._partition, self._row, self.file_name, size)
 
     @lazy
     def random(self) -> np.random.Generator:
@@ -240,7 +240,7 @@ class Sample:
     @lazy
     def spans(self) -> "Spans":
         """The objects' masks in the form that the kernels take."""
-        from workflow.kernels.rle import spans_from_text
+        from workflow.kernels.masks.rle import spans_from_text
 
         spans = spans_from_text(*self._rle_text(), self.height, self.width)
         if spans is None:

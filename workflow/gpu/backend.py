@@ -1,14 +1,14 @@
 """The GPU's form of each of `Backend`'s kernels."""
 
-from workflow.gpu import boxes, checks, frames, matching, outlines, targets
+from workflow.gpu import boxes, checks, frames, matching, rasterising, targets
 from workflow.gpu.device import Device
 
 COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")  # A fused multiply-add would move pixels.
 
 
 class Gpu(Device):
-    rasterise_polygons = outlines.rasterise_polygons
-    rasterise_runs = outlines.rasterise_runs
+    rasterise_polygons = rasterising.rasterise_polygons
+    rasterise_runs = rasterising.rasterise_runs
     mask_frames = frames.mask_frames
     chunk_frames = frames.chunk_frames
     match_boxes = matching.match_boxes

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from workflow.gpu.device import Device
 from workflow.gpu.entries import DoubleRows, Doubles, Indices, RealPlanes, Reals, entry
-from workflow.kernels import boxes as arithmetic
-from workflow.kernels.boxes import load_four, store_four
+from workflow.kernels.boxes import regression as arithmetic
+from workflow.kernels.boxes.regression import load_four, store_four
 from workflow.kernels.compiler import i64
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from workflow.gpu.device import Device
 from workflow.gpu.entries import Indices, Kind, Reals, entry
-from workflow.kernels.boxes import is_index, is_within
+from workflow.kernels.boxes.regression import is_index, is_within
 
 _Numbers = Annotated[NDArray, Kind(1, "int64 float64")]
 

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from workflow.gpu.device import Device
 from workflow.gpu.entries import Bytes, IndexPlanes, IndexRows, Indices, Kind, SpanTable, entry
-from workflow.kernels import zstd_frames
+from workflow.kernels.codecs import zstd_frames
 from workflow.kernels.compiler import i64
-from workflow.kernels.coverage import Coverage, count_gains
-from workflow.kernels.merge import FIRST_OBJECT, count_spans, merge_tile
+from workflow.kernels.masks.coverage import Coverage, count_gains
+from workflow.kernels.masks.merge import FIRST_OBJECT, count_spans, merge_tile
+from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of
-from workflow.kernels.spans import Spans
 
 _BitRows = Annotated[NDArray, Kind(2, "uint64")]
 _Flags = Annotated[NDArray, Kind(1, "bool")]

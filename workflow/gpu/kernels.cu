@@ -92,7 +92,7 @@ struct Words {
   }
 };
 
-SCALAR Tuple<float32, float32, int64> kernels_roi_align_cut_into_bins(float32 low, float32 high, int64 bins, int64 sample_ratio, bool aligned) {
+SCALAR Tuple<float32, float32, int64> masks_roi_align_cut_into_bins(float32 low, float32 high, int64 bins, int64 sample_ratio, bool aligned) {
   float32 shift;
   float32 start;
   float32 length;
@@ -121,7 +121,7 @@ SCALAR Tuple<int64, int64> gpu_targets_weighed_samples(Tuple<float32, float32, i
   return tuple_of(greater(int64((-edge) / spacing) - 16LL, 0LL), lesser(int64((float64(size) - edge) / spacing) + 16LL, samples));
 }
 
-SCALAR Tuple<int32, float32, float32> kernels_roi_align_place_sample(float32 start, float32 step, int64 samples, int32 bin_index, int64 sample, int64 size) {
+SCALAR Tuple<int32, float32, float32> masks_roi_align_place_sample(float32 start, float32 step, int64 samples, int32 bin_index, int64 sample, int64 size) {
   float32 position;
   float32 whole;
   float32 beyond;
@@ -136,14 +136,14 @@ SCALAR Tuple<int32, float32, float32> gpu_targets_place_pair(Tuple<float32, floa
   int32 pixel;
   float32 weight;
   float32 beyond;
-  { auto assigned_ = kernels_roi_align_place_sample(item<0>(axis), item<1>(axis), item<2>(axis), int32(bin_index), sample, size); pixel = item<0>(assigned_); weight = item<1>(assigned_); beyond = item<2>(assigned_); }
+  { auto assigned_ = masks_roi_align_place_sample(item<0>(axis), item<1>(axis), item<2>(axis), int32(bin_index), sample, size); pixel = item<0>(assigned_); weight = item<1>(assigned_); beyond = item<2>(assigned_); }
   if (pixel >= int32(size - gap)) {
     return tuple_of(int32(int64(pixel) - 1LL), beyond, weight);
   }
   return tuple_of(pixel, weight, beyond);
 }
 
-SCALAR float32 kernels_roi_align_share_of_a_sample(int64 across, int64 down) {
+SCALAR float32 masks_roi_align_share_of_a_sample(int64 across, int64 down) {
   return float32(1LL) / float32(greater(across * down, 1LL));
 }
 
@@ -183,8 +183,8 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 ob
     return;
   }
   mask = masks[(floor_divide(index, rois_an_image) * objects) + matches[index]];
-  x = kernels_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
-  y = kernels_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
+  x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
+  y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
   { auto assigned_ = gpu_targets_weighed_samples(x, column, width); first_across = item<0>(assigned_); last_across = item<1>(assigned_); }
   for (int64 end_row = rows, row = band; row < end_row; row += bands) {
     total = float32(0LL);
@@ -198,7 +198,7 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 ob
         total = total + (on_bottom * ((on_left * float32(lower[left])) + (on_right * float32(lower[int64(left) + column_gap]))));
       }
     }
-    target[row][column] = total * kernels_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
+    target[row][column] = total * masks_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
   }
 }
 
@@ -242,8 +242,8 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 
     return;
   }
   mask = masks[(floor_divide(index, rois_an_image) * objects) + matches[index]];
-  x = kernels_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
-  y = kernels_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
+  x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
+  y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
   { auto assigned_ = gpu_targets_weighed_samples(x, column, width); first_across = item<0>(assigned_); last_across = item<1>(assigned_); }
   for (int64 end_row = rows, row = band; row < end_row; row += bands) {
     total = float32(0LL);
@@ -257,7 +257,7 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 
         total = total + (on_bottom * ((on_left * lower[left]) + (on_right * lower[int64(left) + column_gap])));
       }
     }
-    target[row][column] = total * kernels_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
+    target[row][column] = total * masks_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
   }
 }
 
@@ -301,8 +301,8 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 
     return;
   }
   mask = masks[(floor_divide(index, rois_an_image) * objects) + matches[index]];
-  x = kernels_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
-  y = kernels_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
+  x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
+  y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
   { auto assigned_ = gpu_targets_weighed_samples(x, column, width); first_across = item<0>(assigned_); last_across = item<1>(assigned_); }
   for (int64 end_row = rows, row = band; row < end_row; row += bands) {
     total = float64(0LL);
@@ -316,7 +316,7 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 
         total = total + (float64(on_bottom) * ((float64(on_left) * lower[left]) + (float64(on_right) * lower[int64(left) + column_gap])));
       }
     }
-    target[row][column] = total * float64(kernels_roi_align_share_of_a_sample(item<2>(x), item<2>(y)));
+    target[row][column] = total * float64(masks_roi_align_share_of_a_sample(item<2>(x), item<2>(y)));
   }
 }
 
@@ -332,12 +332,12 @@ SCALAR void gpu_frames_close_gaps(int64 thread, Array<uint8, 1> spaced, Array<in
   }
 }
 
-SCALAR float64 kernels_boxes_saturate(float64 value, float64 limit) {
+SCALAR float64 boxes_regression_saturate(float64 value, float64 limit) {
   value = value < limit ? value : limit;
   return value > (-limit) ? value : (-limit);
 }
 
-SCALAR void kernels_boxes_decode_box(Array<float32, 1> delta, Array<float64, 1> anchor, bool centred, Array<float64, 1> stds, float64 clip, Array<float32, 1> box) {
+SCALAR void boxes_regression_decode_box(Array<float32, 1> delta, Array<float64, 1> anchor, bool centred, Array<float64, 1> stds, float64 clip, Array<float32, 1> box) {
   float64 centre;
   float64 size;
   float64 half;
@@ -349,8 +349,8 @@ SCALAR void kernels_boxes_decode_box(Array<float32, 1> delta, Array<float64, 1> 
     }
     centre = centre + ((float64(delta[axis]) * stds[axis]) * size);
     half = (0.5 * size) * exp(lesser(float64(delta[axis + 2LL]) * stds[axis + 2LL], clip));
-    box[axis] = float32(kernels_boxes_saturate(centre - half, 1e+18));
-    box[axis + 2LL] = float32(kernels_boxes_saturate(centre + half, 1e+18));
+    box[axis] = float32(boxes_regression_saturate(centre - half, 1e+18));
+    box[axis + 2LL] = float32(boxes_regression_saturate(centre + half, 1e+18));
   }
 }
 
@@ -360,10 +360,10 @@ SCALAR void gpu_boxes_decode_boxes(int64 thread, Array<float32, 3> deltas, Array
   Array<float64, 1> anchor;
   { auto assigned_ = tuple_of(floor_divide(thread, deltas.shape[1]), modulo(thread, deltas.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
   anchor = anchors[modulo(thread, anchors.shape[0])];
-  kernels_boxes_decode_box(deltas[image][index], anchor, centred, stds, clip, boxes[image][index]);
+  boxes_regression_decode_box(deltas[image][index], anchor, centred, stds, clip, boxes[image][index]);
 }
 
-SCALAR void kernels_boxes_decode_box(Array<float64, 1> delta, Array<float64, 1> anchor, bool centred, Array<float64, 1> stds, float64 clip, Array<float64, 1> box) {
+SCALAR void boxes_regression_decode_box(Array<float64, 1> delta, Array<float64, 1> anchor, bool centred, Array<float64, 1> stds, float64 clip, Array<float64, 1> box) {
   float64 centre;
   float64 size;
   float64 half;
@@ -375,8 +375,8 @@ SCALAR void kernels_boxes_decode_box(Array<float64, 1> delta, Array<float64, 1> 
     }
     centre = centre + ((delta[axis] * stds[axis]) * size);
     half = (0.5 * size) * exp(lesser(delta[axis + 2LL] * stds[axis + 2LL], clip));
-    box[axis] = kernels_boxes_saturate(centre - half, 1e+18);
-    box[axis + 2LL] = kernels_boxes_saturate(centre + half, 1e+18);
+    box[axis] = boxes_regression_saturate(centre - half, 1e+18);
+    box[axis + 2LL] = boxes_regression_saturate(centre + half, 1e+18);
   }
 }
 
@@ -386,26 +386,26 @@ SCALAR void gpu_boxes_decode_boxes(int64 thread, Array<float64, 3> deltas, Array
   Array<float64, 1> anchor;
   { auto assigned_ = tuple_of(floor_divide(thread, deltas.shape[1]), modulo(thread, deltas.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
   anchor = anchors[modulo(thread, anchors.shape[0])];
-  kernels_boxes_decode_box(deltas[image][index], anchor, centred, stds, clip, boxes[image][index]);
+  boxes_regression_decode_box(deltas[image][index], anchor, centred, stds, clip, boxes[image][index]);
 }
 
-SCALAR bool kernels_boxes_is_sampled(float64 sample, float64 match) {
+SCALAR bool boxes_regression_is_sampled(float64 sample, float64 match) {
   return (sample > 0.5) && (!(match < float64(0LL)));
 }
 
-SCALAR bool kernels_boxes_is_index(float64 match, int64 end) {
+SCALAR bool boxes_regression_is_index(float64 match, int64 end) {
   return (match < float64(end)) && (float64(int64(match)) == match);
 }
 
-SCALAR Tuple<float32, float32, float32, float32> kernels_boxes_load_four(Array<float32, 1> values, int64 at) {
+SCALAR Tuple<float32, float32, float32, float32> boxes_regression_load_four(Array<float32, 1> values, int64 at) {
   return tuple_of(values[uint64(at)], values[uint64(at + 1LL)], values[uint64(at + 2LL)], values[uint64(at + 3LL)]);
 }
 
-SCALAR float32 kernels_boxes_side(float32 low, float32 high) {
+SCALAR float32 boxes_regression_side(float32 low, float32 high) {
   return (high - low) > float32(1e-18) ? (high - low) : float32(1e-18);
 }
 
-SCALAR float32 kernels_boxes_log32(float32 value) {
+SCALAR float32 boxes_regression_log32(float32 value) {
   int32 exponent;
   float32 near_one;
   float32 odd;
@@ -419,46 +419,46 @@ SCALAR float32 kernels_boxes_log32(float32 value) {
   return (float32(exponent) * float32(0.6931471805599453)) + (odd * series);
 }
 
-SCALAR bool kernels_boxes_is_proper(float32 low, float32 high) {
+SCALAR bool boxes_regression_is_proper(float32 low, float32 high) {
   return bool(bool((low < high) & (low >= float32(-1e+18))) & (high <= float32(1e+18)));
 }
 
-SCALAR Tuple<float32, float32, bool> kernels_boxes_encode_axis(float32 roi_low, float32 roi_high, float32 low, float32 high) {
+SCALAR Tuple<float32, float32, bool> boxes_regression_encode_axis(float32 roi_low, float32 roi_high, float32 low, float32 high) {
   float32 roi_side;
   float32 side;
   float32 shift;
-  { auto assigned_ = tuple_of(kernels_boxes_side(roi_low, roi_high), kernels_boxes_side(low, high)); roi_side = item<0>(assigned_); side = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(boxes_regression_side(roi_low, roi_high), boxes_regression_side(low, high)); roi_side = item<0>(assigned_); side = item<1>(assigned_); }
   shift = ((low - roi_low) + (float32(0.5) * (side - roi_side))) / roi_side;
-  return tuple_of(shift, kernels_boxes_log32(side / roi_side), bool(kernels_boxes_is_proper(roi_low, roi_high) & kernels_boxes_is_proper(low, high)));
+  return tuple_of(shift, boxes_regression_log32(side / roi_side), bool(boxes_regression_is_proper(roi_low, roi_high) & boxes_regression_is_proper(low, high)));
 }
 
-SCALAR float32 kernels_boxes_saturate(float32 value, float32 limit) {
+SCALAR float32 boxes_regression_saturate(float32 value, float32 limit) {
   value = value < limit ? value : limit;
   return value > (-limit) ? value : (-limit);
 }
 
-SCALAR float32 kernels_boxes_normalise(float32 value, float32 mean, float32 std) {
-  return kernels_boxes_saturate((value - mean) * (float32(1LL) / std), float32(3.4028234663852886e+38));
+SCALAR float32 boxes_regression_normalise(float32 value, float32 mean, float32 std) {
+  return boxes_regression_saturate((value - mean) * (float32(1LL) / std), float32(3.4028234663852886e+38));
 }
 
-SCALAR Tuple<float32, float32, float32, float32> kernels_boxes_encode_box(Tuple<float32, float32, float32, float32> roi, Tuple<float32, float32, float32, float32> box, Tuple<float32, float32, float32, float32> means, Tuple<float32, float32, float32, float32> stds) {
+SCALAR Tuple<float32, float32, float32, float32> boxes_regression_encode_box(Tuple<float32, float32, float32, float32> roi, Tuple<float32, float32, float32, float32> box, Tuple<float32, float32, float32, float32> means, Tuple<float32, float32, float32, float32> stds) {
   float32 dx;
   float32 dw;
   bool wide;
   float32 dy;
   float32 dh;
   bool high;
-  { auto assigned_ = kernels_boxes_encode_axis(item<0>(roi), item<2>(roi), item<0>(box), item<2>(box)); dx = item<0>(assigned_); dw = item<1>(assigned_); wide = item<2>(assigned_); }
-  { auto assigned_ = kernels_boxes_encode_axis(item<1>(roi), item<3>(roi), item<1>(box), item<3>(box)); dy = item<0>(assigned_); dh = item<1>(assigned_); high = item<2>(assigned_); }
-  dx = kernels_boxes_normalise(dx, item<0>(means), item<0>(stds));
-  return tuple_of(bool(wide & high) ? dx : float32(__longlong_as_double(0x7ff8000000000000LL)), kernels_boxes_normalise(dy, item<1>(means), item<1>(stds)), kernels_boxes_normalise(dw, item<2>(means), item<2>(stds)), kernels_boxes_normalise(dh, item<3>(means), item<3>(stds)));
+  { auto assigned_ = boxes_regression_encode_axis(item<0>(roi), item<2>(roi), item<0>(box), item<2>(box)); dx = item<0>(assigned_); dw = item<1>(assigned_); wide = item<2>(assigned_); }
+  { auto assigned_ = boxes_regression_encode_axis(item<1>(roi), item<3>(roi), item<1>(box), item<3>(box)); dy = item<0>(assigned_); dh = item<1>(assigned_); high = item<2>(assigned_); }
+  dx = boxes_regression_normalise(dx, item<0>(means), item<0>(stds));
+  return tuple_of(bool(wide & high) ? dx : float32(__longlong_as_double(0x7ff8000000000000LL)), boxes_regression_normalise(dy, item<1>(means), item<1>(stds)), boxes_regression_normalise(dw, item<2>(means), item<2>(stds)), boxes_regression_normalise(dh, item<3>(means), item<3>(stds)));
 }
 
-SCALAR void kernels_boxes_store_four(Array<float32, 1> values, int64 at, Tuple<float32, float32, float32, float32> four) {
+SCALAR void boxes_regression_store_four(Array<float32, 1> values, int64 at, Tuple<float32, float32, float32, float32> four) {
   { auto assigned_ = four; values[uint64(at)] = item<0>(assigned_); values[uint64(at + 1LL)] = item<1>(assigned_); values[uint64(at + 2LL)] = item<2>(assigned_); values[uint64(at + 3LL)] = item<3>(assigned_); }
 }
 
-SCALAR void kernels_boxes_store_four(Array<float32, 1> values, int64 at, Tuple<int64, int64, int64, int64> four) {
+SCALAR void boxes_regression_store_four(Array<float32, 1> values, int64 at, Tuple<int64, int64, int64, int64> four) {
   { auto assigned_ = four; values[uint64(at)] = float32(item<0>(assigned_)); values[uint64(at + 1LL)] = float32(item<1>(assigned_)); values[uint64(at + 2LL)] = float32(item<2>(assigned_)); values[uint64(at + 3LL)] = float32(item<3>(assigned_)); }
 }
 
@@ -471,15 +471,15 @@ SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<float64, 2> samples, Arra
   Tuple<float32, float32, float32, float32> target;
   { auto assigned_ = tuple_of(floor_divide(thread, samples.shape[1]), modulo(thread, samples.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
   match = matches[image][index];
-  if (!kernels_boxes_is_sampled(samples[image][index], match)) {
+  if (!boxes_regression_is_sampled(samples[image][index], match)) {
     return;
   }
-  if (kernels_boxes_is_index(match, boxes.shape[1])) {
-    roi = kernels_boxes_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
-    box = kernels_boxes_load_four(boxes[image][int64(match)], 0LL);
-    target = kernels_boxes_encode_box(roi, box, kernels_boxes_load_four(norms, 0LL), kernels_boxes_load_four(norms, 4LL));
-    kernels_boxes_store_four(targets[image][index], 0LL, target);
-    kernels_boxes_store_four(masks[image][index], 0LL, tuple_of(1LL, 1LL, 1LL, 1LL));
+  if (boxes_regression_is_index(match, boxes.shape[1])) {
+    roi = boxes_regression_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
+    box = boxes_regression_load_four(boxes[image][int64(match)], 0LL);
+    target = boxes_regression_encode_box(roi, box, boxes_regression_load_four(norms, 0LL), boxes_regression_load_four(norms, 4LL));
+    boxes_regression_store_four(targets[image][index], 0LL, target);
+    boxes_regression_store_four(masks[image][index], 0LL, tuple_of(1LL, 1LL, 1LL, 1LL));
     if (!(item<0>(target) != item<0>(target))) {
       return;
     }
@@ -487,58 +487,58 @@ SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<float64, 2> samples, Arra
   failed[0LL] = thread - (-1LL);
 }
 
-SCALAR Tuple<float64, float64, float64, float64> kernels_boxes_load_four(Array<float64, 1> values, int64 at) {
+SCALAR Tuple<float64, float64, float64, float64> boxes_regression_load_four(Array<float64, 1> values, int64 at) {
   return tuple_of(values[uint64(at)], values[uint64(at + 1LL)], values[uint64(at + 2LL)], values[uint64(at + 3LL)]);
 }
 
-SCALAR float64 kernels_boxes_side(float64 low, float64 high) {
+SCALAR float64 boxes_regression_side(float64 low, float64 high) {
   return (high - low) > float64(float32(1e-18)) ? (high - low) : float64(float32(1e-18));
 }
 
-SCALAR float64 kernels_boxes_log64(float64 value) {
+SCALAR float64 boxes_regression_log64(float64 value) {
   return log(value);
 }
 
-SCALAR bool kernels_boxes_is_proper(float64 low, float64 high) {
+SCALAR bool boxes_regression_is_proper(float64 low, float64 high) {
   return bool(bool((low < high) & (low >= float64(float32(-1e+18)))) & (high <= float64(float32(1e+18))));
 }
 
-SCALAR Tuple<float64, float64, bool> kernels_boxes_encode_axis(float64 roi_low, float64 roi_high, float64 low, float64 high) {
+SCALAR Tuple<float64, float64, bool> boxes_regression_encode_axis(float64 roi_low, float64 roi_high, float64 low, float64 high) {
   float64 roi_side;
   float64 side;
   float64 shift;
-  { auto assigned_ = tuple_of(kernels_boxes_side(roi_low, roi_high), kernels_boxes_side(low, high)); roi_side = item<0>(assigned_); side = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(boxes_regression_side(roi_low, roi_high), boxes_regression_side(low, high)); roi_side = item<0>(assigned_); side = item<1>(assigned_); }
   shift = ((low - roi_low) + (float64(float32(0.5)) * (side - roi_side))) / roi_side;
-  return tuple_of(shift, kernels_boxes_log64(side / roi_side), bool(kernels_boxes_is_proper(roi_low, roi_high) & kernels_boxes_is_proper(low, high)));
+  return tuple_of(shift, boxes_regression_log64(side / roi_side), bool(boxes_regression_is_proper(roi_low, roi_high) & boxes_regression_is_proper(low, high)));
 }
 
-SCALAR float64 kernels_boxes_saturate(float64 value, float32 limit) {
+SCALAR float64 boxes_regression_saturate(float64 value, float32 limit) {
   value = value < float64(limit) ? value : float64(limit);
   return value > float64(-limit) ? value : float64(-limit);
 }
 
-SCALAR float64 kernels_boxes_normalise(float64 value, float64 mean, float64 std) {
-  return kernels_boxes_saturate((value - mean) * (float64(float32(1LL)) / std), float32(3.4028234663852886e+38));
+SCALAR float64 boxes_regression_normalise(float64 value, float64 mean, float64 std) {
+  return boxes_regression_saturate((value - mean) * (float64(float32(1LL)) / std), float32(3.4028234663852886e+38));
 }
 
-SCALAR Tuple<float64, float64, float64, float64> kernels_boxes_encode_box(Tuple<float64, float64, float64, float64> roi, Tuple<float64, float64, float64, float64> box, Tuple<float64, float64, float64, float64> means, Tuple<float64, float64, float64, float64> stds) {
+SCALAR Tuple<float64, float64, float64, float64> boxes_regression_encode_box(Tuple<float64, float64, float64, float64> roi, Tuple<float64, float64, float64, float64> box, Tuple<float64, float64, float64, float64> means, Tuple<float64, float64, float64, float64> stds) {
   float64 dx;
   float64 dw;
   bool wide;
   float64 dy;
   float64 dh;
   bool high;
-  { auto assigned_ = kernels_boxes_encode_axis(item<0>(roi), item<2>(roi), item<0>(box), item<2>(box)); dx = item<0>(assigned_); dw = item<1>(assigned_); wide = item<2>(assigned_); }
-  { auto assigned_ = kernels_boxes_encode_axis(item<1>(roi), item<3>(roi), item<1>(box), item<3>(box)); dy = item<0>(assigned_); dh = item<1>(assigned_); high = item<2>(assigned_); }
-  dx = kernels_boxes_normalise(dx, item<0>(means), item<0>(stds));
-  return tuple_of(bool(wide & high) ? dx : float64(float32(__longlong_as_double(0x7ff8000000000000LL))), kernels_boxes_normalise(dy, item<1>(means), item<1>(stds)), kernels_boxes_normalise(dw, item<2>(means), item<2>(stds)), kernels_boxes_normalise(dh, item<3>(means), item<3>(stds)));
+  { auto assigned_ = boxes_regression_encode_axis(item<0>(roi), item<2>(roi), item<0>(box), item<2>(box)); dx = item<0>(assigned_); dw = item<1>(assigned_); wide = item<2>(assigned_); }
+  { auto assigned_ = boxes_regression_encode_axis(item<1>(roi), item<3>(roi), item<1>(box), item<3>(box)); dy = item<0>(assigned_); dh = item<1>(assigned_); high = item<2>(assigned_); }
+  dx = boxes_regression_normalise(dx, item<0>(means), item<0>(stds));
+  return tuple_of(bool(wide & high) ? dx : float64(float32(__longlong_as_double(0x7ff8000000000000LL))), boxes_regression_normalise(dy, item<1>(means), item<1>(stds)), boxes_regression_normalise(dw, item<2>(means), item<2>(stds)), boxes_regression_normalise(dh, item<3>(means), item<3>(stds)));
 }
 
-SCALAR void kernels_boxes_store_four(Array<float64, 1> values, int64 at, Tuple<float64, float64, float64, float64> four) {
+SCALAR void boxes_regression_store_four(Array<float64, 1> values, int64 at, Tuple<float64, float64, float64, float64> four) {
   { auto assigned_ = four; values[uint64(at)] = item<0>(assigned_); values[uint64(at + 1LL)] = item<1>(assigned_); values[uint64(at + 2LL)] = item<2>(assigned_); values[uint64(at + 3LL)] = item<3>(assigned_); }
 }
 
-SCALAR void kernels_boxes_store_four(Array<float64, 1> values, int64 at, Tuple<int64, int64, int64, int64> four) {
+SCALAR void boxes_regression_store_four(Array<float64, 1> values, int64 at, Tuple<int64, int64, int64, int64> four) {
   { auto assigned_ = four; values[uint64(at)] = float64(item<0>(assigned_)); values[uint64(at + 1LL)] = float64(item<1>(assigned_)); values[uint64(at + 2LL)] = float64(item<2>(assigned_)); values[uint64(at + 3LL)] = float64(item<3>(assigned_)); }
 }
 
@@ -551,15 +551,15 @@ SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<float64, 2> samples, Arra
   Tuple<float64, float64, float64, float64> target;
   { auto assigned_ = tuple_of(floor_divide(thread, samples.shape[1]), modulo(thread, samples.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
   match = matches[image][index];
-  if (!kernels_boxes_is_sampled(samples[image][index], match)) {
+  if (!boxes_regression_is_sampled(samples[image][index], match)) {
     return;
   }
-  if (kernels_boxes_is_index(match, boxes.shape[1])) {
-    roi = kernels_boxes_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
-    box = kernels_boxes_load_four(boxes[image][int64(match)], 0LL);
-    target = kernels_boxes_encode_box(roi, box, kernels_boxes_load_four(norms, 0LL), kernels_boxes_load_four(norms, 4LL));
-    kernels_boxes_store_four(targets[image][index], 0LL, target);
-    kernels_boxes_store_four(masks[image][index], 0LL, tuple_of(1LL, 1LL, 1LL, 1LL));
+  if (boxes_regression_is_index(match, boxes.shape[1])) {
+    roi = boxes_regression_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
+    box = boxes_regression_load_four(boxes[image][int64(match)], 0LL);
+    target = boxes_regression_encode_box(roi, box, boxes_regression_load_four(norms, 0LL), boxes_regression_load_four(norms, 4LL));
+    boxes_regression_store_four(targets[image][index], 0LL, target);
+    boxes_regression_store_four(masks[image][index], 0LL, tuple_of(1LL, 1LL, 1LL, 1LL));
     if (!(item<0>(target) != item<0>(target))) {
       return;
     }
@@ -567,18 +567,18 @@ SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<float64, 2> samples, Arra
   failed[0LL] = thread - (-1LL);
 }
 
-SCALAR int64 kernels_zstd_frames_position(int64 change, int64 width) {
+SCALAR int64 codecs_zstd_frames_position(int64 change, int64 width) {
   return ((change >> 48LL) * width) + ((change >> 32LL) & 0xffffLL);
 }
 
-SCALAR int64 kernels_zstd_frames_put(Array<uint8, 1> out, int64 end, int64 value, int64 size) {
+SCALAR int64 codecs_zstd_frames_put(Array<uint8, 1> out, int64 end, int64 value, int64 size) {
   for (int64 end_byte = 8LL, byte = 0; byte < end_byte; byte += 1) {
     out[uint64(end) + uint64(byte)] = uint8((value >> (8LL * byte)) & 255LL);
   }
   return end + size;
 }
 
-SCALAR void kernels_zstd_frames_put_block_header(Array<uint8, 1> out, int64 at, int64 kind, int64 size, bool last) {
+SCALAR void codecs_zstd_frames_put_block_header(Array<uint8, 1> out, int64 at, int64 kind, int64 size, bool last) {
   int64 header;
   header = ((size << 3LL) | (kind << 1LL)) | int64(last);
   for (int64 end_byte = 3LL, byte = 0; byte < end_byte; byte += 1) {
@@ -586,22 +586,22 @@ SCALAR void kernels_zstd_frames_put_block_header(Array<uint8, 1> out, int64 at, 
   }
 }
 
-SCALAR int64 kernels_zstd_frames_put_opening(int64 total, int64 blank, int64 fill, Array<uint8, 1> out, int64 end) {
-  end = kernels_zstd_frames_put(out, end, 0x3880fd2fb528LL, 6LL);
-  end = kernels_zstd_frames_put(out, end, total, 4LL);
+SCALAR int64 codecs_zstd_frames_put_opening(int64 total, int64 blank, int64 fill, Array<uint8, 1> out, int64 end) {
+  end = codecs_zstd_frames_put(out, end, 0x3880fd2fb528LL, 6LL);
+  end = codecs_zstd_frames_put(out, end, total, 4LL);
   if (blank == 0LL) {
     return end;
   }
-  kernels_zstd_frames_put_block_header(out, end, 1LL, blank, blank == total);
-  return kernels_zstd_frames_put(out, end + 3LL, fill, 1LL);
+  codecs_zstd_frames_put_block_header(out, end, 1LL, blank, blank == total);
+  return codecs_zstd_frames_put(out, end + 3LL, fill, 1LL);
 }
 
-SCALAR int64 kernels_zstd_frames_next_column(int64 column, int64 width) {
+SCALAR int64 codecs_zstd_frames_next_column(int64 column, int64 width) {
   return (column + 1LL) * int64((column + 1LL) < width);
 }
 
-SCALAR int64 kernels_zstd_frames_put_literals(Array<uint32, 1> literals, int64 count, Array<uint32, 1> palette, int64 size, Array<uint8, 1> out, int64 end) {
-  end = kernels_zstd_frames_put(out, end, ((count * size) << 4LL) | 12LL, 3LL);
+SCALAR int64 codecs_zstd_frames_put_literals(Array<uint32, 1> literals, int64 count, Array<uint32, 1> palette, int64 size, Array<uint8, 1> out, int64 end) {
+  end = codecs_zstd_frames_put(out, end, ((count * size) << 4LL) | 12LL, 3LL);
   if (size == 1LL) {
     for (int64 end_index = count, index = 0; index < end_index; index += 1) {
       out[uint64(end) + uint64(index)] = uint8(palette[literals[index]]);
@@ -609,16 +609,16 @@ SCALAR int64 kernels_zstd_frames_put_literals(Array<uint32, 1> literals, int64 c
     return end + count;
   }
   for (int64 end_index = count, index = 0; index < end_index; index += 1) {
-    end = kernels_zstd_frames_put(out, end, int64(palette[literals[index]]), size);
+    end = codecs_zstd_frames_put(out, end, int64(palette[literals[index]]), size);
   }
   return end;
 }
 
-SCALAR Tuple<int64, int64> kernels_zstd_frames_append_code(int64 bits, int64 count, int64 code) {
+SCALAR Tuple<int64, int64> codecs_zstd_frames_append_code(int64 bits, int64 count, int64 code) {
   return tuple_of(bits | ((code >> 16LL) << count), count + ((code >> 8LL) & 255LL));
 }
 
-SCALAR int64 kernels_zstd_frames_put_sequences(Array<uint32, 2> sequences, int64 count, int64 offset, Tuple<Array<uint32, 1>, Array<uint32, 1>, Array<uint32, 2>, Array<uint32, 2>> tables, Array<uint8, 1> out, int64 end) {
+SCALAR int64 codecs_zstd_frames_put_sequences(Array<uint32, 2> sequences, int64 count, int64 offset, Tuple<Array<uint32, 1>, Array<uint32, 1>, Array<uint32, 2>, Array<uint32, 2>> tables, Array<uint8, 1> out, int64 end) {
   int64 offset_bits;
   Array<uint32, 1> literal_codes;
   Array<uint32, 1> match_codes;
@@ -634,18 +634,18 @@ SCALAR int64 kernels_zstd_frames_put_sequences(Array<uint32, 2> sequences, int64
   int64 match_step;
   int64 closing;
   if (count == 0LL) {
-    return kernels_zstd_frames_put(out, end, 0LL, 1LL);
+    return codecs_zstd_frames_put(out, end, 0LL, 1LL);
   }
   if (count < 128LL) {
-    end = kernels_zstd_frames_put(out, end, count, 1LL);
+    end = codecs_zstd_frames_put(out, end, count, 1LL);
   } else {
-    end = kernels_zstd_frames_put(out, end, (128LL + (count >> 8LL)) | ((count & 255LL) << 8LL), 2LL);
+    end = codecs_zstd_frames_put(out, end, (128LL + (count >> 8LL)) | ((count & 255LL) << 8LL), 2LL);
   }
   offset_bits = 0LL;
   while ((offset >> offset_bits) > 1LL) {
     offset_bits = offset_bits + 1LL;
   }
-  end = kernels_zstd_frames_put(out, end, 16LL | (offset_bits << 8LL), 2LL);
+  end = codecs_zstd_frames_put(out, end, 16LL | (offset_bits << 8LL), 2LL);
   { auto assigned_ = tables; literal_codes = item<0>(assigned_); match_codes = item<1>(assigned_); literal_states = item<2>(assigned_); match_states = item<3>(assigned_); }
   { auto assigned_ = 0LL; bits = assigned_; pending = assigned_; literal_state = assigned_; match_state = assigned_; }
   for (int64 end_index = -1LL, index = count - 1LL; index > end_index; index += -1LL) {
@@ -656,21 +656,21 @@ SCALAR int64 kernels_zstd_frames_put_sequences(Array<uint32, 2> sequences, int64
     literal_state = literal_step & 255LL;
     match_state = match_step & 255LL;
     if (index < (count - 1LL)) {
-      { auto assigned_ = kernels_zstd_frames_append_code(bits, pending, match_step); bits = item<0>(assigned_); pending = item<1>(assigned_); }
-      { auto assigned_ = kernels_zstd_frames_append_code(bits, pending, literal_step); bits = item<0>(assigned_); pending = item<1>(assigned_); }
+      { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, match_step); bits = item<0>(assigned_); pending = item<1>(assigned_); }
+      { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, literal_step); bits = item<0>(assigned_); pending = item<1>(assigned_); }
     }
-    { auto assigned_ = kernels_zstd_frames_append_code(bits, pending, literal); bits = item<0>(assigned_); pending = item<1>(assigned_); }
-    { auto assigned_ = kernels_zstd_frames_append_code(bits, pending, match); bits = item<0>(assigned_); pending = item<1>(assigned_); }
-    end = kernels_zstd_frames_put(out, end, bits, pending >> 3LL);
+    { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, literal); bits = item<0>(assigned_); pending = item<1>(assigned_); }
+    { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, match); bits = item<0>(assigned_); pending = item<1>(assigned_); }
+    end = codecs_zstd_frames_put(out, end, bits, pending >> 3LL);
     bits = bits >> (pending & (-8LL));
     pending = pending & 7LL;
   }
   closing = ((64LL | literal_state) << 6LL) | match_state;
   bits = bits | (((closing << offset_bits) | (offset - (1LL << offset_bits))) << pending);
-  return kernels_zstd_frames_put(out, end, bits, (((pending + offset_bits) + 12LL) + 8LL) >> 3LL);
+  return codecs_zstd_frames_put(out, end, bits, (((pending + offset_bits) + 12LL) + 8LL) >> 3LL);
 }
 
-SCALAR int64 kernels_zstd_frames_encode_frame(Array<int64, 1> packed, int64 change, int64 last_change, Array<uint32, 1> palette, Array<uint32, 1> twin_palette, int64 size, int64 height, Array<uint32, 1> row, Array<uint32, 1> literals, Array<uint32, 2> sequences, Tuple<Array<uint32, 1>, Array<uint32, 1>, Array<uint32, 2>, Array<uint32, 2>> tables, Array<uint8, 1> out, Array<uint8, 1> twin, int64 end) {
+SCALAR int64 codecs_zstd_frames_encode_frame(Array<int64, 1> packed, int64 change, int64 last_change, Array<uint32, 1> palette, Array<uint32, 1> twin_palette, int64 size, int64 height, Array<uint32, 1> row, Array<uint32, 1> literals, Array<uint32, 2> sequences, Tuple<Array<uint32, 1>, Array<uint32, 1>, Array<uint32, 2>, Array<uint32, 2>> tables, Array<uint8, 1> out, Array<uint8, 1> twin, int64 end) {
   int64 width;
   int64 total;
   int64 done;
@@ -691,31 +691,31 @@ SCALAR int64 kernels_zstd_frames_encode_frame(Array<int64, 1> packed, int64 chan
   row.slice(0, row.shape[0]).fill(uint32(0LL));
   done = width;
   if (change < last_change) {
-    done = lesser(done, kernels_zstd_frames_position(packed[change], width));
+    done = lesser(done, codecs_zstd_frames_position(packed[change], width));
   }
   if (twin.shape[0] > 0LL) {
-    kernels_zstd_frames_put_opening(total * size, done * size, int64(twin_palette[0LL]), twin, end);
+    codecs_zstd_frames_put_opening(total * size, done * size, int64(twin_palette[0LL]), twin, end);
   }
-  end = kernels_zstd_frames_put_opening(total * size, done * size, int64(palette[0LL]), out, end);
+  end = codecs_zstd_frames_put_opening(total * size, done * size, int64(palette[0LL]), out, end);
   offset = (width * size) + 3LL;
   while (done < total) {
     block_end = lesser(done + floor_divide(0x20000LL, size), total);
     column = modulo(done, width);
     literal_count = greater(width - done, 1LL);
     for (int64 end_index = literal_count, index = 0; index < end_index; index += 1) {
-      if ((change < last_change) && (kernels_zstd_frames_position(packed[change], width) == done)) {
+      if ((change < last_change) && (codecs_zstd_frames_position(packed[change], width) == done)) {
         row[column] = uint32(packed[change] & 0xffffffffLL);
         change = change + 1LL;
       }
       literals[index] = row[column];
-      column = kernels_zstd_frames_next_column(column, width);
+      column = codecs_zstd_frames_next_column(column, width);
       done = done + 1LL;
     }
     most_sequences = offset == 1LL ? 8192LL : 1LL;
     { auto assigned_ = 0LL; sequence_count = assigned_; matched_literals = assigned_; }
     while ((literal_count < 8192LL) && (sequence_count < most_sequences)) {
       upcoming = change < last_change ? packed[uint64(change)] : (height << 48LL);
-      gap = lesser(kernels_zstd_frames_position(upcoming, width), block_end) - done;
+      gap = lesser(codecs_zstd_frames_position(upcoming, width), block_end) - done;
       sequences[uint64(sequence_count)][0LL] = uint32((literal_count - matched_literals) * size);
       sequences[uint64(sequence_count)][1LL] = uint32(gap * size);
       is_match = gap >= 3LL;
@@ -728,21 +728,21 @@ SCALAR int64 kernels_zstd_frames_encode_frame(Array<int64, 1> packed, int64 chan
       sequence_count = sequence_count + int64(is_match);
       matched_literals = matched_literals + ((literal_count - matched_literals) * int64(is_match));
       literals[uint64(literal_count)] = row[uint64(column)];
-      literals[uint64(literal_count + 1LL)] = row[uint64(kernels_zstd_frames_next_column(column, width))];
+      literals[uint64(literal_count + 1LL)] = row[uint64(codecs_zstd_frames_next_column(column, width))];
       literal_count = literal_count + (gap * (1LL - int64(is_match)));
       literals[uint64(literal_count)] = uint32(upcoming & 0xffffffffLL);
       literal_count = literal_count + 1LL;
       row[(upcoming >> 32LL) & 0xffffLL] = uint32(upcoming & 0xffffffffLL);
-      column = kernels_zstd_frames_next_column((upcoming >> 32LL) & 0xffffLL, width);
+      column = codecs_zstd_frames_next_column((upcoming >> 32LL) & 0xffffLL, width);
       done = done + (gap + 1LL);
     }
     header = end;
-    middle = kernels_zstd_frames_put_literals(literals, literal_count, palette, size, out, header + 3LL);
-    end = kernels_zstd_frames_put_sequences(sequences, sequence_count, offset, tables, out, middle);
-    kernels_zstd_frames_put_block_header(out, header, 2LL, (end - header) - 3LL, done == total);
+    middle = codecs_zstd_frames_put_literals(literals, literal_count, palette, size, out, header + 3LL);
+    end = codecs_zstd_frames_put_sequences(sequences, sequence_count, offset, tables, out, middle);
+    codecs_zstd_frames_put_block_header(out, header, 2LL, (end - header) - 3LL, done == total);
     if (twin.shape[0] > 0LL) {
-      kernels_zstd_frames_put_block_header(twin, header, 2LL, (end - header) - 3LL, done == total);
-      kernels_zstd_frames_put_literals(literals, literal_count, twin_palette, size, twin, header + 3LL);
+      codecs_zstd_frames_put_block_header(twin, header, 2LL, (end - header) - 3LL, done == total);
+      codecs_zstd_frames_put_literals(literals, literal_count, twin_palette, size, twin, header + 3LL);
       for (uint64 end_byte = uint64(end), byte = uint64(middle); byte < end_byte; byte += 1) {
         twin[byte] = out[byte];
       }
@@ -758,14 +758,14 @@ SCALAR void gpu_frames_encode_frames(int64 frame, Array<int64, 1> packed, Array<
   int64 tile;
   int64 palette;
   { auto assigned_ = tuple_of(floor_divide(frame, palettes.shape[0]), modulo(frame, palettes.shape[0])); tile = item<0>(assigned_); palette = item<1>(assigned_); }
-  lengths[frame] = kernels_zstd_frames_encode_frame(packed, ranges[tile][0LL], ranges[tile][1LL], palettes[palette], palettes[palette], sizes[palette], height, rows[frame], literals[frame], sequences[frame], tuple_of(literal_codes, match_codes, literal_states, match_states), spaced.slice(starts[frame], starts[frame + 1LL]), spaced.slice(0LL, 0LL), 0LL);
+  lengths[frame] = codecs_zstd_frames_encode_frame(packed, ranges[tile][0LL], ranges[tile][1LL], palettes[palette], palettes[palette], sizes[palette], height, rows[frame], literals[frame], sequences[frame], tuple_of(literal_codes, match_codes, literal_states, match_states), spaced.slice(starts[frame], starts[frame + 1LL]), spaced.slice(0LL, 0LL), 0LL);
 }
 
-SCALAR Tuple<float32, float32, float32, float32> kernels_matching_corners_of(Array<float32, 2> boxes, int64 index) {
+SCALAR Tuple<float32, float32, float32, float32> boxes_matching_corners_of(Array<float32, 2> boxes, int64 index) {
   return tuple_of(boxes[uint64(index)][0LL], boxes[uint64(index)][1LL], boxes[uint64(index)][2LL], boxes[uint64(index)][3LL]);
 }
 
-SCALAR float32 kernels_matching_shared(Tuple<float32, float32, float32, float32> one, Tuple<float32, float32, float32, float32> other) {
+SCALAR float32 boxes_matching_shared(Tuple<float32, float32, float32, float32> one, Tuple<float32, float32, float32, float32> other) {
   float32 width;
   float32 height;
   width = (item<2>(one) < item<2>(other) ? item<2>(one) : item<2>(other)) - (item<0>(one) > item<0>(other) ? item<0>(one) : item<0>(other));
@@ -773,15 +773,15 @@ SCALAR float32 kernels_matching_shared(Tuple<float32, float32, float32, float32>
   return bool((width > float32(0LL)) & (height > float32(0LL))) ? (width * height) : float32(0LL);
 }
 
-SCALAR float32 kernels_matching_area(Tuple<float32, float32, float32, float32> box) {
+SCALAR float32 boxes_matching_area(Tuple<float32, float32, float32, float32> box) {
   return (item<2>(box) - item<0>(box)) * (item<3>(box) - item<1>(box));
 }
 
-SCALAR float32 kernels_matching_iou_of(Tuple<float32, float32, float32, float32> one, Tuple<float32, float32, float32, float32> other) {
+SCALAR float32 boxes_matching_iou_of(Tuple<float32, float32, float32, float32> one, Tuple<float32, float32, float32, float32> other) {
   float32 shared;
   float32 iou;
-  shared = kernels_matching_shared(one, other);
-  iou = shared / ((kernels_matching_area(one) + kernels_matching_area(other)) - shared);
+  shared = boxes_matching_shared(one, other);
+  iou = shared / ((boxes_matching_area(one) + boxes_matching_area(other)) - shared);
   return shared > float32(0LL) ? iou : float32(0LL);
 }
 
@@ -791,14 +791,14 @@ SCALAR void gpu_matching_fill_ious(int64 thread, Array<float32, 2> boxes, Array<
   Tuple<float32, float32, float32, float32> corners;
   { auto assigned_ = tuple_of(floor_divide(thread, others.shape[1]), modulo(thread, others.shape[1])); index = item<0>(assigned_); other = item<1>(assigned_); }
   corners = tuple_of(others[0LL][other], others[1LL][other], others[2LL][other], others[3LL][other]);
-  ious[index][other] = kernels_matching_iou_of(kernels_matching_corners_of(boxes, index), corners);
+  ious[index][other] = boxes_matching_iou_of(boxes_matching_corners_of(boxes, index), corners);
 }
 
-SCALAR Tuple<float64, float64, float64, float64> kernels_matching_corners_of(Array<float64, 2> boxes, int64 index) {
+SCALAR Tuple<float64, float64, float64, float64> boxes_matching_corners_of(Array<float64, 2> boxes, int64 index) {
   return tuple_of(boxes[uint64(index)][0LL], boxes[uint64(index)][1LL], boxes[uint64(index)][2LL], boxes[uint64(index)][3LL]);
 }
 
-SCALAR float64 kernels_matching_shared(Tuple<float64, float64, float64, float64> one, Tuple<float64, float64, float64, float64> other) {
+SCALAR float64 boxes_matching_shared(Tuple<float64, float64, float64, float64> one, Tuple<float64, float64, float64, float64> other) {
   float64 width;
   float64 height;
   width = (item<2>(one) < item<2>(other) ? item<2>(one) : item<2>(other)) - (item<0>(one) > item<0>(other) ? item<0>(one) : item<0>(other));
@@ -806,15 +806,15 @@ SCALAR float64 kernels_matching_shared(Tuple<float64, float64, float64, float64>
   return bool((width > float64(float32(0LL))) & (height > float64(float32(0LL)))) ? (width * height) : float64(float32(0LL));
 }
 
-SCALAR float64 kernels_matching_area(Tuple<float64, float64, float64, float64> box) {
+SCALAR float64 boxes_matching_area(Tuple<float64, float64, float64, float64> box) {
   return (item<2>(box) - item<0>(box)) * (item<3>(box) - item<1>(box));
 }
 
-SCALAR float64 kernels_matching_iou_of(Tuple<float64, float64, float64, float64> one, Tuple<float64, float64, float64, float64> other) {
+SCALAR float64 boxes_matching_iou_of(Tuple<float64, float64, float64, float64> one, Tuple<float64, float64, float64, float64> other) {
   float64 shared;
   float64 iou;
-  shared = kernels_matching_shared(one, other);
-  iou = shared / ((kernels_matching_area(one) + kernels_matching_area(other)) - shared);
+  shared = boxes_matching_shared(one, other);
+  iou = shared / ((boxes_matching_area(one) + boxes_matching_area(other)) - shared);
   return shared > float64(float32(0LL)) ? iou : float64(float32(0LL));
 }
 
@@ -824,7 +824,7 @@ SCALAR void gpu_matching_fill_ious(int64 thread, Array<float64, 2> boxes, Array<
   Tuple<float64, float64, float64, float64> corners;
   { auto assigned_ = tuple_of(floor_divide(thread, others.shape[1]), modulo(thread, others.shape[1])); index = item<0>(assigned_); other = item<1>(assigned_); }
   corners = tuple_of(others[0LL][other], others[1LL][other], others[2LL][other], others[3LL][other]);
-  ious[index][other] = kernels_matching_iou_of(kernels_matching_corners_of(boxes, index), corners);
+  ious[index][other] = boxes_matching_iou_of(boxes_matching_corners_of(boxes, index), corners);
 }
 
 SCALAR void gpu_frames_find_changes(int64 target, Array<uint8, 2> rows, int64 height, int64 length, Array<int64, 1> places, Array<int64, 1> packed) {
@@ -893,11 +893,11 @@ SCALAR void gpu_matching_find_records(int64 thread, Array<float32, 2> boxes, Arr
   float32 iou;
   { auto assigned_ = tuple_of(floor_divide(thread, records.shape[0]), modulo(thread, records.shape[0])); index = item<0>(assigned_); part = item<1>(assigned_); }
   image = gpu_matching_image_of(images[2LL], index);
-  box = kernels_matching_corners_of(boxes, (images[0LL][image] + index) - images[2LL][image]);
+  box = boxes_matching_corners_of(boxes, (images[0LL][image] + index) - images[2LL][image]);
   others = gpu_matching_own(candidates, images, 1LL, 3LL, image);
   { auto assigned_ = tuple_of(float32(0LL), 0LL, 0LL); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   for (int64 end_other = others.shape[0], other = part; other < end_other; other += records.shape[0]) {
-    iou = kernels_matching_iou_of(box, kernels_matching_corners_of(others, other));
+    iou = boxes_matching_iou_of(box, boxes_matching_corners_of(others, other));
     { auto assigned_ = gpu_matching_note_record(iou, other, other, record, first, last); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   }
   { auto assigned_ = tuple_of(record, first, last); records[part][index] = item<0>(assigned_); holders[part][index][0LL] = item<1>(assigned_); holders[part][index][1LL] = item<2>(assigned_); }
@@ -931,66 +931,66 @@ SCALAR void gpu_matching_find_records(int64 thread, Array<float64, 2> boxes, Arr
   float64 iou;
   { auto assigned_ = tuple_of(floor_divide(thread, records.shape[0]), modulo(thread, records.shape[0])); index = item<0>(assigned_); part = item<1>(assigned_); }
   image = gpu_matching_image_of(images[2LL], index);
-  box = kernels_matching_corners_of(boxes, (images[0LL][image] + index) - images[2LL][image]);
+  box = boxes_matching_corners_of(boxes, (images[0LL][image] + index) - images[2LL][image]);
   others = gpu_matching_own(candidates, images, 1LL, 3LL, image);
   { auto assigned_ = tuple_of(float64(0LL), 0LL, 0LL); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   for (int64 end_other = others.shape[0], other = part; other < end_other; other += records.shape[0]) {
-    iou = kernels_matching_iou_of(box, kernels_matching_corners_of(others, other));
+    iou = boxes_matching_iou_of(box, boxes_matching_corners_of(others, other));
     { auto assigned_ = gpu_matching_note_record(iou, other, other, record, first, last); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   }
   { auto assigned_ = tuple_of(record, first, last); records[part][index] = item<0>(assigned_); holders[part][index][0LL] = item<1>(assigned_); holders[part][index][1LL] = item<2>(assigned_); }
 }
 
-SCALAR bool kernels_boxes_is_index(int64 match, float64 end) {
+SCALAR bool boxes_regression_is_index(int64 match, float64 end) {
   return (float64(match) < end) && (match == match);
 }
 
 SCALAR void gpu_checks_flag_not_whole(int64 index, Array<int64, 1> values, float64 end, Array<int64, 1> flag) {
   int64 value;
   value = values[index];
-  if (!((float64(value) > (-9.223372036854776e+18)) && (float64(value) < 9.223372036854776e+18) && kernels_boxes_is_index(value, end))) {
+  if (!((float64(value) > (-9.223372036854776e+18)) && (float64(value) < 9.223372036854776e+18) && boxes_regression_is_index(value, end))) {
     flag[0LL] = 1LL;
   }
 }
 
-SCALAR bool kernels_boxes_is_index(float64 match, float64 end) {
+SCALAR bool boxes_regression_is_index(float64 match, float64 end) {
   return (match < end) && (float64(int64(match)) == match);
 }
 
 SCALAR void gpu_checks_flag_not_whole(int64 index, Array<float64, 1> values, float64 end, Array<int64, 1> flag) {
   float64 value;
   value = values[index];
-  if (!((value > (-9.223372036854776e+18)) && (value < 9.223372036854776e+18) && kernels_boxes_is_index(value, end))) {
+  if (!((value > (-9.223372036854776e+18)) && (value < 9.223372036854776e+18) && boxes_regression_is_index(value, end))) {
     flag[0LL] = 1LL;
   }
 }
 
-SCALAR bool kernels_boxes_is_within(float32 value, float64 limit) {
+SCALAR bool boxes_regression_is_within(float32 value, float64 limit) {
   return bool((float64(value) <= limit) & (float64(value) >= (-limit)));
 }
 
 SCALAR void gpu_checks_flag_outside(int64 index, Array<float32, 1> values, float64 limit, Array<int64, 1> flag) {
-  if (!kernels_boxes_is_within(values[index], limit)) {
+  if (!boxes_regression_is_within(values[index], limit)) {
     flag[0LL] = 1LL;
   }
 }
 
-SCALAR bool kernels_boxes_is_within(float64 value, float64 limit) {
+SCALAR bool boxes_regression_is_within(float64 value, float64 limit) {
   return bool((value <= limit) & (value >= (-limit)));
 }
 
 SCALAR void gpu_checks_flag_outside(int64 index, Array<float64, 1> values, float64 limit, Array<int64, 1> flag) {
-  if (!kernels_boxes_is_within(values[index], limit)) {
+  if (!boxes_regression_is_within(values[index], limit)) {
     flag[0LL] = 1LL;
   }
 }
 
-SCALAR bool kernels_matching_is_false_background(Tuple<float32, float32, float32, float32> candidate, int64 match, Array<float32, 2> crowds) {
+SCALAR bool boxes_matching_is_false_background(Tuple<float32, float32, float32, float32> candidate, int64 match, Array<float32, 2> crowds) {
   if (!((item<2>(candidate) > item<0>(candidate)) && (item<3>(candidate) > item<1>(candidate)))) {
     return true;
   }
   for (int64 end_crowd = crowds.shape[0], crowd = 0; crowd < end_crowd; crowd += 1) {
-    if ((float64(2LL) * float64(kernels_matching_shared(candidate, kernels_matching_corners_of(crowds, crowd)))) > float64(kernels_matching_area(candidate))) {
+    if ((float64(2LL) * float64(boxes_matching_shared(candidate, boxes_matching_corners_of(crowds, crowd)))) > float64(boxes_matching_area(candidate))) {
       return match == (-1LL);
     }
   }
@@ -1002,7 +1002,7 @@ SCALAR void gpu_matching_ignore_candidates(int64 index, Array<float32, 2> crowds
   Array<float32, 2> own;
   image = gpu_matching_image_of(offsets, index);
   own = crowds.slice(crowd_offsets[image], crowd_offsets[image + 1LL]);
-  if (kernels_matching_is_false_background(kernels_matching_corners_of(candidates, index), matches[index], own)) {
+  if (boxes_matching_is_false_background(boxes_matching_corners_of(candidates, index), matches[index], own)) {
     matches[index] = -2LL;
   }
 }
@@ -1035,11 +1035,11 @@ SCALAR void gpu_matching_join_records(int64 index, Array<float64, 2> records, Ar
   { auto assigned_ = tuple_of(record, first, last); records[0LL][index] = item<0>(assigned_); holders[0LL][index][0LL] = item<1>(assigned_); holders[0LL][index][1LL] = item<2>(assigned_); }
 }
 
-SCALAR bool kernels_matching_beats(float32 iou, float32 best, bool last_wins) {
+SCALAR bool boxes_matching_beats(float32 iou, float32 best, bool last_wins) {
   return bool((iou > best) | bool(last_wins & (iou == best)));
 }
 
-SCALAR int64 kernels_matching_verdict(float32 best, int64 nearest, float64 low, float64 high) {
+SCALAR int64 boxes_matching_verdict(float32 best, int64 nearest, float64 low, float64 high) {
   int64 unmatched;
   unmatched = float64(best) < low ? (-1LL) : (-2LL);
   return float64(best) >= high ? nearest : unmatched;
@@ -1056,26 +1056,26 @@ SCALAR void gpu_matching_match_candidates(int64 index, Array<float32, 2> boxes, 
   float32 iou;
   image = gpu_matching_image_of(images[3LL], index);
   place = (images[1LL][image] + index) - images[3LL][image];
-  candidate = kernels_matching_corners_of(candidates, place);
+  candidate = boxes_matching_corners_of(candidates, place);
   own = gpu_matching_own(boxes, images, 0LL, 2LL, image);
   { auto assigned_ = tuple_of(float32(-1LL), -1LL, false); best = item<0>(assigned_); nearest = item<1>(assigned_); holds_a_record = item<2>(assigned_); }
   for (int64 end_box = own.shape[0], box = 0; box < end_box; box += 1) {
-    iou = kernels_matching_iou_of(kernels_matching_corners_of(own, box), candidate);
-    if (kernels_matching_beats(iou, best, rule == 3LL)) {
+    iou = boxes_matching_iou_of(boxes_matching_corners_of(own, box), candidate);
+    if (boxes_matching_beats(iou, best, rule == 3LL)) {
       { auto assigned_ = tuple_of(iou, box); best = item<0>(assigned_); nearest = item<1>(assigned_); }
     }
     if ((rule == 1LL) && (float64(iou) > float64(0LL))) {
       holds_a_record = bool(holds_a_record | (iou == records[0LL][images[2LL][image] + box]));
     }
   }
-  matches[index] = holds_a_record ? nearest : kernels_matching_verdict(best, nearest, low, high);
+  matches[index] = holds_a_record ? nearest : boxes_matching_verdict(best, nearest, low, high);
 }
 
-SCALAR bool kernels_matching_beats(float64 iou, float64 best, bool last_wins) {
+SCALAR bool boxes_matching_beats(float64 iou, float64 best, bool last_wins) {
   return bool((iou > best) | bool(last_wins & (iou == best)));
 }
 
-SCALAR int64 kernels_matching_verdict(float64 best, int64 nearest, float64 low, float64 high) {
+SCALAR int64 boxes_matching_verdict(float64 best, int64 nearest, float64 low, float64 high) {
   int64 unmatched;
   unmatched = best < low ? (-1LL) : (-2LL);
   return best >= high ? nearest : unmatched;
@@ -1092,22 +1092,22 @@ SCALAR void gpu_matching_match_candidates(int64 index, Array<float64, 2> boxes, 
   float64 iou;
   image = gpu_matching_image_of(images[3LL], index);
   place = (images[1LL][image] + index) - images[3LL][image];
-  candidate = kernels_matching_corners_of(candidates, place);
+  candidate = boxes_matching_corners_of(candidates, place);
   own = gpu_matching_own(boxes, images, 0LL, 2LL, image);
   { auto assigned_ = tuple_of(float64(-1LL), -1LL, false); best = item<0>(assigned_); nearest = item<1>(assigned_); holds_a_record = item<2>(assigned_); }
   for (int64 end_box = own.shape[0], box = 0; box < end_box; box += 1) {
-    iou = kernels_matching_iou_of(kernels_matching_corners_of(own, box), candidate);
-    if (kernels_matching_beats(iou, best, rule == 3LL)) {
+    iou = boxes_matching_iou_of(boxes_matching_corners_of(own, box), candidate);
+    if (boxes_matching_beats(iou, best, rule == 3LL)) {
       { auto assigned_ = tuple_of(iou, box); best = item<0>(assigned_); nearest = item<1>(assigned_); }
     }
     if ((rule == 1LL) && (iou > float64(0LL))) {
       holds_a_record = bool(holds_a_record | (iou == records[0LL][images[2LL][image] + box]));
     }
   }
-  matches[index] = holds_a_record ? nearest : kernels_matching_verdict(best, nearest, low, high);
+  matches[index] = holds_a_record ? nearest : boxes_matching_verdict(best, nearest, low, high);
 }
 
-SCALAR int64 kernels_merge_first_span_from(Array<uint16, 2> table, int64 start, int64 stop, int64 column) {
+SCALAR int64 masks_merge_first_span_from(Array<uint16, 2> table, int64 start, int64 stop, int64 column) {
   int64 middle;
   if ((start == stop) || (int64(table[start][0LL]) >= column)) {
     return start;
@@ -1126,7 +1126,7 @@ SCALAR int64 kernels_merge_first_span_from(Array<uint16, 2> table, int64 start, 
   return start;
 }
 
-SCALAR void kernels_merge_to_starts(Array<int64, 1> counts) {
+SCALAR void masks_merge_to_starts(Array<int64, 1> counts) {
   int64 total;
   int64 count;
   total = 0LL;
@@ -1137,14 +1137,14 @@ SCALAR void kernels_merge_to_starts(Array<int64, 1> counts) {
   }
 }
 
-SCALAR void kernels_merge_place(int64 value, int64 bucket, Array<int64, 1> cursors, Array<int64, 1> buckets) {
+SCALAR void masks_merge_place(int64 value, int64 bucket, Array<int64, 1> cursors, Array<int64, 1> buckets) {
   int64 slot;
   slot = cursors[uint64(bucket)];
   buckets[uint64(slot)] = value;
   cursors[uint64(bucket)] = slot + 1LL;
 }
 
-SCALAR int64 kernels_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 tile_top, int64 tile_left, Array<int64, 1> row_cursors, Array<int64, 1> column_cursors, Array<int64, 1> by_column, Array<int64, 1> ends) {
+SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 tile_top, int64 tile_left, Array<int64, 1> row_cursors, Array<int64, 1> column_cursors, Array<int64, 1> by_column, Array<int64, 1> ends) {
   int64 height;
   int64 tile_right;
   int64 count;
@@ -1160,8 +1160,8 @@ SCALAR int64 kernels_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1
   column_cursors.slice(0, column_cursors.shape[0]).fill(0LL);
   count = 0LL;
   for (int64 end_rank = objects.shape[0], rank = 0; rank < end_rank; rank += 1) {
-    first = kernels_merge_first_span_from(table, start[objects[rank]], stop[objects[rank]], tile_left);
-    last = kernels_merge_first_span_from(table, first, stop[objects[rank]], tile_right);
+    first = masks_merge_first_span_from(table, start[objects[rank]], stop[objects[rank]], tile_left);
+    last = masks_merge_first_span_from(table, first, stop[objects[rank]], tile_right);
     for (uint64 end_span = uint64(last), span = uint64(first); span < end_span; span += 1) {
       column = int64(table[span][0LL]) - tile_left;
       top = greater(int64(table[span][1LL]) - tile_top, 0LL);
@@ -1175,21 +1175,21 @@ SCALAR int64 kernels_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1
       }
     }
   }
-  kernels_merge_to_starts(column_cursors);
-  kernels_merge_to_starts(row_cursors);
+  masks_merge_to_starts(column_cursors);
+  masks_merge_to_starts(row_cursors);
   for (int64 end_index = count, index = 0; index < end_index; index += 1) {
-    kernels_merge_place(ends[index], (ends[index] >> 16LL) & 0xffffLL, column_cursors, by_column);
+    masks_merge_place(ends[index], (ends[index] >> 16LL) & 0xffffLL, column_cursors, by_column);
   }
   for (int64 end_index = count, index = 0; index < end_index; index += 1) {
     packed = by_column[index];
     top = (packed >> 48LL) & 0xffffLL;
-    kernels_merge_place((top << 32LL) | (packed & 0xffffffffLL), top, row_cursors, ends);
-    kernels_merge_place(packed & 0xffffffffffffLL, (packed >> 32LL) & 0xffffLL, row_cursors, ends);
+    masks_merge_place((top << 32LL) | (packed & 0xffffffffLL), top, row_cursors, ends);
+    masks_merge_place(packed & 0xffffffffffffLL, (packed >> 32LL) & 0xffffLL, row_cursors, ends);
   }
   return 2LL * count;
 }
 
-SCALAR int64 kernels_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, int64 words, bool mark_overlaps, Array<bool, 1> rivals, Array<int64, 1> owner_of_rank, Array<uint64, 1> covering, Array<int64, 1> depths, Array<int64, 1> owners, Array<int64, 1> packed, int64 end) {
+SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, int64 words, bool mark_overlaps, Array<bool, 1> rivals, Array<int64, 1> owner_of_rank, Array<uint64, 1> covering, Array<int64, 1> depths, Array<int64, 1> owners, Array<int64, 1> packed, int64 end) {
   int64 following;
   int64 place;
   int64 rank;
@@ -1234,7 +1234,7 @@ SCALAR int64 kernels_merge_sweep(Array<int64, 1> ends, int64 count, int64 height
   return end;
 }
 
-SCALAR int64 kernels_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 top, int64 left, Array<bool, 1> rivals, Array<int64, 1> row_cursors, Array<int64, 2> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 1> covering, Array<int64, 1> owner_of_rank, Array<int64, 1> packed, int64 end) {
+SCALAR int64 masks_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 top, int64 left, Array<bool, 1> rivals, Array<int64, 1> row_cursors, Array<int64, 2> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 1> covering, Array<int64, 1> owner_of_rank, Array<int64, 1> packed, int64 end) {
   int64 count;
   int64 height;
   bool mark_overlaps;
@@ -1243,17 +1243,17 @@ SCALAR int64 kernels_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> st
   for (int64 end_rank = objects.shape[0], rank = 0; rank < end_rank; rank += 1) {
     owner_of_rank[rank + 1LL] = 2LL + objects[rank];
   }
-  count = kernels_merge_sort_span_ends(table, start, stop, objects, top, left, row_cursors, columns[0LL], by_column, ends);
+  count = masks_merge_sort_span_ends(table, start, stop, objects, top, left, row_cursors, columns[0LL], by_column, ends);
   height = row_cursors.shape[0] - 1LL;
   mark_overlaps = rivals.shape[0] > 0LL;
   state = tuple_of(rivals, owner_of_rank, covering, columns[1LL], columns[2LL], packed, end);
   if ((objects.shape[0] <= 64LL) && (!mark_overlaps)) {
-    return kernels_merge_sweep(ends, count, height, 1LL, false, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
+    return masks_merge_sweep(ends, count, height, 1LL, false, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
   }
-  return kernels_merge_sweep(ends, count, height, floor_divide(objects.shape[0], 64LL) + 1LL, mark_overlaps, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
+  return masks_merge_sweep(ends, count, height, floor_divide(objects.shape[0], 64LL) + 1LL, mark_overlaps, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
 }
 
-SCALAR void kernels_coverage_count_gains(Array<int64, 1> packed, int64 start, int64 stop, int64 first_object, int64 height, Array<int64, 1> owners, Array<int64, 1> gains) {
+SCALAR void masks_coverage_count_gains(Array<int64, 1> packed, int64 start, int64 stop, int64 first_object, int64 height, Array<int64, 1> owners, Array<int64, 1> gains) {
   int64 below;
   int64 column;
   int64 owner;
@@ -1277,11 +1277,11 @@ SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int
   { auto assigned_ = tuple_of(tiles[tile][0LL], span_offsets[tile], span_offsets[tile + 1LL]); image = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   covering[tile].slice(0, covering[tile].shape[0]).fill(uint64(0LL));
   ranges[tile][0LL] = 2LL * first;
-  ranges[tile][1LL] = (2LL * first) + kernels_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], rivals, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], packed.slice(2LL * first, 2LL * last), 0LL);
-  kernels_coverage_count_gains(packed, ranges[tile][0LL], ranges[tile][1LL], object_offsets[image], row_cursors.shape[1] - 1LL, columns[tile][0LL], gains[tile]);
+  ranges[tile][1LL] = (2LL * first) + masks_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], rivals, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], packed.slice(2LL * first, 2LL * last), 0LL);
+  masks_coverage_count_gains(packed, ranges[tile][0LL], ranges[tile][1LL], object_offsets[image], row_cursors.shape[1] - 1LL, columns[tile][0LL], gains[tile]);
 }
 
-SCALAR void kernels_matching_pair_matrix(Array<int64, 1> order, int64 most, Array<int64, 1> column_of_row, Array<int64, 1> row_of_column) {
+SCALAR void boxes_matching_pair_matrix(Array<int64, 1> order, int64 most, Array<int64, 1> column_of_row, Array<int64, 1> row_of_column) {
   int64 row;
   int64 column;
   for (int64 end_place = order.shape[0], place = 0; place < end_place; place += 1) {
@@ -1298,29 +1298,29 @@ SCALAR void kernels_matching_pair_matrix(Array<int64, 1> order, int64 most, Arra
 }
 
 SCALAR void gpu_matching_pair_in_order(int64 thread, Array<int64, 1> order, int64 most, Array<int64, 1> column_of_row, Array<int64, 1> row_of_column) {
-  kernels_matching_pair_matrix(order, most, column_of_row, row_of_column);
+  boxes_matching_pair_matrix(order, most, column_of_row, row_of_column);
 }
 
-SCALAR int64 kernels_polygons_fine(float64 coordinate) {
+SCALAR int64 masks_polygons_fine(float64 coordinate) {
   return int64((5.0 * coordinate) + 0.5);
 }
 
-SCALAR int64 kernels_polygons_pixel(int64 fine, int64 size) {
+SCALAR int64 masks_polygons_pixel(int64 fine, int64 size) {
   return lesser((greater(fine + 2LL, 0LL) * 0xcccccccdLL) >> 34LL, size);
 }
 
-SCALAR int64 kernels_polygons_along(int64 origin, float64 slope, int64 step) {
+SCALAR int64 masks_polygons_along(int64 origin, float64 slope, int64 step) {
   return int64((float64(origin) + (slope * float64(step))) + 0.5);
 }
 
-SCALAR void kernels_polygons_add_crossing(int64 column, int64 key, Array<int64, 1> cursors, Array<int64, 1> crossings) {
+SCALAR void masks_polygons_add_crossing(int64 column, int64 key, Array<int64, 1> cursors, Array<int64, 1> crossings) {
   int64 slot;
   slot = cursors[uint64(column)];
   crossings[uint64(slot)] = key;
   cursors[uint64(column)] = slot + 1LL;
 }
 
-SCALAR void kernels_polygons_cross_edge(int64 x0, int64 y0, int64 x1, int64 y1, int64 height, int64 width, int64 ring_key, Array<int64, 1> cursors, Array<int64, 1> crossings) {
+SCALAR void masks_polygons_cross_edge(int64 x0, int64 y0, int64 x1, int64 y1, int64 height, int64 width, int64 ring_key, Array<int64, 1> cursors, Array<int64, 1> crossings) {
   int64 first;
   int64 last;
   bool shallow;
@@ -1331,8 +1331,8 @@ SCALAR void kernels_polygons_cross_edge(int64 x0, int64 y0, int64 x1, int64 y1, 
   bool rightwards;
   int64 middle;
   int64 step;
-  first = kernels_polygons_pixel(lesser(x0, x1), width);
-  last = kernels_polygons_pixel(greater(x0, x1), width);
+  first = masks_polygons_pixel(lesser(x0, x1), width);
+  last = masks_polygons_pixel(greater(x0, x1), width);
   if (first == last) {
     return;
   }
@@ -1344,8 +1344,8 @@ SCALAR void kernels_polygons_cross_edge(int64 x0, int64 y0, int64 x1, int64 y1, 
     slope = float64(y1 - y0) / float64(x1 - x0);
     shift = (2LL - x0) + int64(slope < float64(0LL));
     for (int64 end_column = last, column = first; column < end_column; column += 1) {
-      y = kernels_polygons_along(y0, slope, (5LL * column) + shift);
-      kernels_polygons_add_crossing(column, ring_key + kernels_polygons_pixel(y, height), cursors, crossings);
+      y = masks_polygons_along(y0, slope, (5LL * column) + shift);
+      masks_polygons_add_crossing(column, ring_key + masks_polygons_pixel(y, height), cursors, crossings);
     }
     return;
   }
@@ -1355,24 +1355,24 @@ SCALAR void kernels_polygons_cross_edge(int64 x0, int64 y0, int64 x1, int64 y1, 
   for (int64 end_column = last, column = first; column < end_column; column += 1) {
     middle = (5LL * column) + 2LL;
     step = int64(((float64(middle) + 0.5) - float64(x0)) * steps_per_x);
-    while ((kernels_polygons_along(x0, slope, step) > middle) == rightwards) {
+    while ((masks_polygons_along(x0, slope, step) > middle) == rightwards) {
       step = step - 1LL;
     }
-    while ((kernels_polygons_along(x0, slope, step + 1LL) > middle) != rightwards) {
+    while ((masks_polygons_along(x0, slope, step + 1LL) > middle) != rightwards) {
       step = step + 1LL;
     }
-    kernels_polygons_add_crossing(column, ring_key + kernels_polygons_pixel(y0 + step, height), cursors, crossings);
+    masks_polygons_add_crossing(column, ring_key + masks_polygons_pixel(y0 + step, height), cursors, crossings);
   }
 }
 
-SCALAR int64 kernels_polygons_add_span(Array<uint16, 2> table, int64 end, int64 column, int64 top, int64 bottom) {
+SCALAR int64 masks_polygons_add_span(Array<uint16, 2> table, int64 end, int64 column, int64 top, int64 bottom) {
   table[uint64(end)][0LL] = uint16(column);
   table[uint64(end)][1LL] = uint16(top);
   table[uint64(end)][2LL] = uint16(bottom);
   return end + int64(bottom > top);
 }
 
-SCALAR void kernels_polygons_sort(Array<int64, 1> values, int64 start, int64 stop) {
+SCALAR void masks_polygons_sort(Array<int64, 1> values, int64 start, int64 stop) {
   int64 value;
   int64 gap;
   int64 slot;
@@ -1404,7 +1404,7 @@ SCALAR void kernels_polygons_sort(Array<int64, 1> values, int64 start, int64 sto
   }
 }
 
-SCALAR int64 kernels_polygons_fill_column(int64 column, Array<int64, 1> crossings, int64 start, int64 stop, Array<uint16, 2> table, int64 end) {
+SCALAR int64 masks_polygons_fill_column(int64 column, Array<int64, 1> crossings, int64 start, int64 stop, Array<uint16, 2> table, int64 end) {
   int64 one;
   int64 other;
   int64 top;
@@ -1413,16 +1413,16 @@ SCALAR int64 kernels_polygons_fill_column(int64 column, Array<int64, 1> crossing
   if ((stop - start) == 2LL) {
     one = crossings[uint64(start)] & 0xffffLL;
     other = crossings[uint64(start + 1LL)] & 0xffffLL;
-    return kernels_polygons_add_span(table, end, column, lesser(one, other), greater(one, other));
+    return masks_polygons_add_span(table, end, column, lesser(one, other), greater(one, other));
   }
   if (stop == start) {
     return end;
   }
-  kernels_polygons_sort(crossings, start, stop);
+  masks_polygons_sort(crossings, start, stop);
   if ((crossings[uint64(start)] >> 16LL) == (crossings[uint64(stop - 1LL)] >> 16LL)) {
     for (int64 end_pair = stop, pair = start; pair < end_pair; pair += 2LL) {
       top = crossings[uint64(pair)] & 0xffffLL;
-      end = kernels_polygons_add_span(table, end, column, top, crossings[uint64(pair + 1LL)] & 0xffffLL);
+      end = masks_polygons_add_span(table, end, column, top, crossings[uint64(pair + 1LL)] & 0xffffLL);
     }
     return end;
   }
@@ -1431,19 +1431,19 @@ SCALAR int64 kernels_polygons_fill_column(int64 column, Array<int64, 1> crossing
     top = crossings[start + (2LL * pair)] & 0xffffLL;
     crossings[start + pair] = (top << 16LL) | (crossings[(start + (2LL * pair)) + 1LL] & 0xffffLL);
   }
-  kernels_polygons_sort(crossings, start, start + pairs);
+  masks_polygons_sort(crossings, start, start + pairs);
   { auto assigned_ = 0LL; top = assigned_; bottom = assigned_; }
   for (int64 end_pair = start + pairs, pair = start; pair < end_pair; pair += 1) {
     if ((crossings[pair] >> 16LL) > bottom) {
-      end = kernels_polygons_add_span(table, end, column, top, bottom);
+      end = masks_polygons_add_span(table, end, column, top, bottom);
       top = crossings[pair] >> 16LL;
     }
     bottom = greater(bottom, crossings[pair] & 0xffffLL);
   }
-  return kernels_polygons_add_span(table, end, column, top, bottom);
+  return masks_polygons_add_span(table, end, column, top, bottom);
 }
 
-SCALAR int64 kernels_polygons_rasterise_rings(Array<float64, 2> vertices, Array<int64, 1> vertex_offsets, int64 first_ring, int64 last_ring, int64 height, int64 width, Array<int64, 1> cursors, Array<int64, 1> crossings, Array<uint16, 2> table, int64 end) {
+SCALAR int64 masks_polygons_rasterise_rings(Array<float64, 2> vertices, Array<int64, 1> vertex_offsets, int64 first_ring, int64 last_ring, int64 height, int64 width, Array<int64, 1> cursors, Array<int64, 1> crossings, Array<uint16, 2> table, int64 end) {
   int64 left;
   int64 right;
   int64 column;
@@ -1459,7 +1459,7 @@ SCALAR int64 kernels_polygons_rasterise_rings(Array<float64, 2> vertices, Array<
   left = width;
   right = 0LL;
   for (uint64 end_vertex = uint64(vertex_offsets[last_ring]), vertex = uint64(vertex_offsets[first_ring]); vertex < end_vertex; vertex += 1) {
-    column = kernels_polygons_pixel(kernels_polygons_fine(vertices[vertex][0LL]), width);
+    column = masks_polygons_pixel(masks_polygons_fine(vertices[vertex][0LL]), width);
     left = lesser(left, column);
     right = greater(right, column);
   }
@@ -1467,9 +1467,9 @@ SCALAR int64 kernels_polygons_rasterise_rings(Array<float64, 2> vertices, Array<
     cursors[column] = 0LL;
   }
   for (int64 end_ring = last_ring, ring = first_ring; ring < end_ring; ring += 1) {
-    before = kernels_polygons_pixel(kernels_polygons_fine(vertices[vertex_offsets[ring + 1LL] - 1LL][0LL]), width);
+    before = masks_polygons_pixel(masks_polygons_fine(vertices[vertex_offsets[ring + 1LL] - 1LL][0LL]), width);
     for (uint64 end_vertex = uint64(vertex_offsets[ring + 1LL]), vertex = uint64(vertex_offsets[ring]); vertex < end_vertex; vertex += 1) {
-      column = kernels_polygons_pixel(kernels_polygons_fine(vertices[vertex][0LL]), width);
+      column = masks_polygons_pixel(masks_polygons_fine(vertices[vertex][0LL]), width);
       cursors[uint64(lesser(before, column))] = cursors[uint64(lesser(before, column))] + 1LL;
       cursors[uint64(greater(before, column))] = cursors[uint64(greater(before, column))] - 1LL;
       before = column;
@@ -1482,36 +1482,36 @@ SCALAR int64 kernels_polygons_rasterise_rings(Array<float64, 2> vertices, Array<
     total = total + edges;
   }
   for (int64 end_ring = last_ring, ring = first_ring; ring < end_ring; ring += 1) {
-    x0 = kernels_polygons_fine(vertices[vertex_offsets[ring + 1LL] - 1LL][0LL]);
-    y0 = kernels_polygons_fine(vertices[vertex_offsets[ring + 1LL] - 1LL][1LL]);
+    x0 = masks_polygons_fine(vertices[vertex_offsets[ring + 1LL] - 1LL][0LL]);
+    y0 = masks_polygons_fine(vertices[vertex_offsets[ring + 1LL] - 1LL][1LL]);
     for (uint64 end_vertex = uint64(vertex_offsets[ring + 1LL]), vertex = uint64(vertex_offsets[ring]); vertex < end_vertex; vertex += 1) {
-      x1 = kernels_polygons_fine(vertices[vertex][0LL]);
-      y1 = kernels_polygons_fine(vertices[vertex][1LL]);
-      kernels_polygons_cross_edge(x0, y0, x1, y1, height, width, ring << 16LL, cursors, crossings);
+      x1 = masks_polygons_fine(vertices[vertex][0LL]);
+      y1 = masks_polygons_fine(vertices[vertex][1LL]);
+      masks_polygons_cross_edge(x0, y0, x1, y1, height, width, ring << 16LL, cursors, crossings);
       { auto assigned_ = tuple_of(x1, y1); x0 = item<0>(assigned_); y0 = item<1>(assigned_); }
     }
   }
   start = 0LL;
   for (int64 end_column = right, column = left; column < end_column; column += 1) {
     stop = cursors[uint64(column)];
-    end = kernels_polygons_fill_column(column, crossings, start, stop, table, end);
+    end = masks_polygons_fill_column(column, crossings, start, stop, table, end);
     start = stop;
   }
   return end;
 }
 
-SCALAR void gpu_outlines_rasterise_polygons(int64 index, Array<float64, 2> vertices, Array<int64, 1> vertex_offsets, Array<int64, 1> ring_offsets, Array<int64, 1> heights, Array<int64, 1> widths, Array<int64, 1> work_offsets, Array<int64, 1> work, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop) {
+SCALAR void gpu_rasterising_rasterise_polygons(int64 index, Array<float64, 2> vertices, Array<int64, 1> vertex_offsets, Array<int64, 1> ring_offsets, Array<int64, 1> heights, Array<int64, 1> widths, Array<int64, 1> work_offsets, Array<int64, 1> work, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop) {
   Array<int64, 1> own;
   Array<int64, 1> cursors;
   Array<int64, 1> crossings;
   own = work.slice(work_offsets[index], work_offsets[index + 1LL]);
   if (own.shape[0] > 0LL) {
     { auto assigned_ = tuple_of(own.slice(0, widths[index] + 2LL), own.slice(widths[index] + 2LL, own.shape[0])); cursors = item<0>(assigned_); crossings = item<1>(assigned_); }
-    stop[index] = start[index] + kernels_polygons_rasterise_rings(vertices, vertex_offsets, ring_offsets[index], ring_offsets[index + 1LL], heights[index], widths[index], cursors, crossings, table.slice(start[index], start[index] + floor_divide(crossings.shape[0], 2LL)), 0LL);
+    stop[index] = start[index] + masks_polygons_rasterise_rings(vertices, vertex_offsets, ring_offsets[index], ring_offsets[index + 1LL], heights[index], widths[index], cursors, crossings, table.slice(start[index], start[index] + floor_divide(crossings.shape[0], 2LL)), 0LL);
   }
 }
 
-SCALAR int64 kernels_rle_rasterise_runs(Array<int64, 1> lengths, int64 start, int64 stop, int64 height, Array<uint16, 2> table, int64 end) {
+SCALAR int64 masks_rle_rasterise_runs(Array<int64, 1> lengths, int64 start, int64 stop, int64 height, Array<uint16, 2> table, int64 end) {
   int64 column;
   int64 row;
   int64 remaining;
@@ -1541,13 +1541,13 @@ SCALAR int64 kernels_rle_rasterise_runs(Array<int64, 1> lengths, int64 start, in
   return end;
 }
 
-SCALAR void gpu_outlines_rasterise_runs(int64 index, Array<int64, 1> lengths, Array<int64, 1> first, Array<int64, 1> last, Array<int64, 1> heights, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop) {
+SCALAR void gpu_rasterising_rasterise_runs(int64 index, Array<int64, 1> lengths, Array<int64, 1> first, Array<int64, 1> last, Array<int64, 1> heights, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop) {
   if (last[index] > first[index]) {
-    stop[index] = kernels_rle_rasterise_runs(lengths, first[index], last[index], heights[index], table, start[index]);
+    stop[index] = masks_rle_rasterise_runs(lengths, first[index], last[index], heights[index], table, start[index]);
   }
 }
 
-SCALAR float64 kernels_sampling_uniform(uint64 seed, int64 draw) {
+SCALAR float64 boxes_sampling_uniform(uint64 seed, int64 draw) {
   uint64 bits;
   bits = seed + (uint64(draw + 1LL) * 0x9e3779b97f4a7c15ULL);
   bits = (bits ^ (bits >> uint64(30LL))) * 0xbf58476d1ce4e5b9ULL;
@@ -1555,7 +1555,7 @@ SCALAR float64 kernels_sampling_uniform(uint64 seed, int64 draw) {
   return float64((bits ^ (bits >> uint64(31LL))) >> uint64(11LL)) / 9007199254740992.0;
 }
 
-SCALAR int64 kernels_sampling_draw(Array<int64, 1> matches, int64 start, int64 stop, int64 sign, int64 wanted, uint64 seed, int64 first_draw, Array<int32, 1> pool, Array<int8, 1> samples) {
+SCALAR int64 boxes_sampling_draw(Array<int64, 1> matches, int64 start, int64 stop, int64 sign, int64 wanted, uint64 seed, int64 first_draw, Array<int32, 1> pool, Array<int8, 1> samples) {
   int64 available;
   int64 match;
   int64 chosen;
@@ -1567,17 +1567,17 @@ SCALAR int64 kernels_sampling_draw(Array<int64, 1> matches, int64 start, int64 s
   }
   wanted = lesser(wanted, available);
   for (int64 end_draw = wanted, draw = 0; draw < end_draw; draw += 1) {
-    chosen = draw + int64(kernels_sampling_uniform(seed, first_draw + draw) * float64(available - draw));
+    chosen = draw + int64(boxes_sampling_uniform(seed, first_draw + draw) * float64(available - draw));
     samples[start + int64(pool[chosen])] = int8(sign);
     pool[chosen] = pool[draw];
   }
   return wanted;
 }
 
-SCALAR void kernels_sampling_sample_image(Array<int64, 1> matches, int64 start, int64 stop, uint64 seed, int64 count, int64 positives, Array<int32, 1> pool, Array<int8, 1> samples) {
+SCALAR void boxes_sampling_sample_image(Array<int64, 1> matches, int64 start, int64 stop, uint64 seed, int64 count, int64 positives, Array<int32, 1> pool, Array<int8, 1> samples) {
   int64 drawn;
-  drawn = kernels_sampling_draw(matches, start, stop, 1LL, positives, seed, 0LL, pool, samples);
-  kernels_sampling_draw(matches, start, stop, -1LL, count - drawn, seed, drawn, pool, samples);
+  drawn = boxes_sampling_draw(matches, start, stop, 1LL, positives, seed, 0LL, pool, samples);
+  boxes_sampling_draw(matches, start, stop, -1LL, count - drawn, seed, drawn, pool, samples);
 }
 
 SCALAR void gpu_matching_sample_images(int64 image, Array<int64, 1> matches, Array<int64, 1> offsets, Array<uint64, 1> seeds, int64 count, int64 positives, Array<int32, 1> pool, Array<int8, 1> samples) {
@@ -1586,7 +1586,7 @@ SCALAR void gpu_matching_sample_images(int64 image, Array<int64, 1> matches, Arr
   Array<int32, 1> own;
   { auto assigned_ = tuple_of(offsets[image], offsets[image + 1LL]); start = item<0>(assigned_); stop = item<1>(assigned_); }
   own = pool.slice(start + image, (stop + image) + 1LL);
-  kernels_sampling_sample_image(matches, start, stop, seeds[image], count, positives, own, samples);
+  boxes_sampling_sample_image(matches, start, stop, seeds[image], count, positives, own, samples);
 }
 
 SCALAR Array<float32, 1> gpu_matching_own(Array<float32, 1> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
@@ -1607,7 +1607,7 @@ SCALAR Array<int64, 1> gpu_matching_own(Array<int64, 1> values, Array<int64, 2> 
   return values.slice(images[starts][image], images[starts][image] + count);
 }
 
-SCALAR void kernels_matching_pair_greedily(Array<float32, 2> boxes, Array<float32, 2> candidates, Array<float32, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
+SCALAR void boxes_matching_pair_greedily(Array<float32, 2> boxes, Array<float32, 2> candidates, Array<float32, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
   int64 best;
   Tuple<float32, float32, float32, float32> box;
   float32 iou;
@@ -1626,9 +1626,9 @@ SCALAR void kernels_matching_pair_greedily(Array<float32, 2> boxes, Array<float3
       matches[holders[best][0LL]] = (-3LL) - best;
       continue;
     }
-    box = kernels_matching_corners_of(boxes, best);
+    box = boxes_matching_corners_of(boxes, best);
     for (int64 end_other = candidates.shape[0], other = 0; other < end_other; other += 1) {
-      iou = kernels_matching_iou_of(box, kernels_matching_corners_of(candidates, other));
+      iou = boxes_matching_iou_of(box, boxes_matching_corners_of(candidates, other));
       if ((iou > records[best]) && (matches[other] >= (-2LL))) {
         records[best] = iou;
         holders[best][0LL] = other;
@@ -1640,9 +1640,9 @@ SCALAR void kernels_matching_pair_greedily(Array<float32, 2> boxes, Array<float3
   }
 }
 
-SCALAR void kernels_matching_give_each_box_a_candidate(Array<float32, 2> boxes, Array<float32, 2> candidates, int64 rule, Array<float32, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
+SCALAR void boxes_matching_give_each_box_a_candidate(Array<float32, 2> boxes, Array<float32, 2> candidates, int64 rule, Array<float32, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
   if (rule == 4LL) {
-    kernels_matching_pair_greedily(boxes, candidates, records, holders, matches);
+    boxes_matching_pair_greedily(boxes, candidates, records, holders, matches);
     return;
   }
   for (int64 end_index = boxes.shape[0], index = 0; index < end_index; index += 1) {
@@ -1656,7 +1656,7 @@ SCALAR void gpu_matching_serve_boxes(int64 image, Array<float32, 2> boxes, Array
   Array<float32, 2> own;
   own = gpu_matching_own(boxes, images, 0LL, 2LL, image);
   if (own.shape[0] > 0LL) {
-    kernels_matching_give_each_box_a_candidate(own, gpu_matching_own(candidates, images, 1LL, 3LL, image), rule, gpu_matching_own(records[0LL], images, 2LL, 2LL, image), gpu_matching_own(holders[0LL], images, 2LL, 2LL, image), gpu_matching_own(matches, images, 3LL, 3LL, image));
+    boxes_matching_give_each_box_a_candidate(own, gpu_matching_own(candidates, images, 1LL, 3LL, image), rule, gpu_matching_own(records[0LL], images, 2LL, 2LL, image), gpu_matching_own(holders[0LL], images, 2LL, 2LL, image), gpu_matching_own(matches, images, 3LL, 3LL, image));
   }
 }
 
@@ -1666,7 +1666,7 @@ SCALAR Array<float64, 1> gpu_matching_own(Array<float64, 1> values, Array<int64,
   return values.slice(images[starts][image], images[starts][image] + count);
 }
 
-SCALAR void kernels_matching_pair_greedily(Array<float64, 2> boxes, Array<float64, 2> candidates, Array<float64, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
+SCALAR void boxes_matching_pair_greedily(Array<float64, 2> boxes, Array<float64, 2> candidates, Array<float64, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
   int64 best;
   Tuple<float64, float64, float64, float64> box;
   float64 iou;
@@ -1685,9 +1685,9 @@ SCALAR void kernels_matching_pair_greedily(Array<float64, 2> boxes, Array<float6
       matches[holders[best][0LL]] = (-3LL) - best;
       continue;
     }
-    box = kernels_matching_corners_of(boxes, best);
+    box = boxes_matching_corners_of(boxes, best);
     for (int64 end_other = candidates.shape[0], other = 0; other < end_other; other += 1) {
-      iou = kernels_matching_iou_of(box, kernels_matching_corners_of(candidates, other));
+      iou = boxes_matching_iou_of(box, boxes_matching_corners_of(candidates, other));
       if ((iou > records[best]) && (matches[other] >= (-2LL))) {
         records[best] = iou;
         holders[best][0LL] = other;
@@ -1699,9 +1699,9 @@ SCALAR void kernels_matching_pair_greedily(Array<float64, 2> boxes, Array<float6
   }
 }
 
-SCALAR void kernels_matching_give_each_box_a_candidate(Array<float64, 2> boxes, Array<float64, 2> candidates, int64 rule, Array<float64, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
+SCALAR void boxes_matching_give_each_box_a_candidate(Array<float64, 2> boxes, Array<float64, 2> candidates, int64 rule, Array<float64, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
   if (rule == 4LL) {
-    kernels_matching_pair_greedily(boxes, candidates, records, holders, matches);
+    boxes_matching_pair_greedily(boxes, candidates, records, holders, matches);
     return;
   }
   for (int64 end_index = boxes.shape[0], index = 0; index < end_index; index += 1) {
@@ -1715,11 +1715,11 @@ SCALAR void gpu_matching_serve_boxes(int64 image, Array<float64, 2> boxes, Array
   Array<float64, 2> own;
   own = gpu_matching_own(boxes, images, 0LL, 2LL, image);
   if (own.shape[0] > 0LL) {
-    kernels_matching_give_each_box_a_candidate(own, gpu_matching_own(candidates, images, 1LL, 3LL, image), rule, gpu_matching_own(records[0LL], images, 2LL, 2LL, image), gpu_matching_own(holders[0LL], images, 2LL, 2LL, image), gpu_matching_own(matches, images, 3LL, 3LL, image));
+    boxes_matching_give_each_box_a_candidate(own, gpu_matching_own(candidates, images, 1LL, 3LL, image), rule, gpu_matching_own(records[0LL], images, 2LL, 2LL, image), gpu_matching_own(holders[0LL], images, 2LL, 2LL, image), gpu_matching_own(matches, images, 3LL, 3LL, image));
   }
 }
 
-SCALAR Tuple<float32, uint64, float32> kernels_roi_align_weigh_two_spans(Array<uint16, 2> spans, int64 one, int64 stop, int64 column, float32 weight, float32 beyond) {
+SCALAR Tuple<float32, uint64, float32> masks_roi_align_weigh_two_spans(Array<uint16, 2> spans, int64 one, int64 stop, int64 column, float32 weight, float32 beyond) {
   uint64 other;
   float32 on_one;
   float32 on_other;
@@ -1739,7 +1739,7 @@ SCALAR float32 gpu_targets_weight_on_rows(Tuple<float32, float32, int64> axis, i
   total = float32(0LL);
   { auto assigned_ = gpu_targets_weighed_samples(axis, row, height); first = item<0>(assigned_); last = item<1>(assigned_); }
   for (int64 end_sample = last, sample = first; sample < end_sample; sample += 1) {
-    { auto assigned_ = kernels_roi_align_place_sample(item<0>(axis), item<1>(axis), item<2>(axis), int32(row), sample, height); pixel = item<0>(assigned_); weight = item<1>(assigned_); beyond = item<2>(assigned_); }
+    { auto assigned_ = masks_roi_align_place_sample(item<0>(axis), item<1>(axis), item<2>(axis), int32(row), sample, height); pixel = item<0>(assigned_); weight = item<1>(assigned_); beyond = item<2>(assigned_); }
     total = total + ((pixel >= int32(top)) && (pixel < int32(bottom)) ? weight : float32(0LL));
     total = total + (((int64(pixel) + 1LL) >= int64(top)) && ((int64(pixel) + 1LL) < int64(bottom)) ? beyond : float32(0LL));
   }
@@ -1761,14 +1761,14 @@ SCALAR float32 gpu_targets_sum_spans(Array<uint16, 2> spans, Tuple<float32, floa
   total = float32(0LL);
   { auto assigned_ = gpu_targets_weighed_samples(x, column, width); first = item<0>(assigned_); last = item<1>(assigned_); }
   for (int64 end_sample = last, sample = first; sample < end_sample; sample += 1) {
-    { auto assigned_ = kernels_roi_align_place_sample(item<0>(x), item<1>(x), item<2>(x), int32(column), sample, width); pixel = item<0>(assigned_); weight = item<1>(assigned_); beyond = item<2>(assigned_); }
-    start = kernels_merge_first_span_from(spans, 0LL, spans.shape[0], int64(pixel));
+    { auto assigned_ = masks_roi_align_place_sample(item<0>(x), item<1>(x), item<2>(x), int32(column), sample, width); pixel = item<0>(assigned_); weight = item<1>(assigned_); beyond = item<2>(assigned_); }
+    start = masks_merge_first_span_from(spans, 0LL, spans.shape[0], int64(pixel));
     stop = start;
     while ((stop < spans.shape[0]) && (int64(spans[stop][0LL]) < (int64(pixel) + 2LL))) {
       stop = stop + 1LL;
     }
     for (int64 end_one = stop, one = start; one < end_one; one += 2LL) {
-      { auto assigned_ = kernels_roi_align_weigh_two_spans(spans, one, stop, int64(pixel), weight, beyond); a = item<0>(assigned_); other = item<1>(assigned_); b = item<2>(assigned_); }
+      { auto assigned_ = masks_roi_align_weigh_two_spans(spans, one, stop, int64(pixel), weight, beyond); a = item<0>(assigned_); other = item<1>(assigned_); b = item<2>(assigned_); }
       a = a * gpu_targets_weight_on_rows(y, row, height, spans[uint64(one)][1LL], spans[uint64(one)][2LL]);
       b = b * gpu_targets_weight_on_rows(y, row, height, spans[other][1LL], spans[other][2LL]);
       total = total + (a + b);
@@ -1777,7 +1777,7 @@ SCALAR float32 gpu_targets_sum_spans(Array<uint16, 2> spans, Tuple<float32, floa
   return total;
 }
 
-SCALAR float32 kernels_roi_align_quantise(float32 total, float32 share, float32 scale, float32 bias) {
+SCALAR float32 masks_roi_align_quantise(float32 total, float32 share, float32 scale, float32 bias) {
   float32 value;
   value = lesser(total * share, float32(1LL));
   return bool(scale) ? floorf((value * scale) + bias) : value;
@@ -1799,15 +1799,15 @@ SCALAR void gpu_targets_span_targets(int64 thread, Array<uint16, 2> table, Array
   { auto assigned_ = tuple_of(targets.shape[1], targets.shape[2]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
   { auto assigned_ = tuple_of(floor_divide(thread, rows * columns), modulo(floor_divide(thread, rows), columns), modulo(thread, rows)); index = item<0>(assigned_); column = item<1>(assigned_); row = item<2>(assigned_); }
   { auto assigned_ = tuple_of(matches[index], rois[index]); match = item<0>(assigned_); roi = item<1>(assigned_); }
-  x = kernels_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
-  y = kernels_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
+  x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
+  y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
   total = float32(0LL);
   if (match >= 0LL) {
     spans = table.slice(start[match], stop[match]);
     total = gpu_targets_sum_spans(spans, x, y, column, row, heights[match], widths[match]);
   }
-  share = kernels_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
-  targets[index][row][column] = uint8(kernels_roi_align_quantise(total, share, float32(scale), float32(bias)));
+  share = masks_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
+  targets[index][row][column] = uint8(masks_roi_align_quantise(total, share, float32(scale), float32(bias)));
 }
 
 SCALAR void gpu_targets_span_targets(int64 thread, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> heights, Array<int64, 1> widths, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, float64 scale, float64 bias, Array<float32, 3> targets) {
@@ -1826,15 +1826,15 @@ SCALAR void gpu_targets_span_targets(int64 thread, Array<uint16, 2> table, Array
   { auto assigned_ = tuple_of(targets.shape[1], targets.shape[2]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
   { auto assigned_ = tuple_of(floor_divide(thread, rows * columns), modulo(floor_divide(thread, rows), columns), modulo(thread, rows)); index = item<0>(assigned_); column = item<1>(assigned_); row = item<2>(assigned_); }
   { auto assigned_ = tuple_of(matches[index], rois[index]); match = item<0>(assigned_); roi = item<1>(assigned_); }
-  x = kernels_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
-  y = kernels_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
+  x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
+  y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
   total = float32(0LL);
   if (match >= 0LL) {
     spans = table.slice(start[match], stop[match]);
     total = gpu_targets_sum_spans(spans, x, y, column, row, heights[match], widths[match]);
   }
-  share = kernels_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
-  targets[index][row][column] = kernels_roi_align_quantise(total, share, float32(scale), float32(bias));
+  share = masks_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
+  targets[index][row][column] = masks_roi_align_quantise(total, share, float32(scale), float32(bias));
 }
 
 SCALAR void gpu_targets_usual_bitmap_targets(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_an_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
@@ -1976,12 +1976,12 @@ extern "C" __global__ void pair_in_order(Words words) {
 
 extern "C" __global__ void rasterise_polygons(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_outlines_rasterise_polygons(thread, words.array<float64, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<int64, 1>(12), words.array<int64, 1>(14), words.array<uint16, 2>(16), words.array<int64, 1>(19), words.array<int64, 1>(21));
+  if (thread < words.at[0]) gpu_rasterising_rasterise_polygons(thread, words.array<float64, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<int64, 1>(12), words.array<int64, 1>(14), words.array<uint16, 2>(16), words.array<int64, 1>(19), words.array<int64, 1>(21));
 }
 
 extern "C" __global__ void rasterise_runs(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_outlines_rasterise_runs(thread, words.array<int64, 1>(1), words.array<int64, 1>(3), words.array<int64, 1>(5), words.array<int64, 1>(7), words.array<uint16, 2>(9), words.array<int64, 1>(12), words.array<int64, 1>(14));
+  if (thread < words.at[0]) gpu_rasterising_rasterise_runs(thread, words.array<int64, 1>(1), words.array<int64, 1>(3), words.array<int64, 1>(5), words.array<int64, 1>(7), words.array<uint16, 2>(9), words.array<int64, 1>(12), words.array<int64, 1>(14));
 }
 
 extern "C" __global__ void sample_images(Words words) {

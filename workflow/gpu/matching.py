@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from workflow.gpu.device import Device
 from workflow.gpu.entries import IndexPlanes, IndexRows, Indices, Kind, RealRows, Rois, entry
-from workflow.kernels import matching
-from workflow.kernels.matching import BACKGROUND, IGNORED, LAST_BEST, LOW_QUALITY, THRESHOLD
-from workflow.kernels.sampling import sample_image
+from workflow.kernels.boxes import matching
+from workflow.kernels.boxes.matching import BACKGROUND, IGNORED, LAST_BEST, LOW_QUALITY, THRESHOLD
+from workflow.kernels.boxes.sampling import sample_image
 
 _Pool = Annotated[NDArray, Kind(1, "int32")]
 _Samples = Annotated[NDArray, Kind(1, "int8")]

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from workflow.errors import DeviceError
 from workflow.gpu.backend import Gpu
 from workflow.kernels.backend import CPU, Backend
-from workflow.kernels.matching import Rule
-from workflow.kernels.merge import NO_RIVALS
-from workflow.kernels.polygons import Polygons
+from workflow.kernels.boxes.matching import Rule
+from workflow.kernels.masks.merge import NO_RIVALS
+from workflow.kernels.masks.polygons import Polygons
+from workflow.kernels.masks.rle import Runs
+from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of, ranges_of
-from workflow.kernels.rle import Runs
-from workflow.kernels.spans import Spans
 
 Results = Iterator[tuple[str, Any]]
 

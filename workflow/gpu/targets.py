@@ -9,11 +9,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from workflow.gpu.device import Device
 from workflow.gpu.entries import Indices, Kind, Rois, SpanTable, entry
-from workflow.kernels import roi_align
 from workflow.kernels.compiler import f32, f64, i32, i64, u64
-from workflow.kernels.merge import first_span_from
-from workflow.kernels.roi_align import cut_into_bins, place_sample, share_of_a_sample
-from workflow.kernels.spans import Spans
+from workflow.kernels.masks import roi_align
+from workflow.kernels.masks.merge import first_span_from
+from workflow.kernels.masks.roi_align import cut_into_bins, place_sample, share_of_a_sample
+from workflow.kernels.masks.spans import Spans
 from workflow.limits import MAX_SAMPLE_RATIO
 
 _Stored = Annotated[NDArray, Kind(3, "uint8 float32")]

@@ -13,7 +13,7 @@ from fsspec.asyn import AsyncFileSystem
 from fsspec.core import url_to_fs
 
 from workflow.io.local import MISSING
-from workflow.io.options import Options
+from workflow.io.storage_options import Options
 from workflow.io.threads import REQUESTS_AT_ONCE
 
 WEB_PROTOCOLS = ("http", "https")

@@ -20,7 +20,7 @@ from workflow.io.compression import gunzip
 from workflow.io.filesystems import FileSystem, file_system
 from workflow.io.local import MISSING, LocalFileSystem
 from workflow.io.locations import absolute, is_url
-from workflow.io.options import Options, by_protocol, options_for
+from workflow.io.storage_options import Options, by_protocol, options_for
 from workflow.io.urls import shown
 
 _IN_A_ZIP = re.compile(r"(.*?\.zip)(?:[/\\](.*))?", re.IGNORECASE | re.DOTALL)

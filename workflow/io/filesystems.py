@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from workflow.io.cache import DiskCache
 from workflow.io.local import LocalFileSystem
 from workflow.io.locations import is_url
-from workflow.io.options import Options
+from workflow.io.storage_options import Options
 from workflow.io.urls import without_credentials
 
 

@@ -20,8 +20,8 @@ from workflow.io.compression import read_member
 from workflow.io.connections import WEB_PROTOCOLS, Connection, may_pass, process_lock, real_cause
 from workflow.io.fetched_file import FetchedFile
 from workflow.io.local import MISSING
-from workflow.io.options import Options, by_protocol, protocols_of
 from workflow.io.retries import retried
+from workflow.io.storage_options import Options, by_protocol, protocols_of
 from workflow.io.urls import scrubbed
 
 Result = TypeVar("Result")

@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels import boxes, matching, roi_align, sampling
-from workflow.kernels.coverage import Coverage
-from workflow.kernels.merge import count_spans, merge
-from workflow.kernels.polygons import Polygons
-from workflow.kernels.rle import Runs
-from workflow.kernels.spans import Spans
-from workflow.kernels.zstd_frames import encode_frames
+from workflow.kernels.boxes import matching, regression, sampling
+from workflow.kernels.codecs.zstd_frames import encode_frames
+from workflow.kernels.masks import roi_align
+from workflow.kernels.masks.coverage import Coverage
+from workflow.kernels.masks.merge import count_spans, merge
+from workflow.kernels.masks.polygons import Polygons
+from workflow.kernels.masks.rle import Runs
+from workflow.kernels.masks.spans import Spans
 
 Result = TypeVar("Result")
 Kernel = Callable[..., Any]
@@ -86,8 +87,8 @@ class Backend:
     fill_ious: Kernel = staticmethod(matching.fill_ious)
     pair_in_order: Kernel = staticmethod(matching.pair_in_order)
     sample_matches: Kernel = staticmethod(sampling.sample_matches)
-    encode_boxes: Kernel = staticmethod(boxes.encode_boxes)
-    decode_boxes: Kernel = staticmethod(boxes.decode_boxes)
+    encode_boxes: Kernel = staticmethod(regression.encode_boxes)
+    decode_boxes: Kernel = staticmethod(regression.decode_boxes)
     span_targets: Kernel = staticmethod(roi_align.span_targets)
     bitmap_targets: Kernel = staticmethod(roi_align.bitmap_targets)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from workflow.errors import InputError
 from workflow.kernels.backend import CPU, Backend
-from workflow.kernels.boxes import LARGEST_VALUE, count_outside
+from workflow.kernels.boxes.regression import LARGEST_VALUE, count_outside
 
 Array = Any  # a NumPy or CuPy array, a torch tensor, or nested sequences of numbers
 

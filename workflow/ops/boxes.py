@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
-from workflow.kernels.boxes import ALL_ENCODED, encode_boxes
+from workflow.kernels.boxes.regression import ALL_ENCODED, encode_boxes
 from workflow.ops.arrays import FLOAT32, READY, Array, Call, stacked
 from workflow.ops.dispatch import begin
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from workflow import gpu
 from workflow.kernels.backend import Backend
-from workflow.kernels.boxes import LARGEST_VALUE
+from workflow.kernels.boxes.regression import LARGEST_VALUE
 from workflow.ops.arrays import Array, Call
 
 _NO_WAITING = -1  # DLPack's stream for "none": both libraries are on the same one.

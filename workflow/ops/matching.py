@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.matching import Rule
-from workflow.kernels.sampling import derive_seeds
+from workflow.kernels.boxes.matching import Rule
+from workflow.kernels.boxes.sampling import derive_seeds
 from workflow.ops.arrays import Array, Call
 from workflow.ops.boxes import box_encode
 from workflow.ops.dispatch import begin

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.merge import FIRST_OBJECT, NOBODY, SEVERAL
+from workflow.kernels.masks.merge import FIRST_OBJECT, NOBODY, SEVERAL
 
 OVERLAP_RULES = ("smallest", "last", "highest-label", "ignore")
 

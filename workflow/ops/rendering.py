@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.annotations.forms import FLAGS
-from workflow.kernels.merge import NO_RIVALS, merged_pixels
+from workflow.kernels.masks.merge import NO_RIVALS, merged_pixels
+from workflow.ops.annotation_spans import Annotations, spans_of
 from workflow.ops.arrays import Array, Call
-from workflow.ops.outlines import Annotations, spans_of
 from workflow.ops.painting import OVERLAP_RULES, make_palette, painting_order
 from workflow.store.layout import mask_dtype
 

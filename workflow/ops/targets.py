@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.kernels.spans import Spans
+from workflow.kernels.masks.spans import Spans
 from workflow.ops.arrays import Array, Call
 from workflow.ops.dispatch import begin
 

@@ -16,8 +16,8 @@ from fsspec import AbstractFileSystem
 
 from workflow.errors import StoreError
 from workflow.io.local import MISSING
-from workflow.io.options import BUCKET_PROTOCOLS
 from workflow.io.remote import RemoteFileSystem
+from workflow.io.storage_options import BUCKET_PROTOCOLS
 from workflow.io.threads import mapping
 from workflow.io.urls import shown
 from workflow.store import lease

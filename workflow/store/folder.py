@@ -15,8 +15,8 @@ from pathlib import Path
 import locket
 
 from workflow.io.local import MISSING
-from workflow.io.outputs import require_renaming
 from workflow.io.retries import retried
+from workflow.io.staging import require_renaming
 from workflow.store.manifest import OWN_FOLDER
 from workflow.store.output import GROUPS, STAGING, Revoked
 

@@ -138,7 +138,7 @@ def plan_layout(
 ) -> Layout:
     """heights, widths: (N,), of the images in store order. most_objects: in any one image.
 
-    folders: how many hold the photographs.
+    folders: how many hold the images.
     """
     images = len(heights)
     grid = _choose_tiles_per_shard(heights, widths, tile, partition_size)

@@ -13,7 +13,7 @@ from workflow.ids import Id
 from workflow.io.locations import find_folder
 from workflow.problems import Kind
 from workflow.store.layout import Layout
-from workflow.store.statistics import Statistics
+from workflow.store.stored_counts import Statistics
 
 FORMAT_VERSION = 2
 

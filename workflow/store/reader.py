@@ -14,7 +14,7 @@ from workflow.io.cache import DiskCache
 from workflow.io.filesystems import Files
 from workflow.io.local import MISSING
 from workflow.io.locations import is_url
-from workflow.io.options import Options
+from workflow.io.storage_options import Options
 from workflow.io.threads import Mapper, mapping
 from workflow.io.urls import shown
 from workflow.schema import COLUMNS, Level

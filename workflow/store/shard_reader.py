@@ -13,7 +13,7 @@ from workflow.io.cache import DiskCache
 from workflow.io.filesystems import Files
 from workflow.io.local import MISSING
 from workflow.io.locations import is_url
-from workflow.io.options import Options
+from workflow.io.storage_options import Options
 from workflow.io.urls import shown
 from workflow.store import codec
 from workflow.store.lease import Lease

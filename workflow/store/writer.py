@@ -12,7 +12,7 @@ import msgspec
 from workflow.errors import StoreError
 from workflow.io.local import MISSING
 from workflow.io.locations import is_url
-from workflow.io.outputs import NoRenaming
+from workflow.io.staging import NoRenaming
 from workflow.io.threads import mapping
 from workflow.io.urls import shown
 from workflow.store import codec

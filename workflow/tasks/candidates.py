@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from workflow.annotations.table import Batch
 from workflow.config import Targets
-from workflow.kernels.sampling import jitter_boxes
+from workflow.kernels.boxes.sampling import jitter_boxes
 from workflow.ops.anchors import fpn_anchors, ssd300_priors
 
 _PADDING = 32  # FPN backbones see images padded to a multiple of this.

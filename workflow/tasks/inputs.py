@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from workflow.annotations.finding_files import find_files
 from workflow.annotations.indexing import Indexed, index_files
-from workflow.annotations.photographs import Folder
-from workflow.annotations.reading import GROUP_BYTES, DataSet, Group, index_here, read_data_set
+from workflow.annotations.reading import GROUP_BYTES, Group, MergedInput, index_here, read_input
 from workflow.annotations.subset import Subset, read_subset
 from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.errors import InputError
 from workflow.io.files import InputFile, Locator
+from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import Locations, absolute, as_list, is_url
-from workflow.io.options import Options
+from workflow.io.storage_options import Options
 from workflow.io.urls import shown, without_credentials
-from workflow.tasks.cluster import Cluster
+from workflow.tasks.cluster.client import Cluster
 
 
 class Inputs:
@@ -35,11 +35,12 @@ class Inputs:
         store: str = "",
     ) -> None:
         locations, proposals = as_list(annotations), config.targets.proposals
-        places = _photograph_folders(as_list(images), len(locations))
+        places = _image_folders(as_list(images), len(locations))
         named = [store, *places, *locations, proposals, str(config.masks.labels)]
         self.locator = Locator(storage_options, next(filter(is_url, map(absolute, named)), ""))
         folders = {
-            place: Folder(place, self.locator.options_for(place, any_host=True)) for place in places
+            place: ImageFolder(place, self.locator.options_for(place, any_host=True))
+            for place in places
         }
         self._folders = [folders[place] for place in places]
         self._files = find_files(map(self.locator.file, locations), has_subset=subset is not None)
@@ -47,7 +48,7 @@ class Inputs:
         self.size = sum(file.size for file in self._files)
         self.size += self.locator.file(proposals).measured().size if proposals else 0
 
-    def read(self, get_cluster: Callable[[], Cluster], despite_errors: bool = False) -> DataSet:
+    def read(self, get_cluster: Callable[[], Cluster], despite_errors: bool = False) -> MergedInput:
         def indexer(groups: list[Group]) -> Iterator[Indexed]:
             # A large file stays with the driver, which takes such files one at a time.
             small = {n: group for n, group in enumerate(groups) if group[0].size <= GROUP_BYTES}
@@ -63,7 +64,7 @@ class Inputs:
                 # A worker that has joined since may not see the files, so the driver confirms.
                 yield theirs if theirs and not theirs.errors else next(index_here([group]))
 
-        return read_data_set(self._files, self._folders, self._subset, indexer, despite_errors)
+        return read_input(self._files, self._folders, self._subset, indexer, despite_errors)
 
 
 def _can_help(cluster: Cluster, files: list[InputFile]) -> bool:
@@ -96,7 +97,7 @@ def _sizes(files: list[InputFile]) -> list[int | None]:
     return [file.measured().size if file.exists() else None for file in files]
 
 
-def _photograph_folders(given: list[str], arguments: int) -> list[str]:
+def _image_folders(given: list[str], arguments: int) -> list[str]:
     if len(given) not in (0, 1, arguments):
         raise InputError(
             f"There are {len(given)} folders of images for {arguments} annotation arguments. Give "

@@ -18,14 +18,14 @@ from workflow.io.urls import shown
 from workflow.kernels.compiler import on_first_compile
 from workflow.store.manifest import Job, Manifest
 from workflow.store.writer import StoreWriter
-from workflow.tasks.cluster import Cluster, connect
-from workflow.tasks.devices import DeviceChoice
+from workflow.tasks.cluster.client import Cluster, connect
+from workflow.tasks.cluster.devices import DeviceChoice
+from workflow.tasks.cluster.preflight import check_output
 from workflow.tasks.finalise import finalise
 from workflow.tasks.inputs import Inputs
 from workflow.tasks.plan import Plan
-from workflow.tasks.preflight import check_output
 from workflow.tasks.progress import Progress
-from workflow.tasks.rendering import render
+from workflow.tasks.rounds import render
 from workflow.tasks.summary import Summary
 from workflow.tasks.survey import survey
 
@@ -49,7 +49,7 @@ def run(
     """Render annotations' masks and targets into the Zarr store at `store`.
 
     annotations: a file, a folder, a glob, a URL or a zip's member; or a list of them to merge.
-    images: the folder of the photographs, kept in the store for `Sample.image`; or one for each
+    images: the folder of the images, kept in the store for `Sample.image`; or one for each
         of `annotations`.
     subset: the ids or file names of the images to keep, or the path of a list of them.
     config: a preset's name, a TOML file's path, a mapping of settings, or a `Config`.

@@ -12,19 +12,19 @@ from workflow.annotations.objects import Objects, build_objects
 from workflow.annotations.table import Batch, Role
 from workflow.config import Config
 from workflow.kernels.backend import Backend
-from workflow.kernels.coverage import Coverage
-from workflow.kernels.merge import NO_RIVALS
+from workflow.kernels.masks.coverage import Coverage
+from workflow.kernels.masks.merge import NO_RIVALS
+from workflow.kernels.masks.rle import spans_to_text
 from workflow.kernels.ragged import offsets_of
-from workflow.kernels.rle import spans_to_text
 from workflow.ops.painting import make_palette, painting_order
 from workflow.problems import Problem
 from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, Layout, list_tiles
 from workflow.store.manifest import Counts, Record
 from workflow.store.shards import Chunks, column_frames, column_shards, tile_shards
 from workflow.store.writer import StoreWriter
-from workflow.tasks.counting import gather_statistics, semantic_labels
-from workflow.tasks.devices import DeviceChoice, worker_backend
-from workflow.tasks.targets import mask_target_frames, roi_columns
+from workflow.tasks.class_counts import gather_statistics, semantic_labels
+from workflow.tasks.cluster.devices import DeviceChoice, worker_backend
+from workflow.tasks.roi_targets import mask_target_frames, roi_columns
 
 
 @dataclass(frozen=True)

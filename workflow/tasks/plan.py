@@ -16,7 +16,7 @@ from workflow.annotations.choosing import choose_annotations
 from workflow.annotations.label_maps import LabelMap
 from workflow.annotations.labels import UNLISTED, assign_labels
 from workflow.annotations.proposals import Proposals
-from workflow.annotations.reading import DataSet
+from workflow.annotations.reading import MergedInput
 from workflow.annotations.table import Batch, Role
 from workflow.config import Config
 from workflow.errors import InputError
@@ -28,10 +28,10 @@ from workflow.kernels.ragged import take_lists
 from workflow.problems import Problem
 from workflow.store.layout import Layout, choose_tile, plan_layout
 from workflow.store.manifest import FORMAT_VERSION, Class, Input, Job, Omissions
-from workflow.tasks.cluster import Cluster, Result
+from workflow.tasks.cluster.client import Cluster, Result
+from workflow.tasks.cluster.parcels import Arguments
 from workflow.tasks.inputs import can_read, with_attachments_read
-from workflow.tasks.labels import read_label_map
-from workflow.tasks.parcels import Arguments
+from workflow.tasks.label_sources import read_label_map
 
 # A task's working memory: enough to make its fixed costs, such as syncing its files, small.
 _PARTITION_BYTES = 44_000_000
@@ -50,7 +50,7 @@ class Plan:
     problems: those found so far. The first partition's task stores them with its own.
     """
 
-    data: DataSet
+    data: MergedInput
     config: Config
     proposals: Proposals | None
     label_map: LabelMap | None
@@ -64,7 +64,7 @@ class Plan:
     problems: list[Problem]
 
     @classmethod
-    def make(cls, data: DataSet, config: Config, locator: Locator) -> Self:
+    def make(cls, data: MergedInput, config: Config, locator: Locator) -> Self:
         table, annotations = data.table, data.table.annotations
         label_map = read_label_map(config.masks, locator)
         used = _occurring(annotations.category, len(table.categories))

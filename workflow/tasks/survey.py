@@ -12,7 +12,7 @@ from workflow.config import Config
 from workflow.kernels.backend import CPU
 from workflow.kernels.ragged import owners_of
 from workflow.problems import Problem
-from workflow.tasks.cluster import Cluster
+from workflow.tasks.cluster.client import Cluster
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
 

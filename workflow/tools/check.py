@@ -8,14 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from workflow.annotations.findings import refuse_if_mostly_odd
-from workflow.annotations.reading import DataSet
+from workflow.annotations.reading import MergedInput
 from workflow.annotations.subset import Subset
 from workflow.config import Config, ConfigSource, load_config
 from workflow.errors import InputError
 from workflow.io.files import Locator
 from workflow.io.locations import Locations
 from workflow.problems import Kind, Problem, describe_counts
-from workflow.tasks.cluster import connect
+from workflow.tasks.cluster.client import connect
 from workflow.tasks.inputs import Inputs
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
@@ -29,7 +29,7 @@ _PLACES_SHOWN = 3
 @dataclasses.dataclass(frozen=True)
 class Report:
     """errors: each of which would stop `run`. problems: all that it would note or leave out, and
-    those of the photographs.
+    those of the images.
     """
 
     images: int
@@ -107,7 +107,7 @@ def check(
     return Report(len(plan.images), int(found.objects.sum()), problems, errors)
 
 
-def _lenient_plan(data: DataSet, settings: Config, locator: Locator, errors: list[str]) -> Plan:
+def _lenient_plan(data: MergedInput, settings: Config, locator: Locator, errors: list[str]) -> Plan:
     """One that skips what is invalid. What stops the real plan is added to `errors`."""
     objects = replace(settings.objects, invalid="skip")
     lenient = replace(settings, objects=objects, targets=replace(settings.targets, proposals=""))

@@ -4,13 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from dask.system import CPU_COUNT
 
-from workflow.dataset import depth
-from workflow.dataset.decoding import Undecodable
-from workflow.dataset.inspection import inspecting
+from workflow.dataset.images import depth
+from workflow.dataset.images.decoding import Undecodable
 from workflow.errors import InputError
 from workflow.problems import Kind, Problem
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
+from workflow.tools.decoder_processes import inspecting
 
 _MOST_PROCESSES = 16
 _PIXELS_AT_ONCE = 2**28
@@ -36,13 +36,13 @@ def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Prob
         try:
             encoded = folder.read(name)
         except InputError as error:
-            return note(Kind.PHOTOGRAPH_MISSING, row, str(error))
+            return note(Kind.IMAGE_MISSING, row, str(error))
         found = inspect(encoded, declared)
         if found.failure:
             failure = Undecodable(str(found.failure) or found.warnings)
-            return note(Kind.PHOTOGRAPH_MISSING, row, failure.message(folder.place(name)))
+            return note(Kind.IMAGE_MISSING, row, failure.message(folder.place(name)))
         if found.size != declared:
-            kind = Kind.PHOTOGRAPH_TURNED if found.is_turned else Kind.PHOTOGRAPH_SIZE
+            kind = Kind.IMAGE_TURNED if found.is_turned else Kind.IMAGE_SIZE
             note(kind, row, "{!r} is {} x {}, not {} x {}".format(name, *found.size, *declared))
         if found.warnings:
             note(Kind.DECODER_WARNING, row, f"{name!r}: {found.warnings}")

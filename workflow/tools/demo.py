@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import WorkflowError
-from workflow.kernels.opencv import cv2
+from workflow.kernels.image.opencv import cv2
 
 SHEET: dict[str, Any] = {"ids": [8, 2, 3, 16], "size": 320}  # Every eighth image has a crowd.
 

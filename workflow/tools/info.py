@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from workflow.config import Config
+from workflow.dataset.class_statistics import NOT_GATHERED
 from workflow.dataset.class_table import cells, class_rows, share_as_text
-from workflow.dataset.statistics import NOT_GATHERED
 from workflow.io.urls import shown
 from workflow.store.description import describe_contents, describe_size
 from workflow.store.layout import INSTANCE, SEMANTIC

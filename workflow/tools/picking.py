@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset
-from workflow.dataset.columns import object_columns
+from workflow.dataset.whole_columns import object_columns
 from workflow.errors import ConfigError, StoreError, suggest
 from workflow.ids import Id, canonical
 from workflow.problems import Kind

@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from PIL import Image, features
 
 import workflow
-from workflow.annotations.photographs import open_picture
 from workflow.dataset import Dataset
-from workflow.dataset.panels import PAPER, SOFTWARE, Panels, as_png
 from workflow.errors import ConfigError
 from workflow.ids import Id
+from workflow.io.image_folder import open_picture
 from workflow.io.locations import Location, Locations
-from workflow.io.outputs import new_file, output_path
+from workflow.io.staging import new_file, output_path
 from workflow.problems import describe_counts
 from workflow.tools import picking
+from workflow.viz.panels import PAPER, SOFTWARE, Panels, as_png
 from workflow.wording import counted, printable
 
 _USUAL_COUNT = 12
@@ -64,7 +64,7 @@ def preview(
     classes: names or labels, of which an image needs one. problems: True, or some kinds.
     count: how many to draw at random; by default 12, or all of `ids`, in their order.
     size: the most that an image takes in width, in pixels.
-    images: the photographs' folder, as for `open`. plain: leave the photographs out.
+    images: the images' folder, as for `open`. plain: leave the images out.
     overwrite: replace `output` even if it is not an earlier sheet.
     """
     if size < _SMALLEST_SIZE or seed < 0 or (count is not None and count < 1):

@@ -1,0 +1,150 @@
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import host_gpu as harness
+import psutil
+import pytest
+from distributed import Client, Worker
+from documents import random_document
+from oracles import CASES, assert_same_values
+
+import workflow
+from workflow import DeviceError
+
+CLEAN = CASES / "clean.json"
+NO_GPU_MODE = {"DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC": "1", "CUDA_VISIBLE_DEVICES": "0"}
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+PARTITIONS = {"store.partition_size": 2, "objects.unusual": "allow"}
+
+# It has no __main__ guard, and it tries every address that it or a worker listens on.
+SCRIPT = """
+import os, sys, listeners, workflow
+from workflow.tasks.cluster import client as cluster
+from workflow.tasks import job
+cluster._INPUT_WITHOUT_HELPERS = 0
+environment = dict(os.environ)
+def finalise(*arguments, original=job.finalise):
+    print(listeners.exposure(listeners.listening(children=True)))
+    return original(*arguments)
+job.finalise = finalise
+print(*workflow.run(sys.argv[1], "out.zarr", device="cuda", workers=5).devices)
+assert os.environ == environment
+"""
+
+
+def run_script(folder, environment):
+    (folder / "script.py").write_text(SCRIPT)
+    shutil.copy(Path(__file__).parents[1] / "support" / "listeners.py", folder)
+    command = [sys.executable, "script.py", CLEAN]
+    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    addresses, device = result.stdout.splitlines()
+    assert set(ast.literal_eval(addresses)) == {("127.0.0.1", "refuses strangers")}
+    return device
+
+
+def test_a_mixed_cluster(host_gpu, build, save, tmp_path, monkeypatch):
+    dask_cuda = pytest.importorskip("dask_cuda")
+    for name, value in NO_GPU_MODE.items():
+        monkeypatch.setenv(name, value)
+    source = save(random_document(1))
+
+    def run(store, device):
+        summary = workflow.run(source, tmp_path / store, None, PARTITIONS, client, device=device)
+        assert_same_values(tmp_path / store, expected.path)
+        return summary
+
+    expected = build(source, PARTITIONS)
+    with (
+        dask_cuda.LocalCUDACluster(device_memory_limit=None, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        client.run(harness.uninstall)
+        with pytest.raises(DeviceError, match=r"Worker tcp.*no GPU here.*--device cpu"):
+            run("refused", "auto")
+        assert not (tmp_path / "refused").exists()
+
+        async def add_plain_worker():
+            return await Worker(cluster.scheduler_address, nthreads=1, **LOOPBACK)
+
+        client.run(harness.install)
+        monkeypatch.setattr("workflow.gpu.open_gpu", harness.find_none)
+        plain = client.sync(add_plain_worker)
+        try:
+            mixed = run("auto", "auto")
+            assert sorted(mixed.devices) == ["CPU", "Host GPU"]
+            assert f" images) and Host GPU ({mixed.devices['Host GPU']} images)" in str(mixed)
+            assert run("cuda", "cuda").devices == {"Host GPU": 40}
+            assert run("cpu", "cpu").devices == {"CPU": 40}
+        finally:
+            client.sync(plain.close)
+
+
+def test_a_job_starts_its_own_cuda_cluster(host_gpu, build, tmp_path):
+    pytest.importorskip("dask_cuda")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import host_gpu, workflow.tasks.cluster.client\n"
+        "host_gpu.install()\n"
+        "workflow.tasks.cluster.client.count_gpus = lambda: 1\n"
+    )
+    folders = [str(tmp_path), *sys.path]
+    environment = os.environ | NO_GPU_MODE | {"PYTHONPATH": os.pathsep.join(folders)}
+    assert run_script(tmp_path, environment) == "Host GPU"
+    assert_same_values(tmp_path / "out.zarr", build(CLEAN).path)
+
+
+@pytest.mark.gpu
+def test_a_job_starts_its_own_cuda_cluster_on_a_gpu(real_gpu, build, tmp_path):
+    assert run_script(tmp_path, os.environ) == real_gpu.name
+    assert_same_values(tmp_path / "out.zarr", build(CLEAN).path)
+
+
+@pytest.mark.gpu
+def test_memory_comes_from_cupys_allocator_and_running_out_is_survived(real_gpu, build):
+    cupy, source = real_gpu.xp, random_document(2, images=200)
+    pool = cupy.cuda.MemoryPool()
+    pool.set_limit(12_000_000)
+    cupy.cuda.set_allocator(pool.malloc)
+    try:
+        assert_same_values(build(source, device="cuda").path, build(source).path)
+        assert pool.total_bytes() > 0
+    finally:
+        cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+
+
+@pytest.mark.parametrize(
+    ("missing", "gpus", "message"),
+    [
+        (["cupy"], 1, "needs cupy. Install"),
+        (["cupy", "dask_cuda"], 1, "needs cupy and dask_cuda"),
+        ([], 0, "no NVIDIA GPU or driver"),
+        ([], 1, "CUDA_VISIBLE_DEVICES= hides every GPU"),
+    ],
+)
+def test_without_a_gpu_nothing_is_started(cli, tmp_path, monkeypatch, missing, gpus, message):
+    def find(name):
+        return None if name in missing else name
+
+    monkeypatch.setattr("workflow.tasks.cluster.local_clusters.find_spec", find)
+    monkeypatch.setattr("distributed.diagnostics.nvml.device_get_count", lambda: gpus)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    children = psutil.Process().children()
+    result = cli(
+        "run", CASES / "stop" / "cut_short.json", "-o", tmp_path / "out", "--device", "cuda"
+    )
+    assert (result.exit_code, message in result.stderr) == (1, True)
+    assert list(tmp_path.iterdir()) == []
+    assert psutil.Process().children() == children
+
+
+def test_a_cluster_without_a_gpu_is_refused(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("workflow.gpu.open_gpu", harness.find_none)
+    with pytest.raises(DeviceError, match="no GPU here"):
+        workflow.run(CLEAN, tmp_path / "out", client=client, device="cuda")
+    assert not (tmp_path / "out").exists()
+    with pytest.raises(workflow.ConfigError, match="auto, cpu or cuda, not 'gpu'"):
+        workflow.run(CLEAN, tmp_path / "out", client=client, device="gpu")

@@ -1,0 +1,175 @@
+import asyncio
+import json
+import os
+import ssl
+import subprocess
+import sys
+from pathlib import Path
+
+import dask
+import fsspec
+import pytest
+from distributed import Client, LocalCluster, default_client
+from documents import random_document
+from listeners import exposure, is_answered, listening
+from numpy.testing import assert_array_equal
+from oracles import CASES, assert_same_values
+
+import workflow
+from workflow.annotations.finding_files import find_files
+from workflow.annotations.reading import read_input
+from workflow.config import Config
+from workflow.io.files import InputFile, Locator
+from workflow.tasks.cluster.client import Cluster
+from workflow.tasks.cluster.local_clusters import cpu_cluster
+from workflow.tasks.plan import Plan
+
+CLEAN = CASES / "clean.json"
+
+
+@pytest.mark.parametrize("command", ["run", "check", "export"])
+def test_a_local_run_listens_on_loopback_and_refuses_strangers(
+    command, build, tmp_path, monkeypatch
+):
+    store, before, found = build(CLEAN).path, listening(), []
+    path = list(sys.path)
+
+    def run(cluster, *arguments, original=Cluster.run):
+        found.append(exposure(listening() - before))
+        scratch = [Path(entry) for entry in sys.path if entry not in path]
+        assert {each.parents[1].stat().st_mode & 0o777 for each in scratch} == {0o700}
+        assert not [file for file in scratch[0].parents[1].rglob("*") if file.suffix == ".pem"]
+        return original(cluster, *arguments)
+
+    monkeypatch.setattr(Cluster, "run", run)
+    if command == "run":
+        workflow.run(CLEAN, tmp_path / "out")
+    elif command == "check":
+        workflow.check(CLEAN)
+    else:
+        workflow.export(store, tmp_path / "out", "png", workers=2)
+    assert found[0] == [("127.0.0.1", "refuses strangers")] * 2  # the scheduler and its worker
+    assert (listening(), sys.path) == (before, path)
+    with pytest.raises(ValueError, match="No clients"):
+        default_client()
+
+
+def test_only_the_jobs_own_certificate_is_let_in():
+    with cpu_cluster(1) as ours, cpu_cluster(1) as other:
+        address = "127.0.0.1", ours.scheduler.port
+        for cluster in (ours, other):
+            context = cluster.security.get_connection_args("client")["ssl_context"]
+            context.verify_mode = ssl.CERT_NONE  # so that it is the listener that decides
+            assert is_answered(address, context) == (cluster is ours)
+
+
+def test_dasks_tls_settings_do_not_disturb_a_local_run(tmp_path):
+    tls = {"ciphers": "ECDHE-RSA-AES128-GCM-SHA256", "max-version": 1.2, "ca-file": "absent"}
+    with dask.config.set({f"distributed.comm.tls.{key}": value for key, value in tls.items()}):
+        assert workflow.run(CLEAN, tmp_path / "out").objects == 4
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(f"import workflow\nprint(workflow.run({str(CLEAN)!r}, 'out.zarr').objects)")
+    assert subprocess.check_output([sys.executable, script], cwd=tmp_path).split() == [b"4"]
+
+
+# Helpers are for large input, so this script lowers the bar. It has no __main__ guard.
+HELPED = """
+import os, sys, psutil, workflow
+from workflow.tasks.cluster import client as cluster
+from workflow.tasks import job
+cluster._INPUT_WITHOUT_HELPERS = 0
+def build(*arguments, original=job._build):
+    helpers = [p for p in psutil.Process().children() if "spawn_main" in " ".join(p.cmdline())]
+    print(*(helper.pid for helper in helpers), flush=True)
+    if sys.argv[2] != "nobody":
+        (helpers[0] if sys.argv[2] == "helper" else psutil.Process()).kill()
+    return original(*arguments)
+job._build = build
+config = {"store.partition_size": 3, "objects.unusual": "allow"}
+workflow.run(sys.argv[1], "out.zarr", config=config, workers=5, progress=False)
+"""
+
+
+@pytest.mark.parametrize("killed", ["nobody", "helper", "driver"])
+def test_helper_processes(build, save, tmp_path, killed):
+    source = random_document(15)
+    (tmp_path / "script.py").write_text(HELPED)
+    command = [sys.executable, "script.py", save(source), killed]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    result = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=100
+    )
+    assert len(result.stdout.split()) == 5  # and each has ended, or it would hold the pipes open
+    if killed == "nobody":
+        assert (result.returncode, result.stderr) == (0, "")
+        assert_same_values(tmp_path / "out.zarr", build(source, {"store.partition_size": 3}).path)
+    elif killed == "helper":
+        assert "ClusterError: One of the job's processes was killed" in result.stderr
+    else:
+        assert result.returncode == -9
+
+
+def test_inside_an_event_loop_as_in_a_notebook(tmp_path):
+    async def cell():
+        return workflow.run(CLEAN, tmp_path / "out.zarr")
+
+    assert asyncio.run(cell()).objects == 4
+
+
+def test_worker_processes_need_only_the_output(build, save, tmp_path, monkeypatch, cli):
+    source = random_document(13)
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        monkeypatch.chdir(tmp_path)  # The workers stay where they were started.
+        config = {"store.partition_size": 5, "objects.unusual": "allow"}
+        workflow.run(save(source).name, "out.zarr", config=config, client=client)
+        assert client.submit(sum, [1, 2]).result() == 3
+        assert cli("run", CLEAN, "-o", "b", "--scheduler", cluster.scheduler_address).exit_code == 0
+    for sample, expected in zip(workflow.open("out.zarr"), build(source), strict=True):
+        assert_array_equal(sample.instance, expected.instance)
+        assert_array_equal(sample.rois.mask_targets, expected.rois.mask_targets)
+
+
+def test_input_that_only_the_driver_can_read(build, tmp_path, monkeypatch):
+    monkeypatch.setattr("workflow.annotations.reading._GROUP_FILES", 2)
+    source = random_document(16, images=6)
+    for image in source["images"]:
+        own = [entry for entry in source["annotations"] if entry["image_id"] == image["id"]]
+        text = json.dumps(source | {"images": [image], "annotations": own})
+        for folder in (f"memory://{tmp_path.name}", tmp_path / "parts"):
+            with fsspec.open(f"{folder}/{image['id']}.json", "w") as file:
+                file.write(text)
+    expected, config = build(source), {"objects.unusual": "allow"}
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **addresses) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        for given, indexed_there in (
+            (f"memory://{tmp_path.name}", False),
+            (tmp_path / "parts", True),
+        ):
+            workflow.run(given, tmp_path / "out", config=config, client=client, overwrite=True)
+            assert ("index_files" in cluster.scheduler.task_prefixes) == indexed_there
+            for sample, due in zip(workflow.open(tmp_path / "out"), expected, strict=True):
+                assert_array_equal(sample.instance, due.instance)
+
+
+def test_a_task_receives_its_own_annotations_as_text(save):
+    source = random_document(14, images=300)
+    plan = Plan.make(
+        read_input(find_files([InputFile.at(str(save(source)))], False)), Config(), Locator()
+    )
+    batch = plan.batch(plan.layout(), 1)
+    own = [entry for entry in source["annotations"] if entry["image_id"] in batch.images.ids]
+    assert 0 < len(own) == len(batch.annotations) < len(source["annotations"])
+    own.sort(key=lambda entry: entry["image_id"])
+    for row, entry in enumerate(own):
+        if isinstance(entry["segmentation"], list):
+            assert batch.annotations.segmentations.decode(row) == entry["segmentation"]

@@ -1,0 +1,5 @@
+"""The `mask-workflow` command."""
+
+from workflow.cli.commands import main
+
+__all__ = ["main"]

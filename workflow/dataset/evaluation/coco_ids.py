@@ -1,0 +1,107 @@
+"""Decide the ids that `to_coco`, the COCO export and `to_coco_results` give.
+
+Each kind of id stays as the input has it if pycocotools can use all of that kind. Otherwise the
+whole kind is numbered anew.
+"""
+
+from array import array
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain, count
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from workflow.dataset.lazy import lazy
+from workflow.dataset.whole_columns import object_columns
+from workflow.ids import Id, canonical
+
+if TYPE_CHECKING:
+    from workflow.dataset.dataset import Dataset
+
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+class Numbering(NamedTuple):
+    """originals: the input's id for each of `ids`, or empty if they are the input's."""
+
+    ids: Sequence[int]
+    originals: Sequence[Id | None] = ()
+
+    def part(self, start: int, stop: int) -> "Numbering":
+        return Numbering(self.ids[start:stop], self.originals[start:stop])
+
+
+class CocoIds:
+    """A data set's ids in COCO output."""
+
+    def __init__(self, dataset: "Dataset") -> None:
+        self._dataset = dataset
+
+    @lazy
+    def images(self) -> Numbering:
+        """By position."""
+        return _numbering(self._dataset._image_ids)
+
+    def annotations(self) -> list[Numbering]:
+        """For each partition, its objects' ids."""
+        reader = self._dataset.reader
+        with reader.mapping() as each:
+            partitions = range(reader.manifest.layout.partitions)
+            stored = list(each(partial(reader.text, "objects/id"), partitions))
+        whole = _numbering(list(chain.from_iterable(stored)), are_matched=True)
+        parts, start = [], 0
+        for ids in stored:
+            parts.append(whole.part(start, start + len(ids)))
+            start += len(ids)
+        return parts
+
+    @lazy
+    def categories(self) -> dict[int, int]:
+        """By label, in rising order. Where the input's ids are of no use, the labels stand in."""
+        given: dict[int, Any] = dict(sorted(self._dataset._category_ids.items()))
+        taken = (entry.category_id for entry in self._dataset._manifest.classes)
+        unused = count(max((id_ for id_ in taken if isinstance(id_, int)), default=0) + 1)
+        ids = given | dict(zip(sorted(self.foreign_labels), unused, strict=False))
+        return ids if _are_usable(list(ids.values())) else {label: label for label in given}
+
+    @lazy
+    def has_new_categories(self) -> bool:
+        return self.categories != self._dataset._category_ids
+
+    @lazy
+    def foreign_labels(self) -> set[int]:
+        """Classes without objects whose id is also another's, as `masks.labels` may bring.
+
+        They give way, so that the others keep the ids of the annotation file.
+        """
+        dataset = self._dataset
+        owners: dict[Id, set[int]] = {}
+        for entry in dataset._manifest.classes:
+            owners.setdefault(canonical(entry.category_id), set()).add(entry.label)
+        shared = {
+            label for label, id_ in dataset._category_ids.items() if len(owners[canonical(id_)]) > 1
+        }
+        return shared and shared - set(np.unique(object_columns(dataset, "labels")[1]).tolist())
+
+
+def _numbering(ids: list[Any], are_matched: bool = False) -> Numbering:
+    if _are_usable(ids, are_matched):
+        return Numbering(ids)
+    return Numbering(range(1, len(ids) + 1), ids)
+
+
+def _are_usable(ids: list[Any], are_matched: bool = False) -> bool:
+    """Whether they are distinct integers that fit the int64 arrays in which COCOeval sorts them.
+
+    are_matched: they are annotations' ids, which it keeps in float64 arrays with 0 for no match.
+    """
+    try:
+        rising = np.sort(array("q", ids))
+    except (TypeError, OverflowError):
+        return False
+    if are_matched and ids:
+        largest = max(-rising.item(0), rising.item(-1))
+        if largest > _LARGEST_EXACT_FLOAT or not rising.all():
+            return False
+    return bool((rising[1:] != rising[:-1]).all())

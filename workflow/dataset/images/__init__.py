@@ -1,0 +1,1 @@
+"""Read and decode a data set's image files."""

@@ -1,0 +1,112 @@
+"""Judge whether the depth that a data set's files declare leaves anything to see in 8 bits."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from workflow.dataset.images.pixels import PixelRange, Pixels
+
+_CANDIDATES, _SAMPLED = 256, 16
+_MEASURED_PIXELS = 2**18
+_OUTLIERS = 1e-4  # of the values at each end, such as hot pixels
+_FEWEST_LEVELS = 32  # 12 bits of 16 leave 16
+_MOST_CLIPPED = 0.25
+_MARGIN = 0.1  # of the range: reflectances and filtered images overshoot a little
+_FLOAT_NO_DATA = -9999, 1e30
+
+
+class Spread(NamedTuple):
+    """How one deep image's colours lie in the range that it declares.
+
+    low, high: its values, without outliers and no-data values.
+    clipped: the share of its values, other than 0, that are well outside the range.
+    """
+
+    declared: PixelRange
+    low: float
+    high: float
+    clipped: float
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether almost nothing is left of the image in 8 bits."""
+        black, white = self.declared
+        levels = (min(self.high, white) - max(self.low, black)) * 255 / (white - black)
+        return levels < _FEWEST_LEVELS or self.clipped > _MOST_CLIPPED
+
+    def __str__(self) -> str:
+        return (
+            f"values from {self.low:.7g} to {self.high:.7g}, where black is {self.declared[0]} "
+            f"and white is {self.declared[1]}"
+        )
+
+
+def measure(pixels: Pixels) -> Spread | None:
+    """None for an image that says nothing about depth: one of 8 bits, or a blank one."""
+    if not pixels.is_deep:
+        return None
+    colours, (black, white) = pixels.colours, pixels.declared
+    step = math.ceil(math.sqrt(colours.shape[0] * colours.shape[1] / _MEASURED_PIXELS))
+    values = colours[::step, ::step].astype(np.float64)
+    if colours.dtype.kind == "f":
+        least, most = _FLOAT_NO_DATA
+    else:  # Saturated pixels and no-data values are at the ends of the dtype.
+        least, most = np.iinfo(colours.dtype).min or -1, np.iinfo(colours.dtype).max
+    values = values[(values > least) & (values < most)]
+    if not values.any():
+        return None
+    low, high = np.quantile(values, [_OUTLIERS, 1 - _OUTLIERS], method="nearest").tolist()
+    if low == high:  # A flat image has only its brightness.
+        low, high = min(low, 0), max(high, 0)
+    margin = _MARGIN * (white - black)
+    clipped = np.count_nonzero((values < black - margin) | (values > white + margin))
+    return Spread(pixels.declared, low, high, float(clipped / np.count_nonzero(values)))
+
+
+def sampled(count: int, name_of: Callable[[int], str]) -> Iterator[int]:
+    """The positions of the images that a data set is judged by. They are spread over all of it,
+    always the same, and without JPEGs, which have 8 bits.
+    """
+    step = round(count * 0.618)
+    while math.gcd(step, count) != 1:
+        step += 1
+    candidates = (number * step % count for number in range(min(count, _CANDIDATES)))
+    may_be_deep = (at for at in candidates if not name_of(at).lower().endswith((".jpg", ".jpeg")))
+    return islice(may_be_deep, _SAMPLED)
+
+
+def complaint(declared: PixelRange, sample: Iterable[Spread | None], count: int) -> str | None:
+    """Why the files that declare this range cannot be shown by it, and the remedy; or None.
+
+    sample: of the `sampled` images. It is read only up to the first that uses the range.
+    count: how many images the data set has.
+    """
+    lost = []
+    for spread in sample:
+        if spread and spread.declared == declared:
+            if not spread.is_lost:
+                return None
+            lost.append(spread)
+    if not lost:
+        return None
+    whole = Spread(declared, min(s.low for s in lost), max(s.high for s in lost), 0)
+    # One image may be a dark frame. Only if there is no other, and it is rich in values, is it not.
+    if len(lost) == 1 and (count > 1 or whole.high - whole.low < 255):
+        return None
+    black, white = _suggested_range(whole.low, whole.high)
+    return (
+        f"the sampled images have {whole}, so almost nothing would be left in 8 bits. Set "
+        f"images.pixel_range to the values of black and white, such as [{black}, {white}], or "
+        f"open the store with pixel_range=({black}, {white})."
+    )
+
+
+def _suggested_range(low: float, high: float) -> tuple[str, str]:
+    """A whole number of bits if the values fill much of one; else the values' own range."""
+    white = 2 ** math.ceil(max(high, 255)).bit_length() - 1
+    if low >= 0 and high - low > white / 4:
+        return "0", str(white)
+    return f"{low:.7g}", f"{high if high > low else low + 1:.7g}"

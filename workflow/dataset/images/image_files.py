@@ -1,0 +1,127 @@
+"""Load the image that a sample's annotations describe."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.dataset.images import decoding, depth
+from workflow.dataset.images.pixels import PixelRange, Pixels
+from workflow.dataset.lazy import lazy
+from workflow.errors import ConfigError, ImageError, InputError
+from workflow.io.image_folder import ImageFolder
+from workflow.store.reader import StoreReader
+
+Exif = Literal["ignore", "apply"]
+
+
+class ImageFiles:
+    """Where a store's images are, and how they are decoded. It can be pickled.
+
+    pixel_range: None for the range that each file declares.
+    """
+
+    def __init__(
+        self,
+        reader: StoreReader,
+        folders: list[ImageFolder],
+        exif: Exif = "ignore",
+        pixel_range: PixelRange | None = None,
+    ) -> None:
+        self._reader, self.folders = reader, folders
+        self.exif, self._pixel_range = exif, pixel_range
+        # Threads that fill these at once get the same values. A lock could be held across a fork.
+        self._spreads: dict[int, depth.Spread | None] = {}
+        self._complaints: dict[PixelRange, str | None] = {}
+
+    def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "ImageFile":
+        """That of a partition's image `row`. size: its declared height and width."""
+        number = self._reader.item("images/folder", partition, row) if len(self.folders) > 1 else 0
+        return ImageFile(self, self.folders[number] if self.folders else None, name, size)
+
+    def as_rgb(self, pixels: Pixels) -> NDArray[np.uint8]:
+        """Returns (H, W, 3). Raises ConfigError if the data set needs a pixel range."""
+        if pixels.is_deep and self._pixel_range is None:
+            if pixels.declared not in self._complaints:
+                count = self._reader.manifest.layout.images
+                sample = map(self._spread, depth.sampled(count, self._name))
+                self._complaints[pixels.declared] = depth.complaint(pixels.declared, sample, count)
+            if complaint := self._complaints[pixels.declared]:
+                raise ConfigError(f"{self._reader.root}: {complaint}")
+        return pixels.as_rgb(self._pixel_range)
+
+    def _name(self, position: int) -> str:
+        partition, row = divmod(position, self._reader.manifest.layout.partition_size)
+        return self._reader.text("images/file_name", partition)[row]
+
+    def _spread(self, position: int) -> depth.Spread | None:
+        if position not in self._spreads:
+            at = divmod(position, self._reader.manifest.layout.partition_size)
+            try:
+                encoded = self.of(*at, self._name(position), (0, 0)).encoded
+                self._spreads[position] = depth.measure(decoding.decode(encoded, False))
+            except (InputError, decoding.Undecodable):  # It is raised where that image is used.
+                self._spreads[position] = None
+        return self._spreads[position]
+
+
+class ImageFile:
+    """One image's file, which is read on first use. size: its declared height and width."""
+
+    def __init__(
+        self, owner: ImageFiles, folder: ImageFolder | None, name: str, size: tuple[int, int]
+    ) -> None:
+        self._owner, self._folder, self._name, self._size = owner, folder, name, size
+
+    @lazy
+    def encoded(self) -> bytes:
+        if self._folder is None:
+            raise InputError(
+                f"The store does not know where {self._name!r} is. Give the images' folder: "
+                "workflow.open(store, images=...)."
+            )
+        return self._folder.read(self._name)
+
+    def decode(self) -> NDArray[np.uint8]:
+        """Returns a new array (height, width, 3), RGB."""
+        return self._owner.as_rgb(self.pixels())
+
+    def pixels(self) -> Pixels:
+        """The values that the file stores, at the declared size."""
+        sizes = []
+        for is_oriented in (self._owner.exif == "apply", self._owner.exif != "apply"):
+            pixels = self._decode(is_oriented)
+            if pixels.values.shape[:2] == self._size:
+                return pixels
+            sizes.append(pixels.values.shape)
+        raise self._refusal(
+            f"{self._place}: the image is {sizes[0][0]} x {sizes[0][1]} (height x width), but it "
+            f"was annotated as {self._size[0]} x {self._size[1]}. Use the images that the "
+            "annotations were made on."
+        )
+
+    def decode_reduced(self, most: float) -> tuple[NDArray[np.uint8], int]:
+        """The pixels, shrunk by a factor of up to `most` if that is quicker, and that factor.
+
+        A side that does not divide ends in a pixel that stands for fewer.
+        """
+        factor = next((factor for factor in (8, 4, 2) if factor <= most), 1)
+        is_oriented = self._owner.exif == "apply"
+        if factor > 1 and decoding.reducible_size(self.encoded, is_oriented) == self._size:
+            return self._owner.as_rgb(self._decode(False, factor)), factor
+        return self.decode(), 1
+
+    def _decode(self, is_oriented: bool, factor: int = 1) -> Pixels:
+        try:
+            return decoding.decode(self.encoded, is_oriented, factor)
+        except decoding.Undecodable as error:
+            raise self._refusal(error.message(self._place)) from None
+
+    def _refusal(self, message: str) -> ImageError:
+        if self._folder:
+            self._folder.forget(self._name)
+        return ImageError(message)
+
+    @property
+    def _place(self) -> str:
+        return self._folder.place(self._name) if self._folder else self._name

@@ -1,0 +1,1 @@
+"""Write a store's contents in other formats."""

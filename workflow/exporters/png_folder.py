@@ -1,0 +1,141 @@
+"""A store's merged masks as a folder of PNGs."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from workflow.dataset import Dataset
+from workflow.dataset.mask_arrays import mask_array
+from workflow.errors import InputError, StoreError, WorkflowError
+from workflow.exporters.export_tasks import Partitions
+from workflow.exporters.png_encoding import encode_pngs, palette_chunk
+from workflow.exporters.png_names import RENAMED, png_names
+from workflow.io.image_folder import ImageFolder
+from workflow.io.locations import is_url
+from workflow.io.staging import REPLACING, explained, remove_leftovers, staging_in
+from workflow.store.layout import INSTANCE
+from workflow.store.reader import StoreReader
+from workflow.wording import counted
+
+_CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
+
+def export_png(
+    partitions: Partitions, output: Path, array: str, bright: bool, overwrite: bool
+) -> list[str]:
+    """Returns notes for the user."""
+    reader = partitions.reader
+    dtype = mask_array(reader, array).dtype
+    if dtype not in ("uint8", "uint16"):
+        raise StoreError(
+            f"{reader.root}: its labels need more than a PNG's 16 bits. Rebuild it with "
+            'masks.labels = "contiguous", or export it as coco.'
+        )
+    dataset, size = Dataset(reader), reader.manifest.layout.partition_size
+    file_names = dataset.file_names
+    names, renamed = png_names(file_names, dataset.image_ids)
+    files = names + [RENAMED] * bool(renamed)
+    folders = sorted({name.rpartition("/")[0] for name in names})
+    has_background = array == INSTANCE or dataset.has_background
+    palette = palette_chunk(int(has_background), bright)
+    images = [
+        ImageFolder(each)
+        for each in reader.manifest.job.image_folders(reader.location)
+        if not is_url(each)
+    ]
+
+    def require_free() -> None:
+        _refuse_ways_out(output, folders)
+        taken = [row for row, name in enumerate(files) if os.path.lexists(f"{output}/{name}")]
+        if taken and not overwrite:
+            raise WorkflowError(
+                f"{output}: it has {counted(len(taken), 'file')} that the export would replace, "
+                f"such as {files[taken[0]]}. {REPLACING.format('them')}"
+            )
+        for row in taken:
+            file_name = file_names[row] if row < len(names) else ""
+            _refuse_unless_plain(output / files[row], images, file_name)
+
+    with explained(output):
+        if existed := output.exists():
+            require_free()
+            remove_leftovers(output.parent)
+        with staging_in(output if existed else output.parent) as staging:
+            _make_folders(staging, folders)
+            common = (output, str(staging), array, palette)
+            list(partitions.run(write_pngs, lambda i: (*common, names[i * size : (i + 1) * size])))
+            if renamed:
+                _list_renamed(staging / RENAMED, dataset, names, renamed)
+            if not output.exists():
+                staging.rename(output)
+            else:
+                require_free()
+                _make_folders(output, folders)
+                for name in files:
+                    os.replace(f"{staging}/{name}", f"{output}/{name}")
+                if overwrite and not renamed and (output / RENAMED).is_file():
+                    (output / RENAMED).unlink()  # It would misdescribe the new files.
+    notes = ["The PNGs are 16-bit grey: read them without a cast to 8 bits"] * (dtype == "uint16")
+    if renamed:
+        notes.append(
+            f"Renamed: {counted(len(renamed), 'image')} whose name another has too, or no file "
+            f"can have; {RENAMED} lists them"
+        )
+    return notes
+
+
+def write_pngs(
+    reader: StoreReader, partition: int, output: Path, staging: str, array: str, palette: bytes,
+    names: list[str],
+) -> None:  # fmt: skip
+    """A second attempt writes the same bytes over the first's, without ever truncating them."""
+    # All are encoded first: threads that mix the two spend a third of their time on the GIL.
+    contents = list(encode_pngs(reader.masks(array, partition), palette))
+    with explained(output):
+        for name, content in zip(names, contents, strict=True):
+            descriptor = os.open(f"{staging}/{name}", _CREATE, 0o666)
+            try:
+                while content:
+                    content = content[os.write(descriptor, content) :]
+            finally:
+                os.close(descriptor)
+
+
+def _list_renamed(file: Path, dataset: Dataset, names: list[str], rows: list[int]) -> None:
+    listed = [
+        {
+            "image_id": dataset.image_ids[row],
+            "file_name": dataset.file_names[row],
+            "png": names[row],
+        }
+        for row in rows
+    ]
+    file.write_text(json.dumps(listed, indent=1, ensure_ascii=False), encoding="utf-8")
+
+
+def _make_folders(root: Path, folders: list[str]) -> None:
+    for folder in folders:
+        (root / folder).mkdir(parents=True, exist_ok=True)
+
+
+def _refuse_ways_out(output: Path, folders: list[str]) -> None:
+    for folder in (output / each for each in folders):
+        nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+        if not (nearest.is_dir() and nearest.resolve().is_relative_to(output)):
+            raise WorkflowError(
+                f"{nearest}: PNGs would go in here, but it is a file, or a link that leads out of "
+                "the output. Move it away, or choose another output path."
+            )
+
+
+def _refuse_unless_plain(file: Path, images: list[ImageFolder], file_name: str) -> None:
+    """Not even --overwrite replaces a folder, or an image's own file."""
+    if file.is_dir():
+        raise WorkflowError(f"{file}: this is a folder. Move it, or choose another output path.")
+    for folder in images:
+        with suppress(InputError, OSError, ValueError):
+            if folder.local_path(file_name).samefile(file):
+                raise WorkflowError(
+                    f"{file}: this is the image itself. Choose another output path."
+                )

@@ -1,0 +1,173 @@
+"""Find an image's file, and read its size from its header."""
+
+import errno
+import os
+import re
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from workflow.errors import ImageError, InputError
+from workflow.io.cache import DiskCache
+from workflow.io.filesystems import Files
+from workflow.io.local import MISSING
+from workflow.io.locations import is_url
+from workflow.io.urls import shown, without_credentials
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Result = TypeVar("Result")
+
+ORIENTATION, QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+DAMAGED_HEADER = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    LookupError,
+    TypeError,
+    RuntimeError,
+    struct.error,
+)
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[\w+]+://")
+_PILLOWS_LIMIT = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child would wait for ever for a thread that it lacks.
+    os.register_at_fork(
+        before=_PILLOWS_LIMIT.acquire,
+        after_in_parent=_PILLOWS_LIMIT.release,
+        after_in_child=_PILLOWS_LIMIT.release,
+    )
+
+
+class Header(NamedTuple):
+    """The stored size. is_turned: EXIF says to show it with height and width swapped."""
+
+    height: int
+    width: int
+    is_turned: bool
+
+
+def plain_path(name: str) -> str:
+    """The form in which file names are compared."""
+    return name.replace("\\", "/").removeprefix("./")
+
+
+def name_one_file(one: str, other: str) -> bool:
+    """Whether one path is the end of the other, as COCO's 1.jpg is of LVIS's val2017/1.jpg."""
+    return f"/{one}".endswith(f"/{other}") or f"/{other}".endswith(f"/{one}")
+
+
+class ImageFolder:
+    """Images at a path or an fsspec URL. Nothing outside it is ever read."""
+
+    def __init__(
+        self, location: str, options: dict[str, Any] | None = None, cache: DiskCache | None = None
+    ) -> None:
+        self.location, self._options, self._cache = location, options, cache
+        self._files, self.is_remote = Files(location, options, cache), is_url(location)
+        self._prefix = plain_path(without_credentials(location)).rstrip("/") + "/"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.location, self._options, self._cache)
+
+    def place(self, file_name: str) -> str:
+        """For messages."""
+        return shown(self._prefix) + self._keys(file_name)[0]
+
+    def read(self, file_name: str) -> bytes:
+        content = self._find(file_name, self._files.read)
+        if self._cache and content[:100].lstrip(b"\xef\xbb\xbf \r\n\t")[:1] in (b"", b"<", b"{"):
+            self.forget(file_name)  # It is a server's page, such as one for logging in.
+        return content
+
+    def forget(self, file_name: str) -> None:
+        """Drop a file that proved bad from the cache."""
+        for key in self._keys(file_name):
+            self._files.forget(key)
+
+    def local_path(self, file_name: str) -> Path:
+        """Raises InputError if there is no such file on this machine."""
+        return self._find(file_name, lambda key: Path(self._prefix + key).resolve(strict=True))
+
+    def header(self, file_name: str) -> Header:
+        """From a URL, only the blocks that hold it are fetched."""
+        return self._find(file_name, self._read_header)
+
+    def _read_header(self, key: str) -> Header:
+        with self._files.open(key) as file:
+            try:
+                if file.read(4) in TIFF_SIGNATURES:
+                    return _tiff_header(file)
+                with open_picture(file) as picture:
+                    # Asking a PNG for EXIF that its header lacks would decode it.
+                    exif = picture.getexif() if "exif" in picture.info else {}
+                    is_turned = exif.get(ORIENTATION) in QUARTER_TURNS
+                    return Header(picture.height, picture.width, is_turned)
+            except DAMAGED_HEADER as error:
+                if getattr(error, "errno", None) == errno.EIO:  # Its bytes did not arrive.
+                    raise
+                raise ValueError("it is not an image that can be decoded") from None
+
+    def _find(self, file_name: str, get: Callable[[str], Result]) -> Result:
+        for key in self._keys(file_name):
+            try:
+                return get(key)
+            except MISSING:
+                cause = "there is no such file"
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or str(error)
+                break
+        raise ImageError(
+            f"{self.place(file_name)}: cannot be read: {cause}. Check the folder that was given "
+            "as --images or images=, and that file."
+        )
+
+    def _keys(self, file_name: str) -> list[str]:
+        """Where in the folder to look, in order."""
+        name = plain_path(file_name)
+        if "/" not in name and name.strip("."):
+            return [name]
+        if _ABSOLUTE.match(name):
+            name = name.removeprefix(self._prefix)
+        parts = [part for part in name.split("/") if part not in ("", ".")]
+        if _ABSOLUTE.match(name) or ".." in parts:
+            raise InputError(
+                f"The image {file_name!r} is not inside {shown(self._prefix)}. Make its "
+                "file_name relative to that folder."
+            )
+        # A name such as LVIS's val2017/1.jpg is found from val2017 itself too.
+        repeats_folder = len(parts) > 1 and self._prefix.endswith(f"/{parts[0]}/")
+        return ["/".join(parts[first:]) for first in range(1 + repeats_folder)]
+
+
+def _tiff_header(file: IO[bytes]) -> Header:
+    """The size once oriented. Pillow cannot open a TIFF of many bands, or of deep colours."""
+    import tifffile
+
+    with tifffile.TiffFile(file, name="image", offset=0) as tiff:
+        page = tiff.pages.first
+        height, width = int(page.imagelength), int(page.imagewidth)
+        if page.tags.valueof(ORIENTATION) in QUARTER_TURNS:
+            height, width = width, height
+    if not height * width:
+        raise ValueError("it has no size")
+    return Header(height, width, False)
+
+
+@contextmanager
+def open_picture(file: Path | IO[bytes], formats: list[str] | None = None) -> Iterator["Image"]:
+    """Only the header is read. Pillow's limit on pixels is lower than ours, which callers apply."""
+    from PIL import Image
+
+    with _PILLOWS_LIMIT:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            picture = Image.open(file, formats=formats)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+    with picture:
+        yield picture

@@ -1,0 +1,1 @@
+"""Box arithmetic: overlaps, matching, sampling and regression targets."""

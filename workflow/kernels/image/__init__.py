@@ -1,0 +1,1 @@
+"""Resampling and recolouring of images."""

@@ -1,0 +1,1 @@
+"""Object masks as spans: rasterising, merging, moving and cropping them."""

@@ -1,0 +1,303 @@
+"""Many objects' spans to one merged mask, kept as its changes from each row to the next."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba.core.unsafe.bytes import memcpy_region
+from numpy.typing import NDArray
+
+from workflow.kernels.compiler import allocating_kernel, i64, kernel, leading_zeros, scalar, u64
+from workflow.kernels.masks.spans import Spans
+
+# A pixel's owner is one of these, or FIRST_OBJECT plus the index of the object on top.
+NOBODY = 0
+SEVERAL = 1
+FIRST_OBJECT = 2
+NO_RIVALS = np.zeros(0, np.bool_)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The merged masks of T tiles of one shape: every pixel whose owner is not the one above it.
+
+    packed: int64 (C,), row << 48 | column << 32 | owner, in row-major order within each tile.
+        Above the first row, and outside the image, the owner is NOBODY.
+    offsets: int64 (T + 1,), each tile's part of `packed`.
+    """
+
+    packed: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+    tile_shape: tuple[int, int]
+
+
+def merge(
+    spans: Spans,
+    order: NDArray[np.int64],
+    object_offsets: NDArray[np.int64],
+    tiles: NDArray[np.int64],
+    tile_shape: tuple[int, int],
+    rivals: NDArray[np.bool_],
+) -> Changes:
+    """Paint each image's objects over one another.
+
+    order: (M,), the objects in painting order, image by image as in `object_offsets` (N + 1,).
+    tiles: (T, 3), each an image and the row and column of the tile's corner.
+    rivals: (M,) or NO_RIVALS. The owner is SEVERAL wherever two objects that it marks overlap.
+    """
+    masks = spans.table, spans.start, spans.stop
+    return Changes(*_merge(*masks, order, object_offsets, tiles, *tile_shape, rivals), tile_shape)
+
+
+def merged_pixels(
+    spans: Spans,
+    order: NDArray[np.int64],
+    size: tuple[int, int],
+    rivals: NDArray[np.bool_],
+    palette: NDArray,
+) -> NDArray:
+    """`merge` for one whole image: (H, W, 1), of the palette's dtype. palette: by owner."""
+    pixels = np.empty((*size, 1), palette.dtype)
+    _merge_and_paint(spans.table, spans.start, spans.stop, order, rivals, palette, pixels)
+    return pixels
+
+
+def count_spans(
+    spans: Spans,
+    order: NDArray[np.int64],
+    object_offsets: NDArray[np.int64],
+    tiles: NDArray[np.int64],
+    tile_shape: tuple[int, int],
+) -> tuple[NDArray[np.int64], int]:
+    """A bound on the spans in each tile (T,), and the most objects that a tile's image has."""
+    counts = np.empty(len(tiles), np.int64)
+    return counts, _count_spans(
+        spans.table, spans.start, spans.stop, order, object_offsets, tiles, *tile_shape, counts
+    )
+
+
+@scalar
+def first_span_from(table: NDArray, start: int, stop: int, column: int) -> int:
+    """The first of an object's spans that is not left of `column`."""
+    if start == stop or table[start, 0] >= column:
+        return start
+    if table[stop - 1, 0] < column:
+        return stop
+    while start < stop:
+        middle = (start + stop) >> 1
+        if table[middle, 0] < column:
+            start = middle + 1
+        else:
+            stop = middle
+    return start
+
+
+@scalar
+def _to_starts(counts: NDArray) -> None:
+    total = 0
+    for index in range(len(counts)):
+        count = counts[index]
+        counts[index] = total
+        total += count
+
+
+@scalar
+def _place(value: int, bucket: int, cursors: NDArray, buckets: NDArray) -> None:
+    slot = cursors[u64(bucket)]
+    buckets[u64(slot)] = value
+    cursors[u64(bucket)] = slot + 1
+
+
+@scalar
+def _sort_span_ends(
+    table: NDArray, start: NDArray, stop: NDArray, objects: NDArray, tile_top: int, tile_left: int,
+    row_cursors: NDArray, column_cursors: NDArray, by_column: NDArray, ends: NDArray,
+) -> int:  # fmt: skip
+    """Put both ends of every span in a tile into row-major order, by two counting sorts.
+
+    An end is row << 32 | column << 16 | its object's place in `objects`. Returns their number.
+    """
+    height = len(row_cursors) - 1
+    tile_right = tile_left + len(column_cursors)
+    row_cursors[:] = 0
+    column_cursors[:] = 0
+    count = 0
+    for rank in range(len(objects)):
+        first = first_span_from(table, start[objects[rank]], stop[objects[rank]], tile_left)
+        last = first_span_from(table, first, stop[objects[rank]], tile_right)
+        for span in range(u64(first), u64(last)):
+            column = i64(table[span, 0]) - tile_left
+            top = max(i64(table[span, 1]) - tile_top, 0)
+            bottom = min(i64(table[span, 2]) - tile_top, height)
+            if top < bottom:
+                ends[u64(count)] = top << 48 | bottom << 32 | column << 16 | rank
+                count += 1
+                column_cursors[u64(column)] += 1
+                row_cursors[u64(top)] += 1
+                row_cursors[u64(bottom)] += 1
+    _to_starts(column_cursors)
+    _to_starts(row_cursors)
+    for index in range(count):
+        _place(ends[index], ends[index] >> 16 & 0xFFFF, column_cursors, by_column)
+    for index in range(count):
+        packed = by_column[index]
+        top = packed >> 48 & 0xFFFF
+        _place(top << 32 | packed & 0xFFFFFFFF, top, row_cursors, ends)
+        _place(packed & 0xFFFFFFFFFFFF, packed >> 32 & 0xFFFF, row_cursors, ends)
+    return 2 * count
+
+
+@scalar
+def _sweep(
+    ends: NDArray, count: int, height: int, words: int, mark_overlaps: bool, rivals: NDArray,
+    owner_of_rank: NDArray, covering: NDArray, depths: NDArray, owners: NDArray, packed: NDArray,
+    end: int,
+) -> int:  # fmt: skip
+    """Go through sorted span ends, and append a change wherever a column's owner changes.
+
+    covering: uint64 (at least width * words,), a bit for each object that covers a column now.
+    Every span ends, so it is all zeros afterwards, as it was before.
+    """
+    if mark_overlaps:
+        depths[:] = 0
+    owners[:] = NOBODY
+    ends[count] = -1
+    following = ends[0]
+    for index in range(count):
+        place = following >> 16
+        rank = following & 0xFFFF if words > 1 else following & 63
+        following = ends[index + 1]
+        column = place & 0xFFFF
+        bit = u64(1) << u64(rank & 63)
+        covering[column * words + (rank >> 6)] ^= bit
+        word = words - 1
+        while word > 0 and covering[column * words + word] == 0:
+            word -= 1
+        unused = i64(leading_zeros(covering[u64(column * words + word)]))
+        owner = owner_of_rank[u64(64 * word + 64 - unused)]
+        if mark_overlaps:
+            if rivals[owner_of_rank[rank + 1] - FIRST_OBJECT]:
+                depths[column] += 1 if covering[column * words + (rank >> 6)] & bit else -1
+            if depths[column] > 1:
+                owner = SEVERAL
+        if following >> 16 != place and place >> 16 < height:
+            packed[u64(end)] = place << 32 | owner
+            end += int(owner != owners[column])
+            owners[column] = owner
+    return end
+
+
+@scalar
+def merge_tile(
+    table: NDArray, start: NDArray, stop: NDArray, objects: NDArray, top: int, left: int,
+    rivals: NDArray, row_cursors: NDArray, columns: NDArray, by_column: NDArray, ends: NDArray,
+    covering: NDArray, owner_of_rank: NDArray, packed: NDArray, end: int,
+) -> int:  # fmt: skip
+    """Append the changes of the tile at `top`, `left` to `packed`, and return their end.
+
+    objects: those of its image, in painting order. `_merge` shows the sizes of the other arrays.
+    """
+    owner_of_rank[0] = NOBODY
+    for rank in range(len(objects)):
+        owner_of_rank[rank + 1] = FIRST_OBJECT + objects[rank]
+    count = _sort_span_ends(
+        table, start, stop, objects, top, left, row_cursors, columns[0], by_column, ends
+    )
+    height = len(row_cursors) - 1
+    mark_overlaps = len(rivals) > 0
+    state = (rivals, owner_of_rank, covering, columns[1], columns[2], packed, end)
+    if len(objects) <= 64 and not mark_overlaps:  # The usual case compiles to a tighter loop.
+        return _sweep(ends, count, height, 1, False, *state)
+    return _sweep(ends, count, height, len(objects) // 64 + 1, mark_overlaps, *state)
+
+
+@allocating_kernel
+def _merge(
+    table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
+    tiles: NDArray, height: int, width: int, rivals: NDArray,
+) -> tuple[NDArray, NDArray]:  # fmt: skip
+    counts = np.empty(len(tiles), np.int64)
+    objects = _count_spans(table, start, stop, order, object_offsets, tiles, height, width, counts)
+    most = total = 0
+    for count in counts:
+        most, total = max(most, i64(count)), total + i64(count)
+    packed, offsets = np.empty(2 * total, np.int64), np.empty(len(tiles) + 1, np.int64)
+    _merge_tiles(
+        table, start, stop, order, object_offsets, tiles, rivals, np.empty(height + 1, np.int64),
+        np.empty((3, width), np.int64), np.empty(most, np.int64),
+        np.empty(2 * most + 1, np.int64), np.zeros(width * (objects // 64 + 1), np.uint64),
+        np.empty(objects + 1, np.int64), packed, offsets,
+    )  # fmt: skip
+    return packed, offsets
+
+
+@kernel
+def _merge_tiles(
+    table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
+    tiles: NDArray, rivals: NDArray, row_cursors: NDArray, columns: NDArray, by_column: NDArray,
+    ends: NDArray, covering: NDArray, owner_of_rank: NDArray, packed: NDArray, offsets: NDArray,
+) -> None:  # fmt: skip
+    offsets[0] = 0
+    for tile in range(len(tiles)):
+        image = tiles[tile, 0]
+        offsets[tile + 1] = merge_tile(
+            table, start, stop, order[object_offsets[image] : object_offsets[image + 1]],
+            tiles[tile, 1], tiles[tile, 2], rivals, row_cursors, columns, by_column, ends,
+            covering, owner_of_rank, packed, offsets[tile],
+        )  # fmt: skip
+
+
+@kernel
+def _count_spans(
+    table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
+    tiles: NDArray, height: int, width: int, counts: NDArray,
+) -> int:  # fmt: skip
+    most_objects = 0
+    for tile in range(len(tiles)):
+        image = tiles[tile, 0]
+        top = tiles[tile, 1]
+        most_objects = max(most_objects, object_offsets[image + 1] - object_offsets[image])
+        count = 0
+        for place in range(object_offsets[image], object_offsets[image + 1]):
+            first = first_span_from(table, start[order[place]], stop[order[place]], tiles[tile, 2])
+            last = first_span_from(table, first, stop[order[place]], tiles[tile, 2] + width)
+            if top == 0:  # Most images are one tile, and need no closer look.
+                count += last - first
+                continue
+            for span in range(u64(first), u64(last)):
+                count += int(table[span, 2] > top) & int(table[span, 1] < top + height)
+        counts[tile] = count
+    return most_objects
+
+
+@scalar
+def _copy_last_row(pixels: NDArray, start: int, stop: int) -> int:
+    """Copy the last row to rows start..stop. LLVM would not make a loop over pixels a memcpy."""
+    size = pixels.strides[0]
+    address = pixels.ctypes.data
+    while start < min(stop, len(pixels) - 1):
+        memcpy_region(address, start * size, address, (len(pixels) - 1) * size, size, 1)
+        start += 1
+    return start
+
+
+@kernel
+def _paint(packed: NDArray, palette: NDArray, pixels: NDArray) -> None:
+    """Keep the last row up to date with the changes, and copy it to each row in its turn."""
+    values = pixels[len(pixels) - 1]
+    values[:] = palette[NOBODY]
+    painted = 0
+    for change in packed:
+        painted = _copy_last_row(pixels, painted, change >> 48 & 0xFFFF)
+        values[change >> 32 & 0xFFFF] = palette[change & 0xFFFFFFFF]
+    _copy_last_row(pixels, painted, len(pixels))
+
+
+@allocating_kernel
+def _merge_and_paint(
+    table: NDArray, start: NDArray, stop: NDArray, order: NDArray, rivals: NDArray,
+    palette: NDArray, pixels: NDArray,
+) -> None:  # fmt: skip
+    objects, whole = np.array([0, len(order)]), np.zeros((1, 3), np.int64)
+    height, width, _ = pixels.shape
+    packed, offsets = _merge(table, start, stop, order, objects, whole, height, width, rivals)
+    _paint(packed[: offsets[1]], palette, pixels.reshape(height, width))

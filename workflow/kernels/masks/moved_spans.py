@@ -1,0 +1,139 @@
+"""Crop, pad, resize and mirror object masks without painting them, and scale their areas."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.kernels.compiler import f64, i64, kernel, scalar, u64
+from workflow.kernels.masks.spans import Spans
+
+
+def move_spans(
+    spans: Spans,
+    size: tuple[int, int],
+    rows: NDArray[np.int64],
+    columns: NDArray[np.int64],
+    corner: tuple[int, int],
+) -> Spans:
+    """Masks whose pixel (top + i, left + j) is the pixel (rows[i], columns[j]) of the given ones.
+
+    size: the given masks' height and width. corner: top and left.
+    rows: (h,), never falling. columns: (w,), in any order.
+    """
+    height, width = size
+    capacity = np.zeros(len(spans), np.int64)
+    _count(spans.table, spans.start, spans.stop, columns, np.zeros(width, np.int64), capacity)
+    moved = Spans.reserve(capacity)
+    _move(
+        spans.table, spans.start, spans.stop, rows, columns, *corner,
+        np.empty(height + 1, np.int64), np.empty((width, 2), np.int64), moved.table, moved.stop,
+    )  # fmt: skip
+    return moved
+
+
+def scale_areas(
+    areas: NDArray[np.float32],
+    objects: NDArray[np.int64],
+    before: tuple[Spans, NDArray[np.float32]],
+    after: tuple[Spans, NDArray[np.float32]],
+) -> NDArray[np.float32]:
+    """Returns (K,): the areas, changed in step with each object's mask, or else with its box.
+
+    areas: (M,). objects: (K,), each in [0, M).
+    before: the masks and boxes (M, 4) that the areas go with. after: those of the K objects now.
+    """
+    (old, old_boxes), (new, new_boxes) = before, after
+    scaled = areas[objects].astype(np.float32, copy=False)
+    _scale_areas(
+        (old.table, old.start, old.stop), old_boxes, (new.table, new.start, new.stop), new_boxes,
+        objects, scaled,
+    )  # fmt: skip
+    return scaled
+
+
+def spans_of_bitmaps(masks: NDArray[np.bool_]) -> Spans:
+    """The inverse of `Spans.to_bitmaps`. masks: (M, H, W), with M above 0."""
+    tables = []
+    for mask in masks:
+        columns = np.flatnonzero(mask.any(axis=0))
+        edges = np.diff(mask[:, columns].T, axis=1, prepend=False, append=False)
+        places, rows = np.nonzero(edges)
+        tables.append(np.stack([columns[places[::2]], rows[::2], rows[1::2]], axis=1))
+    counts = np.array([len(table) for table in tables])
+    stop = np.cumsum(counts)
+    return Spans(np.concatenate(tables).astype(np.uint16), stop - counts, stop)
+
+
+@scalar
+def _pixels(spans: tuple[NDArray, NDArray, NDArray], index: int) -> float:
+    table, start, stop = spans
+    total = 0
+    for span in range(u64(start[index]), u64(stop[index])):
+        total += i64(table[span, 2]) - i64(table[span, 1])
+    return f64(total)
+
+
+@scalar
+def _box_area(boxes: NDArray, index: int) -> float:
+    return f64((boxes[index, 2] - boxes[index, 0]) * (boxes[index, 3] - boxes[index, 1]))
+
+
+@kernel
+def _scale_areas(
+    old: tuple[NDArray, NDArray, NDArray], old_boxes: NDArray,
+    new: tuple[NDArray, NDArray, NDArray], new_boxes: NDArray, objects: NDArray, areas: NDArray,
+) -> None:  # fmt: skip
+    for index in range(len(objects)):
+        before, after = _pixels(old, objects[index]), _pixels(new, index)
+        if before == 0:
+            before, after = _box_area(old_boxes, objects[index]), _box_area(new_boxes, index)
+        if before > 0:
+            areas[index] *= after / before
+
+
+@kernel
+def _count(
+    table: NDArray, start: NDArray, stop: NDArray, columns: NDArray, copies: NDArray,
+    capacity: NDArray,
+) -> None:  # fmt: skip
+    """copies: zeros, one for each old column."""
+    for column in columns:
+        copies[column] += 1
+    for index in range(len(start)):
+        for span in range(u64(start[index]), u64(stop[index])):
+            capacity[index] += copies[table[span, 0]]
+
+
+@kernel
+def _move(
+    table: NDArray, start: NDArray, stop: NDArray, rows: NDArray, columns: NDArray, first_row: int,
+    left: int, new_edges: NDArray, spans_of_column: NDArray, moved: NDArray, ends: NDArray,
+) -> None:  # fmt: skip
+    """new_edges, spans_of_column: scratch, for each edge of an old row and for each old column."""
+    above = 0
+    for edge in range(len(new_edges)):
+        while above < len(rows) and rows[above] < edge:
+            above += 1
+        new_edges[edge] = first_row + above
+    for index in range(len(start)):
+        if start[index] == stop[index]:
+            continue
+        first, last = table[start[index], 0], table[stop[index] - 1, 0]
+        spans_of_column[first : last + 1] = 0
+        for span in range(start[index], stop[index]):
+            column = table[span, 0]
+            if spans_of_column[column, 1] == 0:
+                spans_of_column[column, 0] = span
+            spans_of_column[column, 1] = span + 1
+        end = ends[index]
+        for place in range(len(columns)):
+            column = columns[place]
+            if column < first or column > last:
+                continue
+            for span in range(u64(spans_of_column[column, 0]), u64(spans_of_column[column, 1])):
+                top, bottom = new_edges[table[span, 1]], new_edges[table[span, 2]]
+                if top < bottom:
+                    moved[u64(end), 0] = left + place
+                    moved[u64(end), 1] = top
+                    moved[u64(end), 2] = bottom
+                    end += 1
+        ends[index] = end

@@ -1,0 +1,388 @@
+"""ROIAlign of object masks: Mask R-CNN's mask targets.
+
+The operator is separable: target = Wy @ mask @ Wx.T. With Wy summed down the rows, a span adds the
+difference of two rows of that table to the bins that sample its column, whatever its length. A
+bitmap is blended down its rows first, and then along the one line that remains.
+
+Sample positions are float32 and computed in MXNet's and torchvision's order, so that a sample on
+the edge of the image, or a box on the edge of another adaptive ratio, falls as it does there.
+Weights are rounded so that sums of them are exact. The order of adding them then makes no
+difference, and a GPU, which keeps no table, gets the same bits.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from workflow.kernels.compiler import f32, i32, i64, kernel, scalar, u64
+from workflow.kernels.masks.spans import Spans
+
+_LANES = 32  # Short loops are padded to whole vectors, which spares them a scalar tail.
+_X, _Y = 0, 1
+_NOTHING = f32(-0.0)  # Adding to this zero compiles to no instruction.
+
+# The stored value is floor(target * scale + bias); float32 keeps the target itself. A target of
+# exactly a half can be computed a little under it.
+QUANTISERS = {"f": (0.0, 0.0), "B": (255.0, 0.5), "?": (1.0, 0.5 + 1e-6)}
+
+
+class _Taps(NamedTuple):
+    """One RoI's samples along each axis. Sample s of bin b is entry s * bins + b.
+
+    pixels: uint32 (2, T), the pixel at or before each sample.
+    weights, beyond: float32 (2, T), that pixel's weight, and the next pixel's.
+    """
+
+    pixels: NDArray[np.uint32]
+    weights: NDArray[np.float32]
+    beyond: NDArray[np.float32]
+
+
+def _reserve_taps(rois: NDArray[np.float32], bins: int, sample_ratio: int) -> _Taps:
+    count = bins * sample_ratio
+    if sample_ratio <= 0:
+        count = int((rois[:, 2:] - rois[:, :2]).max(initial=1) * 1.001) + 2 * bins
+    shape = (2, count + _LANES)
+    return _Taps(
+        np.empty(shape, np.uint32), np.empty(shape, np.float32), np.empty(shape, np.float32)
+    )
+
+
+def span_targets(
+    spans: Spans,
+    heights: NDArray[np.int64],
+    widths: NDArray[np.int64],
+    rois: NDArray[np.float32],
+    matches: NDArray[np.int64],
+    *,
+    mask_size: Sequence[int],
+    sample_ratio: int,
+    aligned: bool,
+    dtype: DTypeLike = np.float32,
+) -> NDArray:
+    """Crop each RoI's matched mask to a target.
+
+    heights, widths: (M,), of each object's image.
+    rois: (R, 4), x1 y1 x2 y2, finite. matches: (R,), below M; a negative one gives zeros.
+    Returns (R, *mask_size): float32 in 0..1, uint8 in 0..255, or bool (at least a half).
+    """
+    targets = np.empty((len(rois), *mask_size), dtype)
+    lanes = -(-mask_size[0] // _LANES) * _LANES
+    rows = heights.max(initial=0) + 2
+    scale, bias = QUANTISERS[targets.dtype.char]
+    _span_targets(
+        spans.table, spans.start, spans.stop, heights, widths, rois, matches, sample_ratio, aligned,
+        f32(scale), f32(bias), *_reserve_taps(rois, max(mask_size), sample_ratio),
+        np.empty((rows, lanes), np.float32), np.empty(rows, np.uint32),
+        np.empty(widths.max(initial=0) + 2, np.uint32), np.empty((mask_size[1], lanes), np.float32),
+        targets.view(np.uint8) if targets.dtype == np.bool_ else targets,
+    )  # fmt: skip
+    return targets
+
+
+def bitmap_targets(
+    masks: NDArray,
+    rois: NDArray[np.float32],
+    matches: NDArray[np.int64],
+    sample_ratio: int,
+    aligned: bool,
+    targets: NDArray,
+) -> None:
+    """As `span_targets`, for masks (..., M, H, W) of any numbers.
+
+    rois: (..., R, 4). matches: (..., R). targets: float (..., R, h, w), to be filled.
+    """
+    masks = masks.view(np.uint8) if masks.dtype == np.bool_ else masks
+    taps = _reserve_taps(rois.reshape(-1, 4), max(targets.shape[-2:]), sample_ratio)
+    lines = np.empty((4, masks.shape[-1] + 1), targets.dtype)
+    for image in product(*map(range, matches.shape[:-1])):
+        _bitmap_targets(
+            masks[image], rois[image], matches[image], sample_ratio, aligned, *taps, lines,
+            targets[image],
+        )  # fmt: skip
+
+
+@scalar
+def cut_into_bins(
+    low: float, high: float, bins: int, sample_ratio: int, aligned: bool
+) -> tuple[float, float, int]:
+    """One axis of a RoI: where its bins start, their length, and the samples in each."""
+    shift = f32(0.5) if aligned else f32(0)
+    start = low - shift
+    length = high - shift - start
+    if not aligned:
+        length = max(length, f32(1))
+    step = length / f32(bins)
+    return start, step, sample_ratio if sample_ratio > 0 else max(i64(np.ceil(step)), 0)
+
+
+@scalar
+def place_sample(
+    start: float, step: float, samples: int, bin_index: int, sample: int, size: int
+) -> tuple[int, float, float]:
+    """The pixel at or before a sample, its weight and the next one's; 0 off the image."""
+    position = start + f32(bin_index) * step + (f32(sample) + f32(0.5)) * step / f32(samples)
+    whole = f32(1) if (position >= f32(-1)) & (position <= f32(size)) else f32(0)
+    position = min(max(position, f32(0)), f32(size - 1))
+    # Adding the largest sum and taking it away again does the rounding.
+    beyond = (position - np.floor(position) + f32(samples) - f32(samples)) * whole
+    return i32(position), whole - beyond, beyond
+
+
+@scalar
+def share_of_a_sample(across: int, down: int) -> float:
+    return f32(1) / f32(max(across * down, 1))
+
+
+@scalar
+def quantise(total: float, share: float, scale: float, bias: float) -> float:
+    """A bin's summed samples to the value that is stored. See QUANTISERS."""
+    value = min(total * share, f32(1))
+    return np.floor(value * scale + bias) if scale else value
+
+
+@scalar
+def weigh_two_spans(
+    spans: NDArray, one: int, stop: int, column: int, weight: float, beyond: float
+) -> tuple[float, int, float]:
+    """A sample's weight on span `one`; then the next span before `stop` and the weight on that.
+
+    Spans are added two at a time, because most samples have one in each of their two columns.
+    """
+    other = u64(min(one + 1, stop - 1))
+    on_one = weight if spans[u64(one), 0] == column else beyond
+    on_other = weight if spans[other, 0] == column else beyond
+    return on_one, other, on_other if one + 1 < stop else f32(0)
+
+
+@scalar
+def _place_samples(
+    roi: NDArray, axis: int, bins: int, size: int, sample_ratio: int, aligned: bool, taps: _Taps
+) -> tuple[int, int, int]:
+    """Fill one axis of `taps`.
+
+    Returns the samples in each bin, and the half-open range within 0..size + 1 that they weigh.
+    """
+    start, step, samples = cut_into_bins(roi[axis], roi[axis + 2], bins, sample_ratio, aligned)
+    if samples == 0:
+        return 0, 0, 0
+    for sample in range(samples):
+        for bin_index in range(-(-bins // _LANES) * _LANES):
+            pixel, weight, beyond = place_sample(start, step, samples, i32(bin_index), sample, size)
+            tap = u64(sample * bins) + u64(bin_index)
+            taps.pixels[axis, tap] = pixel
+            taps.weights[axis, tap] = weight
+            taps.beyond[axis, tap] = beyond
+    first, last = i64(taps.pixels[axis, 0]), i64(taps.pixels[axis, samples * bins - 1])
+    # One more on each side, as rounding can put a sample a little out of order.
+    return samples, max(min(first, last) - 1, 0), min(max(first, last) + 3, size + 1)
+
+
+@scalar
+def _sum_row_weights(
+    taps: _Taps, samples: int, bins: int, top: int, bottom: int, entry_of_row: NDArray,
+    summed: NDArray,
+) -> None:  # fmt: skip
+    """Make summed[entry_of_row[y]] each bin's weight on the rows above y, for top <= y <= bottom.
+
+    Rows that no sample weighs share an entry, so a tall RoI costs little more than a short one.
+    """
+    for row in range(u64(top), u64(bottom + 1)):
+        entry_of_row[row] = 0
+    for tap in range(samples * bins):
+        entry_of_row[taps.pixels[_Y, tap] + u64(1)] = 1
+        entry_of_row[taps.pixels[_Y, tap] + u64(2)] = 1
+    entries = 0
+    for row in range(u64(top), u64(bottom + 1)):
+        entries += entry_of_row[row]
+        entry_of_row[row] = entries
+    summed[: entries + 1].reshape(-1)[:] = 0
+    for sample in range(samples):
+        for bin_index in range(bins):
+            tap = u64(sample * bins + bin_index)
+            entry = entry_of_row[taps.pixels[_Y, tap] + u64(1)]
+            summed[entry, bin_index] += taps.weights[_Y, tap]
+            summed[entry + u64(1), bin_index] += taps.beyond[_Y, tap]
+    for entry in range(entries):
+        for lane in range(summed.shape[1]):
+            summed[entry + 1, lane] += summed[entry, lane]
+
+
+@scalar
+def _index_columns(table: NDArray, start: int, stop: int, width: int, first_span: NDArray) -> None:
+    """Make start + first_span[x] the object's first span that is not left of column x."""
+    for column in range(width + 2):
+        first_span[column] = stop - start
+    if start == stop:
+        return
+    for span in range(stop - 1, start - 1, -1):
+        first_span[table[u64(span), 0]] = span - start
+    following = first_span[width]
+    for column in range(i64(table[stop - 1, 0]), i64(table[start, 0]), -1):
+        following = min(following, first_span[u64(column)])
+        first_span[u64(column)] = following
+    for column in range(table[start, 0]):
+        first_span[column] = 0
+
+
+@scalar
+def _entry(row: int, top: int, bottom: int, entry_of_row: NDArray) -> int:
+    return entry_of_row[u64(min(max(i64(row), top), bottom))]
+
+
+@scalar
+def _add_spans(
+    spans: NDArray, first_span: NDArray, taps: _Taps, samples: int, top: int, bottom: int,
+    entry_of_row: NDArray, summed: NDArray, transposed: NDArray,
+) -> None:  # fmt: skip
+    """Add one object's `spans` to `transposed`: float32 (target columns, at least its rows)."""
+    for sample in range(samples):
+        for bin_index in range(len(transposed)):
+            tap = u64(sample * len(transposed) + bin_index)
+            column = taps.pixels[_X, tap]
+            weight, beyond = taps.weights[_X, tap], taps.beyond[_X, tap]
+            one, stop = i64(first_span[column]), i64(first_span[column + u64(2)])
+            while one < stop:
+                a, other, b = weigh_two_spans(spans, one, stop, column, weight, beyond)
+                a_top = _entry(spans[u64(one), 1], top, bottom, entry_of_row)
+                a_end = _entry(spans[u64(one), 2], top, bottom, entry_of_row)
+                b_top = _entry(spans[other, 1], top, bottom, entry_of_row)
+                b_end = _entry(spans[other, 2], top, bottom, entry_of_row)
+                for lane in range(transposed.shape[1]):
+                    from_a = a * (summed[a_end, lane] - summed[a_top, lane])
+                    from_b = b * (summed[b_end, lane] - summed[b_top, lane])
+                    transposed[bin_index, lane] += from_a + from_b
+                one += 2
+
+
+@scalar
+def _store_target(
+    transposed: NDArray, share: float, scale: float, bias: float, target: NDArray
+) -> None:
+    values = transposed.reshape(-1)
+    for index in range(len(values)):
+        values[index] = quantise(values[index], share, scale, bias)
+    rows, columns = target.shape
+    for row in range(0, rows, 2):
+        below = min(row + 1, rows - 1)
+        for column in range(columns):
+            target[u64(row), column] = transposed[column, u64(row)]
+            target[u64(below), column] = transposed[column, u64(below)]
+
+
+@kernel
+def _span_targets(
+    table: NDArray, start: NDArray, stop: NDArray, heights: NDArray, widths: NDArray,
+    rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool, scale: float, bias: float,
+    pixels: NDArray, weights: NDArray, beyond: NDArray, summed: NDArray, entry_of_row: NDArray,
+    first_span: NDArray, transposed: NDArray, targets: NDArray,
+) -> None:  # fmt: skip
+    _, rows, columns = targets.shape
+    taps = _Taps(pixels, weights, beyond)
+    indexed = -1
+    for index in range(len(rois)):
+        match, roi = matches[index], rois[index]
+        transposed.reshape(-1)[:] = 0
+        across = down = 0
+        if match >= 0:
+            across, _, _ = _place_samples(
+                roi, _X, columns, widths[match], sample_ratio, aligned, taps
+            )
+            down, top, bottom = _place_samples(
+                roi, _Y, rows, heights[match], sample_ratio, aligned, taps
+            )
+            _sum_row_weights(taps, down, rows, top, bottom, entry_of_row, summed)
+            if match != indexed:
+                _index_columns(table, start[match], stop[match], widths[match], first_span)
+                indexed = match
+            _add_spans(
+                table[start[match] :], first_span, taps, across, top, bottom, entry_of_row, summed,
+                transposed,
+            )  # fmt: skip
+        _store_target(transposed, share_of_a_sample(across, down), scale, bias, targets[index])
+
+
+@scalar
+def _blend_rows(
+    mask: NDArray,
+    left: int,
+    taps: _Taps,
+    samples: int,
+    share: float,
+    bins: int,
+    bin_index: int,
+    line: NDArray,
+) -> None:
+    """Set `line` to one bin's weighted sum of the mask's rows, from column `left` on."""
+    last = len(mask) - 1
+    for sample in range(0, samples, 2):  # Two samples a turn halve the traffic through `line`.
+        one = u64(sample * bins + bin_index)
+        other = u64(min(sample + 1, samples - 1) * bins + bin_index)
+        if_real = share * f32(sample + 1 < samples)
+        w0, w1 = taps.weights[_Y, one] * share, taps.beyond[_Y, one] * share
+        w2, w3 = taps.weights[_Y, other] * if_real, taps.beyond[_Y, other] * if_real
+        r0, r2 = taps.pixels[_Y, one], taps.pixels[_Y, other]
+        r1, r3 = u64(min(i64(r0) + 1, last)), u64(min(i64(r2) + 1, last))
+        for x in range(len(line)):
+            column = u64(left) + u64(x)
+            from_one = w0 * mask[r0, column] + w1 * mask[r1, column]
+            from_other = w2 * mask[r2, column] + w3 * mask[r3, column]
+            line[x] = (line[x] if sample > 0 else _NOTHING) + (from_one + from_other)
+
+
+@scalar
+def _blend_columns(
+    lines: NDArray, taps: _Taps, samples: int, first_row: int, target: NDArray
+) -> None:
+    """Fill four rows from four lines, reading each tap once. The last row stands for any beyond."""
+    last, bins = len(target) - 1, target.shape[1]
+    row0, row1 = target[u64(first_row)], target[u64(min(first_row + 1, last))]
+    row2, row3 = target[u64(min(first_row + 2, last))], target[u64(min(first_row + 3, last))]
+    for bin_index in range(bins):
+        total0 = total1 = total2 = total3 = _NOTHING
+        for sample in range(samples):
+            tap = u64(sample * bins + bin_index)
+            left, right = taps.pixels[_X, tap], taps.pixels[_X, tap] + u64(1)
+            weight, beyond = taps.weights[_X, tap], taps.beyond[_X, tap]
+            total0 += weight * lines[0, left] + beyond * lines[0, right]
+            total1 += weight * lines[1, left] + beyond * lines[1, right]
+            total2 += weight * lines[2, left] + beyond * lines[2, right]
+            total3 += weight * lines[3, left] + beyond * lines[3, right]
+        row0[bin_index], row1[bin_index] = total0, total1
+        row2[bin_index], row3[bin_index] = total2, total3
+
+
+@kernel
+def _bitmap_targets(
+    masks: NDArray, rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool,
+    pixels: NDArray, weights: NDArray, beyond: NDArray, lines: NDArray, targets: NDArray,
+) -> None:  # fmt: skip
+    _, height, width = masks.shape
+    _, rows, columns = targets.shape
+    taps = _Taps(pixels, weights, beyond)
+    lines[:, width] = 0
+    for index in range(len(rois)):
+        roi = rois[index]
+        across, left, right = _place_samples(roi, _X, columns, width, sample_ratio, aligned, taps)
+        down, _, _ = _place_samples(roi, _Y, rows, height, sample_ratio, aligned, taps)
+        if matches[index] < 0 or across == 0 or down == 0:
+            targets[index].reshape(-1)[:] = 0
+            continue
+        length = min(-((left - min(right, width)) // _LANES) * _LANES, width)
+        left = min(left, width - length)
+        mask, share = masks[matches[index]], share_of_a_sample(across, down)
+        is_usual = across == 2 and down == 2  # It compiles to tighter loops.
+        for first_row in range(0, rows, 4):
+            for step in range(4):
+                row, line = min(first_row + step, rows - 1), lines[step, left : left + length]
+                if is_usual:
+                    _blend_rows(mask, left, taps, 2, share, rows, row, line)
+                else:
+                    _blend_rows(mask, left, taps, down, share, rows, row, line)
+            if is_usual:
+                _blend_columns(lines, taps, 2, first_row, targets[index])
+            else:
+                _blend_columns(lines, taps, across, first_row, targets[index])

@@ -1,0 +1,71 @@
+"""One partition's statistics."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.annotations.objects import Objects
+from workflow.annotations.table import ImageTable, Role
+from workflow.config import Config
+from workflow.kernels.masks.coverage import Coverage
+from workflow.store.stored_counts import Statistics, sum_by_label
+
+_SMALL, _LARGE = 32**2, 96**2  # the areas by which COCO's evaluation sorts objects
+
+
+def semantic_labels(objects: Objects, config: Config) -> NDArray[np.int64]:
+    """What each of M objects paints: (M,), -1 for the ignore index."""
+    is_ignored_crowd = objects.is_crowd & (config.objects.crowd == "ignore")
+    return np.where((objects.roles == Role.VOID) | is_ignored_crowd, -1, objects.labels)
+
+
+def gather_statistics(
+    images: ImageTable,
+    painted: Objects,
+    coverage: Coverage | None,
+    positive_labels: NDArray[np.int64],
+    config: Config,
+) -> Statistics:
+    """coverage: of `painted`; None in a store without masks. positive_labels: (R,), of RoIs."""
+    sizes = images.heights * images.widths
+    is_object = painted.roles != Role.VOID
+    labels, image = painted.labels[is_object], painted.image[is_object]
+    left, top, right, bottom = painted.boxes.T
+    areas = np.where(painted.has_mask, painted.pixels, (right - left) * (bottom - top))[is_object]
+    terms: dict[str, tuple[NDArray, NDArray | int]] = {
+        "objects": (labels, 1),
+        "crowds": (labels[painted.is_crowd[is_object]], 1),
+        "small": (labels[areas < _SMALL], 1),
+        "large": (labels[areas >= _LARGE], 1),
+        "rois": (positive_labels, 1),
+    }
+    ignored = 0
+    if coverage is not None:
+        shown, where, pixels = semantic_labels(painted, config), painted.image, coverage.visible
+        if config.masks.unlabelled == "background":
+            bare = np.flatnonzero(coverage.covered < sizes)
+            zeros = np.zeros_like(bare)
+            shown, where = np.append(shown, zeros), np.append(where, bare)
+            pixels = np.append(pixels, (sizes - coverage.covered)[bare])
+            labels, image = np.append(labels, zeros), np.append(image, bare)
+        counts = (shown >= 0) & (pixels > 0)
+        present, among = _distinct_pairs(shown[counts], where[counts])
+        terms["pixels"] = shown[counts], pixels[counts]
+        terms["image_pixels"] = present, sizes[among]
+        ignored = int(sizes.sum() - pixels[counts].sum())
+    terms["images"] = _distinct_pairs(labels, image)[0], 1
+    return Statistics(
+        heights=(int(images.heights.min()), int(images.heights.max())),
+        widths=(int(images.widths.min()), int(images.widths.max())),
+        pixels=int(sizes.sum()),
+        ignored_pixels=ignored,
+        voids=int(np.count_nonzero(painted.pixels[~is_object])),
+        by_label=sum_by_label(terms),
+    )
+
+
+def _distinct_pairs(
+    labels: NDArray[np.int64], images: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    pairs = np.sort(labels << 32 | images)
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    return pairs >> 32, pairs & 0xFFFFFFFF

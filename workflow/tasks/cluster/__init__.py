@@ -1,0 +1,1 @@
+"""Start, join and check Dask clusters, and run tasks on them."""

@@ -1,0 +1,207 @@
+"""Start or join a Dask cluster, and keep a bounded number of tasks running on it."""
+
+import math
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import islice
+from queue import Empty, SimpleQueue
+from typing import TypeVar, get_args
+
+from dask.system import CPU_COUNT
+from distributed import Client, Future, get_worker
+
+import workflow
+from workflow.errors import ClusterError, ConfigError, WorkflowError
+from workflow.kernels.compiler import prepare_numba
+from workflow.tasks.cluster import given_clusters
+from workflow.tasks.cluster.devices import DeviceChoice, workers_for
+from workflow.tasks.cluster.failures import attempt, losses_explained, lost
+from workflow.tasks.cluster.given_clusters import dial, wait_for_a_worker
+from workflow.tasks.cluster.helpers import Helpers
+from workflow.tasks.cluster.local_clusters import (
+    count_gpus,
+    cpu_cluster,
+    cuda_cluster,
+    private_folder,
+    spawning_allowed,
+)
+from workflow.tasks.cluster.parcels import Arguments, InFile, InMemory, InMessage, Parcel
+from workflow.tasks.cluster.preflight import check_versions, lacking_package, other_version
+
+Result = TypeVar("Result")
+
+_COUNT_SECONDS = 1
+_MOST_WAITING = 32  # The scheduler holds the batch of each task in flight.
+_SPARE_THREADS = 1  # keeps the cores busy while another thread waits for the disk
+_MOST_THREADS = 32  # The driver cannot hand out batches for more.
+_MOST_THREADS_A_GPU = 8  # Their helpers take turns on it, and each holds some of its memory.
+
+# Helper processes take two seconds to start, which only enough threads and input repay.
+_THREADS_WITHOUT_HELPERS = 4
+_INPUT_WITHOUT_HELPERS = 40_000_000
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """workers: the addresses of those that may take tasks, or None for any."""
+
+    client: Client
+    device: DeviceChoice
+    workers: list[str] | None
+    pack: Callable[[Arguments], Parcel]
+
+    @property
+    def is_this_process(self) -> bool:
+        return self.pack is InMemory
+
+    def run(
+        self, task: Callable[..., Result], arguments: Iterable[tuple[int, Arguments]]
+    ) -> Iterator[tuple[int, Result]]:
+        """Run `task` for each partition, and yield results as they come.
+
+        `arguments` is consumed only as workers become free, so few batches exist at a time.
+        """
+        name = f"{task.__name__}-{uuid.uuid4().hex}"
+        waiting = iter(arguments)
+        running: dict[Future, tuple[int, Callable[[], None]]] = {}
+        finished: SimpleQueue[Future] = SimpleQueue()
+        staff = _Staff(self.client, self.workers)
+
+        def submit() -> None:
+            for partition, values in islice(waiting, max(staff.tasks_wanted() - len(running), 0)):
+                parcel = self.pack(values)
+                call = _delegate, workflow.__version__, task, parcel
+                with losses_explained():
+                    future = self.client.submit(*call, key=(name, partition), workers=self.workers)
+                running[future] = partition, parcel.discard
+                future.add_done_callback(finished.put)
+
+        def forget(future: Future) -> int:
+            future.release()
+            partition, discard = running.pop(future)
+            discard()
+            return partition
+
+        try:
+            submit()
+            while running:
+                try:
+                    future = finished.get(timeout=_COUNT_SECONDS)
+                except Empty:
+                    submit()
+                    continue
+                with losses_explained(of_a_task=True):
+                    result = future.result()
+                if isinstance(result, WorkflowError):
+                    raise result
+                partition = forget(future)
+                submit()
+                yield partition, result
+        except ImportError as error:
+            raise lacking_package(error) from None
+        finally:
+            for future in list(running):
+                forget(future)
+
+
+class _Staff:
+    """Follows the number of worker threads, as workers come and go."""
+
+    def __init__(self, client: Client, workers: list[str] | None) -> None:
+        self._client, self._workers = client, workers
+        self._threads, self._counted, self._last_seen = 0, -math.inf, time.monotonic()
+
+    def tasks_wanted(self) -> int:
+        if (now := time.monotonic()) - self._counted >= _COUNT_SECONDS:
+            if self._client.status != "running":
+                raise lost(f"the client is {self._client.status}")
+            with losses_explained():
+                self._threads = sum(self._client.nthreads(self._workers).values())
+            self._counted = now
+            self._last_seen = now if self._threads else self._last_seen
+        if now - self._last_seen > given_clusters.DESERTED_SECONDS:
+            raise ClusterError(
+                f"The cluster has had no workers for {given_clusters.DESERTED_SECONDS} s. Start "
+                "some; the same command then continues."
+            )
+        return max(self._threads + min(self._threads, _MOST_WAITING), 2)
+
+
+def _delegate(version: str, task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
+    """version: the driver's. Workers that join late are checked here."""
+    if version != workflow.__version__:
+        return other_version(get_worker().address, workflow.__version__, version)
+    helpers = get_worker().plugins.get(Helpers.name)
+    return (
+        helpers.run(_open_and_attempt, task, parcel)
+        if isinstance(helpers, Helpers)
+        else _open_and_attempt(task, parcel)
+    )
+
+
+def _open_and_attempt(task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
+    return attempt(task, *parcel.open())
+
+
+@contextmanager
+def connect(
+    client: Client | str | None, threads: int | None, device: DeviceChoice, input_size: int
+) -> Iterator[Callable[[], Cluster]]:
+    """Yields a function that gives the cluster: the caller's, left as it is, or a local one.
+
+    A missing GPU is reported at once. A local cluster starts while the caller reads its input.
+    input_size: in bytes.
+    """
+    if device not in get_args(DeviceChoice):
+        raise ConfigError(f"device must be auto, cpu or cuda, not {device!r}.")
+    if threads is not None and (client is not None or threads < 1):
+        raise ConfigError(
+            "workers sizes the local cluster: give at least 1, and no client with it."
+        )
+    with ExitStack() as held, ThreadPoolExecutor(1) as background:
+        if client is not None:
+            joined = cache(partial(_join, held, client, device))
+            if device == "cuda":
+                joined()
+            yield joined
+            return
+        usual = min(CPU_COUNT + _SPARE_THREADS, _MOST_THREADS)
+        if device == "cuda":
+            gpus = count_gpus()
+            threads = -(-(threads or min(usual, _MOST_THREADS_A_GPU * gpus)) // gpus)
+        else:
+            device, threads = "cpu", threads or usual
+        helped = threads > _THREADS_WITHOUT_HELPERS and input_size > _INPUT_WITHOUT_HELPERS
+        if device == "cuda" or helped:
+            yield background.submit(_start_processes, held, device, threads, helped).result
+        else:
+            yield background.submit(_start_threads, held, threads).result
+
+
+def _start_threads(held: ExitStack, threads: int) -> Cluster:
+    local = held.enter_context(cpu_cluster(threads))
+    prepare_numba()
+    return Cluster(held.enter_context(Client(local, set_as_default=False)), "cpu", None, InMemory)
+
+
+def _start_processes(held: ExitStack, device: DeviceChoice, threads: int, helped: bool) -> Cluster:
+    folder = held.enter_context(private_folder())
+    held.enter_context(spawning_allowed())
+    local = held.enter_context((cuda_cluster if device == "cuda" else cpu_cluster)(threads))
+    client = held.enter_context(Client(local, set_as_default=False))
+    if helped:
+        client.register_plugin(Helpers(device))
+    return Cluster(client, device, workers_for(client, device), partial(InFile, folder))
+
+
+def _join(held: ExitStack, given: Client | str, device: DeviceChoice) -> Cluster:
+    client = given if isinstance(given, Client) else held.enter_context(dial(given))
+    with losses_explained():
+        wait_for_a_worker(client)
+    check_versions(client)
+    return Cluster(client, device, workers_for(client, device), InMessage)

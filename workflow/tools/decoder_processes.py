@@ -1,0 +1,127 @@
+"""Decode images in child processes, to learn what the decoders say about each.
+
+libjpeg, libpng and OpenCV print their warnings to stderr, which all threads of a process share.
+A child decodes one file at a time, so what it prints is about that file.
+"""
+
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from queue import LifoQueue
+from typing import NamedTuple
+
+from workflow.dataset.images import decoding, depth
+from workflow.errors import WorkflowError
+
+# The child imports neither the caller's main module, as multiprocessing's would, nor Dask.
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve()"
+_OPENCV_PREFIX = re.compile(r"^\[ ?[A-Z]+:[^]]*\] (global )?(\S+:\d+ \S+ )?")
+_MOST_PRINTED = 1000
+
+
+class Inspection(NamedTuple):
+    """What decoding one file showed.
+
+    failure: why it cannot be decoded, or None. size: its height and width as stored.
+    is_turned: it has the declared size only once it is oriented.
+    """
+
+    failure: decoding.Undecodable | None
+    size: tuple[int, ...] = ()
+    is_turned: bool = False
+    spread: depth.Spread | None = None
+    warnings: str = ""
+
+
+@contextmanager
+def inspecting(processes: int) -> Iterator[Callable[[bytes, tuple[int, int]], Inspection]]:
+    """Yields a function of a file's bytes and its declared size, which threads may share."""
+    children = [_Child() for _ in range(processes)]
+    idle: LifoQueue[_Child] = LifoQueue()
+    for child in children:
+        idle.put(child)
+
+    def inspect(encoded: bytes, size: tuple[int, int]) -> Inspection:
+        child = idle.get()
+        try:
+            return child.inspect(encoded, size)
+        finally:
+            idle.put(child)
+
+    try:
+        yield inspect
+    finally:
+        for child in children:
+            child.stop()
+
+
+class _Child:
+    """A process that starts on first use, and again after a file has crashed it."""
+
+    _process: subprocess.Popen[bytes] | None = None
+
+    def inspect(self, encoded: bytes, size: tuple[int, int]) -> Inspection:
+        process = self._process or self._start()
+        assert process.stdin and process.stdout
+        try:
+            pickle.dump((encoded, size), process.stdin)
+            process.stdin.flush()
+            return pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self.stop()
+            return Inspection(decoding.Undecodable("the decoder crashed or ran out of memory"))
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with suppress(OSError), process:
+                process.kill()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-c", _PROGRAM, *sys.path]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        if not (self._process.stdout and self._process.stdout.read(1)):
+            self.stop()
+            raise WorkflowError("The image decoders did not start. Reinstall mask-workflow.")
+        return self._process
+
+
+def serve() -> None:
+    """The child's loop: answer each request on stdin, until it is closed."""
+    import simplejpeg  # noqa: F401 - so that a missing library is not blamed on a file
+    import tifffile  # noqa: F401
+
+    from workflow.kernels.image.opencv import cv2
+
+    cv2.setNumThreads(1)
+    requests = os.fdopen(0, "rb")
+    with os.fdopen(os.dup(1), "wb") as answers, tempfile.TemporaryFile(buffering=0) as printed:
+        for stream in (1, 2):
+            os.dup2(printed.fileno(), stream)
+        answers.write(b".")
+        answers.flush()
+        while requests.peek(1):
+            found = _inspect(*pickle.load(requests))
+            printed.seek(0)
+            lines = printed.read(_MOST_PRINTED).decode(errors="replace").splitlines()
+            printed.seek(0)
+            printed.truncate()
+            said = dict.fromkeys(_OPENCV_PREFIX.sub("", line).strip() for line in lines)
+            pickle.dump(found._replace(warnings="; ".join(filter(None, said))), answers)
+            answers.flush()
+
+
+def _inspect(encoded: bytes, declared: tuple[int, int]) -> Inspection:
+    try:
+        pixels = decoding.decode(encoded, False)
+        size, spread = pixels.values.shape[:2], depth.measure(pixels)
+        del pixels
+        is_turned = size != declared and decoding.decode(encoded, True).values.shape[:2] == declared
+    except decoding.Undecodable as error:
+        return Inspection(error)
+    return Inspection(None, size, is_turned, spread)

@@ -1,0 +1,1 @@
+"""Turn a list of samples into a model's batch."""

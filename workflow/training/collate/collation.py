@@ -1,0 +1,126 @@
+"""What the collations share: the objects to present, stacked images, and the device."""
+
+import copy
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.annotations.objects import has_area
+from workflow.dataset import Dataset, Sample
+from workflow.errors import ConfigError, InputError
+from workflow.ops.arrays import Array, Call
+from workflow.training.collate.recycling import Recycler
+from workflow.training.transforms.transformed import TransformedSample, transformable
+
+
+class Collation:
+    """From a list of samples to a batch.
+
+    training: whether crowds, and objects that lack a needed mask, are left out. By default a
+        `Loader` decides, and elsewhere they are.
+    device: a torch device, for tensors on it; None gives NumPy arrays, and needs no torch.
+    """
+
+    def __init__(self, *, training: bool | None = None, device: Any = None) -> None:
+        self.training, self.device, self._recycler = training, device, Recycler()
+        if device is not None:
+            # "cuda" is the current device, which is not the same in the loader's threads.
+            self.device = import_torch().empty(0, device=device).device
+        self._is_on_cpu = str(self.device) == "cpu"
+
+    def __call__(self, samples: Sequence[Sample]) -> Any:
+        if len(samples) == 0:
+            raise InputError(f"{type(self).__name__}: the batch is empty. Give it a sample.")
+        return self.collate(list(map(_up_to_date, samples)))
+
+    def collate(self, samples: list[TransformedSample]) -> Any:
+        raise NotImplementedError
+
+    def reads(self, dataset: Dataset) -> list[str]:
+        """The attributes that it needs, besides the image, boxes, labels, crowds and stuff."""
+        return []
+
+    def for_loader(self, is_training: bool) -> Self:
+        collation = copy.copy(self)
+        collation.training = is_training if self.training is None else self.training
+        return collation
+
+    def _presented(self, sample: TransformedSample, *, with_masks: bool) -> NDArray[np.bool_]:
+        """(M,), the sample's objects that go into the batch."""
+        boxes = sample.geometry.clip_boxes(sample.boxes)
+        keep = self._is_presented(boxes, sample.is_stuff, sample.is_crowd)
+        return keep & sample.has_mask if with_masks and self.training is not False else keep
+
+    def _is_presented(self, boxes: NDArray, is_stuff: NDArray, is_crowd: NDArray) -> NDArray:
+        """Stuff is no object, and no model can take a box that shows nothing.
+
+        boxes: (M, 4), clipped to the image. The flags and the result are bool (M,).
+        """
+        keep = has_area(boxes) & ~is_stuff
+        return keep if self.training is False else keep & ~is_crowd
+
+    def _placed(self, array: NDArray) -> Array:
+        if self.device is None:
+            return array
+        tensor = import_torch().from_numpy(array)
+        return tensor if self._is_on_cpu else tensor.to(self.device)
+
+    def _origins(self, samples: list[TransformedSample]) -> Array:
+        return self._placed(np.stack([sample.origin for sample in samples]))
+
+    def _images_of_one_size(self, samples: list[TransformedSample]) -> Array:
+        sizes = sorted({(sample.height, sample.width) for sample in samples})
+        if len(sizes) > 1:
+            raise InputError(
+                f"{type(self).__name__}: the batch has images of the sizes {sizes[0]} and "
+                f"{sizes[1]}. Resize them to one size, or use a batch of 1."
+            )
+        return self._images(samples, sizes[0])
+
+    def _images(self, samples: list[TransformedSample], size: tuple[int, int]) -> Array:
+        """(B, 3, *size), padded with zeros at the right and below."""
+        images = self._recycler.empty(len(samples), 3, *size)
+        for sample, planes in zip(samples, images, strict=True):
+            sample.write_planes(planes)
+            if (sample.height, sample.width) != size:
+                planes[:, sample.height :] = planes[:, : sample.height, sample.width :] = 0
+        return self._placed(images)
+
+    def _require_background(self, dataset: Dataset) -> None:
+        if not dataset.has_background:
+            raise ConfigError(
+                f"{type(self).__name__}: label 0 would be taken for background, but in "
+                f"{dataset.location} it is a class. Rebuild it with the default masks.unlabelled."
+            )
+
+
+class PaddingCollation(Collation):
+    """multiple: the batch's height and width are rounded up to it."""
+
+    def __init__(self, *, multiple: int = 1, **options: Any) -> None:
+        super().__init__(**options)
+        self.multiple = Call(type(self).__name__).integer("multiple", multiple, 1)
+
+    def _padded_size(self, samples: list[TransformedSample]) -> tuple[NDArray, tuple[int, int]]:
+        """Each sample's height and width (B, 2), and the batch's."""
+        sizes = np.array([(sample.height, sample.width) for sample in samples])
+        height, width = (-(-sizes.max(axis=0) // self.multiple) * self.multiple).tolist()
+        return sizes, (height, width)
+
+
+def _up_to_date(given: Sample) -> TransformedSample:
+    """A sample's own `spans` do not follow edits within its `masks`, but its successor's do."""
+    sample = transformable(given, shares_image=True)
+    return TransformedSample(sample, shares_image=True) if "masks" in vars(sample) else sample
+
+
+@cache
+def import_torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise ConfigError("Tensors need PyTorch: `pip install torch torchvision`.") from None
+    return torch

@@ -1,0 +1,105 @@
+"""Adapters for torchvision's detection models and for torch's DataLoader."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workflow.dataset import Dataset, Sample
+from workflow.errors import ConfigError
+from workflow.ops.arrays import Array
+from workflow.training.collate.collation import Collation
+from workflow.training.transforms.steps import Transform, outputs_of
+from workflow.training.transforms.transformed import TransformedSample
+
+
+class DetectionBatch(NamedTuple):
+    """What torchvision's detection models take: `model(*batch)`."""
+
+    images: list[Array]
+    targets: list[dict[str, Any]]
+
+
+class DetectionCollation(Collation):
+    """Images as float32 (3, H, W), each with `boxes`, `labels`, uint8 `masks`, `area`, `iscrowd`,
+    `image_id`, and `origin` for `to_coco_results`.
+
+    masks: by default they are given if the store has any.
+    """
+
+    def __init__(self, *, masks: bool | None = None, device: Any = "cpu", **options: Any) -> None:
+        super().__init__(device=device, **options)
+        self.masks = masks
+
+    def reads(self, dataset: Dataset) -> list[str]:
+        return ["image_id", "areas", "masks"]
+
+    def collate(self, samples: list[TransformedSample]) -> DetectionBatch:
+        self._require_background(samples[0].dataset)
+        return DetectionBatch(list(map(self._image, samples)), list(map(self._target, samples)))
+
+    def _image(self, sample: TransformedSample) -> Array:
+        planes = self._recycler.empty(3, sample.height, sample.width)
+        sample.write_planes(planes)
+        return self._placed(planes)
+
+    def _target(self, sample: TransformedSample) -> dict[str, Any]:
+        with_masks = sample.dataset.has_masks if self.masks is None else self.masks
+        [objects] = self._presented(sample, with_masks=with_masks).nonzero()
+        arrays: dict[str, Array] = {
+            "boxes": sample.boxes.take(objects, 0),
+            "labels": sample.labels[objects],
+            "area": sample.areas[objects],
+            "iscrowd": sample.is_crowd[objects].astype(np.int64),
+            "origin": sample.origin,
+        }
+        if with_masks:
+            sample.dataset.require_masks()
+            bitmaps = sample.spans.select(objects).to_bitmaps(sample.height, sample.width)
+            arrays["masks"] = bitmaps.view(np.uint8)
+        placed = {name: self._placed(array) for name, array in arrays.items()}
+        return {"image_id": sample.image_id, **placed}
+
+
+class TvTensorCollation(DetectionCollation):
+    """The same as `tv_tensors`, for v2 transforms. An image is uint8 unless it was normalised."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        if self.device is None:
+            raise ConfigError('TvTensorCollation: give a device, such as "cpu".')
+
+    def _image(self, sample: TransformedSample) -> Array:
+        from torchvision import tv_tensors
+
+        if sample.normalisation:
+            return tv_tensors.Image(super()._image(sample))
+        return tv_tensors.Image(self._placed(sample.image).permute(2, 0, 1))
+
+    def _target(self, sample: TransformedSample) -> dict[str, Any]:
+        from torchvision import tv_tensors
+
+        target, size = super()._target(sample), (sample.height, sample.width)
+        target["boxes"] = tv_tensors.BoundingBoxes(target["boxes"], format="XYXY", canvas_size=size)
+        if "masks" in target:
+            target["masks"] = tv_tensors.Mask(target["masks"])
+        return target
+
+
+def _with_images(samples: list[Any]) -> list[Any]:
+    """Otherwise they would be decoded after their journey, in the main process."""
+    for sample in samples:
+        getattr(sample, "image", None)
+    return samples
+
+
+@dataclass(frozen=True)
+class TransformAndCollate:
+    """A `collate_fn` for torch's DataLoader, whose workers then run the transform too."""
+
+    transform: Transform
+    collate: Callable[[list[Any]], Any] = _with_images
+
+    def __call__(self, samples: Sequence[Sample]) -> Any:
+        return self.collate([each for one in samples for each in outputs_of(self.transform, one)])

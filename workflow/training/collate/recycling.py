@@ -1,0 +1,45 @@
+"""Reuse the memory of images and batches that nothing refers to any more.
+
+The allocator would hand it back to the system, and faulting it in again costs more than filling it.
+"""
+
+import math
+import weakref
+from collections import deque
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+_FEWEST_VALUES = 1 << 18  # Below a megabyte, lending costs more than it saves.
+
+
+def keep_freed_memory() -> None:
+    """glibc keeps freed memory up to twice the largest block it has seen, if that is under 32 MB.
+
+    So one block that is never touched spares every image's buffers their page faults.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
+class Recycler:
+    """Safe to share between threads. It keeps up to two spare buffers, and pickles without them."""
+
+    def __init__(self) -> None:
+        self._spare: deque[NDArray[np.float32]] = deque(maxlen=2)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+    def empty(self, *shape: int) -> NDArray[np.float32]:
+        size, buffer = math.prod(shape), None
+        if size < _FEWEST_VALUES:
+            return np.empty(shape, np.float32)
+        with suppress(IndexError):
+            buffer = self._spare.pop()
+        if buffer is None or not size <= len(buffer) <= 2 * size:
+            buffer = np.empty(size, np.float32)
+        # Behind a memoryview, this array and not the buffer is the base that every view holds.
+        lent = np.frombuffer(buffer.data, np.float32, size)
+        weakref.finalize(lent, self._spare.append, buffer)
+        return lent.reshape(shape)

@@ -1,0 +1,58 @@
+"""Which of a sample's attributes a loader reads from storage, and which it computes."""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from workflow.dataset import Dataset, Sample
+from workflow.errors import ConfigError, suggest
+from workflow.training.collate.collation import Collation
+
+Getter = Callable[[Sample], Any]
+
+_COLUMNS = ("boxes", "labels", "is_crowd", "is_stuff")
+# What is read from storage for an attribute, where that is not the attribute itself.
+_SOURCES = {
+    "image": "photograph.encoded",
+    "planes": "photograph.encoded",
+    "masks": "spans",
+    "rles": "spans",
+}
+
+
+class Attributes(NamedTuple):
+    """fetched: before the transform, as they are likely to be used. computed: after it."""
+
+    fetched: tuple[Getter, ...]
+    computed: tuple[Getter, ...]
+
+
+def choose_attributes(
+    dataset: Dataset, load: Sequence[str] | None, collate: Any, is_threaded: bool, skips: bool
+) -> Attributes:
+    """load, collate: the `Loader`'s. skips: bad images must be found before collating."""
+    _require_known(load or ())
+    if isinstance(collate, Collation):
+        fetched = ["image", *collate.reads(dataset)]
+        usual = ["image"] * is_threaded
+    else:
+        usual = ["image_id", *["image"] * bool(dataset.image_folders)]
+        usual += ["semantic", "spans"] * dataset.has_masks
+        fetched = ["is_difficult", *(usual if load is None else ["image_id"])]
+        if collate:  # It runs in the background, and computes what it uses.
+            usual = []
+    sources = (_SOURCES.get(name, name) for name in (*_COLUMNS, *fetched, *(load or ())))
+    computed = usual if load is None else load
+    if skips and {"image", "planes"} & {*fetched, *computed}:
+        computed = ["image", *computed]  # The sample keeps it, so it is decoded only once.
+    return Attributes(
+        tuple(map(attrgetter, dict.fromkeys(sources))),
+        tuple(map(attrgetter, dict.fromkeys(computed))),
+    )
+
+
+def _require_known(names: Sequence[str]) -> None:
+    known = ["planes", *(name for name in dir(Sample) if not name.startswith("_"))]
+    for name in names:
+        if name.partition(".")[0] not in known:
+            raise ConfigError(f"Loader: samples have no {name!r} to load.{suggest(name, known)}")

@@ -1,0 +1,1 @@
+"""Augmentation steps, and recipes of them."""

@@ -1,0 +1,90 @@
+"""Transforms of a sample's colours."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from workflow.kernels.image.pixel_values import distort
+from workflow.training.transforms.resampling import Pixels
+from workflow.training.transforms.settings import THREE, Fraction, Positive
+from workflow.training.transforms.steps import Augmentation, Step
+from workflow.training.transforms.transformed import Normalisation, TransformedSample
+
+_Factor = Annotated[float, Meta(ge=0)]
+
+
+class Distort(Augmentation, frozen=True):
+    """Caffe's photometric distortion. The defaults are SSD300's.
+
+    brightness, hue: the most that is added or taken away, of 255 levels and of 180 hues.
+    contrast, saturation: the ranges of their factors.
+    """
+
+    brightness: Annotated[float, Meta(ge=0, le=255)] = 32.0
+    contrast: tuple[_Factor, _Factor] = (0.5, 1.5)
+    saturation: tuple[_Factor, _Factor] = (0.5, 1.5)
+    hue: Annotated[float, Meta(ge=0, le=180)] = 18.0
+    brightness_probability: Fraction = 0.5
+    contrast_probability: Fraction = 0.5
+    saturation_probability: Fraction = 0.5
+    hue_probability: Fraction = 0.5
+    shuffle_probability: Fraction = 0.0
+
+    def apply(self, sample: TransformedSample) -> TransformedSample:
+        return sample.recolour(self.draw(sample.random))
+
+    def draw(self, random: np.random.Generator) -> "Distortion":
+        draws = iter(random.random(10).tolist())
+
+        def maybe(probability: float, low: float, high: float, otherwise: float) -> float:
+            value = low + next(draws) * (high - low)
+            return value if next(draws) < probability else otherwise
+
+        return Distortion(
+            maybe(self.brightness_probability, -self.brightness, self.brightness, 0),
+            maybe(self.contrast_probability, *self.contrast, 1),
+            maybe(self.saturation_probability, *self.saturation, 1),
+            maybe(self.hue_probability, -self.hue, self.hue, 0),
+            next(draws) < 0.5,
+            random.permutation(3).tolist() if next(draws) < self.shuffle_probability else None,
+        )
+
+
+@dataclass(frozen=True)
+class Distortion:
+    """One draw of `Distort`, as a function of RGB pixels. Each change rounds to bytes."""
+
+    brightness: float
+    contrast: float
+    saturation: float
+    hue: float
+    is_contrast_last: bool
+    channels: list[int] | None
+
+    def __call__(self, pixels: Pixels) -> Pixels:
+        first, last = (1.0, self.contrast) if self.is_contrast_last else (self.contrast, 1.0)
+        result = distort(pixels, self.brightness, first, self.saturation, self.hue, last)
+        return result.take(self.channels, axis=2) if self.channels else result
+
+
+class Normalise(Step, frozen=True):
+    """Makes `planes`, and so a collation's images, (pixel - mean) * scale.
+
+    mean, scale: for pixels in 0..255; one value, or three in the order of `channels`.
+    """
+
+    mean: float | Annotated[tuple[float, ...], THREE] = 0.0
+    scale: Positive | Annotated[tuple[Positive, ...], THREE] = 1.0
+    channels: Literal["rgb", "bgr"] = "rgb"
+
+    def apply(self, sample: TransformedSample) -> TransformedSample:
+        return sample.normalise(_normalisation(self))
+
+
+@lru_cache(64)
+def _normalisation(step: Normalise) -> Normalisation:
+    mean, scale = (np.full(3, values, np.float32) for values in (step.mean, step.scale))
+    return Normalisation(mean, scale, step.channels)

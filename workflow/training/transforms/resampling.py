@@ -1,0 +1,81 @@
+"""Resample a window of pixels, through OpenCV or our own kernels, whichever is quicker."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.dataset.geometry import TIE, Axis
+from workflow.kernels.image.opencv import cv2
+from workflow.kernels.image.resample import Interpolation, pick_pixels, pixels_under, resample_rows
+
+Pixels = NDArray[np.uint8]  # (H, W, 3), RGB
+
+# OpenCV's other filters are several times slower than ours, or differ from the labels' `nearest`.
+_OPENCV_FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
+_WIDEST_FILTER = 5  # pixels to each side
+
+
+class Centres(NamedTuple):
+    """Along one axis, `length` new pixels are centred on `first`, `first + step` and so on."""
+
+    first: float
+    step: float
+    length: int
+
+    @classmethod
+    def place(cls, axis: Axis, support: slice, reduction: int) -> tuple[slice, "Centres"]:
+        """The old pixels that are needed, and the new ones' places among them.
+
+        support: the image's pixels that a filter may read. reduction: by which it was shrunk.
+        """
+        covered, shown, step = axis.covered, axis.shown, 1 / axis.scale
+        reach = _WIDEST_FILTER * reduction + int(abs(step))
+        start = max(support.start, shown.start - reach) // reduction
+        stop = -(-min(support.stop, shown.stop + reach) // reduction)
+        first = axis.source(covered.start + 0.5) / reduction - start
+        return slice(start, stop), cls(first, step / reduction, covered.stop - covered.start)
+
+    def nearest(self, size: int) -> NDArray[np.int64]:
+        """The old pixel, of `size`, under each."""
+        return pixels_under(self.first + TIE, self.step, self.length, 0, size)
+
+    def tile(self, size: int) -> bool:
+        """Whether they tile exactly `size` old pixels."""
+        middle = self.first + self.step * (self.length - 1) / 2
+        return abs(middle - size / 2) < TIE and abs(abs(self.step) * self.length - size) < TIE
+
+
+def resample(
+    pixels: Pixels, down: Centres, across: Centres, interpolation: Interpolation
+) -> Pixels:
+    """Returns C-contiguous (down.length, across.length, 3), which may be `pixels` itself."""
+    height, width, _ = pixels.shape
+    size = across.length, down.length
+    if down.tile(height) and across.tile(width):
+        if size == (width, height):
+            return mirrored_if(across.step < 0, pixels)
+        if interpolation in _OPENCV_FILTERS:
+            resized = cv2.resize(pixels, size, interpolation=_OPENCV_FILTERS[interpolation])
+            return mirrored_if(across.step < 0, as_pixels(resized))
+    if interpolation == "nearest":
+        return pick_pixels(pixels, down.nearest(height), across.nearest(width))
+    # Columns are resampled as rows, between two transpositions of as few pixels as can be.
+    if down.step > 1:
+        return _resample_columns(resample_rows(pixels, *down, interpolation), across, interpolation)
+    return resample_rows(_resample_columns(pixels, across, interpolation), *down, interpolation)
+
+
+def mirrored_if(is_mirrored: bool, pixels: Pixels) -> Pixels:
+    """The result is C-contiguous, and may be `pixels` itself."""
+    return as_pixels(cv2.flip(pixels, 1)) if is_mirrored else np.ascontiguousarray(pixels)
+
+
+def _resample_columns(pixels: Pixels, across: Centres, interpolation: Interpolation) -> Pixels:
+    columns = resample_rows(as_pixels(cv2.transpose(pixels)), *across, interpolation)
+    return as_pixels(cv2.transpose(columns))
+
+
+def as_pixels(result: NDArray) -> Pixels:
+    """OpenCV's annotations lose the dtype."""
+    return result

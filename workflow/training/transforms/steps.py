@@ -1,0 +1,94 @@
+"""What a transform is, and how to run one after another."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from workflow.dataset import Sample
+from workflow.errors import ConfigError
+from workflow.training.transforms.settings import Settings
+from workflow.training.transforms.transformed import TransformedSample, transformable
+
+Transform = Callable[[Any], Any]
+Option = TypeVar("Option")
+
+
+class Step(Settings, frozen=True):
+    """A transform of one sample to one sample. It draws from `sample.random`."""
+
+    def __call__(self, sample: Sample) -> TransformedSample:
+        return self.apply(transformable(sample))
+
+    def apply(self, sample: TransformedSample) -> TransformedSample:
+        raise NotImplementedError
+
+    def for_validation(self) -> Transform:
+        """What takes this step's place in validation. It must not draw."""
+        return self
+
+
+class Augmentation(Step, frozen=True):
+    """A step that validation leaves out."""
+
+    def for_validation(self) -> Transform:
+        return transformable  # Later steps get the kind of sample that they get in training.
+
+
+def for_validation(transform: Transform) -> Transform:
+    """The transform with its built-in random steps left out or fixed."""
+    return transform.for_validation() if isinstance(transform, Step | Compose) else transform
+
+
+def is_function(value: Any) -> bool:
+    """A class such as `Mirror` can be called too, but is a slip for `Mirror()`."""
+    return callable(value) and not isinstance(value, type)
+
+
+def draw_one(options: Sequence[Option], sample: Sample) -> Option:
+    """`Generator.choice` takes ten times as long."""
+    return options[int(sample.random.random() * len(options))]
+
+
+def outputs_of(transform: Transform, sample: Any) -> list[Any]:
+    """None is no sample, and a list, an iterator or a tuple of samples is several."""
+    try:
+        result = transform(sample)
+    except StopIteration as error:  # Any loop over batches would take it for the epoch's end.
+        raise RuntimeError("A transform raised StopIteration.") from error
+    if isinstance(result, Sample):
+        return [result]
+    if result is None:
+        return []
+    is_tuple = isinstance(result, tuple) and all(isinstance(item, Sample) for item in result)
+    return list(result) if is_tuple or isinstance(result, list | Iterator) else [result]
+
+
+class Compose:
+    """Transforms in order. Any of them may be a function of your own."""
+
+    def __init__(self, steps: Iterable[Transform]) -> None:
+        self.steps = tuple(steps)
+        for step in self.steps:
+            if not is_function(step):
+                raise ConfigError(f"Compose: {step!r} is not a transform, such as Mirror().")
+
+    def __repr__(self) -> str:
+        return f"Compose({list(self.steps)})"
+
+    def __call__(self, sample: Sample) -> Any:
+        """The resulting sample, or a list if there are none or several."""
+        samples = [sample]
+        for step in self.steps:
+            given, samples = samples, []
+            for each in given:
+                samples += outputs_of(step, each)
+        return samples[0] if len(samples) == 1 else samples
+
+    def for_validation(self) -> "Compose":
+        fixed = copy.copy(self)
+        fixed.steps = tuple(map(for_validation, self.steps))
+        return fixed
+
+    @property
+    def needs_batch_of_one(self) -> bool:
+        return any(getattr(step, "needs_batch_of_one", False) for step in self.steps)

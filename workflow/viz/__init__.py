@@ -1,0 +1,1 @@
+"""Draw samples, with their masks, boxes and class names."""
