@@ -1,8 +1,11 @@
 """Every column of a store, declared once. docs/store.md describes them."""
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.ids import Id
@@ -20,20 +23,29 @@ class Level(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Column:
-    """One array of a store.
+    """One array of a store. A plain column has a row of numbers for each item of its level.
 
-    rows: the name of its first axis, after the partition. shape: the further axes, by name.
-    bounds: the least and the greatest value that it may hold.
-    json: if it holds a JSON list for each partition, in place of rows, the type of an item.
+    shape: the axes of one row, by name.
+    missing: for a column that the readers fill, the value of an item that has none. A store that
+        was written before the column existed reads as all missing.
+    coco: the field of a COCO image or annotation that holds it, for reading and for export.
+    bounds: the least and the greatest value that a store may hold.
+    read_as: the dtype that samples give, if it is not the stored one.
+    rows: if it is not plain, the name of the axis that it has in place of items.
+    json: if it holds a JSON list for each partition, the type of an item.
     chunks: how many a shard has room for.
     """
 
     level: Level
     name: str
     dtype: str
-    rows: str
     shape: dict[str, int] = field(default_factory=dict)
+    _: KW_ONLY
+    missing: float | None = None
+    coco: str | None = None
     bounds: tuple[float, float] | None = None
+    read_as: str | None = None
+    rows: str | None = None
     json: Any = None
     chunks: int = 32
 
@@ -43,40 +55,55 @@ class Column:
 
     @property
     def is_offsets(self) -> bool:
-        """Whether it says where each row's list starts in another column, and the last ends."""
-        return self.rows.endswith("_edge")
+        """Whether it says where each item's list starts in another column, and the last ends."""
+        return str(self.rows).endswith("_edge")
+
+    def all_missing(self, count: int) -> NDArray:
+        """The rows of so many items that have no value: (count, *shape)."""
+        return np.full((count, *self.shape.values()), self.missing, self.dtype)
 
 
 _IMAGE, _OBJECT, _ROI = Level.IMAGE, Level.OBJECT, Level.ROI
 _SIDE, _CORNERS = (1, limits.MAX_SIDE), {"corner": 4}
 _COORDINATE = (-4 * limits.MAX_COORDINATE, 4 * limits.MAX_COORDINATE)
+_MATCH = (-1, limits.MAX_OBJECTS_PER_IMAGE)
 
 _COLUMNS = (
-    Column(_IMAGE, "height", "int32", "image", bounds=_SIDE),
-    Column(_IMAGE, "width", "int32", "image", bounds=_SIDE),
-    Column(_IMAGE, "folder", "int32", "image"),
-    Column(_IMAGE, "id", "uint8", "id_byte", json=Id),
-    Column(_IMAGE, "file_name", "uint8", "file_name_byte", json=str),
-    Column(_OBJECT, "offsets", "int64", "image_edge"),
-    Column(_OBJECT, "id", "uint8", "id_byte", json=Id | None),
-    Column(_OBJECT, "boxes", "float32", "object", _CORNERS, _COORDINATE),
-    Column(_OBJECT, "labels", "int32", "object"),
-    Column(_OBJECT, "areas", "float32", "object"),
-    Column(_OBJECT, "is_crowd", "bool", "object"),
-    Column(_OBJECT, "is_stuff", "bool", "object"),
-    Column(_OBJECT, "is_difficult", "bool", "object"),
-    Column(_OBJECT, "has_mask", "bool", "object"),
-    Column(_OBJECT, "rle_offsets", "int64", "object_edge"),
-    Column(_OBJECT, "rle", "uint8", "rle_byte", bounds=(48, 111), chunks=256),
-    Column(_OBJECT, "polygon_offsets", "int64", "object_edge"),
-    Column(_OBJECT, "vertex_offsets", "int64", "polygon_edge"),
-    Column(_OBJECT, "vertices", "float32", "vertex", {"xy": 2}, chunks=256),
-    Column(Level.PROBLEM, "problems", "uint8", "problem_byte", json=Problem),
-    Column(_ROI, "offsets", "int64", "image_edge"),
-    Column(_ROI, "boxes", "float32", "roi", _CORNERS, (-1e30, 1e30), chunks=256),
-    Column(_ROI, "matches", "int32", "roi", bounds=(-1, limits.MAX_OBJECTS_PER_IMAGE)),
-    Column(_ROI, "labels", "int32", "roi"),
-    Column(_ROI, "box_targets", "float32", "roi", {"delta": 4}, chunks=256),
-    Column(_ROI, "mask_offsets", "int64", "image_edge"),
+    Column(_IMAGE, "height", "int32", bounds=_SIDE),
+    Column(_IMAGE, "width", "int32", bounds=_SIDE),
+    Column(_IMAGE, "folder", "int32"),
+    Column(_IMAGE, "id", "uint8", rows="id_byte", json=Id),
+    Column(_IMAGE, "file_name", "uint8", rows="file_name_byte", json=str),
+    Column(_OBJECT, "boxes", "float32", _CORNERS, bounds=_COORDINATE),
+    Column(_OBJECT, "labels", "int32", read_as="int64"),
+    Column(_OBJECT, "areas", "float32", missing=np.nan, coco="area"),
+    Column(_OBJECT, "is_crowd", "bool", missing=False, coco="iscrowd"),
+    Column(_OBJECT, "is_stuff", "bool"),
+    Column(_OBJECT, "is_difficult", "bool", missing=False, coco="difficult"),
+    Column(_OBJECT, "has_mask", "bool"),
+    Column(_OBJECT, "offsets", "int64", rows="image_edge"),
+    Column(_OBJECT, "id", "uint8", rows="id_byte", json=Id | None),
+    Column(_OBJECT, "rle_offsets", "int64", rows="object_edge"),
+    Column(_OBJECT, "rle", "uint8", rows="rle_byte", bounds=(48, 111), chunks=256),
+    Column(_OBJECT, "polygon_offsets", "int64", rows="object_edge"),
+    Column(_OBJECT, "vertex_offsets", "int64", rows="polygon_edge"),
+    Column(_OBJECT, "vertices", "float32", {"xy": 2}, rows="vertex", chunks=256),
+    Column(_ROI, "boxes", "float32", _CORNERS, bounds=(-1e30, 1e30), chunks=256),
+    Column(_ROI, "matches", "int32", bounds=_MATCH, read_as="int64"),
+    Column(_ROI, "labels", "int32", read_as="int64"),
+    Column(_ROI, "box_targets", "float32", {"delta": 4}, chunks=256),
+    Column(_ROI, "offsets", "int64", rows="image_edge"),
+    Column(_ROI, "mask_offsets", "int64", rows="image_edge"),
+    Column(Level.PROBLEM, "problems", "uint8", rows="problem_byte", json=Problem),
 )
 COLUMNS = {column.path: column for column in _COLUMNS}
+
+
+def plain_columns(level: Level) -> dict[str, Column]:
+    """The level's columns that have a row for each item, by name."""
+    return {each.name: each for each in _COLUMNS if each.level == level and each.rows is None}
+
+
+def input_columns(level: Level) -> dict[str, Column]:
+    """Those of the plain columns that readers fill, by name."""
+    return {name: each for name, each in plain_columns(level).items() if each.missing is not None}

@@ -27,7 +27,7 @@ LATENCY = 0.03
 CORES = sorted(os.sched_getaffinity(0))
 
 
-def write_input(sample: Path, images: Path, folder: Path, images: int, scale: float) -> None:
+def write_input(sample: Path, originals: Path, folder: Path, images: int, scale: float) -> None:
     """`images` files with objects, at `scale` times the sample's size, and their store."""
     document = json.loads(sample.read_bytes())
     objects = [entry for entry in document["annotations"] if not entry["iscrowd"]]
@@ -40,7 +40,7 @@ def write_input(sample: Path, images: Path, folder: Path, images: int, scale: fl
         ]
     for image in kept:
         image |= {side: round(image[side] * scale) for side in ("height", "width")}
-        encoded = (images / image["file_name"]).read_bytes()
+        encoded = (originals / image["file_name"]).read_bytes()
         if scale != 1:
             pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_COLOR)
             encoded = cv2.imencode(".jpg", cv2.resize(pixels, (image["width"], image["height"])))[1]
@@ -172,7 +172,7 @@ if __name__ == "__main__":
     parts = ["ssd", "mask-rcnn", "threads", "latency"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sample", type=Path, help="a COCO instances file")
-    parser.add_argument("images", type=Path, help="its images' folder")
+    parser.add_argument("image_folder", type=Path, help="its images' folder")
     parser.add_argument("--dali-python", help="the Python of an environment that has DALI")
     parser.add_argument("--images", type=int, default=2048, help="in an epoch")
     parser.add_argument("--batches", type=int, default=17, help="of 32, in a round against a peer")
@@ -185,7 +185,7 @@ if __name__ == "__main__":
     print_machine()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        write_input(given.sample, given.photographs, scratch, given.images, given.scale)
+        write_input(given.sample, given.image_folder, scratch, given.images, given.scale)
         os.sched_setaffinity(0, CORES[:1])
         if "ssd" in given.only and given.dali_python:
             with helper(given.dali_python, PEERS / "dali_ssd.py", *peer_inputs(scratch)) as process:

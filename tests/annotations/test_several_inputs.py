@@ -29,7 +29,7 @@ def write(path, content):
     return path
 
 
-def photograph(path, height, width, value=0, orientation=None):
+def save_image(path, height, width, value=0, orientation=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     exif = Image.Exif()
     if orientation:
@@ -189,7 +189,7 @@ def test_different_images_whose_ids_collide(build, cli, tmp_path):
         source = document(((6, 8), [rectangle(0, 0, 4, 4), rectangle(4, 0, 6, 4, category_id=2)]))
         source["categories"] = [{"id": n, "name": name} for n, name in enumerate(names.split(), 1)]
         files.append(write(folder / "labels.json", source))
-        image(folder / "1.png", 6, 8, value=number)
+        save_image(folder / "1.png", 6, 8, value=number)
     with pytest.raises(InputError, match="give each file its own folder with --images"):
         build(files)
     store = tmp_path / "out"
@@ -267,13 +267,13 @@ def test_sizes_from_the_images(build, save, tmp_path):
         build(source)
     with pytest.raises(InputError, match=r"no declared size, and .*cannot be read"):
         build(source, images=tmp_path)
-    image(path, *size)
+    save_image(path, *size)
     dataset = build(source, images=tmp_path)
     assert_same_samples(dataset, build(CLEAN))
     assert [(each.kind, each.place) for each in dataset.problems] == [
         ("size_from_header", "image 2 (images[1])")
     ]
-    image(path, *size, orientation=6)
+    save_image(path, *size, orientation=6)
     with pytest.raises(InputError, match="EXIF rotation, so it could be 30 x 20 or 20 x 30"):
         build(source, images=tmp_path)
 
@@ -284,8 +284,8 @@ def test_check_lists_everything(cli, save, tmp_path):
     source["annotations"][2]["segmentation"] = [[1, 2, 3]]
     source["annotations"][3]["bbox"] = None
     turned, resized, _ = source["images"]
-    image(tmp_path / turned["file_name"], turned["width"], turned["height"], orientation=8)
-    image(tmp_path / resized["file_name"], 5, 5)
+    save_image(tmp_path / turned["file_name"], turned["width"], turned["height"], orientation=8)
+    save_image(tmp_path / resized["file_name"], 5, 5)
     path = save(source)
     before = sorted(tmp_path.rglob("*"))
     result = cli("check", path, "--images", tmp_path)

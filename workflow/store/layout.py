@@ -171,11 +171,14 @@ def column_spec(path: str, images: int, partition_size: int, config: Config) -> 
     """The array of one of the schema's columns, or of the mask targets."""
     if path == MASK_TARGETS:
         size = dict(zip("yx", config.targets.mask_size, strict=True))
-        column = Column(Level.ROI, "mask_targets", config.targets.dtype, "target", size, chunks=512)
+        column = Column(
+            Level.ROI, "mask_targets", config.targets.dtype, size, rows="target", chunks=512
+        )
     else:
         column = COLUMNS[path]
     sides, ones = tuple(column.shape.values()), (1,) * len(column.shape)
-    if column.rows == "image":
+    rows = column.rows or column.level.removesuffix("s")
+    if rows == "image":
         dimensions = ("image", *column.shape)
         return ArraySpec(
             column.dtype, dimensions, (images, *sides), (partition_size, *sides), (1, *ones)
@@ -183,7 +186,7 @@ def column_spec(path: str, images: int, partition_size: int, config: Config) -> 
     length = max(_CHUNK_BYTES // (np.dtype(column.dtype).itemsize * math.prod(sides)), 1)
     return ArraySpec(
         column.dtype,
-        ("partition", column.rows, *column.shape),
+        ("partition", rows, *column.shape),
         (-(-images // partition_size), 0, *sides),
         (1, length, *sides),
         (1, column.chunks, *ones),

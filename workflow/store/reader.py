@@ -131,6 +131,8 @@ class StoreReader:
 
     def rows(self, path: str, partition: int, start: int, stop: int) -> NDArray:
         """Rows start..stop of a partition's column: a new array."""
+        if path not in self.arrays:  # The store is older than the column.
+            return COLUMNS[path].all_missing(stop - start)
         if start == stop:
             spec = self.arrays[path]
             return np.empty((0, *spec.rows_chunk[1:]), spec.dtype)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.config import Config
-from workflow.schema import COLUMNS
+from workflow.schema import COLUMNS, Level
 from workflow.store.codec import Damaged
 from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, ArraySpec, column_spec
 from workflow.store.manifest import Manifest
@@ -33,6 +33,11 @@ def check_manifest(manifest: Manifest) -> None:
         raise Damaged("it has no images")
     if not all(0 <= each.label <= limits.MAX_LABEL for each in manifest.classes):
         raise Damaged("a label is out of range")
+    for path, column in COLUMNS.items():
+        is_optional = column.level == Level.ROI and config.targets.rois == "none"
+        is_optional |= path == "images/folder" and len(manifest.job.images) < 2
+        if path not in layout.arrays and column.missing is None and not is_optional:
+            raise Damaged(f"it lacks {path}")
     for path, spec in layout.arrays.items():
         if not _is_usable(spec) or not _is_as_declared(path, spec, manifest, config):
             raise Damaged(f"it misdescribes {path}")
