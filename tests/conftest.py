@@ -13,6 +13,7 @@ from host_gpu import HostGpu
 import workflow
 from workflow import gpu
 from workflow.cli import main
+from workflow.io import remote
 from workflow.tasks import rounds
 from workflow.tasks.partition import write_partition
 
@@ -43,6 +44,12 @@ def client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture(autouse=True)
+def _new_connections():
+    """Tests give one server other credentials, and one protocol other classes."""
+    remote._CONNECTIONS.clear()
 
 
 @pytest.fixture

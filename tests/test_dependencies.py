@@ -32,7 +32,7 @@ def test_what_is_imported_is_what_is_required():
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
     imported -= {"workflow", *sys.stdlib_module_names, *BROUGHT_BY_OTHERS, *OPTIONAL}
-    assert imported == required
+    assert imported == required - {"imagecodecs"}  # with which tifffile decompresses
 
 
 def test_zstandards_plainest_backend_is_enough(build, tmp_path):

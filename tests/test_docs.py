@@ -108,7 +108,7 @@ def test_links_resolve(page):
 
 def test_each_promise_names_a_test_that_exists():
     promises = (ROOT / "docs" / "reliability.md").read_text(encoding="utf-8")
-    sources = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("tests/test_*.py"))
+    sources = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("tests/**/test_*.py"))
     named = set(re.findall(r"`(test_\w+)`", promises))
     assert named
     assert not named - set(re.findall(r"^def (test_\w+)", sources, re.MULTILINE))

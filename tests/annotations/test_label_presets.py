@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from pycocotools.coco import COCO
 
 from workflow import InputError, StoreError
-from workflow.annotations import voc
+from workflow.formats import voc
 
 # The COCO id of each of Pascal's labels, in torchvision's references/segmentation.
 RECIPE = [0, 5, 2, 16, 9, 44, 6, 3, 17, 62, 21, 67, 18, 19, 4, 1, 64, 20, 63, 7, 72]

@@ -233,7 +233,7 @@ def test_the_driver_keeps_no_files_geometry(tmp_path, monkeypatch):
     tracemalloc.stop()
     assert peak < 6 * files[0].size
     assert (
-        data.table.annotations.take(np.array([79])).segmentations.decode(0) == entry["segmentation"]
+        json.loads(data.table.annotations.pieces[np.array([79])].text(0)) == entry["segmentation"]
     )
 
 

@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from workflow.annotations.forms import Invalid
-from workflow.annotations.pngs import read_segments
-from workflow.annotations.table import Attachment
+from workflow.formats.documents import Attachment
+from workflow.formats.mask_pngs import read_segments
+from workflow.formats.values import Invalid
 from workflow.io.files import InputFile
 
 CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
@@ -49,7 +49,6 @@ def masks_of(content, size, listed, wanted=None):
     png = Attachment(
         InputFile.at("a.png").holding(np.frombuffer(content, np.uint8)),
         hashlib.sha256(content).hexdigest(),
-        "panoptic",
         listed,
     )
     rles = read_segments(png, *size, listed if wanted is None else wanted)

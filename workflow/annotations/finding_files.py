@@ -1,4 +1,4 @@
-"""From the paths, folders, globs, URLs and zip members that a user gives to a list of files."""
+"""List the annotation files in the paths, folders, globs, URLs and zips that a user gives."""
 
 import glob
 import posixpath
@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from workflow.errors import InputError
+from workflow.formats.registry import suffixes
 from workflow.io.files import InputFile, shared_folders
 
-_SUFFIXES = (".json", ".xml", ".json.gz", ".xml.gz")
 _STORE_MARKER = "_workflow/job.json"
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation)?(?![a-z])")
@@ -40,12 +40,14 @@ def _expand(given: InputFile, has_subset: bool) -> list[InputFile]:
     else:
         return [given.measured()]
     if not files:
-        raise InputError(f"{given.name}: there is no .json or .xml file there. Check the path.")
+        raise InputError(
+            f"{given.name}: there is no {' or '.join(suffixes())} file there. Check the path."
+        )
     return files
 
 
 def _has_suffix(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    return name.lower().removesuffix(".gz").endswith(suffixes())
 
 
 def _search(folder: InputFile, has_subset: bool) -> list[InputFile]:

@@ -13,11 +13,11 @@ from workflow.config import Objects
 from workflow.errors import InputError
 from workflow.problems import Kind, Problem, file_to_name
 
-# By file: the number of "objects", and of each oddity. Files of a single image count as one, "".
+# By file: the number of "objects", and of each suspicious kind. Files of one image share "".
 Tally = dict[str, dict[str, int]]
 
 # Each is ordinary in a few objects. The more telling causes come first.
-_ODDITIES = {
+_SUSPICIOUS = {
     Kind.NORMALISED: (
         "have all their coordinates within 0..1, so they look normalised, not in pixels. "
         "Multiply x by the image's width and y by its height"
@@ -48,7 +48,7 @@ class Findings:
         self._stop = settings.invalid == "stop"
         self._annotations = annotations
         self.kept = np.ones(len(annotations), np.bool_)
-        self.is_object = np.ones(len(annotations), np.bool_)  # VOC's void is not.
+        self.is_object = np.ones(len(annotations), np.bool_)  # Void is not.
         self.problems: list[Problem] = []
         self.rows: list[int] = []
 
@@ -83,15 +83,15 @@ class Findings:
         for group, count in zip(groups, counts.tolist(), strict=True):
             tally[group]["objects"] += count
         for file, problem in zip(annotations.file[self.rows].tolist(), self.problems, strict=True):
-            if problem.kind in _ODDITIES:
+            if problem.kind in _SUSPICIOUS:
                 tally[groups[file]][problem.kind.value] += 1
         return {group: dict(counts) for group, counts in tally.items()}
 
     def _record(self, kind: Kind, rows: NDArray[np.int64], details: list[str]) -> None:
         annotations = self._annotations
-        ids = msgspec.json.decode(annotations.ids.take(rows).as_list())
+        ids = msgspec.json.decode(annotations.ids[rows].as_list())
         places = zip(
-            annotations.file[rows].tolist(), annotations.positions.take(rows).tolist(), strict=True
+            annotations.file[rows].tolist(), annotations.positions[rows].tolist(), strict=True
         )
         for (file, position), own_id, detail in zip(places, ids, details, strict=True):
             name = file_to_name(annotations.origins[file].name, self._title)
@@ -107,10 +107,10 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
     return {file: dict(counts) for file, counts in total.items()}
 
 
-def refuse_if_mostly_odd(title: str, settings: Objects, tally: Tally) -> None:
-    """Stop when one oddity is so common that a file would be useless without anyone noticing."""
+def refuse_if_mostly_suspicious(title: str, settings: Objects, tally: Tally) -> None:
+    """Stop if most of a file's objects are suspicious in one way: its store would be useless."""
     for file, counts in sorted(tally.items()):
-        for kind, cause in _ODDITIES.items():
+        for kind, cause in _SUSPICIOUS.items():
             count, objects = counts.get(kind, 0), counts["objects"]
             if settings.unusual == "stop" and count >= 3 and 2 * count > objects:
                 raise InputError(

@@ -1,32 +1,32 @@
 """Each image's height and width: as declared, or else from its file."""
 
-from operator import attrgetter
-
 from workflow import limits
-from workflow.annotations.documents import Image
-from workflow.annotations.forms import read_floats
 from workflow.annotations.table import AnnotationTable
 from workflow.errors import InputError
+from workflow.formats.documents import Rows
+from workflow.formats.values import read_floats
 from workflow.io.image_folder import ImageFolder
 from workflow.io.threads import mapping
 from workflow.wording import counted
 
 
-def check_declared_sizes(file: str, images: list[Image]) -> None:
-    """Each is left as a whole number, which is 0 if it was not declared."""
-    size_of, corrected = attrgetter("height", "width"), {}
-    for size in dict.fromkeys(map(size_of, images)):
+def check_declared_sizes(file: str, images: Rows) -> None:
+    """Make each height and width a whole number, which is 0 if it was not declared."""
+    sides = (images.get(side) or [None] * images.count for side in ("height", "width"))
+    sizes, corrected = list(zip(*sides, strict=True)), {}
+    for size in dict.fromkeys(sizes):
         height, width = read_floats([side or 0 for side in size]).tolist()
         if complaint := _complaint(height, width):
-            image = images[row := list(map(size_of, images)).index(size)]
+            row = sizes.index(size)
             raise InputError(
-                f"{file}: image {image.id!r} (images[{row}], {image.file_name!r}) has height "
-                f"{image.height!r} and width {image.width!r}. {complaint}"
+                f"{file}: image {images['id'][row]!r} (images[{row}], "
+                f"{images['file_name'][row]!r}) has height {size[0]!r} and width {size[1]!r}. "
+                f"{complaint}"
             )
         if size != (height, width):
             corrected[size] = int(height), int(width)
-    for image in images if corrected else ():
-        image.height, image.width = corrected.get(size := size_of(image), size)
+    for axis, side in enumerate(("height", "width")) if corrected else ():
+        images[side] = [corrected.get(size, size)[axis] for size in sizes]
 
 
 def find_missing_sizes(
@@ -51,7 +51,7 @@ def find_missing_sizes(
     if rows and not folders:
         return [], [
             f"{lacking(rows[0])} ({counted(len(rows), 'image')} in all). Add its height and "
-            "width, or give --images to take them from the images."
+            "width, or give --images to take them from the files."
         ]
     with mapping(any(folder.is_remote for folder in folders)) as each:
         errors = list(each(fill_in, rows))

@@ -7,9 +7,9 @@ from importlib import resources
 from typing import NamedTuple, Self
 
 from workflow import limits
-from workflow.annotations.source import Source
-from workflow.annotations.table import Category
 from workflow.errors import InputError
+from workflow.formats.documents import Category
+from workflow.formats.source import Source
 from workflow.ids import Id, canonical
 from workflow.io.files import InputFile
 

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.annotations.label_maps import LabelMap
-from workflow.annotations.table import Category, Role
 from workflow.config import Masks
 from workflow.errors import InputError, suggest
+from workflow.formats.documents import Category, Role
 from workflow.ids import canonical, rising
 
 UNLISTED = -1

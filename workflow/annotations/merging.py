@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -11,14 +10,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations import voc
-from workflow.annotations.table import AnnotationTable, Category, ImageTable, Role
+from workflow.annotations.table import AnnotationTable, ImageTable
 from workflow.errors import InputError
+from workflow.formats.documents import Category, Role
 from workflow.ids import canonical
 from workflow.io.image_folder import name_one_file, plain_path
+from workflow.schema import Level, input_columns
 
 _COMPARED = 16  # of the images with one id and name, so that thousands take no quadratic time
-_NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
 _OWN_FOLDERS = "If they are different images, give each file its own folder with --images"
 
 
@@ -31,15 +30,16 @@ def merge_categories(table: AnnotationTable) -> AnnotationTable:
 
 
 def distinct_categories(categories: list[Category]) -> list[Category]:
-    """Those of one name are one, with the first id. Those without an id are given one."""
+    """Merge categories of one name, keeping the first id. Those without an id are given one."""
     merged: dict[tuple, Category] = {}
     for category in categories:
         if category.id is not None:
             merged.setdefault(_key(category), category)
     without_id = [each for each in categories if _key(each) not in merged]
     names = sorted({each.name for each in without_id if each.role == Role.THING})
-    if not merged and 2 * len(set(names) & set(voc.CLASSES)) > len(names):
-        names = list(dict.fromkeys([*voc.CLASSES, *names]))
+    standard = next((each.standard for each in without_id if each.standard), ())
+    if not merged and 2 * len(set(names) & set(standard)) > len(names):
+        names = list(dict.fromkeys([*standard, *names]))
     numbers = [each.id for each in merged.values() if isinstance(each.id, int)]
     for number, name in enumerate(names, max(numbers, default=0) + 1):
         merged[_key(Category(number, name))] = Category(number, name)
@@ -53,9 +53,9 @@ def _key(category: Category) -> tuple:
 
 
 def merge_images(table: AnnotationTable, has_folders: bool) -> AnnotationTable:
-    """Images of one id, name, size and folder are one. Others stay apart, whatever their ids."""
-    is_voc = [file.is_xml for file in table.files]
-    images = _without_stale_names(table.images, is_voc)
+    """Merge images of one id, name, size and folder. Others stay apart, whatever their ids."""
+    is_named = [origin.format.is_named_by_image for origin in table.annotations.origins]
+    images = _without_stale_names(table.images, is_named)
     rows = _possibly_shared(images, has_folders)
     shared = images.take(rows)
     files, folders = shared.file.tolist(), shared.folders.tolist()
@@ -65,7 +65,7 @@ def merge_images(table: AnnotationTable, has_folders: bool) -> AnnotationTable:
     def are_one(row: int, other: int) -> bool:
         return (
             files[row] != files[other]
-            and not (is_voc[files[row]] and is_voc[files[other]])
+            and not (is_named[files[row]] and is_named[files[other]])
             and (sizes[row] == sizes[other] or 0 in sizes[row] + sizes[other])
             and name_one_file(paths[row], paths[other])
         )
@@ -94,6 +94,13 @@ def merge_images(table: AnnotationTable, has_folders: bool) -> AnnotationTable:
         return replace(table, images=images)
     first_of = np.arange(len(images))
     first_of[rows] = rows[firsts]
+    for name, column in input_columns(
+        Level.IMAGE
+    ).items():  # A later file fills in what is missing.
+        values = images.columns[name]
+        for row in np.flatnonzero(first_of != np.arange(len(images))).tolist():
+            if np.array_equal(values[first_of[row]], column.all_missing(1)[0], equal_nan=True):
+                values[first_of[row]] = values[row]
     kept, merged = np.unique(first_of, return_inverse=True)
     image = np.append(merged, -1).astype(np.int32)[table.annotations.image]
     return replace(
@@ -116,9 +123,12 @@ def _possibly_shared(images: ImageTable, has_folders: bool) -> NDArray[np.int64]
     return np.flatnonzero(found)
 
 
-def _without_stale_names(images: ImageTable, is_voc: list[bool]) -> ImageTable:
-    """Renaming an image and its XML leaves the old name inside, so several may share one."""
-    rows = np.flatnonzero(np.array(is_voc)[images.file]).tolist()
+def _without_stale_names(images: ImageTable, is_named: list[bool]) -> ImageTable:
+    """Name images after their annotation files, where several of those give one file name.
+
+    Renaming an image and its XML leaves the old name inside.
+    """
+    rows = np.flatnonzero(np.array(is_named)[images.file]).tolist()
     counts = Counter(name for name, _ in {(images.file_names[r], images.ids[r]) for r in rows})
     names = list(images.file_names)
     for row in rows:
@@ -151,21 +161,24 @@ def find_repeats(
     rows = np.flatnonzero(kept & is_shared[annotations.image] & (annotations.category >= 0))
     rows = rows[_in_several_files(annotations.image[rows], annotations.file[rows])]
     if not has_folders:
-        _refuse_chance_likeness(table, rows)
+        _refuse_ambiguous_images(table, rows)
     rows = rows[_in_several_files(annotations.category[rows], annotations.file[rows])]
     rows = rows[np.argsort(~np.array(table.has_masks)[annotations.file[rows]], kind="stable")]
-    boxes = annotations.boxes.take(rows)
+    boxes = np.nan_to_num(annotations.boxes[rows])
     repeats = np.zeros(len(annotations), np.bool_)
     first_file: dict[tuple, int] = {}
     columns = (annotations.image, annotations.category, annotations.file)
     for index, (*key, file) in enumerate(zip(*(c[rows].tolist() for c in columns), strict=True)):
-        box = tuple(map(float, _NUMBER.findall(boxes.text(index))))
+        box = tuple(boxes[index].tolist())
         repeats[rows[index]] = any(box) and first_file.setdefault((*key, box), file) != file
     return repeats
 
 
-def _refuse_chance_likeness(table: AnnotationTable, rows: NDArray[np.int64]) -> None:
-    """Exports number and name their frames alike. Stuff from elsewhere is meant to be joined."""
+def _refuse_ambiguous_images(table: AnnotationTable, rows: NDArray[np.int64]) -> None:
+    """Raise if files from different folders put things on what seems one image.
+
+    Tools number and name the frames of unrelated exports alike. Stuff is meant to be joined.
+    """
     annotations = table.annotations
     is_thing = np.array([category.role == Role.THING for category in table.categories], np.bool_)
     rows = rows[is_thing[annotations.category[rows]]]

@@ -1,4 +1,4 @@
-"""A batch's annotations to the objects that are stored, under the `objects.*` settings."""
+"""Turn a batch's annotations into the objects that are stored, by the `objects.*` settings."""
 
 from dataclasses import dataclass, fields
 from typing import Self
@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.attachments import attached_geometry
 from workflow.annotations.findings import Findings
-from workflow.annotations.geometry import parse_boxes, parse_segmentations
-from workflow.annotations.table import Batch, Role
-from workflow.annotations.texts import Texts
+from workflow.annotations.pieces import read_segmentations
+from workflow.annotations.table import Batch
 from workflow.config import Config
+from workflow.formats.documents import Role
+from workflow.formats.texts import Texts
 from workflow.kernels.backend import Backend
 from workflow.kernels.masks.polygons import Polygons
 from workflow.kernels.masks.spans import Spans
@@ -26,6 +26,7 @@ class Objects:
     offsets: int64 (N + 1,), each image's objects. boxes: float32 (M, 4), x1 y1 x2 y2.
     image, heights, widths: int64 (M,), each object's image and that image's size.
     pixels: int64 (M,), the size of each mask. The other arrays are (M,) too.
+    columns: the schema's input columns, by name.
     """
 
     offsets: NDArray[np.int64]
@@ -36,27 +37,30 @@ class Objects:
     boxes: NDArray[np.float32]
     labels: NDArray[np.int64]
     roles: NDArray[np.int8]
-    is_crowd: NDArray[np.bool_]
-    is_difficult: NDArray[np.bool_]
     has_mask: NDArray[np.bool_]
-    areas: NDArray[np.float32]
     pixels: NDArray[np.int64]
     spans: Spans
     polygons: Polygons
+    columns: dict[str, NDArray]
+
+    @property
+    def is_crowd(self) -> NDArray[np.bool_]:
+        return self.columns["is_crowd"]
 
     def select(self, kept: NDArray[np.bool_]) -> Self:
-        """kept: (M,)."""
-        columns = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        """Only the objects that `kept` (M,) marks."""
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
         return type(self)(
             offsets=kept_offsets(self.offsets, kept),
-            annotation_ids=columns.pop("annotation_ids").take(np.flatnonzero(kept)),
-            spans=columns.pop("spans").select(kept),
-            polygons=columns.pop("polygons").select(kept),
-            **{name: column[kept] for name, column in columns.items()},
+            annotation_ids=arrays.pop("annotation_ids")[np.flatnonzero(kept)],
+            spans=arrays.pop("spans").select(kept),
+            polygons=arrays.pop("polygons").select(kept),
+            columns={name: column[kept] for name, column in arrays.pop("columns").items()},
+            **{name: array[kept] for name, array in arrays.items()},
         )
 
     def without_voids(self) -> Self:
-        """Void is painted, but it is not an object."""
+        """Without the void regions, which are painted but are not objects."""
         is_object = self.roles != Role.VOID
         return self if is_object.all() else self.select(is_object)
 
@@ -77,11 +81,10 @@ def build_objects(
     findings.is_object = batch.roles != Role.VOID
     is_thing = batch.roles == Role.THING
 
-    stated = parse_boxes(annotations.boxes, findings)
+    stated = annotations.boxes
     has_box = ~np.isnan(stated[:, 0])
     boxes = np.hstack([stated[:, :2], stated[:, :2] + stated[:, 2:]])
-    texts, from_pngs = attached_geometry(batch, heights, widths, findings)
-    segmentations = parse_segmentations(texts, from_pngs, heights, widths, findings)
+    segmentations = read_segmentations(batch, heights, widths, findings)
     maskless = ~segmentations.present
     findings.leave_out(Kind.NOTHING, maskless & ~has_box)
     if settings.missing_mask == "drop":
@@ -101,7 +104,7 @@ def build_objects(
     sizes = np.where(from_file[:, None], stated[:, 2:], boxes[:, 2:] - boxes[:, :2])
     findings.leave_out(Kind.TOO_SMALL, sizes.min(axis=1) < settings.min_box_size)
     corners = boxes.astype(np.float32)
-    is_crowd = annotations.is_crowd & is_thing & (settings.crowd != "object")
+    is_crowd = annotations.columns["is_crowd"] & is_thing & (settings.crowd != "object")
 
     findings.note(Kind.NO_MASK, ~has_mask & batch.has_masks)
     findings.note(Kind.MASK_FROM_BOX, maskless & has_mask)
@@ -114,9 +117,10 @@ def build_objects(
         findings.note(Kind.CROWD, is_crowd)
         findings.note(Kind.FLAT_BOX, is_thing & ~is_crowd & ~has_area(corners))
 
-    troubled = image[findings.rows].tolist()
-    findings.problems = on_images(findings.problems, (batch.images.ids[row] for row in troubled))
-    areas = np.where(np.isfinite(annotations.areas), annotations.areas, pixels.astype(np.float32))
+    owners = image[findings.rows].tolist()
+    findings.problems = on_images(findings.problems, (batch.images.ids[row] for row in owners))
+    areas = annotations.columns["areas"]
+    areas = np.where(np.isfinite(areas), areas, pixels.astype(np.float32))
     objects = Objects(
         offsets=batch.object_offsets,
         image=image,
@@ -126,13 +130,11 @@ def build_objects(
         boxes=corners,
         labels=batch.labels,
         roles=batch.roles,
-        is_crowd=is_crowd,
-        is_difficult=annotations.is_difficult,
         has_mask=has_mask,
-        areas=areas,
         pixels=pixels,
         spans=spans,
         polygons=segmentations.polygons,
+        columns=annotations.columns | {"is_crowd": is_crowd, "areas": areas},
     )
     return objects if findings.kept.all() else objects.select(findings.kept), findings
 

@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.annotations.source import Source
 from workflow.annotations.table import ImageTable
 from workflow.config import Objects
 from workflow.errors import InputError
+from workflow.formats.source import Source
 from workflow.ids import Id, Positions
 from workflow.io.compression import require_usual_expansion
 from workflow.io.files import InputFile

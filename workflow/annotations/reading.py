@@ -11,7 +11,7 @@ from workflow.annotations.image_sizes import find_missing_sizes
 from workflow.annotations.indexing import Indexed, index_files
 from workflow.annotations.joining import Joiner
 from workflow.annotations.merging import find_repeats, merge_categories, merge_images
-from workflow.annotations.results import index_results
+from workflow.annotations.result_files import index_results
 from workflow.annotations.subset import choose_images
 from workflow.annotations.table import AnnotationTable
 from workflow.errors import InputError

@@ -10,9 +10,9 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.source import Source
 from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
+from workflow.formats.source import Source
 from workflow.ids import Id, canonical
 from workflow.io.files import Locator
 from workflow.io.image_folder import name_one_file, plain_path

@@ -1,74 +1,23 @@
-"""The columnar form of a data set's annotations. Geometry stays unparsed text until a worker."""
+"""A data set's annotations as columns. Outlines stay in their format's pieces until a worker."""
 
-import enum
-import hashlib
-from array import array
-from dataclasses import dataclass, fields, replace
-from typing import Literal, NamedTuple, Self
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.texts import Texts
-from workflow.errors import InputError
+from workflow.formats.documents import Attachment, Category
+from workflow.formats.protocol import Format
+from workflow.formats.texts import Texts
 from workflow.ids import Id
-from workflow.io.files import InputFile, ReadError
-
-
-class Role(enum.IntEnum):
-    THING = 0
-    STUFF = 1  # painted beneath things, without an instance or a RoI
-    VOID = 2  # not an object: pixels to ignore
-    COVER = 3  # COCO-Stuff's `other`, which lies over the things and is left out
-
-
-class Category(msgspec.Struct, frozen=True):
-    """id: None where the format has none. repeat: tells a file's categories of one name apart."""
-
-    id: Id | None
-    name: str
-    role: Role = Role.THING
-    repeat: int = 0
-
-
-VOID = Category(None, "", Role.VOID)
-
-
-@dataclass(frozen=True, slots=True)
-class Attachment:
-    """A file with one image's masks, which is read when they are rendered.
-
-    segments: all that a PNG should have.
-    """
-
-    file: InputFile
-    sha256: str
-    kind: Literal["json", "panoptic", "voc"]
-    segments: "array[int] | tuple[()]" = ()
-
-    @classmethod
-    def of(cls, file: InputFile, kind: Literal["panoptic", "voc"], segments: "array[int]") -> Self:
-        return cls(file, hashlib.sha256(file.read().data).hexdigest(), kind, segments)
-
-    def read(self) -> NDArray[np.uint8]:
-        """It was read before, so a failure is a ReadError, and the work so far is worth keeping."""
-        try:
-            content = self.file.read()
-        except InputError as error:
-            raise ReadError(f"{error} The same command then continues.") from None
-        if hashlib.sha256(content.data).hexdigest() != self.sha256:
-            raise ReadError(
-                f"{self.file.name}: it has changed since the run began. Put it back, and the same "
-                "command continues; or pass --overwrite to start again with it as it is now."
-            )
-        return content
+from workflow.io.files import InputFile
 
 
 class Origin(NamedTuple):
     """A file of annotations. is_per_image: it is one of many, each of a single image."""
 
     name: str
+    format: Format
     is_per_image: bool
 
 
@@ -77,7 +26,8 @@ class ImageTable:
     """N images. The arrays are int64 (N,).
 
     heights, widths: 0 until an undeclared size is found.
-    file, positions: where each is listed first. folders: which of the job's holds its image.
+    file, positions: where each is listed first. folders: which of the job's holds its file.
+    columns: the schema's input columns, by name.
     """
 
     ids: list[Id]
@@ -87,27 +37,29 @@ class ImageTable:
     file: NDArray[np.int64]
     positions: NDArray[np.int64]
     folders: NDArray[np.int64]
+    columns: dict[str, NDArray]
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: NDArray[np.int64]) -> Self:
         listed = rows.tolist()
+        taken: list[Any] = [getattr(self, each.name)[rows] for each in fields(self)[2:-1]]
+        taken.append({name: column[rows] for name, column in self.columns.items()})
         return type(self)(
-            [self.ids[row] for row in listed],
-            [self.file_names[row] for row in listed],
-            *(getattr(self, column.name)[rows] for column in fields(self)[2:]),
+            [self.ids[row] for row in listed], [self.file_names[row] for row in listed], *taken
         )
 
 
 @dataclass(frozen=True)
 class Annotations:
-    """A annotations, with their ids and geometry as JSON text. The arrays are (A,).
+    """A annotations. Each array has a row for each.
 
     file, positions: the index in `origins`, and in that file's list.
     image, category: rows of the table's images and categories; -1 where invalid.
-    attachment, segment: where the mask is, if it is not in `segmentations`; else -1.
-    areas, scores: NaN where the file has none.
+    attachment, segment: where the mask is, if it is not in `pieces`. Else the attachment is -1.
+    scores, boxes: NaN where the file has none. A box is x, y, width, height.
+    ids: as JSON. columns: the schema's input columns, by name.
     """
 
     origins: list[Origin]
@@ -117,26 +69,32 @@ class Annotations:
     category: NDArray[np.int32]
     attachment: NDArray[np.int32]
     segment: NDArray[np.int32]
-    is_crowd: NDArray[np.bool_]
-    is_difficult: NDArray[np.bool_]
-    areas: NDArray[np.float32]
     scores: NDArray[np.float32]
+    boxes: NDArray[np.float64]
     ids: Texts
-    boxes: Texts
-    segmentations: Texts
+    pieces: Texts
+    columns: dict[str, NDArray]
+
+    @classmethod
+    def from_arrays(cls, origins: list[Origin], arrays: dict[str, Any]) -> Self:
+        """The inverse of `arrays`."""
+        own = {each.name: arrays[each.name] for each in fields(cls)[1:-1]}
+        return cls(origins, **own, columns={n: arrays[n] for n in arrays if n not in own})
 
     def __len__(self) -> int:
         return len(self.positions)
 
+    def arrays(self) -> dict[str, Any]:
+        """All that has a row for each annotation, by name."""
+        return {each.name: getattr(self, each.name) for each in fields(self)[1:-1]} | self.columns
+
     def take(self, rows: NDArray[np.int64]) -> Self:
-        """With only their own origins."""
-        columns = {
-            column.name: getattr(self, column.name).take(rows) for column in fields(self)[1:]
-        }
-        if len(self.origins) == 1:
-            return replace(self, **columns)
-        used, columns["file"] = np.unique(columns["file"], return_inverse=True)
-        return replace(self, origins=[self.origins[file] for file in used.tolist()], **columns)
+        """These rows, with only their own origins."""
+        taken, origins = {name: each[rows] for name, each in self.arrays().items()}, self.origins
+        if len(origins) > 1:
+            used, taken["file"] = np.unique(taken["file"], return_inverse=True)
+            origins = [origins[file] for file in used.tolist()]
+        return self.from_arrays(origins, taken)
 
 
 @dataclass(frozen=True)
@@ -144,7 +102,8 @@ class AnnotationTable:
     """The content of F files, in their order.
 
     files, digests, has_masks: (F,). A digest covers the file's attachments too.
-    invalid: what is wrong with an annotation, by its row.
+    invalid: what is wrong with an annotation, by its row. invalid_boxes: the same for its box,
+        which matters only if no setting leaves it out.
     """
 
     files: list[InputFile]
@@ -156,6 +115,7 @@ class AnnotationTable:
     annotations: Annotations
     attachments: list[Attachment]
     invalid: dict[int, str]
+    invalid_boxes: dict[int, str]
 
 
 @dataclass(frozen=True)

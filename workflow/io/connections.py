@@ -29,6 +29,8 @@ _LASTING_NAMES = (
     "BadGzipFile", "ReadError", "RuntimeError",
 )  # fmt: skip
 
+_THREAD_SAFE = ("LocalFileSystem", "ArrowFSWrapper")  # Each read has a handle of its own.
+
 _LOCKS: dict[int, threading.RLock] = {}
 
 
@@ -76,6 +78,8 @@ def _with_defaults(protocol: str, given: Options) -> Options:
 
 def _is_concurrent(filesystem: AbstractFileSystem) -> bool:
     """An asynchronous one is, unless it only wraps others, which may not be."""
+    if any(each.__name__ in _THREAD_SAFE for each in type(filesystem).__mro__):
+        return True
     wraps = vars(filesystem).keys() & {"fs", "fss", "sync_fs"}
     return issubclass(type(filesystem), AsyncFileSystem) and not wraps
 

@@ -21,7 +21,7 @@ from workflow.io.connections import WEB_PROTOCOLS, Connection, may_pass, process
 from workflow.io.fetched_file import FetchedFile
 from workflow.io.local import MISSING
 from workflow.io.retries import retried
-from workflow.io.storage_options import Options, by_protocol, protocols_of
+from workflow.io.storage_options import BUCKET_PROTOCOLS, Options, by_protocol, protocols_of
 from workflow.io.urls import scrubbed
 
 Result = TypeVar("Result")
@@ -104,7 +104,7 @@ class RemoteFileSystem:
 
     def find(self, path: str) -> dict[str, int]:
         def listing(filesystem: AbstractFileSystem) -> dict[str, dict]:
-            is_bucket = self._connection().is_concurrent and not self.is_web
+            is_bucket = self.protocol in BUCKET_PROTOCOLS
             if is_bucket or isinstance(filesystem, AbstractArchiveFileSystem):
                 return filesystem.find(path, detail=True)
             # Here `find` would pass over any folder that it fails to list.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.annotations.forms import FLAGS
+from workflow.formats.values import FLAGS
 from workflow.kernels.masks.merge import NO_RIVALS, merged_pixels
 from workflow.ops.annotation_spans import Annotations, spans_of
 from workflow.ops.arrays import Array, Call

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.objects import Objects
-from workflow.annotations.table import ImageTable, Role
+from workflow.annotations.table import ImageTable
 from workflow.config import Config
+from workflow.formats.documents import Role
 from workflow.kernels.masks.coverage import Coverage
 from workflow.store.stored_counts import Statistics, sum_by_label
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 import workflow
-from workflow.annotations.findings import add_tallies, refuse_if_mostly_odd
+from workflow.annotations.findings import add_tallies, refuse_if_mostly_suspicious
 from workflow.store.layout import Layout
 from workflow.store.manifest import FORMAT_VERSION, Counts, Job, Manifest, Record
 from workflow.store.metadata import metadata_documents
@@ -16,7 +16,7 @@ def finalise(
 ) -> Manifest:
     counts = Counts.total(record.counts for record in records)
     oddities = add_tallies(record.oddities for record in records)
-    refuse_if_mostly_odd(plan.data.title, plan.config.objects, oddities)
+    refuse_if_mostly_suspicious(plan.data.title, plan.config.objects, oddities)
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         written_by=workflow.__version__,

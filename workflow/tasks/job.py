@@ -8,7 +8,7 @@ from typing import Any
 
 from distributed import Client
 
-from workflow.annotations.findings import refuse_if_mostly_odd
+from workflow.annotations.findings import refuse_if_mostly_suspicious
 from workflow.annotations.subset import Subset
 from workflow.config import ConfigSource, load_config
 from workflow.errors import ClusterError, InputError, StoreError
@@ -120,7 +120,7 @@ def _refuse_other_job(writer: StoreWriter, owner: Job, job: Job) -> None:
 def _survey(cluster: Cluster, plan: Plan, progress: Progress) -> Plan:
     """Check all the geometry before anything is written, and learn which images are empty."""
     found = survey(cluster, plan, progress)
-    refuse_if_mostly_odd(plan.data.title, plan.config.objects, found.tally)
+    refuse_if_mostly_suspicious(plan.data.title, plan.config.objects, found.tally)
     if plan.config.images.skip_empty:
         return plan.without_empty_images(found.objects, found.of_empty_images)
     return plan

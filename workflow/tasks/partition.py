@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.objects import Objects, build_objects
-from workflow.annotations.table import Batch, Role
+from workflow.annotations.table import Batch
 from workflow.config import Config
+from workflow.formats.documents import Role
 from workflow.kernels.backend import Backend
 from workflow.kernels.masks.coverage import Coverage
 from workflow.kernels.masks.merge import NO_RIVALS
@@ -104,16 +105,15 @@ def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
         "objects/id": np.frombuffer(objects.annotation_ids.as_list(), np.uint8),
         "objects/boxes": objects.boxes,
         "objects/labels": objects.labels,
-        "objects/areas": objects.areas,
-        "objects/is_crowd": objects.is_crowd,
         "objects/is_stuff": objects.roles == Role.STUFF,
-        "objects/is_difficult": objects.is_difficult,
         "objects/has_mask": objects.has_mask,
         "objects/rle_offsets": rle_offsets,
         "objects/rle": rle,
         "objects/polygon_offsets": objects.polygons.ring_offsets,
         "objects/vertex_offsets": objects.polygons.vertex_offsets,
         "objects/vertices": objects.polygons.vertices,
+        **{f"images/{name}": column for name, column in batch.images.columns.items()},
+        **{f"objects/{name}": column for name, column in objects.columns.items()},
     }
 
 

@@ -12,14 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.annotations.choosing import choose_annotations
+from workflow.annotations.filtering import choose_annotations
 from workflow.annotations.label_maps import LabelMap
 from workflow.annotations.labels import UNLISTED, assign_labels
 from workflow.annotations.proposals import Proposals
 from workflow.annotations.reading import MergedInput
-from workflow.annotations.table import Batch, Role
+from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.errors import InputError
+from workflow.formats.documents import Role
 from workflow.ids import rising
 from workflow.io.files import Locator, ReadError
 from workflow.io.locations import relative_to

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.objects import Objects, has_area
-from workflow.annotations.table import Batch, Role
+from workflow.annotations.table import Batch
 from workflow.config import Targets
+from workflow.formats.documents import Role
 from workflow.ids import canonical
 from workflow.kernels.backend import Backend
 from workflow.kernels.boxes.matching import BACKGROUND

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from workflow.annotations.findings import refuse_if_mostly_odd
+from workflow.annotations.findings import refuse_if_mostly_suspicious
 from workflow.annotations.reading import MergedInput
 from workflow.annotations.subset import Subset
 from workflow.config import Config, ConfigSource, load_config
@@ -95,7 +95,7 @@ def check(
         errors.append(invalid[0].refusal(data.title))
     kept = plan
     try:
-        refuse_if_mostly_odd(data.title, settings.objects, found.tally)
+        refuse_if_mostly_suspicious(data.title, settings.objects, found.tally)
         if settings.images.skip_empty:
             kept = plan.without_empty_images(found.objects, [])
     except InputError as error:

@@ -1,4 +1,4 @@
-"""Read JSON's numbers, and its plain lists of them, without a Python object for each.
+"""Read JSON's plain lists of numbers, without a Python object for each number.
 
 A short decimal is a whole number over a power of ten, and one division of the two is correctly
 rounded. A longer one is multiplied by a 64-bit power of ten, as in the Eisel-Lemire algorithm.
@@ -39,25 +39,6 @@ _MANTISSAS = np.array(
 _HALVINGS = 0.5 ** np.arange(64)
 
 
-def read_integers(text: NDArray[np.uint8], places: NDArray[np.int64]) -> NDArray[np.int64] | None:
-    """Returns (N,); None unless every value is an integer that int64 holds.
-
-    text: valid JSON. places: (N, 2), where values within its lists or objects start and stop.
-    """
-    integers = np.empty(len(places), np.int64)
-    return integers if _read_integers(_read_only(text), places, integers) else None
-
-
-def read_floats(text: NDArray[np.uint8], places: NDArray[np.int64]) -> NDArray[np.float64] | None:
-    """As `read_integers`, for any numbers that float64 holds."""
-    floats = np.empty(len(places))
-    if not _read_floats(_read_only(text), places, floats):
-        return None
-    doubtful = np.isnan(floats)
-    floats[doubtful] = [float(text.data[start:stop]) for start, stop in places[doubtful].tolist()]
-    return floats if np.isfinite(floats).all() else None
-
-
 def read_plain_lists(
     texts: NDArray[np.uint8], offsets: NDArray[np.int64], shortest: int
 ) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]:
@@ -71,7 +52,8 @@ def read_plain_lists(
     numbers, others = np.empty(len(texts) // 2), np.empty(len(texts), np.uint8)
     lengths = np.empty(len(texts) // (2 * shortest) + 1, np.int64)
     lists = np.zeros(len(offsets) - 1, np.int64)
-    texts = _read_only(texts)
+    texts = texts.view()
+    texts.flags.writeable = False  # One compiled form then serves, however Dask delivered them.
     count, size = _read(texts, np.array(offsets), shortest, numbers, others, lengths, lists)
     numbers = numbers[:count]
     if size:
@@ -80,13 +62,6 @@ def read_plain_lists(
             return numbers[:0], lengths[:0], np.zeros_like(lists)
         numbers[np.isnan(numbers)] = parsed
     return numbers, lengths[: lists.sum()], lists
-
-
-def _read_only(text: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """One compiled form then serves, however the text was delivered."""
-    text = text.view()
-    text.flags.writeable = False
-    return text
 
 
 @scalar
@@ -164,28 +139,6 @@ def _any_number(text: NDArray, at: int) -> tuple[float, int]:
     if is_negative:
         value = 0.0 - value if at == whole_end else -value  # The integer -0 has no sign.
     return value, at
-
-
-@kernel
-def _read_integers(text: NDArray, places: NDArray, integers: NDArray) -> bool:
-    for row in range(len(integers)):
-        start, stop = places[row, 0], places[row, 1]
-        is_negative = text[u64(start)] == _MINUS
-        digits, dropped, end = _append_digits(text, start + is_negative, u64(0))
-        if end != stop or end == start or dropped or i64(digits) < 0:
-            return False
-        integers[row] = -i64(digits) if is_negative else i64(digits)
-    return True
-
-
-@kernel
-def _read_floats(text: NDArray, places: NDArray, floats: NDArray) -> bool:
-    for row in range(len(floats)):
-        start, stop = places[row, 0], places[row, 1]
-        if start == stop or not _starts_number(text[u64(start)]):
-            return False
-        floats[row] = _any_number(text, start)[0]
-    return True
 
 
 @scalar

@@ -1,6 +1,6 @@
 """COCO's stuff categories, whose files do not always mark them as such."""
 
-from workflow.annotations.table import Role
+from workflow.formats.documents import Role
 from workflow.ids import Id
 
 _COVER = (183, "other")

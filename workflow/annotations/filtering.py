@@ -1,4 +1,4 @@
-"""Which annotations go to the workers."""
+"""Leave out the annotations that settings exclude, before any outline is read."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,15 +7,15 @@ from workflow.annotations.findings import Findings
 from workflow.annotations.label_maps import LabelMap
 from workflow.annotations.labels import UNLISTED
 from workflow.annotations.reading import MergedInput
-from workflow.annotations.table import Role
 from workflow.config import Config
+from workflow.formats.documents import Role
 from workflow.problems import Kind, on_images
 
 
 def choose_annotations(
     data: MergedInput, config: Config, labels: NDArray, roles: NDArray, label_map: LabelMap | None
 ) -> Findings:
-    """Leave out all that needs no look at the geometry. labels, roles: each category's."""
+    """Find which annotations go to the workers. labels, roles: each category's."""
     table, annotations = data.table, data.table.annotations
     findings = Findings(data.title, config.objects, annotations)
     findings.kept &= np.append(data.chosen, True)[annotations.image]
@@ -34,7 +34,10 @@ def choose_annotations(
         findings.reject((row, complaints[annotations.category[row]]) for row in rows)
     findings.leave_out(Kind.OTHER_CLASS, unlisted)
     if config.objects.crowd == "drop":
-        findings.leave_out(Kind.CROWD_DROPPED, annotations.is_crowd & (role == Role.THING))
+        findings.leave_out(
+            Kind.CROWD_DROPPED, annotations.columns["is_crowd"] & (role == Role.THING)
+        )
+    findings.reject(table.invalid_boxes.items())
     ids, images = table.images.ids, annotations.image[findings.rows].tolist()
     findings.problems = on_images(findings.problems, (ids[i] if i >= 0 else None for i in images))
     return findings

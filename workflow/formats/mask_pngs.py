@@ -1,4 +1,4 @@
-"""The masks of a panoptic or VOC PNG's segments."""
+"""Read the segments of a mask PNG, such as panoptic's or VOC's, as runs."""
 
 import io
 import struct
@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
-from workflow.annotations import forms
-from workflow.annotations.table import Attachment
+from workflow.formats.documents import Attachment
+from workflow.formats.outlines import Rle
+from workflow.formats.values import Invalid
 from workflow.io.image_folder import open_picture
 from workflow.kernels.codecs.png_regions import runs_by_value
 
@@ -24,32 +25,32 @@ _BITS = np.arange(8)
 _VOC_COLOURS = ((np.arange(256)[:, None] >> _BITS & 1) << 8 * (_BITS % 3) + 7 - _BITS // 3).sum(1)
 
 
-def read_segments(png: Attachment, height: int, width: int, segments: list[int]) -> list[forms.Rle]:
-    """A pixel's segment is its grey, its index if the PNG is VOC's, or R + 256 G + 65536 B."""
+def read_segments(png: Attachment, height: int, width: int, segments: list[int]) -> list[Rle]:
+    """Each segment's mask. A pixel's value is its grey, its index, or R + 256 G + 65536 B."""
     content = png.read().tobytes()
     try:
-        lines, is_coloured = _filtered_rows(content, png.kind, height, width)
-        value_of = _VOC_COLOURS.item if is_coloured and png.kind == "voc" else int
+        lines, is_coloured = _filtered_rows(content, png.is_indexed, height, width)
+        value_of = _VOC_COLOURS.item if is_coloured and png.is_indexed else int
         runs, values = runs_by_value(lines, height, width, list(map(value_of, segments)))
-    except forms.Invalid:
+    except Invalid:
         raise
     except _BROKEN as error:
-        raise forms.Invalid(f"is not a whole PNG ({error})") from None
-    if unlisted := set(values) - {0, *map(value_of, png.segments)}:
-        raise forms.Invalid(f"has pixels of a segment {min(unlisted)}, which is not listed")
-    return list(map(forms.Rle, runs))
+        raise Invalid(f"is not a whole PNG ({error})") from None
+    if unlisted := set(values) - {0, *map(value_of, png.segments or ())}:
+        raise Invalid(f"has pixels of a segment {min(unlisted)}, which is not listed")
+    return list(map(Rle, runs))
 
 
 def _filtered_rows(
-    content: bytes, format: str, height: int, width: int
+    content: bytes, is_indexed: bool, height: int, width: int
 ) -> tuple[NDArray[np.uint8], bool]:
-    """As `runs_by_value` takes them, and whether their values are colours."""
+    """Inflate the rows, with their filters still applied. Also says whether they hold colours."""
     start, own_width, own_height, depth, kind, is_interlaced = _HEADER.unpack_from(content)
     if start != _START:
         raise ValueError("it does not begin as one")
     if (own_height, own_width) != (height, width):
-        raise forms.Invalid(f"is {own_height} x {own_width}, but its image is {height} x {width}")
-    by_palette = kind == _INDEXED and format != "voc"
+        raise Invalid(f"is {own_height} x {own_width}, but its image is {height} x {width}")
+    by_palette = kind == _INDEXED and not is_indexed
     if depth != 8 or is_interlaced or kind not in _PIXEL_BYTES or by_palette:
         return _by_pillow(content, by_palette)
     size, inflater = height * (1 + width * _PIXEL_BYTES[kind]), zlib_ng.decompressobj()
@@ -72,7 +73,7 @@ def _image_data(content: bytes) -> bytes:
 
 
 def _by_pillow(content: bytes, by_palette: bool) -> tuple[NDArray[np.uint8], bool]:
-    """For the rarer kinds of PNG. Their rows come with the filter 0, which is none."""
+    """`_filtered_rows` for the rarer kinds of PNG. Each row gets the filter 0, which is none."""
     with open_picture(io.BytesIO(content), ["PNG"]) as picture:
         is_coloured = by_palette or picture.mode not in ("P", "L", "I", "I;16")
         pixels = np.asarray(picture.convert("RGB") if is_coloured else picture)

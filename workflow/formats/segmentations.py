@@ -1,7 +1,6 @@
-"""Parsed segmentations, polygons and RLEs alike, checked and turned into spans."""
+"""Check polygons and RLEs against their images, and rasterise them into spans."""
 
-import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.annotations import forms
+from workflow.formats.outlines import Outlines, Rle
 from workflow.kernels.backend import CPU, Backend
 from workflow.kernels.boxes.regression import count_outside
 from workflow.kernels.masks.polygons import Polygons
@@ -20,7 +19,7 @@ from workflow.kernels.ragged import offsets_of, owners_of
 OUT_OF_RANGE = f"a coordinate that is not within ±{limits.MAX_COORDINATE:,}"
 
 
-class Judge(Protocol):
+class Validator(Protocol):
     """Decides what becomes of invalid annotations. kept: bool (M,)."""
 
     kept: NDArray[np.bool_]
@@ -40,27 +39,10 @@ class Segmentations:
     short: list[int]
 
     @classmethod
-    def gather(cls, bulk: Polygons, read: Mapping[int, forms.Form], judge: Judge) -> Self:
-        """bulk: the plain polygons. read: what `forms` made of the other rows, in rising order."""
-        rles, count = {}, len(judge.kept)
-        numbers = array.array("d")
-        vertex_offsets, rings, short = [0], [0] * (count + 1), []
-        for row, form in read.items():
-            if isinstance(form, forms.Rle):
-                rles[row] = form
-                continue
-            for ring in form:
-                if len(ring) < 6:
-                    short.append(row)
-                else:
-                    numbers.fromlist(ring)
-                    vertex_offsets.append(len(numbers) // 2)
-                    rings[row + 1] += 1
-        if numbers:
-            vertices = np.frombuffer(numbers).reshape(-1, 2)
-            bulk = bulk.joined(Polygons(vertices, np.array(vertex_offsets), np.cumsum(rings)))
-        polygons = _within_range(bulk, judge)
-        return cls(polygons, _runs(rles, count) if rles else None, short)
+    def of(cls, outlines: Outlines, validator: Validator) -> Self:
+        validator.reject(outlines.invalid.items())
+        runs = _runs(outlines.rles, len(validator.kept)) if outlines.rles else None
+        return cls(_within_range(outlines.polygons, validator), runs, outlines.short)
 
     @property
     def present(self) -> NDArray[np.bool_]:
@@ -77,7 +59,7 @@ class Segmentations:
         self,
         heights: NDArray[np.int64],
         widths: NDArray[np.int64],
-        judge: Judge,
+        validator: Validator,
         backend: Backend = CPU,
     ) -> tuple[Spans, NDArray[np.float64]]:
         """The kept annotations' masks, and the extents (M, 4) of those that are polygons.
@@ -89,26 +71,26 @@ class Segmentations:
         if self.runs is not None:
             run_room, covered = self.runs.measure(heights)
             wrong = (self.runs.stop > self.runs.start) & (covered != heights * widths)
-            judge.reject(
+            validator.reject(
                 (row, _describe_runs(covered[row], heights[row], widths[row]))
                 for row in wrong.nonzero()[0]
             )
             room = room + run_room
-        judge.reject(
+        validator.reject(
             (row, f"its outline has over {limits.MAX_SPANS_PER_OBJECT:,} vertical runs, the limit")
             for row in (room > limits.MAX_SPANS_PER_OBJECT).nonzero()[0]
         )
-        spans = Spans.reserve(room * judge.kept)
+        spans = Spans.reserve(room * validator.kept)
         if len(self.polygons.vertices):
             backend.rasterise_polygons(
-                self.polygons, heights, widths, spans, polygon_room * judge.kept
+                self.polygons, heights, widths, spans, polygon_room * validator.kept
             )
         if self.runs is not None:
-            backend.rasterise_runs(self.runs, heights, spans, run_room * judge.kept)
+            backend.rasterise_runs(self.runs, heights, spans, run_room * validator.kept)
         return spans, extents
 
 
-def _within_range(polygons: Polygons, judge: Judge) -> Polygons:
+def _within_range(polygons: Polygons, validator: Validator) -> Polygons:
     """Reject objects with a vertex out of range, and keep such vertices from the kernels."""
     vertices = polygons.vertices
     if not count_outside(vertices.ravel(), float(limits.MAX_COORDINATE)):
@@ -116,11 +98,11 @@ def _within_range(polygons: Polygons, judge: Judge) -> Polygons:
     near = np.abs(vertices) <= limits.MAX_COORDINATE
     rings = owners_of(polygons.vertex_offsets)[~near.all(axis=1)]
     rows = np.unique(owners_of(polygons.ring_offsets)[rings])
-    judge.reject((row, f"its polygon has {OUT_OF_RANGE}") for row in rows)
+    validator.reject((row, f"its polygon has {OUT_OF_RANGE}") for row in rows)
     return Polygons(np.where(near, vertices, 0), polygons.vertex_offsets, polygons.ring_offsets)
 
 
-def _runs(rles: dict[int, forms.Rle], count: int) -> Runs:
+def _runs(rles: dict[int, Rle], count: int) -> Runs:
     texts = {row: rle.counts for row, rle in rles.items() if isinstance(rle.counts, bytes)}
     sizes = np.zeros(count, np.int64)
     sizes[list(texts)] = [len(text) for text in texts.values()]

@@ -1,4 +1,4 @@
-"""A column of JSON texts in one buffer, which is cut and sent without touching each text."""
+"""A column of byte strings in one buffer, which is cut and sent without touching each string."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels.codecs.json_numbers import SEPARATOR
-from workflow.kernels.ragged import offsets_of, take_lists, take_ranges
+from workflow.kernels.ragged import offsets_of, take_lists
 
 _JOINED_AT_ONCE = 4096
 
@@ -33,6 +33,7 @@ class Texts:
 
     @classmethod
     def encode(cls, values: Sequence[Any]) -> Self:
+        """Each value as JSON, which is how a store keeps ids."""
         lines = msgspec.json.Encoder().encode_lines(values).replace(b"\n", SEPARATOR)
         content = np.frombuffer(lines, np.uint8)
         return cls(content, np.append(0, np.flatnonzero(content == ord(SEPARATOR)) + 1))
@@ -40,36 +41,22 @@ class Texts:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def decode(self, row: int) -> Any:
-        """One text's value; None if it is empty."""
-        return msgspec.json.decode(text) if (text := self.text(row)) else None
+    def __getitem__(self, rows: NDArray[np.int64]) -> Self:
+        return type(self)(*take_lists(self.content, self.offsets, rows))
 
     def text(self, row: int) -> bytes:
         return self.content[self.offsets.item(row) : self.offsets.item(row + 1) - 1].tobytes()
 
-    def take(self, rows: NDArray[np.int64]) -> Self:
-        return type(self)(*take_lists(self.content, self.offsets, rows))
-
     def as_list(self) -> bytes:
-        """All the texts, none of them empty, as one JSON list."""
+        """JSON texts, none of them empty, as one JSON list."""
         return b"[" + self.content[:-1].tobytes().replace(SEPARATOR, b",") + b"]"
 
 
-@dataclass(frozen=True)
-class Excerpts:
-    """Stands in for `Texts` where they still lie in their file, as far as some are taken.
+class LazyTexts:
+    """Texts that are joined only as rows are taken, so that a large file is not held twice."""
 
-    content: uint8 (T,). places: int64 (M, 2), where each starts and stops, before the last byte.
-    """
+    def __init__(self, texts: Sequence[Any]) -> None:
+        self._texts = np.fromiter(texts, object, len(texts))
 
-    content: NDArray[np.uint8]
-    places: NDArray[np.int64]
-
-    def take(self, rows: NDArray[np.int64] | slice) -> Texts:
-        starts, stops = self.places[rows].T
-        content, offsets = take_ranges(self.content, starts, stops + 1)
-        content[offsets[1:] - 1] = ord(SEPARATOR)
-        return Texts(content, offsets)
-
-    def whole(self) -> Texts:
-        return self.take(slice(None))
+    def __getitem__(self, rows: NDArray[np.int64]) -> Texts:
+        return Texts.join(self._texts[rows].tolist())

@@ -1,14 +1,15 @@
-"""A model's results as annotations of the images that other files list."""
-
-from operator import attrgetter
+"""Index a model's results, as annotations of the images that other files list."""
 
 import numpy as np
 
-from workflow.annotations.indexing import Listing, read_document, tabulate
+from workflow.annotations.indexing import listing_of
 from workflow.annotations.merging import distinct_categories
-from workflow.annotations.source import Source
-from workflow.annotations.table import AnnotationTable, Category
+from workflow.annotations.table import AnnotationTable
+from workflow.annotations.tabulating import tabulate
 from workflow.errors import InputError
+from workflow.formats.documents import Category
+from workflow.formats.registry import format_of
+from workflow.formats.source import Source
 from workflow.ids import Id, Positions, canonical
 from workflow.io.files import InputFile
 from workflow.io.image_folder import name_one_file
@@ -17,11 +18,14 @@ from workflow.io.image_folder import name_one_file
 def index_results(
     file: InputFile, others: list[AnnotationTable], are_annotated: bool
 ) -> tuple[AnnotationTable, set[int]]:
-    """A table whose image rows are those of `others` joined, and the arguments that list them."""
-    document = read_document(Source(file))
+    """Returns the results' table, whose image rows count through all of `others`; and which of the
+    user's arguments list those images.
+    """
+    format = format_of(source := Source(file))
+    document = format.cut(source)
     images = [pair for t in others for pair in zip(t.images.ids, t.images.file_names, strict=True)]
     named_images, named_categories = (
-        {canonical(value) for value in set(map(attrgetter(field), document.annotations)) - {None}}
+        {canonical(value) for value in set(document.annotations.get(field, ())) - {None}}
         for field in ("image_id", "category_id")
     )
     categories = distinct_categories([each for table in others for each in table.categories])
@@ -35,7 +39,9 @@ def index_results(
             if name in named_categories and not name.isdigit()
         ),
     ]
-    listing = Listing(
+    listing = listing_of(
+        source,
+        format,
         document,
         _first_rows(file, "image", [(*pair, row) for row, pair in enumerate(images)], named_images),
         _first_rows(file, "category", by_id_or_name, named_categories),
@@ -47,7 +53,7 @@ def index_results(
         for row, (value, _) in enumerate(images)
         if canonical(value) in named_images
     }
-    if document.annotations and not listers:
+    if document.annotations.count and not listers:
         raise InputError(
             f"{file.name}: none of these results is for an image of the other files. Give the file "
             "that lists their images."

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from workflow.errors import InputError
 from workflow.io.files import InputFile
 
-_HASHED_IN_TURN = 4_000_000
+_HASHED_IN_BACKGROUND = 4_000_000  # bytes, or more
+_HEAD_BYTES = 8192
 _CHARACTER = re.compile(rb"\S")
 
 # Python's json module writes these words, though JSON has none. Strings are stepped over whole.
@@ -24,7 +25,10 @@ _UP_TO_NON_FINITE = re.compile(
 
 
 class Source:
-    """size: of the text as UTF-8, in bytes. first_character: after any white space."""
+    """size: of the text as UTF-8, in bytes. stored_size: of the file.
+
+    head: the first few kilobytes of that text, after any white space.
+    """
 
     def __init__(self, file: InputFile, content: NDArray[np.uint8] | None = None) -> None:
         """content: the file's, if it has been read already."""
@@ -32,7 +36,7 @@ class Source:
         saved = file.read() if content is None else content
         text, self.stored_size = file.unpacked(saved), len(saved)
         self._hash: Callable[[], Any]
-        if len(saved) > _HASHED_IN_TURN:
+        if len(saved) > _HASHED_IN_BACKGROUND:
             hasher = ThreadPoolExecutor(1)  # It runs beside the decoder, which holds the GIL.
             self._hash = hasher.submit(hashlib.sha256, saved.data).result
             hasher.shutdown(wait=False)
@@ -44,7 +48,7 @@ class Source:
             self._text = _as_array(self._decoded(self._encoding).encode())
         self.size = len(self._text)
         first = _CHARACTER.search(self._text.data)
-        self.first_character = first[0].decode("latin-1") if first else ""
+        self.head = self._text[first.start() :][:_HEAD_BYTES].tobytes() if first else b""
 
     @property
     def digest(self) -> str:
@@ -55,7 +59,7 @@ class Source:
         return self._decoded("utf-8")
 
     def markup(self) -> str | bytes:
-        """Bytes, for a parser to follow their declared encoding, unless that is settled."""
+        """For an XML parser: bytes, whose declared encoding it follows; or text, after a BOM."""
         return self._text.tobytes() if self._encoding == "utf-8" else self.text()
 
     def _decoded(self, encoding: str) -> str:

@@ -1,0 +1,85 @@
+"""Read a batch's outlines on a worker: from its formats' pieces, and from attached files."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.annotations.findings import Findings
+from workflow.annotations.table import Batch
+from workflow.formats.documents import Attachment
+from workflow.formats.mask_pngs import read_segments
+from workflow.formats.outlines import read_outlines
+from workflow.formats.protocol import Format
+from workflow.formats.segmentations import Segmentations
+from workflow.formats.source import Source
+from workflow.formats.texts import Texts
+from workflow.formats.values import Invalid
+
+
+def read_segmentations(
+    batch: Batch, heights: NDArray[np.int64], widths: NDArray[np.int64], findings: Findings
+) -> Segmentations:
+    """heights, widths: (M,), of each annotation's image."""
+
+    def size_of(row: int) -> tuple[int, int]:
+        return heights.item(row), widths.item(row)
+
+    annotations = batch.annotations
+    values: list[Any] = [None] * len(annotations)
+    recut: dict[int, Any] = {}
+    for attachment, rows in _rows_by_attachment(batch):
+        segments = annotations.segment[rows].tolist()
+        if attachment.segments is None:
+            format = annotations.origins[annotations.file[rows[0]]].format
+            listed = format.cut(Source(attachment.file, attachment.read())).annotations["piece"]
+            recut.update(zip(rows, (listed[each] for each in segments), strict=True))
+            continue
+        try:
+            for row, rle in zip(
+                rows, read_segments(attachment, *size_of(rows[0]), segments), strict=True
+            ):
+                values[row] = rle
+        except Invalid as error:
+            findings.reject((row, f"its {attachment.file.name} {error}") for row in rows)
+    pieces = annotations.pieces
+    if recut:
+        pieces = Texts.join([recut.get(row) or pieces.text(row) for row in range(len(pieces))])
+    in_bulk = []
+    for format, own in _pieces_by_format(batch, pieces):
+        is_unread = findings.kept & (np.diff(own.offsets) > 1)
+        if (polygons := format.read_polygons(own)) is not None:
+            in_bulk.append(polygons)
+            is_unread &= np.diff(polygons.ring_offsets) == 0
+        for row in np.flatnonzero(is_unread).tolist():
+            try:
+                values[row] = format.read(own.text(row), *size_of(row))
+            except ValueError as error:
+                findings.reject([(row, str(error))])
+    outlines = read_outlines(values, size_of)
+    for polygons in in_bulk:
+        outlines = outlines._replace(polygons=polygons.joined(outlines.polygons))
+    return Segmentations.of(outlines, findings)
+
+
+def _rows_by_attachment(batch: Batch) -> Iterator[tuple[Attachment, list[int]]]:
+    rows: dict[int, list[int]] = {number: [] for number in batch.attachments}
+    numbers = batch.annotations.attachment
+    for row in np.flatnonzero(numbers >= 0).tolist():
+        rows[numbers.item(row)].append(row)
+    return ((batch.attachments[number], own) for number, own in rows.items())
+
+
+def _pieces_by_format(batch: Batch, pieces: Texts) -> Iterator[tuple[Format, Texts]]:
+    """Each format, with all M pieces. Those of other formats are empty."""
+    origins = batch.annotations.origins
+    formats = {type(origin.format): origin.format for origin in origins}
+    for kind, format in formats.items():
+        if len(formats) == 1:
+            yield format, pieces
+        else:
+            is_own = [
+                type(origins[file].format) is kind for file in batch.annotations.file.tolist()
+            ]
+            yield format, Texts.join([pieces.text(row) * own for row, own in enumerate(is_own)])

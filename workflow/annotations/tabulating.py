@@ -1,0 +1,170 @@
+"""Convert several files' documents to columns of numbers, all in one go."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow import limits
+from workflow.annotations.table import Annotations, AnnotationTable, ImageTable, Origin
+from workflow.errors import InputError
+from workflow.formats.documents import Category, Document, Rows
+from workflow.formats.protocol import Format
+from workflow.formats.segmentations import OUT_OF_RANGE
+from workflow.formats.texts import LazyTexts, Texts
+from workflow.formats.values import read_column, read_floats
+from workflow.ids import without_point
+from workflow.io.files import InputFile
+from workflow.kernels.ragged import offsets_of
+from workflow.schema import Level, input_columns
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One file's document. images, categories: the row that each of its ids stands for, or -1."""
+
+    file: InputFile
+    size: int
+    digest: str
+    format: Format
+    document: Document
+    has_masks: bool
+    images: Mapping[Any, int]
+    categories: Mapping[Any, int]
+
+
+class _Stacked:
+    """Several files' rows, end to end. file, positions: (R,), where each is from."""
+
+    def __init__(self, parts: list[Rows]) -> None:
+        self._parts, counts = parts, [part.count for part in parts]
+        self.file = np.repeat(np.arange(len(parts), dtype=np.int32), counts)
+        self.positions = np.arange(len(self.file)) - offsets_of(counts)[self.file]
+
+    def has(self, name: str) -> bool:
+        return any(name in part for part in self._parts)
+
+    def values(self, name: str) -> list[Any]:
+        if len(self._parts) == 1 and name in self._parts[0]:
+            return self._parts[0][name]
+        return list(chain(*(part.get(name) or repeat(None, part.count) for part in self._parts)))
+
+    def floats(self, name: str) -> NDArray[np.float64]:
+        return read_floats(self.values(name)) if self.has(name) else np.full(len(self.file), np.nan)
+
+    def integers(self, name: str, default: NDArray | int) -> NDArray[np.int32]:
+        given = self.floats(name)
+        return np.where(np.isnan(given), default, given).astype(np.int32)
+
+    def columns(self, level: Level, invalid: dict[int, str]) -> dict[str, NDArray]:
+        """The schema's input columns. What is wrong with a row is added to `invalid`."""
+        columns = {}
+        for name, column in input_columns(level).items():
+            columns[name] = column.all_missing(len(self.file))
+            if self.has(name):
+                columns[name], complaints = read_column(column, self.values(name))
+                invalid |= complaints | invalid
+        return columns
+
+
+def tabulate(
+    listings: Sequence[Listing], categories: list[Category], are_many: bool
+) -> AnnotationTable:
+    """are_many: the table will be joined to others."""
+    documents = [listing.document for listing in listings]
+    rows = _Stacked([document.annotations for document in documents])
+    invalid: dict[int, str] = {}
+
+    def look_up(field: str, kind: str) -> NDArray[np.int32]:
+        codes, values = [getattr(listing, kind) for listing in listings], rows.values(field)
+        found = map(codes[0].__getitem__, values)
+        if len(codes) > 1:
+            found = map(lambda file, value: codes[file][value], rows.file.tolist(), values)
+        column = np.fromiter(found, np.int32, len(values))
+        for row in np.flatnonzero(column < 0).tolist():
+            unknown = f"its {field} {values[row]!r} is not among the {kind}"
+            invalid.setdefault(row, f"it has no {field}" if values[row] is None else unknown)
+        return column
+
+    def across_files(column: NDArray[np.int32], counts: list[int]) -> NDArray[np.int32]:
+        return np.where(column < 0, -1, column + offsets_of(counts)[rows.file]).astype(np.int32)
+
+    image, category = look_up("image_id", "images"), look_up("category_id", "categories")
+    pieces = rows.values("piece")
+    pieces = pieces if len(documents) == 1 and rows.has("piece") else [p or b"" for p in pieces]
+    boxes, invalid_boxes = _boxes(documents)
+    with np.errstate(over="ignore"):
+        scores = rows.floats("score").astype(np.float32)
+    annotations = Annotations(
+        origins=[
+            Origin(each.file.name, each.format, are_many and each.document.images.count == 1)
+            for each in listings
+        ],
+        file=rows.file,
+        positions=rows.integers("position", rows.positions),
+        image=across_files(image, [each.images.count for each in documents]),
+        category=category,
+        attachment=across_files(
+            rows.integers("attachment", -1), [len(each.attachments) for each in documents]
+        ),
+        segment=rows.integers("segment", -1),
+        scores=scores,
+        boxes=boxes,
+        ids=Texts.encode(rows.values("id")),
+        pieces=Texts.join(pieces) if are_many else LazyTexts(pieces),  # type: ignore[arg-type]
+        columns=rows.columns(Level.OBJECT, invalid),
+    )
+    return AnnotationTable(
+        files=[listing.file for listing in listings],
+        digests=[listing.digest for listing in listings],
+        has_masks=[listing.has_masks for listing in listings],
+        size=sum(listing.size for listing in listings),
+        images=_images(listings),
+        categories=categories,
+        annotations=annotations,
+        attachments=[attachment for each in documents for attachment in each.attachments],
+        invalid=invalid,
+        invalid_boxes=invalid_boxes,
+    )
+
+
+def _boxes(documents: list[Document]) -> tuple[NDArray[np.float64], dict[int, str]]:
+    """Returns (A, 4), NaN where a box is missing or of no use; and what is wrong, by row."""
+    boxes = np.frombuffer(bytearray().join(each.boxes for each in documents)).reshape(-1, 4)
+    starts = offsets_of([each.annotations.count for each in documents]).tolist()
+    invalid = {
+        start + row: complaint
+        for start, document in zip(starts, documents, strict=False)
+        for row, complaint in document.invalid_boxes.items()
+    }
+    x, y, width, height = boxes.T
+    largest = np.maximum(np.maximum(abs(x), abs(y)), np.maximum(abs(width), abs(height)))
+    is_far = (largest > limits.MAX_COORDINATE) & np.isfinite(largest)
+    invalid |= dict.fromkeys(np.flatnonzero(is_far).tolist(), f"its bbox has {OUT_OF_RANGE}")
+    # Tools write all zeros for "no box".
+    boxes[~((largest > 0) & (largest <= limits.MAX_COORDINATE) & (width >= 0) & (height >= 0))] = (
+        np.nan
+    )
+    return boxes, invalid
+
+
+def _images(listings: Sequence[Listing]) -> ImageTable:
+    rows = _Stacked([listing.document.images for listing in listings])
+    ids, names, invalid = rows.values("id"), rows.values("file_name"), dict[int, str]()
+    columns = rows.columns(Level.IMAGE, invalid)
+    for row, complaint in invalid.items():
+        file = listings[rows.file[row]].file.name
+        raise InputError(f"{file}: image {ids[row]!r}: {complaint}. Correct it.")
+    return ImageTable(
+        list(map(without_point, ids)) if float in set(map(type, ids)) else ids,
+        names if set(map(type, names)) == {str} else ["" if n is None else str(n) for n in names],
+        np.array(rows.values("height"), np.int64),
+        np.array(rows.values("width"), np.int64),
+        rows.file.astype(np.int64),
+        rows.positions,
+        np.zeros(len(ids), np.int64),
+        columns,
+    )

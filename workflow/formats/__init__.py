@@ -1,0 +1,1 @@
+"""The input formats. docs/architecture.md shows how to add one."""

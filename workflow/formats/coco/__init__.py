@@ -1,0 +1,1 @@
+"""COCO's JSON and its relatives: LVIS, stuff, panoptic, results and SA-1B."""

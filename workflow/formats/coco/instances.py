@@ -1,0 +1,164 @@
+"""COCO's instances and results files. Its other kinds of file are told apart by their content."""
+
+from collections import Counter
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from workflow.errors import InputError
+from workflow.formats.coco.panoptic import Panoptic, panoptic_document
+from workflow.formats.coco.records import (
+    Annotation,
+    Image,
+    Scalar,
+    Size,
+    document_of,
+    read_json_value,
+)
+from workflow.formats.coco.stuff import role_in_coco
+from workflow.formats.documents import Category, Document, Role
+from workflow.formats.protocol import Format
+from workflow.formats.source import Source
+from workflow.formats.texts import Texts
+from workflow.formats.values import FLAGS
+from workflow.ids import Id, canonical, without_point
+from workflow.kernels.codecs.json_numbers import read_plain_lists
+from workflow.kernels.masks.polygons import Polygons
+from workflow.kernels.ragged import offsets_of
+
+_REMEDY = "Give COCO, LVIS, panoptic or SA-1B JSON, or a file of another known format."
+
+
+class _Category(msgspec.Struct, gc=False):
+    id: Id
+    name: Id | None = None
+    isthing: Scalar = None
+
+
+class _Sa1bImage(msgspec.Struct):
+    image_id: Id
+    file_name: str | None = None
+    height: Size = None
+    width: Size = None
+
+
+class _File(msgspec.Struct):
+    images: list[Image] | None = None
+    image: _Sa1bImage | None = None
+    annotations: list[Annotation] | None = None
+    categories: list[_Category] | None = None
+
+
+class Coco(Format):
+    """A piece is an annotation's `segmentation`, as JSON text."""
+
+    title = "COCO, LVIS, panoptic or SA-1B JSON"
+    suffixes = (".json",)
+
+    def recognises(self, source: Source) -> bool:
+        return source.head.startswith(b"{")
+
+    def cut(self, source: Source) -> Document:
+        content = _decode(source, _File)
+        entries = content.annotations or []
+        if content.image is not None and content.annotations is not None:
+            return _sa1b_document(content.image, entries)
+        if not content.images or (entries and not content.categories):
+            raise InputError(f"{source.name}: {_what_it_is(source)}")
+        images = _distinct_images(content.images)
+        if entries and entries[0].segments_info:
+            document = panoptic_document(source.file, images, _decode(source, Panoptic).annotations)
+        else:
+            document = document_of(images, entries)
+        document.categories[:0] = _categories(content.categories or [], document)
+        document.is_fully_annotated = content.annotations is not None
+        return document
+
+    def read(self, piece: bytes, height: int, width: int) -> Any:
+        return read_json_value(piece)
+
+    def read_polygons(self, pieces: Texts) -> Polygons:
+        numbers, lengths, rings = read_plain_lists(pieces.content, pieces.offsets, 6)
+        return Polygons(numbers.reshape(-1, 2), offsets_of(lengths // 2), offsets_of(rings))
+
+
+class CocoResults(Coco):
+    """A model's predictions: a list of annotations, without images or categories."""
+
+    title = "COCO results"
+    lists_images = False
+
+    def recognises(self, source: Source) -> bool:
+        return source.head.startswith(b"[")
+
+    def cut(self, source: Source) -> Document:
+        entries = _decode(source, list[Annotation])
+        if entries and all(entry.image_id is None for entry in entries):
+            raise InputError(f"{source.name}: this is a list, but not of results. {_REMEDY}")
+        document = document_of([], entries)
+        document.is_fully_annotated = True
+        return document
+
+
+def _decode(source: Source, schema: Any) -> Any:
+    try:
+        return source.decode(schema)
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"{source.name}: not in a format of annotations: {error}. {_REMEDY}"
+        ) from None
+
+
+def _what_it_is(source: Source) -> str:
+    """Explain why an object that lacks images or categories cannot be used."""
+    keys = source.decode(dict[str, msgspec.Raw])
+    entries = msgspec.json.decode(keys.get("annotations", b"null"), type=list[msgspec.Raw] | None)
+    if entries and "caption" in msgspec.json.decode(entries[0], type=dict[str, msgspec.Raw]):
+        return "this is a captions file, which has no objects. Give the instances file."
+    if "images" in keys or "annotations" in keys:
+        missing = "categories" if source.decode(_File).images else "images"
+        return f"its list of {missing} is missing or empty. Export the {missing} with the file."
+    shown = ", ".join(map(repr, list(keys)[:6])) or "nothing"
+    return f"this is not an annotation file: it has {shown}, but no images. {_REMEDY}"
+
+
+def _distinct_images(images: list[Image]) -> list[Image]:
+    if len(set(map(attrgetter("id"), images))) < len(images):
+        # Files that were merged by concatenation repeat whole entries, which is harmless.
+        images = list({msgspec.structs.astuple(i)[:4]: i for i in images}.values())
+    for image in images:
+        # LVIS has no file names, or stale ones, and mixes COCO's folders.
+        if isinstance(image.coco_url, str) and (not image.file_name or image.neg_category_ids):
+            image.file_name = "/".join(image.coco_url.split("/")[-2:]) or image.file_name
+    return images
+
+
+def _categories(listed: list[_Category], document: Document) -> list[Category]:
+    """Of several with one name, one that has annotations is the first for merging."""
+    categories = list(dict.fromkeys(map(_category, listed)))
+    if len({category.name for category in categories}) == len(categories):
+        return categories
+    used = set(map(canonical, set(document.annotations.get("category_id", ())) - {None}))
+    seen: Counter[str] = Counter()
+    numbered = {}
+    for category in sorted(categories, key=lambda each: canonical(each.id or 0) not in used):
+        numbered[category] = msgspec.structs.replace(category, repeat=seen[category.name])
+        seen[category.name] += 1
+    return [numbered[category] for category in categories]
+
+
+def _category(entry: _Category) -> Category:
+    name = str(without_point(entry.id) if entry.name is None else entry.name)
+    role = role_in_coco(canonical(entry.id), name)
+    if entry.isthing not in (None, "") and role != Role.COVER:
+        role = Role.THING if FLAGS[entry.isthing] else Role.STUFF
+    return Category(without_point(entry.id), name, role)
+
+
+def _sa1b_document(image: _Sa1bImage, entries: list[Annotation]) -> Document:
+    document = document_of([Image(*msgspec.structs.astuple(image))], entries)
+    count = len(entries)
+    document.annotations.update(image_id=[image.image_id] * count, category_id=[1] * count)
+    document.categories, document.is_fully_annotated = [Category(1, "object")], True
+    return document

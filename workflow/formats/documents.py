@@ -1,0 +1,137 @@
+"""What a format finds in one file: images, categories and annotations."""
+
+import enum
+import hashlib
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.errors import InputError
+from workflow.formats.values import NO_BOX, Invalid, read_box
+from workflow.ids import Id
+from workflow.io.files import InputFile, ReadError
+
+
+class Role(enum.IntEnum):
+    THING = 0
+    STUFF = 1  # painted beneath things, without an instance or a RoI
+    VOID = 2  # not an object: pixels to ignore
+    COVER = 3  # COCO-Stuff's `other`, which lies over the things and is left out
+
+
+class Category(msgspec.Struct, frozen=True):
+    """id: None where the format has none. repeat: tells a file's categories of one name apart.
+
+    standard: the format's own list of classes. If most names are in it, it gives their order.
+    """
+
+    id: Id | None
+    name: str
+    role: Role = Role.THING
+    repeat: int = 0
+    standard: tuple[str, ...] = ()
+
+
+VOID = Category(None, "", Role.VOID)
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file with one image's masks. It is hashed now, and read when they are rendered.
+
+    segments: the pixel values that a PNG may have; None for the annotation file itself.
+    is_indexed: a PNG's values are palette indices, and its colours stand for VOC's.
+    """
+
+    file: InputFile
+    sha256: str
+    segments: Sequence[int] | None = None
+    is_indexed: bool = False
+
+    @classmethod
+    def png(cls, file: InputFile, segments: Sequence[int], is_indexed: bool = False) -> Self:
+        return cls(file, hashlib.sha256(file.read().data).hexdigest(), segments, is_indexed)
+
+    def read(self) -> NDArray[np.uint8]:
+        """It was read before, so a failure is a ReadError, and the work so far is worth keeping."""
+        try:
+            content = self.file.read()
+        except InputError as error:
+            raise ReadError(f"{error} The same command then continues.") from None
+        if hashlib.sha256(content.data).hexdigest() != self.sha256:
+            raise ReadError(
+                f"{self.file.name}: it has changed since the run began. Put it back, and the same "
+                "command continues; or pass --overwrite to start again with it as it is now."
+            )
+        return content
+
+
+class Rows(dict[str, list[Any]]):
+    """A table as a list of values for each field. A value that a row lacks is None."""
+
+    count = 0
+
+    def append(self, row: dict[str, Any]) -> None:
+        for name in row.keys() - self.keys():
+            self[name] = [None] * self.count
+        for name, values in self.items():
+            values.append(row.get(name))
+        self.count += 1
+
+
+@dataclass
+class Document:
+    """Build one with the `add_` methods, or a column at a time.
+
+    images, annotations: their fields are the arguments of `add_image` and `add_annotation`.
+    boxes: four numbers for each annotation. invalid_boxes: what is wrong with one, by row.
+    is_fully_annotated: an image without annotations is all background, and not unlabelled.
+    """
+
+    images: Rows = field(default_factory=Rows)
+    categories: list[Category] = field(default_factory=list)
+    annotations: Rows = field(default_factory=Rows)
+    boxes: "array[float]" = field(default_factory=lambda: array("d"))
+    invalid_boxes: dict[int, str] = field(default_factory=dict)
+    attachments: list[Attachment] = field(default_factory=list)
+    is_fully_annotated: bool = False
+
+    def add_image(
+        self, id: Id, file_name: str, height: Any = None, width: Any = None, **columns: Any
+    ) -> None:
+        """Without a size, the image's file gives it. columns: the schema's, by name."""
+        row = {"id": id, "file_name": file_name, "height": height, "width": width}
+        self.images.append(row | columns)
+
+    def add_annotation(
+        self,
+        image_id: Id | None,
+        category_id: Id | None,
+        box: Any = None,
+        piece: bytes = b"",
+        **columns: Any,
+    ) -> None:
+        """category_id: a category's id or, if it has none, its name.
+
+        box: x, y, width and height in pixels; without one, the outline gives it.
+        columns: the schema's, by name; also `id` and `score`. For a mask in a PNG, `attachment`
+            (its index) and `segment` (its pixel value). `position` is its place in the file, for
+            messages, if that is not its place here.
+        """
+        try:
+            self.boxes.extend(read_box(box))
+        except Invalid as error:
+            self.boxes.extend(NO_BOX)
+            self.invalid_boxes[self.annotations.count] = str(error)
+        row = {"image_id": image_id, "category_id": category_id, "piece": piece}
+        self.annotations.append(row | columns)
+
+    def name_categories(self, standard: tuple[str, ...] = ()) -> None:
+        """List a category for each name that the annotations give, where the format has no ids."""
+        names = dict.fromkeys(filter(None, self.annotations.get("category_id", ())))
+        self.categories = [Category(None, name, standard=standard) for name in names]

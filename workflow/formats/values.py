@@ -1,0 +1,103 @@
+"""Read flags, numbers and boxes, in any of the forms that tools write them."""
+
+import math
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.schema import Column
+
+NO_BOX = (math.nan,) * 4
+
+
+class Invalid(ValueError):
+    """What is wrong with one annotation, as a clause."""
+
+
+class _Flags(dict[object, int]):
+    """1 or 0 for each way of writing a flag, and -1 for anything else."""
+
+    def __missing__(self, key: object) -> int:
+        return self.get(key.strip().lower(), -1) if isinstance(key, str) else -1
+
+
+FLAGS = _Flags(
+    dict.fromkeys([None, 0, "0", "0.0", "", "false", "no"], 0)
+    | dict.fromkeys([1, "1", "1.0", "true", "yes"], 1)
+)
+
+
+def read_number(value: Any, field: str) -> float:
+    """A number, or a number in text. field: for the message."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        shown = "NaN, Infinity or null" if value is None else reprlib.repr(value)
+        raise Invalid(f"its {field} has {shown} where a finite number belongs") from None
+
+
+def read_floats(values: Sequence[Any]) -> NDArray[np.float64]:
+    """Returns (N,), with NaN for each value that is neither a number nor a number in text."""
+
+    def convert(value: Any) -> float:
+        try:
+            return float(value)
+        except (TypeError, ValueError, OverflowError):
+            return np.nan
+
+    try:
+        return np.fromiter(values, np.float64, len(values))
+    except (TypeError, ValueError, OverflowError):
+        return np.fromiter(map(convert, values), np.float64, len(values))
+
+
+def read_box(value: Any) -> Sequence[float]:
+    """Read x, y, width and height. A box that is missing is all NaN, and so is a missing part."""
+    if not value:
+        return NO_BOX
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
+        value = value[0]
+    if not isinstance(value, list | tuple) or len(value) != 4:
+        raise Invalid(f"its bbox {reprlib.repr(value)} is not [x, y, width, height]")
+    return [math.nan if part in (None, "") else read_number(part, "bbox") for part in value]
+
+
+def read_column(column: Column, values: Sequence[Any]) -> tuple[NDArray, dict[int, str]]:
+    """Convert N values to the column's rows (N, *shape). None is missing.
+
+    Also returns what is wrong with a value, by row. A lone float that is no number is missing.
+    """
+    if column.shape:
+        numbers = np.full((len(values), *column.shape.values()), np.nan)
+        is_wrong = np.array([not _fill(*pair) for pair in zip(numbers, values, strict=True)], bool)
+        rule = f"is not {' x '.join(map(str, numbers.shape[1:]))} numbers"
+    elif column.dtype == "bool":
+        numbers = np.fromiter(map(FLAGS.__getitem__, values), np.int8, len(values))
+        is_wrong, rule = numbers < 0, "is neither 0 nor 1"
+    else:
+        numbers, is_wrong, rule = read_floats(values), np.zeros(len(values), bool), ""
+    with np.errstate(over="ignore", invalid="ignore"):
+        numbers = np.where(np.isnan(numbers), column.missing or 0, numbers)
+        rows = numbers.astype(column.dtype)
+    axes = tuple(range(1, rows.ndim))
+    if rows.dtype.kind in "iu":
+        is_wrong |= (rows != numbers).any(axes)
+        rule = rule or f"is not a whole number that {column.dtype} holds"
+    if column.bounds:
+        is_wrong |= ~((rows >= column.bounds[0]) & (rows <= column.bounds[1])).all(axes)
+        rule = f"{rule}, or " * bool(rule) + "is not from {} to {}".format(*column.bounds)
+    rows[is_wrong] = column.missing
+    name, wrong = column.coco or column.name, np.flatnonzero(is_wrong).tolist()
+    return rows, {row: f"its {name} {reprlib.repr(values[row])} {rule}" for row in wrong}
+
+
+def _fill(row: NDArray[np.float64], value: Any) -> bool:
+    """Whether the value is missing, or has as many numbers as `row`, which then holds them."""
+    try:
+        row[:] = np.nan if value is None else np.reshape(value, row.shape)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return True
