@@ -96,15 +96,16 @@ def test_no_folders_import_each_other():
 
 def test_only_io_opens_files_and_urls():
     calls = {"open", "read_bytes", "read_text", "write_bytes", "write_text", "fromfile", "tofile"}
-    # These are not the users' files: an independent check, a process's pipes, and arguments.
-    exempt = {"workflow.tools.reference", "workflow.tasks.cluster.parcels"}
+    # These are not the users' files: the first shares no code on purpose, and the second passes
+    # arguments between processes.
+    exempt = {"workflow.tools.reference", "workflow.tasks.cluster.arguments"}
     found = []
     for name, file in MODULES.items():
         if name.startswith("workflow.io") or name in exempt:
             continue
         for node in ast.walk(ast.parse(file.read_bytes())):
             called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
-            ours = called in ("workflow.open", "file.open", "parcel.open")
+            ours = called in ("workflow.open", "file.open", "local.read_text")
             uses_fsspec = any(each.startswith("fsspec") for each in dotted_names(node, []))
             if uses_fsspec or (called.rpartition(".")[2] in calls and not ours):
                 found.append(f"{name}:{node.lineno}")

@@ -6,7 +6,6 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 from importlib.resources.abc import Traversable
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -15,6 +14,7 @@ from msgspec.structs import asdict
 
 from workflow import limits
 from workflow.errors import ConfigError, suggest
+from workflow.io import local
 
 _MaskSide = Annotated[int, Meta(ge=1, le=limits.MAX_MASK_SIZE)]
 _Positive = Annotated[float, Meta(ge=1e-9, le=1e9)]
@@ -187,7 +187,7 @@ def presets_of(package: str) -> dict[str, Traversable]:
 def read_toml(name: str, presets: Mapping[str, Traversable]) -> dict[str, Any]:
     """The tables of the preset with this name, or else of the file at this path."""
     try:
-        return tomllib.loads(presets.get(name, Path(name)).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(local.read_text(presets.get(name, name)))
     except OSError as error:
         raise ConfigError(
             f"{name}: no preset has this name, and it cannot be read as a file ({error.strerror})."

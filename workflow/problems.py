@@ -1,4 +1,4 @@
-"""What can be wrong or odd about an annotation, and how each kind is reported."""
+"""What can be wrong or suspicious about an annotation, and how each kind is reported."""
 
 import enum
 from collections.abc import Iterable, Mapping
@@ -109,7 +109,7 @@ class Problem(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 def on_images(problems: list[Problem], ids: Iterable[int | float | str | None]) -> list[Problem]:
-    """ids: of each problem's image."""
+    """The problems with `on_image` set. ids: of each problem's image."""
     pairs = zip(problems, ids, strict=True)
     return [msgspec.structs.replace(problem, on_image=image) for problem, image in pairs]
 

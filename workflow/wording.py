@@ -16,7 +16,7 @@ def some_of(texts: list[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """As it is, but for control characters, which a terminal would obey."""
+    """Escape control characters, which a terminal would obey."""
     return "".join(
         ascii(each)[1:-1] if unicodedata.category(each) in ("Cc", "Cs") else each for each in text
     )

@@ -142,7 +142,7 @@ def test_an_unusual_file_can_be_allowed(build):
         (b"", "is empty"),
         (b"[1, 2]", "not in a format of annotations"),
         (b"[{}]", "a list, but not of results"),
-        (b"name,x,y", "neither JSON nor XML"),
+        (b"name,x,y", "not an annotation file in a known format"),
         (b'{"shapes": [], "imagePath": ""}', "not an annotation file: it has 'shapes'"),
         (b'{"images": [{"id": 1}], "annotations": [{"image_id": 1, "caption": ""}]}', "captions"),
         (b'{"images": [{"id": 1}], "annotations": [{"image_id": 1}]}', "categories is missing"),

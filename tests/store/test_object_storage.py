@@ -14,7 +14,7 @@ from soak import Soak
 
 import workflow
 from workflow import InputError, StoreError
-from workflow.store.bucket import Bucket
+from workflow.io.bucket_destination import BucketDestination
 from workflow.tasks import job
 
 CLEAN = CASES / "clean.json"
@@ -101,7 +101,7 @@ def test_a_late_task_on_s3_is_detected_and_undone(run, url, build, late_task, mo
         with pytest.raises(StoreError, match="no other run may replace"):
             late_task()
         with monkeypatch.context() as patch:  # It saw its permit, and then stalled.
-            patch.setattr(Bucket, "_require_permit", lambda _: None)
+            patch.setattr(BucketDestination, "_require_permit", lambda _: None)
             patch.setattr("workflow.store.writer.record_key", lambda _: record)
             late_task()
         return original(*arguments)

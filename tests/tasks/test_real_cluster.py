@@ -77,7 +77,7 @@ def test_unfit_workers_are_found_before_anything_is_written(rig, remote, tmp_pat
     remote.run(lambda: sys.modules.update(workflow=None))
     refused("cannot load mask-workflow")
 
-    monkeypatch.setattr("workflow.tasks.cluster.given_clusters.DESERTED_SECONDS", 2)
+    monkeypatch.setattr("workflow.tasks.cluster.given_clusters.NO_WORKERS_SECONDS", 2)
     monkeypatch.setattr("workflow.tasks.cluster.client.check_versions", lambda _: None)
     monkeypatch.setattr("workflow.tasks.job.check_output", lambda *_: worker.kill())
     with pytest.raises(ClusterError, match="no workers for 2 s"):

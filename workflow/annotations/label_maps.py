@@ -11,13 +11,14 @@ from workflow.errors import InputError
 from workflow.formats.documents import Category
 from workflow.formats.source import Source
 from workflow.ids import Id, canonical
+from workflow.io import local
 from workflow.io.files import InputFile
 
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[{}]|[^\s{}:,;#]+""")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 
 
-class Labelled(NamedTuple):
+class LabelEntry(NamedTuple):
     """key: what a label map's `name` says, or a store's category id."""
 
     label: int
@@ -28,25 +29,25 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelMap:
-    """is_caffes: its keys may be class names, or ids of classes that it has no name for.
+    """is_caffe: its keys may be class names, or ids of classes that it has no name for.
 
     is_a_selection: classes that it lacks are left out, where otherwise they are invalid.
     synonyms: its own name for a class, by another.
     """
 
     name: str
-    classes: list[Labelled]
-    is_caffes: bool = False
+    classes: list[LabelEntry]
+    is_caffe: bool = False
     is_a_selection: bool = False
     synonyms: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def built_in(cls, name: str, first: int) -> Self:
         """name: one of LABEL_SETS. first: the lowest label of a class."""
-        text = (resources.files("workflow") / "presets" / f"{name}.csv").read_text("utf-8")
+        text = local.read_text(resources.files("workflow") / "presets" / f"{name}.csv")
         rows = list(csv.DictReader(text.splitlines()))
         classes = [
-            Labelled(label, row["name"], int(row["coco_id"]), row.get("kind") == "stuff")
+            LabelEntry(label, row["name"], int(row["coco_id"]), row.get("kind") == "stuff")
             for label, row in enumerate(rows, first)
         ]
         synonyms = {row["coco_name"]: row["name"] for row in rows if "coco_name" in row}
@@ -70,21 +71,21 @@ class LabelMap:
                 )
             if int(label) > 0:
                 name = item.get("display_name", item["name"])
-                classes.append(Labelled(int(label) - 1 + first, name, canonical(item["name"])))
+                classes.append(LabelEntry(int(label) - 1 + first, name, canonical(item["name"])))
         if not classes:
             raise InputError(
                 f"{source.name}: this is neither a label map nor a store. For masks.labels, give a "
                 'file of item { name: "cat" label: 1 } entries.'
             )
-        return cls(source.name, classes, is_caffes=True)
+        return cls(source.name, classes, is_caffe=True)
 
     def labels_for(self, categories: list[Category]) -> list[set[int]]:
-        """The labels that each could have. An id counts only where a name settles nothing."""
-        by_name: dict[str, list[Labelled]] = {}
-        by_key: dict[str, list[Labelled]] = {}
+        """The labels that each category could have: by its name, or its id to break ties."""
+        by_name: dict[str, list[LabelEntry]] = {}
+        by_key: dict[str, list[LabelEntry]] = {}
         for entry in self.classes:
             by_name.setdefault(entry.name, []).append(entry)
-            if self.is_caffes:
+            if self.is_caffe:
                 by_key.setdefault(str(entry.key), []).append(entry)
         found = []
         for category in categories:

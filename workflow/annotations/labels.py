@@ -1,4 +1,4 @@
-"""Which label each category gets."""
+"""Give each category its label."""
 
 from collections.abc import Sequence
 

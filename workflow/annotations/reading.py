@@ -1,4 +1,4 @@
-"""All of a job's annotation files to one table."""
+"""Read all of a job's annotation files into one table."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -112,7 +112,7 @@ def read_input(
 def _index(
     files: list[InputFile], indexer: Indexer, note_errors: Callable[[list[str]], None]
 ) -> tuple[AnnotationTable | None, list[int]]:
-    """Also returns the files whose own annotations give way to results for their images."""
+    """Index all files. Also returns those whose annotations are replaced by a results file's."""
     if len(files) == 1:
         indexed = index_files(files, are_many=False)
         note_errors(indexed.errors)

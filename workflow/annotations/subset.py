@@ -23,7 +23,7 @@ _CLASS_FLAG = re.compile(r"\s+(-1|0|1)$")  # the second column of VOC's lists fo
 
 
 def read_subset(subset: Subset, locator: Locator) -> tuple[str, list[Id]]:
-    """A name for it, and its entries.
+    """Read a subset. Returns a name for messages, and its entries.
 
     Text is a file's path, or else entries between commas. A list may have .txt files in it.
     """
@@ -47,8 +47,10 @@ def read_subset(subset: Subset, locator: Locator) -> tuple[str, list[Id]]:
 
 
 def choose_images(name: str, entries: list[Id], images: ImageTable) -> NDArray[np.bool_]:
-    """(N,). An entry is the first of these that it can be: a file name, an id as it is written, the
-    end of a file name or the reverse, that without its suffix, or an id in another spelling.
+    """Mark the images (N,) that the entries name.
+
+    An entry is tried as a file name, as an id, as the end of a file name or the reverse, as that
+    without its suffix, and last as an id in another spelling.
     """
     paths = list(map(plain_path, images.file_names))
     by_path, by_id = _rows_by_key(paths), _rows_by_key(map(str, images.ids))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from workflow.store.reader import StoreReader
-from workflow.tasks.cluster.parcels import Arguments
+from workflow.tasks.cluster.arguments import Arguments
 from workflow.tasks.progress import Progress
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ _BLOCK_BYTES = 65_536
 
 
 class FetchedFile(io.RawIOBase):
-    """fsspec's files would always ask for the size, and fail where a server ignores byte ranges.
+    """Reads in blocks. fsspec's files always ask for the size, and need a server with byte ranges.
 
     fetch: takes a start and an end, or neither for all. The first block is fetched at once.
     measure: gives the size, if the server tells it.

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Hashable
+from importlib.resources.abc import Traversable
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -9,6 +11,11 @@ from numpy.typing import NDArray
 
 MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+
+def read_text(file: str | Traversable) -> str:
+    """Read a small local file, or one of this package's, as UTF-8 with or without a BOM."""
+    return (Path(file) if isinstance(file, str) else file).read_text(encoding="utf-8-sig")
 
 
 class LocalFileSystem:

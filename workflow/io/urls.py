@@ -28,12 +28,12 @@ _LONGEST_COMMON_TEXT = 3  # To hide a shorter secret everywhere would garble a m
 
 
 def without_credentials(location: str) -> str:
-    """The same place, to be kept and used again."""
+    """Remove the login and any secret query, for a URL that is stored and used again."""
     return _LINK.sub(lambda link: _cleaned(link[0]), location)
 
 
 def shown(location: str) -> str:
-    """For messages: without credentials, and with … for what may be a password."""
+    """The location for messages: without credentials, and with … for what may be a password."""
 
     def stand_in(possible: re.Match[str]) -> str:
         certain = _LOGIN.match(possible.string, possible.start())

@@ -1,4 +1,4 @@
-"""A store's contents in words."""
+"""Describe a store's contents in words."""
 
 from workflow.problems import describe_counts
 from workflow.store.layout import SEMANTIC

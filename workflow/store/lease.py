@@ -1,7 +1,7 @@
 """Notice that a store at a URL has been replaced, where a byte range would not show it.
 
-A job waits for LEASE_SECONDS between removing an earlier job's mark and writing. So whoever saw
-that mark less than that long ago has read none of the new job's bytes.
+A job waits for LEASE_SECONDS between removing an earlier job's job.json and writing. So whoever saw
+that file less than that long ago has read none of the new job's bytes.
 """
 
 import time
@@ -18,7 +18,7 @@ class Lease:
         self._confirmed = self._asked = -LEASE_SECONDS
 
     def confirm(self) -> None:
-        """Call this after a read. One thread renews early, so that the others need not wait."""
+        """Check the owner after a read, unless that was done lately. One thread renews early."""
         now = time.monotonic()
         if now - self._confirmed > LEASE_SECONDS or now - self._asked > LEASE_SECONDS / 2:
             self._asked = now

@@ -20,6 +20,9 @@ FORMAT_VERSION = 2
 OWN_FOLDER = "_workflow"
 OWNER_KEY = f"{OWN_FOLDER}/job.json"
 RECORDS = f"{OWN_FOLDER}/records"
+STAGING = f"{OWN_FOLDER}/staging"
+LAYOUT_KEY = f"{OWN_FOLDER}/layout.json"
+GROUPS = ("images", "input", "masks", "objects", "rois")
 COMMIT_KEY = "zarr.json"
 MANIFEST_ATTRIBUTE = "mask_workflow"
 UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -85,7 +88,7 @@ class Class(msgspec.Struct, frozen=True):
 
 
 class Counts(msgspec.Struct, frozen=True):
-    """statistics: None if a release that gathered none wrote any of it."""
+    """statistics: None in a store that was written before they were gathered."""
 
     images: int
     objects: int
@@ -125,14 +128,14 @@ class Shard(msgspec.Struct, frozen=True, array_like=True):
 class Record(msgspec.Struct, frozen=True):
     """Written once all of a partition's shards are on disk. rows: of each table column.
 
-    oddities: by input file, its number of objects here and of each oddity.
+    tally: by input file, its number of objects here, and of each suspicious kind.
     """
 
     job_id: str
     shards: dict[str, Shard]
     rows: dict[str, _Count]
     counts: Counts
-    oddities: dict[str, dict[str, int]]
+    tally: dict[str, dict[str, int]] = msgspec.field(name="oddities")
 
 
 class Manifest(msgspec.Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""What the workers count while they render, so that nothing has to read the masks for it."""
+"""The statistics that workers gather while they render, in the form that the store keeps."""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -46,7 +46,7 @@ class Statistics(msgspec.Struct, frozen=True):
         )
 
     def columns(self) -> Columns:
-        """Each (L,), for the L labels that occur, in rising order."""
+        """Unpack `by_label`: each column (L,), for the L labels that occur, in rising order."""
         planes = np.frombuffer(zlib.decompress(self.by_label), np.uint8)
         planes = planes.reshape(len(_COLUMNS), _WORD.itemsize, -1)
         table = planes.transpose(0, 2, 1).copy().view(_WORD)[..., 0]
@@ -54,7 +54,7 @@ class Statistics(msgspec.Struct, frozen=True):
 
 
 def sum_by_label(terms: Mapping[str, tuple[NDArray, NDArray | int]]) -> bytes:
-    """`Statistics.by_label`. terms: for each column, labels (K,) and what each adds (K,)."""
+    """Build `Statistics.by_label`. terms: for each column, labels (K,) and what each adds (K,)."""
     every = np.concatenate([labels for labels, _ in terms.values()])
     occurs = np.zeros(every.max(initial=0) + 1, np.bool_)
     occurs[every] = True

@@ -10,19 +10,23 @@ from typing import Any
 import msgspec
 
 from workflow.errors import StoreError
+from workflow.io.destination import Destination, Revoked
 from workflow.io.local import MISSING
+from workflow.io.local_destination import LocalDestination
 from workflow.io.locations import is_url
 from workflow.io.staging import NoRenaming
 from workflow.io.threads import mapping
 from workflow.io.urls import shown
 from workflow.store import codec
-from workflow.store.folder import Folder
 from workflow.store.layout import Layout
 from workflow.store.manifest import (
     COMMIT_KEY,
     FORMAT_VERSION,
+    GROUPS,
+    LAYOUT_KEY,
     OWNER_KEY,
     RECORDS,
+    STAGING,
     UNDECODABLE,
     Job,
     Manifest,
@@ -30,7 +34,7 @@ from workflow.store.manifest import (
     Shard,
     record_key,
 )
-from workflow.store.output import GROUPS, LAYOUT_KEY, STAGING, Output, Revoked
+from workflow.store.ownership import is_vacant, read_if_there, release
 from workflow.store.reader import read_manifest
 from workflow.store.shards import Chunks
 
@@ -38,8 +42,8 @@ _OF_A_PARTITION = re.compile(rf"[^/]+/[^/]+/c\.([0-9]+)(?:\.[0-9]+)*|{RECORDS}/(
 _METADATA = re.compile(rf"[^/]+/(?:[^/]+/)?{COMMIT_KEY}")
 
 
-class Intrusion(StoreError):
-    """A file is in the way that is damaged, or may be an earlier job's."""
+class ForeignShard(StoreError):
+    """A shard's key holds a file that is damaged, or is another job's."""
 
 
 class StoreWriter:
@@ -50,21 +54,21 @@ class StoreWriter:
         self._location, self._options = location, storage_options
         self._staging = f"{STAGING}/{uuid.uuid4().hex}"
         self._job_id, self._slots = "", dict[str, int]()
-        self._output: Output
+        self._destination: Destination
         if self.is_remote:
-            from workflow.store.bucket import Bucket
+            from workflow.io.bucket_destination import BucketDestination
 
-            self._output = Bucket(location, storage_options or {}, self._staging)
+            self._destination = BucketDestination(location, storage_options or {}, self._staging)
         else:
-            self._output = Folder(location, self._staging)
+            self._destination = LocalDestination(location, self._staging)
 
     def owner(self) -> Job | None:
         """The job whose store this is; None if the place is free. Anything else is refused."""
         with self._explained():
-            if self._output.is_vacant():
+            if is_vacant(self._destination):
                 return None
             try:
-                return msgspec.json.decode(self._output.read(OWNER_KEY), type=Job)
+                return msgspec.json.decode(self._destination.read(OWNER_KEY), type=Job)
             except UNDECODABLE:
                 cause = f"{OWNER_KEY} is damaged. Delete the store or choose another output path"
             except MISSING:
@@ -78,10 +82,8 @@ class StoreWriter:
         raise StoreError(f"{self.root}: {cause}.")
 
     def is_finished(self) -> bool:
-        with self._explained(), suppress(*MISSING):
-            self._output.read(COMMIT_KEY)
-            return True
-        return False
+        with self._explained():
+            return read_if_there(self._destination, COMMIT_KEY) is not None
 
     def result_of(self, job: Job) -> Manifest | None:
         """The manifest, if this is that job's finished store."""
@@ -89,9 +91,9 @@ class StoreWriter:
         return manifest if manifest and manifest.job.id == job.id else None
 
     def require_present(self, manifest: Manifest) -> None:
-        """By a listing alone, which is enough to show a copy that was cut short."""
+        """Raise if a listing shows less than the manifest counts, as in an interrupted copy."""
         with self._explained():
-            sizes = self._output.sizes(GROUPS)
+            sizes = self._destination.sizes(GROUPS)
         if sum(sizes[key] for key in _by_partition(sizes)) < manifest.size:
             raise StoreError(
                 f"{self.root}: this job's store is here, but files of it are missing or cut short. "
@@ -99,38 +101,38 @@ class StoreWriter:
             )
 
     @contextmanager
-    def on_trial(self) -> Iterator[None]:
-        """Let workers `try_out` the output. Nothing stays."""
+    def trial(self) -> Iterator[None]:
+        """Let workers `try_writing` the output. Nothing stays."""
         with self._explained():
-            self._output.admit()
+            self._destination.admit()
         try:
             yield
         finally:
             with suppress(OSError):
-                self._output.withdraw()
+                self._destination.withdraw()
 
-    def try_out(self) -> None:
+    def try_writing(self) -> None:
         with self._explained():
             key = f"{self._staging}/trial-{uuid.uuid4().hex}"
-            self._output.create([(key, b"a worker can write")])
-            self._output.read(key)
+            self._destination.create([(key, b"a worker can write")])
+            self._destination.read(key)
 
     def claim(self, job: Job, layout: Layout) -> None:
         """Mark the place as `job`'s, unless it already is, and let its tasks write."""
         with self._explained():
-            self._output.admit()
-            self._output.create([(OWNER_KEY, msgspec.json.encode(job))])
+            self._destination.admit()
+            self._destination.create([(OWNER_KEY, msgspec.json.encode(job))])
             owner = self.owner()
             if owner is None or owner.id != job.id:
-                self._output.withdraw()
+                self._destination.withdraw()
                 raise StoreError(
                     f"{self.root}: another job has just started writing here. "
                     "Choose another output path."
                 )
-            self._output.make_folders([*layout.arrays, RECORDS])
+            self._destination.make_folders([*layout.arrays, RECORDS])
             self._job_id = job.id
             self._slots = {path: spec.slots for path, spec in layout.arrays.items()}
-            self._settle(layout)
+            self._fix_layout(layout)
 
     def write_shards(self, shards: Iterable[tuple[str, Chunks]]) -> dict[str, Shard]:
         """Create each array's shard unless it exists, durably. Returns what each key then holds."""
@@ -140,7 +142,7 @@ class StoreWriter:
             places[key] = self._slots[path], str(codec.place_of(self._job_id, key, FORMAT_VERSION))
             ours[key] = codec.encode_shard(frames, slots, *places[key])
         with self._explained():
-            theirs = self._output.create(list(ours.items()))
+            theirs = self._destination.create(list(ours.items()))
         written = {}
         for key, content in (ours | theirs).items():
             # Another attempt at this job may have got there first, and may encode differently.
@@ -148,7 +150,7 @@ class StoreWriter:
             try:
                 written[key] = Shard(len(content), checksum(content, *places[key]))
             except codec.Damaged:
-                raise Intrusion(
+                raise ForeignShard(
                     f"{self.root}: {key} was written by a task of another run. Stop that run's "
                     "workers; the same command then continues."
                 ) from None
@@ -157,21 +159,21 @@ class StoreWriter:
     def write_record(self, partition: int, record: Record) -> None:
         """Unless there is one. `records` judges whichever stands."""
         with self._explained():
-            self._output.create([(record_key(partition), msgspec.json.encode(record))])
+            self._destination.create([(record_key(partition), msgspec.json.encode(record))])
 
     def records(self, job: Job, layout: Layout) -> dict[int, Record]:
-        """Of the partitions that are done. What is not as its record says is removed."""
+        """Read the finished partitions' records. Files that disagree with theirs are removed."""
 
         def read(key: str) -> Record | None:
             with suppress(*UNDECODABLE, *MISSING):
-                return msgspec.json.decode(self._output.read(key), type=Record)
+                return msgspec.json.decode(self._destination.read(key), type=Record)
             return None
 
         with self._explained(), mapping(self.is_remote) as each:
             # The records are listed first, since another run may be adding shards and then those.
-            keys = _by_partition(self._output.sizes([RECORDS]))
+            keys = _by_partition(self._destination.sizes([RECORDS]))
             found = dict(zip(keys.values(), each(read, keys), strict=True))
-            sizes = self._output.sizes(GROUPS)
+            sizes = self._destination.sizes(GROUPS)
             done = {
                 partition: record
                 for partition, record in found.items()
@@ -180,7 +182,7 @@ class StoreWriter:
                 and set(_by_partition(record.shards).values()) == {partition}
                 and all(sizes.get(key) == shard.size for key, shard in record.shards.items())
             }
-            self._output.remove(
+            self._destination.remove(
                 key
                 for key, partition in _by_partition(sizes).items()
                 if partition >= layout.partitions
@@ -196,8 +198,8 @@ class StoreWriter:
         # The records go last: without its record, a damaged shard would be taken as written.
         for folders in (GROUPS, [RECORDS]):
             with self._explained():
-                files = _by_partition(self._output.sizes(folders))
-                self._output.remove(
+                files = _by_partition(self._destination.sizes(folders))
+                self._destination.remove(
                     key for key in files if partitions is None or files[key] in partitions
                 )
 
@@ -207,50 +209,50 @@ class StoreWriter:
         with self._explained():
             self._replace(arrays)
             self._replace([(COMMIT_KEY, documents[COMMIT_KEY])])
-            self._output.revoke()
+            self._destination.revoke()
 
     def reopen(self, job: Job, layout: Layout, partitions: Collection[int]) -> None:
         """Make a finished store unfinished, with these partitions still to do."""
         with self._explained():
-            self._output.admit()
+            self._destination.admit()
             if self.result_of(job) is None:
-                self._output.withdraw()
+                self._destination.withdraw()
                 raise StoreError(f"{self.root}: it has been replaced meanwhile. Verify it again.")
             self._replace([(OWNER_KEY, msgspec.json.encode(job))])
-            self._settle(layout)
+            self._fix_layout(layout)
             self._uncommit()
         self.discard(partitions)
 
     def clear(self) -> None:
-        """Remove the store. It stops opening before any data goes, and its mark goes last."""
+        """Remove the store. It stops opening before any data goes, and its owner's file goes last."""
         remover = StoreWriter(self._location, self._options)  # This run's tasks stay shut out.
         with self._explained():
             remover._uncommit()
             remover.discard(None)
-            remover._output.release()
-            self._output.withdraw()
+            release(remover._destination)
+            self._destination.withdraw()
 
     def _replace(self, files: list[tuple[str, bytes]]) -> None:
-        held = self._output.create(files)
+        held = self._destination.create(files)
         if stale := {key: content for key, content in files if held.get(key, content) != content}:
-            self._output.remove(stale)
-            self._output.create(list(stale.items()))
+            self._destination.remove(stale)
+            self._destination.create(list(stale.items()))
 
-    def _settle(self, layout: Layout) -> None:
-        """Another release may cut the same job into other partitions, which must not be mixed."""
+    def _fix_layout(self, layout: Layout) -> None:
+        """Record the layout, or raise if another release has cut this job differently."""
         cuts = {path: (a.dtype, a.chunk, a.chunks_per_shard) for path, a in layout.arrays.items()}
         ours = msgspec.json.encode(cuts | {"partition": layout.partition_size}, order="sorted")
-        if self._output.create([(LAYOUT_KEY, ours)]).get(LAYOUT_KEY, ours) != ours:
+        if self._destination.create([(LAYOUT_KEY, ours)]).get(LAYOUT_KEY, ours) != ours:
             raise StoreError(
                 f"{self.root}: another release of mask-workflow began this store, in another "
                 "layout. Finish it with that release, or pass --overwrite (overwrite=True)."
             )
 
     def _uncommit(self) -> None:
-        self._output.revoke()
-        self._output.admit()
-        self._output.remove([COMMIT_KEY])
-        self._output.remove(filter(_METADATA.fullmatch, self._output.sizes(GROUPS)))
+        self._destination.revoke()
+        self._destination.admit()
+        self._destination.remove([COMMIT_KEY])
+        self._destination.remove(filter(_METADATA.fullmatch, self._destination.sizes(GROUPS)))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -280,5 +282,5 @@ class StoreWriter:
 
 
 def _by_partition(keys: Iterable[str]) -> dict[str, int]:
-    """The shards and records among them, each with its partition."""
+    """The partition of each key that is a shard's or a record's."""
     return {key: int(m[1] or m[2]) for key in keys if (m := _OF_A_PARTITION.fullmatch(key))}

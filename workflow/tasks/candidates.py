@@ -22,9 +22,9 @@ def each_images_candidates(
     seeds: NDArray[np.uint64],
     targets: Targets,
 ) -> Iterator[NDArray[np.float32]]:
-    """(candidates, 4) for each of N images. They are made late, since anchors are many.
+    """Yield the candidates (K, 4) of each of N images, one at a time, since anchors are many.
 
-    boxes: (M, 4), of the objects that can be learnt. offsets: (N + 1,). seeds: (N,).
+    boxes: (M, 4), of the objects that can be trained on. offsets: (N + 1,). seeds: (N,).
     """
     sizes = np.stack([batch.images.widths, batch.images.heights], axis=1)
     kept = _CACHED_PIXELS // int(sizes.prod(axis=1).max())

@@ -1,4 +1,4 @@
-"""One partition's statistics."""
+"""Count one partition's objects, images and pixels for each class."""
 
 import numpy as np
 from numpy.typing import NDArray

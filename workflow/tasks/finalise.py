@@ -15,8 +15,8 @@ def finalise(
     writer: StoreWriter, job: Job, plan: Plan, layout: Layout, records: list[Record]
 ) -> Manifest:
     counts = Counts.total(record.counts for record in records)
-    oddities = add_tallies(record.oddities for record in records)
-    refuse_if_mostly_suspicious(plan.data.title, plan.config.objects, oddities)
+    tally = add_tallies(record.tally for record in records)
+    refuse_if_mostly_suspicious(plan.data.title, plan.config.objects, tally)
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         written_by=workflow.__version__,

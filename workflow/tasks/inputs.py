@@ -20,7 +20,7 @@ from workflow.tasks.cluster.client import Cluster
 
 
 class Inputs:
-    """What the user named. size: of the annotations and proposals, in bytes.
+    """The input that the user named. size: of the annotations and proposals, in bytes.
 
     store: the absolute location of the output, if there is one.
     """
@@ -68,7 +68,7 @@ class Inputs:
 
 
 def _can_help(cluster: Cluster, files: list[InputFile]) -> bool:
-    """Indexing holds the GIL, so threads gain only where they wait for a server."""
+    """Whether the workers should index. That holds the GIL, so threads gain only on a server."""
     if cluster.is_this_process and all(file.is_local for file in files):
         return False
     return can_read(cluster, files)
@@ -85,7 +85,7 @@ def can_read(cluster: Cluster, files: list[InputFile]) -> bool:
 
 
 def with_attachments_read(batch: Batch) -> Batch:
-    """For workers that cannot read them."""
+    """The batch with its attachments' bytes, for workers that cannot read the files."""
     read = {
         number: replace(each, file=each.file.holding(each.read()))
         for number, each in batch.attachments.items()

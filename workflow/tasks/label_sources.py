@@ -1,6 +1,6 @@
-"""The label set, the label map or the other store that `masks.labels` may name."""
+"""Read the label set, the label map or the other store that `masks.labels` may name."""
 
-from workflow.annotations.label_maps import Labelled, LabelMap
+from workflow.annotations.label_maps import LabelEntry, LabelMap
 from workflow.config import LABEL_RULES, LABEL_SETS, Masks
 from workflow.errors import ConfigError
 from workflow.io.files import Locator
@@ -23,5 +23,5 @@ def read_label_map(masks: Masks, locator: Locator) -> LabelMap | None:
         raise ConfigError(
             f'{file.name}: its labels go with masks.unlabelled = "{theirs}". Set that here too.'
         )
-    classes = [Labelled(c.label, c.name, c.category_id, c.is_stuff) for c in manifest.classes]
+    classes = [LabelEntry(c.label, c.name, c.category_id, c.is_stuff) for c in manifest.classes]
     return LabelMap(file.name, classes)

@@ -29,7 +29,7 @@ from workflow.tasks.roi_targets import mask_target_frames, roi_columns
 
 
 @dataclass(frozen=True)
-class Assignment:
+class JobContext:
     """What all of a job's tasks share."""
 
     title: str
@@ -42,26 +42,26 @@ class Assignment:
 
 
 def write_partition(
-    assignment: Assignment, partition: int, batch: Batch, earlier_problems: list[Problem]
+    context: JobContext, partition: int, batch: Batch, earlier_problems: list[Problem]
 ) -> str:
     """Publish the partition's shards, then its record. It is safe to run this twice at once.
 
     Returns the name of the device that did the work.
     """
-    config, arrays, writer = assignment.config, assignment.layout.arrays, assignment.writer
+    config, arrays, writer = context.config, context.layout.arrays, context.writer
     frames, rows = {}, {}
-    with worker_backend(assignment.device) as backend:
-        painted, findings = build_objects(assignment.title, batch, config, backend)
+    with worker_backend(context.device) as backend:
+        painted, findings = build_objects(context.title, batch, config, backend)
         objects = painted.without_voids()
         problems = earlier_problems + findings.problems
         columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
         shards: list[tuple[str, Chunks]] = []
         coverage, positives = None, np.zeros(0, np.int64)
         if SEMANTIC in arrays:
-            shards, coverage = _mask_shards(assignment, partition, batch, painted, backend)
+            shards, coverage = _mask_shards(context, partition, batch, painted, backend)
         if config.targets.rois != "none":
             table, masked = roi_columns(
-                batch, objects, config.targets, assignment.background_label, backend
+                batch, objects, config.targets, context.background_label, backend
             )
             columns |= table
             positives = table["rois/labels"][table["rois/matches"] >= 0].astype(np.int64)
@@ -84,7 +84,7 @@ def write_partition(
         problems=dict(Counter(problem.kind for problem in problems)),
         statistics=gather_statistics(batch.images, painted, coverage, positives, config),
     )
-    record = Record(assignment.job_id, writer.write_shards(shards), rows, counts, findings.tally())
+    record = Record(context.job_id, writer.write_shards(shards), rows, counts, findings.tally())
     writer.write_record(partition, record)
     return backend.name
 
@@ -118,9 +118,9 @@ def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
 
 
 def _mask_shards(
-    assignment: Assignment, partition: int, batch: Batch, objects: Objects, backend: Backend
+    context: JobContext, partition: int, batch: Batch, objects: Objects, backend: Backend
 ) -> tuple[list[tuple[str, Chunks]], Coverage]:
-    config, arrays = assignment.config, assignment.layout.arrays
+    config, arrays = context.config, context.layout.arrays
     _, height, width, _ = arrays[SEMANTIC].chunk
     tiles = list_tiles(batch.images.heights, batch.images.widths, (height, width))
     overlap = config.masks.overlap

@@ -29,8 +29,8 @@ from workflow.kernels.ragged import take_lists
 from workflow.problems import Problem
 from workflow.store.layout import Layout, choose_tile, plan_layout
 from workflow.store.manifest import FORMAT_VERSION, Class, Input, Job, Omissions
+from workflow.tasks.cluster.arguments import Arguments
 from workflow.tasks.cluster.client import Cluster, Result
-from workflow.tasks.cluster.parcels import Arguments
 from workflow.tasks.inputs import can_read, with_attachments_read
 from workflow.tasks.label_sources import read_label_map
 
@@ -102,7 +102,7 @@ class Plan:
         )
 
     def without_empty_images(self, objects: NDArray[np.int64], problems: list[Problem]) -> Self:
-        """objects: (N,), how many each image keeps. problems: of those with none."""
+        """Leave out the images that keep no `objects` (N,), and note their `problems`."""
         if not objects.any():
             raise InputError(
                 f"{self.data.title}: no image has an object left, and images.skip_empty leaves "
@@ -116,7 +116,7 @@ class Plan:
         )
 
     def job(self, store: str) -> Job:
-        """A job is the same wherever its input files are, so they count by their content."""
+        """The job's identity, for the store at `store`. Input files count by their content."""
         inputs, settings = [Input(*each) for each in self.data.inputs], self.config.flat()
         if self.proposals:
             settings["targets.proposals"] = self.proposals.name
@@ -130,7 +130,7 @@ class Plan:
         return Job(FORMAT_VERSION, inputs, settings, folders, relative)
 
     def classes(self) -> list[Class]:
-        """A label map's classes are all there, whether or not the input has them."""
+        """The store's classes. A label map's are all there, whether or not the input has them."""
         own = [
             Class(label, category.name, category.id or 0, category.role == Role.STUFF)
             for label, category in zip(
@@ -151,7 +151,7 @@ class Plan:
 
     @property
     def background_label(self) -> int:
-        """Of RoIs. Where 0 is a class, it is the number of classes, as in Detectron2."""
+        """The label of background RoIs: 0 or, if that is a class, the number of classes."""
         has_background = self.config.masks.unlabelled == "background"
         return 0 if has_background else self.largest_label + 1
 
@@ -200,7 +200,7 @@ class Plan:
         partitions: Iterable[int],
         arguments: Callable[[int, Batch], Arguments],
     ) -> Iterator[tuple[int, Result]]:
-        """`Cluster.run`, with each batch made late and holding all that the workers need."""
+        """Run a task for each partition. A batch is made only when a worker is about to be free."""
         files = [attachment.file for attachment in self.data.table.attachments]
         must_send, waiting = bool(files) and not can_read(cluster, files), dict.fromkeys(partitions)
 
@@ -247,7 +247,7 @@ class Plan:
 
 
 def _occurring(values: NDArray[np.int32], count: int) -> list[int]:
-    """Which of 0 to count - 1 are among the values (A,). The rest of them are -1."""
+    """Which of 0 to count - 1 are among the values (A,). A value may also be -1."""
     seen = np.zeros(count + 1, np.bool_)
     seen[values] = True
     return np.flatnonzero(seen[:-1]).tolist()

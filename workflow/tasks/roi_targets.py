@@ -59,11 +59,11 @@ def roi_columns(
     background: the label of RoIs that match no object.
     """
     is_thing = objects.roles == Role.THING
-    learnable = _Boxes.of(objects, is_thing & ~objects.is_crowd & has_area(objects.boxes))
+    trainable = _Boxes.of(objects, is_thing & ~objects.is_crowd & has_area(objects.boxes))
     if targets.rois == "boxes":
-        image, rois, matches = objects.image[learnable.rows], learnable.boxes, learnable.rows
+        image, rois, matches = objects.image[trainable.rows], trainable.boxes, trainable.rows
     else:
-        image, rois, matches = _sampled_rois(batch, objects, learnable, targets, backend)
+        image, rois, matches = _sampled_rois(batch, objects, trainable, targets, backend)
     # An extra last entry in a column of the objects serves the match -1.
     masked = np.append(objects.has_mask, False)[matches]
     order = np.argsort(3 * image + ~masked + (matches < 0), kind="stable")
@@ -127,23 +127,23 @@ def _box_targets(
 
 
 def _sampled_rois(
-    batch: Batch, objects: Objects, learnable: _Boxes, targets: Targets, backend: Backend
+    batch: Batch, objects: Objects, trainable: _Boxes, targets: Targets, backend: Backend
 ) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.int64]]:
     """Each drawn RoI's image (R,), box (R, 4) and object's row in the partition (R,), or -1."""
     crowds = _Boxes.of(objects, objects.is_crowd)
     ids = [canonical(image_id) for image_id in batch.images.ids]
     seeds = derive_seeds(targets.seed, ids)
     jitter_seeds = derive_seeds(f"jitter {targets.seed}", ids)
-    lists = each_images_candidates(batch, learnable.boxes, learnable.offsets, jitter_seeds, targets)
+    lists = each_images_candidates(batch, trainable.boxes, trainable.offsets, jitter_seeds, targets)
     if targets.append_boxes:
-        own_boxes = np.split(learnable.boxes, learnable.offsets[1:-1])
+        own_boxes = np.split(trainable.boxes, trainable.offsets[1:-1])
         lists = map(np.concatenate, zip(lists, own_boxes, strict=True))
 
     def draw(first: int, group: list[NDArray], part: slice) -> tuple[NDArray, NDArray, NDArray]:
         candidates, offsets = np.concatenate(group[part]), offsets_of(list(map(len, group[part])))
         start, stop, held = first + part.start, first + part.stop, backend.upload(candidates)
         matches = backend.match_boxes(
-            learnable.boxes, ranges_of(learnable.offsets[start : stop + 1]), held,
+            trainable.boxes, ranges_of(trainable.offsets[start : stop + 1]), held,
             ranges_of(offsets), targets.iou_low, targets.iou_high, targets.matcher,
         )  # fmt: skip
         backend.ignore_false_background(
@@ -162,7 +162,7 @@ def _sampled_rois(
         drawn += backend.in_batches(costs, partial(draw, first, group))
     image, rois, matches = map(np.concatenate, zip(*drawn, strict=True))
     positive = matches >= 0
-    matches[positive] = learnable.rows[learnable.offsets[image[positive]] + matches[positive]]
+    matches[positive] = trainable.rows[trainable.offsets[image[positive]] + matches[positive]]
     return image, rois, matches
 
 

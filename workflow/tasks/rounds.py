@@ -7,10 +7,10 @@ from workflow.annotations.table import Batch
 from workflow.errors import StoreError
 from workflow.store.layout import Layout
 from workflow.store.manifest import Job, Record
-from workflow.store.writer import Intrusion, StoreWriter
+from workflow.store.writer import ForeignShard, StoreWriter
+from workflow.tasks.cluster.arguments import Arguments
 from workflow.tasks.cluster.client import Cluster
-from workflow.tasks.cluster.parcels import Arguments
-from workflow.tasks.partition import Assignment, write_partition
+from workflow.tasks.partition import JobContext, write_partition
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
 
@@ -21,29 +21,29 @@ def render(
     cluster: Cluster, writer: StoreWriter, job: Job, plan: Plan, layout: Layout, progress: Progress
 ) -> tuple[list[Record], Counter[str]]:
     """Returns every partition's record, and how many images each kind of device rendered."""
-    assignment = Assignment(
+    context = JobContext(
         plan.data.title, job.id, plan.config, layout, plan.background_label, writer, cluster.device
     )
 
     def arguments(partition: int, batch: Batch) -> Arguments:
-        return assignment, partition, batch, [] if partition else plan.problems
+        return context, partition, batch, [] if partition else plan.problems
 
     devices: dict[int, str] = {}
     records = writer.records(job, layout)
     for _ in range(_ROUNDS):
         pending = [index for index in range(layout.partitions) if index not in records]
-        spoilt = set()
+        blocked = set()
         done = sum(map(layout.images_in, records))
         with progress.stage("Rendering", layout.images, done) as advance:
             for partition, device in plan.run(
                 cluster, render_partition, layout, pending, arguments
             ):
                 if device is None:
-                    spoilt.add(partition)
+                    blocked.add(partition)
                     continue
                 devices[partition] = device
                 advance(layout.images_in(partition))
-        writer.discard(spoilt)
+        writer.discard(blocked)
         records = writer.records(job, layout)
         if len(records) == layout.partitions:
             images: Counter[str] = Counter()
@@ -61,5 +61,5 @@ def render_partition(*arguments: Any) -> str | None:
     """The name of the device that did it; None if another job's file is in the way."""
     try:
         return write_partition(*arguments)
-    except Intrusion:
+    except ForeignShard:
         return None

@@ -1,4 +1,4 @@
-"""Parse and rasterise all the geometry, and write nothing."""
+"""Read and rasterise every outline without writing anything, to find the input's problems."""
 
 from dataclasses import dataclass
 

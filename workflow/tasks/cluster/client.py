@@ -19,9 +19,10 @@ import workflow
 from workflow.errors import ClusterError, ConfigError, WorkflowError
 from workflow.kernels.compiler import prepare_numba
 from workflow.tasks.cluster import given_clusters
+from workflow.tasks.cluster.arguments import Arguments, InFile, InMemory, InMessage, PackedArguments
 from workflow.tasks.cluster.devices import DeviceChoice, workers_for
-from workflow.tasks.cluster.failures import attempt, losses_explained, lost
-from workflow.tasks.cluster.given_clusters import dial, wait_for_a_worker
+from workflow.tasks.cluster.failures import attempt, cluster_failure, failures_explained
+from workflow.tasks.cluster.given_clusters import connect_to, wait_for_a_worker
 from workflow.tasks.cluster.helpers import Helpers
 from workflow.tasks.cluster.local_clusters import (
     count_gpus,
@@ -30,8 +31,7 @@ from workflow.tasks.cluster.local_clusters import (
     private_folder,
     spawning_allowed,
 )
-from workflow.tasks.cluster.parcels import Arguments, InFile, InMemory, InMessage, Parcel
-from workflow.tasks.cluster.preflight import check_versions, lacking_package, other_version
+from workflow.tasks.cluster.preflight import check_versions, missing_package, other_version
 
 Result = TypeVar("Result")
 
@@ -53,7 +53,7 @@ class Cluster:
     client: Client
     device: DeviceChoice
     workers: list[str] | None
-    pack: Callable[[Arguments], Parcel]
+    pack: Callable[[Arguments], PackedArguments]
 
     @property
     def is_this_process(self) -> bool:
@@ -70,15 +70,15 @@ class Cluster:
         waiting = iter(arguments)
         running: dict[Future, tuple[int, Callable[[], None]]] = {}
         finished: SimpleQueue[Future] = SimpleQueue()
-        staff = _Staff(self.client, self.workers)
+        threads = _ThreadCount(self.client, self.workers)
 
         def submit() -> None:
-            for partition, values in islice(waiting, max(staff.tasks_wanted() - len(running), 0)):
-                parcel = self.pack(values)
-                call = _delegate, workflow.__version__, task, parcel
-                with losses_explained():
+            for partition, values in islice(waiting, max(threads.tasks_wanted() - len(running), 0)):
+                packed = self.pack(values)
+                call = _run_task, workflow.__version__, task, packed
+                with failures_explained():
                     future = self.client.submit(*call, key=(name, partition), workers=self.workers)
-                running[future] = partition, parcel.discard
+                running[future] = partition, packed.discard
                 future.add_done_callback(finished.put)
 
         def forget(future: Future) -> int:
@@ -95,7 +95,7 @@ class Cluster:
                 except Empty:
                     submit()
                     continue
-                with losses_explained(of_a_task=True):
+                with failures_explained(of_a_task=True):
                     result = future.result()
                 if isinstance(result, WorkflowError):
                     raise result
@@ -103,14 +103,14 @@ class Cluster:
                 submit()
                 yield partition, result
         except ImportError as error:
-            raise lacking_package(error) from None
+            raise missing_package(error) from None
         finally:
             for future in list(running):
                 forget(future)
 
 
-class _Staff:
-    """Follows the number of worker threads, as workers come and go."""
+class _ThreadCount:
+    """Counts the worker threads, as workers come and go."""
 
     def __init__(self, client: Client, workers: list[str] | None) -> None:
         self._client, self._workers = client, workers
@@ -119,33 +119,37 @@ class _Staff:
     def tasks_wanted(self) -> int:
         if (now := time.monotonic()) - self._counted >= _COUNT_SECONDS:
             if self._client.status != "running":
-                raise lost(f"the client is {self._client.status}")
-            with losses_explained():
+                raise cluster_failure(f"the client is {self._client.status}")
+            with failures_explained():
                 self._threads = sum(self._client.nthreads(self._workers).values())
             self._counted = now
             self._last_seen = now if self._threads else self._last_seen
-        if now - self._last_seen > given_clusters.DESERTED_SECONDS:
+        if now - self._last_seen > given_clusters.NO_WORKERS_SECONDS:
             raise ClusterError(
-                f"The cluster has had no workers for {given_clusters.DESERTED_SECONDS} s. Start "
+                f"The cluster has had no workers for {given_clusters.NO_WORKERS_SECONDS} s. Start "
                 "some; the same command then continues."
             )
         return max(self._threads + min(self._threads, _MOST_WAITING), 2)
 
 
-def _delegate(version: str, task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
+def _run_task(
+    version: str, task: Callable[..., Result], packed: PackedArguments
+) -> Result | WorkflowError:
     """version: the driver's. Workers that join late are checked here."""
     if version != workflow.__version__:
         return other_version(get_worker().address, workflow.__version__, version)
     helpers = get_worker().plugins.get(Helpers.name)
     return (
-        helpers.run(_open_and_attempt, task, parcel)
+        helpers.run(_unpack_and_attempt, task, packed)
         if isinstance(helpers, Helpers)
-        else _open_and_attempt(task, parcel)
+        else _unpack_and_attempt(task, packed)
     )
 
 
-def _open_and_attempt(task: Callable[..., Result], parcel: Parcel) -> Result | WorkflowError:
-    return attempt(task, *parcel.open())
+def _unpack_and_attempt(
+    task: Callable[..., Result], packed: PackedArguments
+) -> Result | WorkflowError:
+    return attempt(task, *packed.unpack())
 
 
 @contextmanager
@@ -200,8 +204,8 @@ def _start_processes(held: ExitStack, device: DeviceChoice, threads: int, helped
 
 
 def _join(held: ExitStack, given: Client | str, device: DeviceChoice) -> Cluster:
-    client = given if isinstance(given, Client) else held.enter_context(dial(given))
-    with losses_explained():
+    client = given if isinstance(given, Client) else held.enter_context(connect_to(given))
+    with failures_explained():
         wait_for_a_worker(client)
     check_versions(client)
     return Cluster(client, device, workers_for(client, device), InMessage)

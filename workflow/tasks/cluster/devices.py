@@ -1,4 +1,4 @@
-"""Which device a worker computes on."""
+"""Choose the device that a worker computes on."""
 
 import asyncio
 import threading
@@ -34,7 +34,7 @@ def _renew_locks() -> None:
 
 @contextmanager
 def worker_backend(device: DeviceChoice) -> Iterator[Backend]:
-    """For a task to work within. A GPU has passed its self-check."""
+    """Yield the backend for one task. A GPU has passed its self-check by then."""
     if device == "cpu" or (device == "auto" and not _is_dask_cuda(get_worker())):
         with _CORES:
             yield CPU

@@ -1,4 +1,4 @@
-"""How failures reach the driver: a task's own, and the loss of a worker or the scheduler."""
+"""Report failures on the driver: a task's own, and those of a worker or the scheduler."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -14,7 +14,7 @@ from workflow.errors import ClusterError, WorkflowError
 Result = TypeVar("Result")
 
 
-def lost(cause: object) -> ClusterError:
+def cluster_failure(cause: object) -> ClusterError:
     return ClusterError(
         f"The cluster lost a task or its scheduler ({cause}). Check their logs and memory; the "
         "same command then continues."
@@ -22,20 +22,23 @@ def lost(cause: object) -> ClusterError:
 
 
 @contextmanager
-def losses_explained(of_a_task: bool = False) -> Iterator[None]:
-    """of_a_task: its result is awaited, so most OSErrors are its own and not a connection's."""
+def failures_explained(of_a_task: bool = False) -> Iterator[None]:
+    """Turn Dask's errors into a ClusterError.
+
+    of_a_task: its result is awaited, so most OSErrors are its own and not a connection's.
+    """
     broken = CommClosedError if of_a_task else OSError
     try:
         yield
     except (KilledWorker, CancelledError, ClosedClientError, broken) as error:
-        raise lost(error) from error
+        raise cluster_failure(error) from error
 
 
 def ask_workers(
     client: Client, function: Callable[..., Any], *arguments: Any, workers: list[str] | None = None
 ) -> dict[str, Any]:
-    """Each one's answer or exception, by address. Those that leave meanwhile are left out."""
-    with losses_explained():
+    """Call a function on the workers. Returns the answer or exception of each that stays."""
+    with failures_explained():
         answers = client.run(function, *arguments, workers=workers, on_error="return")
     return {address: each for address, each in answers.items() if not isinstance(each, OSError)}
 

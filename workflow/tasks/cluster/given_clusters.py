@@ -1,27 +1,27 @@
-"""Reach a cluster that somebody else has started."""
+"""Connect to a cluster that the user has started."""
 
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 from distributed import Client
 
 from workflow.errors import ClusterError, ConfigError
+from workflow.io import local
 from workflow.io.urls import scrubbed, shown
 
 _WAIT_SECONDS = 30
-DESERTED_SECONDS = 600  # Pre-empted and queued workers take minutes to come.
+NO_WORKERS_SECONDS = 600  # Pre-empted and queued workers take minutes to come.
 
 
-def dial(place: Any) -> Client:
-    """place: a scheduler's address or file, or a cluster object. TLS follows Dask's settings."""
+def connect_to(place: Any) -> Client:
+    """Connect to a scheduler's address or file, or a cluster object, with Dask's TLS settings."""
     name = os.fspath(place) if isinstance(place, os.PathLike) else place
     is_file = isinstance(name, str) and "://" not in name
     try:
         if is_file and (name.endswith(".json") or os.path.exists(name)):
             # Dask would wait for a missing file for ever, and trip over an empty one.
-            if "address" not in json.loads(Path(name).read_bytes()):
+            if "address" not in json.loads(local.read_text(name)):
                 raise ValueError("the file has no address")
             return Client(scheduler_file=name, set_as_default=False, timeout=10)
         return Client(name, set_as_default=False, timeout=10)
@@ -41,7 +41,7 @@ def wait_for_a_worker(client: Client) -> None:
         return
     demand = client.submit(int, pure=False)  # An adaptive cluster starts workers only for a task.
     try:
-        for seconds in (_WAIT_SECONDS, DESERTED_SECONDS):
+        for seconds in (_WAIT_SECONDS, NO_WORKERS_SECONDS):
             try:
                 return client.wait_for_workers(1, timeout=seconds)
             except TimeoutError:

@@ -1,4 +1,4 @@
-"""Make sure of a cluster's workers before they are given work."""
+"""Check a cluster's workers before they are given work: their version, and their access."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ def other_version(worker: str, theirs: str, ours: str) -> ClusterError:
     )
 
 
-def lacking_package(cause: object) -> ClusterError:
+def missing_package(cause: object) -> ClusterError:
     return ClusterError(
         f"A worker cannot load mask-workflow ({cause}). Install version {workflow.__version__} on "
         "all of them."
@@ -34,14 +34,14 @@ def check_versions(client: Client) -> None:
 
     for address, version in ask_workers(client, version_there).items():
         if isinstance(version, Exception):
-            raise lacking_package(f"{address}: {version}")
+            raise missing_package(f"{address}: {version}")
         if version != workflow.__version__:
             raise other_version(address, version, workflow.__version__)
 
 
 def check_output(client: Client, workers: list[str] | None, writer: StoreWriter) -> None:
-    with writer.on_trial():
-        _require(client, workers, "read and write the output", StoreWriter.try_out, writer)
+    with writer.trial():
+        _require(client, workers, "read and write the output", StoreWriter.try_writing, writer)
 
 
 def check_store(client: Client, reader: StoreReader) -> None:

@@ -1,4 +1,4 @@
-"""A store's place on a file system.
+"""A `Destination` on a file system.
 
 Files are written into their run's staging folder and then linked into place, and they leave by way
 of it. A task or a driver that outlives its run finds it gone, and so cannot touch a later store.
@@ -6,6 +6,7 @@ of it. A task or a driver that outlives its run finds it gone, and so cannot tou
 
 import errno
 import os
+import posixpath
 import shutil
 import uuid
 from collections.abc import Iterable, Sequence
@@ -14,36 +15,33 @@ from pathlib import Path
 
 import locket
 
+from workflow.io.destination import Revoked
 from workflow.io.local import MISSING
 from workflow.io.retries import retried
 from workflow.io.staging import require_renaming
-from workflow.store.manifest import OWN_FOLDER
-from workflow.store.output import GROUPS, STAGING, Revoked
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, errno.EMLINK, errno.EXDEV)
 _PASSING = (errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT)
 
 
-class Folder:
+class LocalDestination:
+    stops_late_writes = True
+
     def __init__(self, root: str, staging: str) -> None:
         self._root = Path(root)
         self._staging = self._root / staging
         lineage = (self._staging, *self._staging.parents)
-        self._ours = [each for each in lineage if not os.path.lexists(each)]
+        self._new_folders = [each for each in lineage if not os.path.lexists(each)]
 
     def read(self, key: str) -> bytes:
         return retried((self._root / key).read_bytes, _may_pass)
 
-    def is_vacant(self) -> bool:
+    def entries(self, folder: str) -> set[str]:
+        path = self._root / folder
         try:
-            names = set(os.listdir(self._root)) - {".DS_Store"}
-            if names == {OWN_FOLDER}:
-                return set(os.listdir(self._root / OWN_FOLDER)) <= {os.path.basename(STAGING)}
-        except FileNotFoundError:
-            return True
-        except NotADirectoryError:
-            return not self._root.exists()  # Writing then says what is in the way.
-        return not names
+            return {posixpath.join(folder, name) for name in os.listdir(path)}
+        except (FileNotFoundError, NotADirectoryError):
+            return {str(path)} if path.exists() else set()  # Else writing says what is in the way.
 
     def sizes(self, folders: Iterable[str]) -> dict[str, int]:
         found, waiting = {}, list(folders)
@@ -103,21 +101,22 @@ class Folder:
 
     def withdraw(self) -> None:
         shutil.rmtree(self._staging, ignore_errors=True)
-        _remove_if_empty(self._ours)
+        _remove_if_empty(self._new_folders)
 
     def revoke(self) -> None:
         # Renamed first, because a running task may add files faster than they are removed.
+        runs = self._staging.parent
         with suppress(FileNotFoundError):
-            (self._root / STAGING).rename(self._root / f"{STAGING}-{uuid.uuid4().hex}")
-        for revoked in self._root.glob(f"{STAGING}-*"):
+            runs.rename(f"{runs}-{uuid.uuid4().hex}")
+        for revoked in runs.parent.glob(f"{runs.name}-*"):
             shutil.rmtree(revoked, ignore_errors=True)
 
-    def release(self) -> None:
-        groups = [self._root / group for group in GROUPS]
-        _remove_if_empty([*(array for group in groups for array in group.glob("*/")), *groups])
+    def remove_folders(self, empty: Iterable[str], whole: str) -> None:
+        for folder in (self._root / each for each in empty):
+            _remove_if_empty([*folder.glob("*/"), folder])
         with suppress(FileNotFoundError):
-            shutil.rmtree(self._root / OWN_FOLDER)
-        _remove_if_empty(self._ours)
+            shutil.rmtree(self._root / whole)
+        _remove_if_empty(self._new_folders)
 
     def _require_staging(self) -> None:
         if not self._staging.is_dir():

@@ -1,4 +1,4 @@
-"""How a task's arguments, megabytes of them, get to its worker."""
+"""Pass a task's arguments, which are megabytes, to its worker."""
 
 import pickle
 import uuid
@@ -11,11 +11,11 @@ from workflow.errors import ClusterError
 
 Arguments = tuple[Any, ...]
 
-_AT_HAND: dict[str, Arguments] = {}
+_IN_MEMORY: dict[str, Arguments] = {}
 
 
-class Parcel(Protocol):
-    def open(self) -> Arguments: ...
+class PackedArguments(Protocol):
+    def unpack(self) -> Arguments: ...
 
     def discard(self) -> None: ...
 
@@ -25,13 +25,13 @@ class InMemory:
 
     def __init__(self, arguments: Arguments) -> None:
         self._key = uuid.uuid4().hex
-        _AT_HAND[self._key] = arguments
+        _IN_MEMORY[self._key] = arguments
 
-    def open(self) -> Arguments:
-        return _AT_HAND[self._key]
+    def unpack(self) -> Arguments:
+        return _IN_MEMORY[self._key]
 
     def discard(self) -> None:
-        del _AT_HAND[self._key]
+        del _IN_MEMORY[self._key]
 
 
 class InFile:
@@ -48,7 +48,7 @@ class InFile:
                 "the same command then continues."
             ) from None
 
-    def open(self) -> Arguments:
+    def unpack(self) -> Arguments:
         with self._path.open("rb") as file:
             return pickle.load(file)
 
@@ -62,7 +62,7 @@ class InMessage:
     def __init__(self, arguments: Arguments) -> None:
         self._content = np.frombuffer(pickle.dumps(arguments), np.uint8)
 
-    def open(self) -> Arguments:
+    def unpack(self) -> Arguments:
         return pickle.loads(self._content.data)
 
     @staticmethod  # so that holding on to it does not keep the content

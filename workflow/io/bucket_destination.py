@@ -1,13 +1,12 @@
-"""A store's place in object storage.
+"""A `Destination` in object storage.
 
 A run writes only while its permit is there. Looking at the permit and writing are two requests,
 though, so a task that outlives its run may still add a file. The writer looks out for those.
 """
 
 import errno
-import json
+import posixpath
 import re
-import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -15,60 +14,47 @@ from typing import Any, TypeVar
 from fsspec import AbstractFileSystem
 
 from workflow.errors import StoreError
+from workflow.io.destination import Revoked
 from workflow.io.local import MISSING
 from workflow.io.remote import RemoteFileSystem
 from workflow.io.storage_options import BUCKET_PROTOCOLS
 from workflow.io.threads import mapping
 from workflow.io.urls import shown
-from workflow.store import lease
-from workflow.store.manifest import OWN_FOLDER, OWNER_KEY
-from workflow.store.output import GROUPS, LAYOUT_KEY, STAGING, Revoked
 
-# It lists the last job's arrays, in which late tasks may still leave shards.
-_RELEASED = f"{STAGING}/released"
 # Where creating a file only if its name is free is known to be one atomic step.
 _ATOMIC = {*BUCKET_PROTOCOLS, "memory"}
 
 Result = TypeVar("Result")
 
 
-class Bucket:
+class BucketDestination:
+    stops_late_writes = False
+
     def __init__(self, url: str, options: dict[str, Any], staging: str) -> None:
         if re.search(r"(?<![:/])//.", shown(url)):
             raise StoreError(f"{shown(url)}: this has two slashes in a row. Remove one.")
-        self._system, self._root = RemoteFileSystem(url, options), shown(url)
-        self._is_atomic = "::" not in url and self._system.protocol in _ATOMIC
+        self._system = RemoteFileSystem(url, options)
+        if "::" in url or self._system.protocol not in _ATOMIC:
+            raise StoreError(
+                f"{shown(url)}: this kind of URL is for reading only, since it cannot create a "
+                "file atomically. Write to a local folder, S3, GCS or Azure, and copy the store."
+            )
         self._staging, self._permit = staging, f"{staging}/permit"
 
     def read(self, key: str) -> bytes:
         return self._system.read(self._system.path(key))
 
-    def is_vacant(self) -> bool:
-        if not self._is_atomic:
-            raise StoreError(
-                f"{self._root}: this kind of URL is for reading only, since it cannot create a "
-                "file atomically. Write to a local folder, S3, GCS or Azure, and copy the store."
-            )
+    def entries(self, folder: str) -> set[str]:
+        def listing(system: AbstractFileSystem, root: str) -> set[str]:
+            path = f"{root}/{folder}".rstrip("/")
+            found = {each["name"].rstrip("/"): each for each in system.ls(path, detail=True)}
+            if path in found and not found[path].get("size"):
+                del found[path]  # Consoles make a folder as an empty object.
+            return {name.removeprefix(f"{root}/") for name in found}
 
-        def entries(folder: str) -> set[str]:
-            def listing(system: AbstractFileSystem, root: str) -> set[str]:
-                path = f"{root}/{folder}".rstrip("/")
-                found = {each["name"].rstrip("/"): each for each in system.ls(path, detail=True)}
-                if path in found and not found[path].get("size"):
-                    del found[path]  # Consoles make a folder as an empty object.
-                return {name.removeprefix(f"{root}/") for name in found}
-
-            with suppress(FileNotFoundError):
-                return self._call(listing)
-            return set()
-
-        top, released = entries(""), self._read_if_there(_RELEASED)
-        if not released:
-            return top <= {OWN_FOLDER} and entries(OWN_FOLDER) <= {STAGING}
-        if not top <= {OWN_FOLDER, *GROUPS} or self._read_if_there(OWNER_KEY):
-            return False
-        shards = tuple(f"{array}/c." for array in json.loads(released))
-        return all(key.startswith(shards) for key in self.sizes(GROUPS))
+        with suppress(FileNotFoundError):
+            return self._call(listing)
+        return set()
 
     def sizes(self, folders: Iterable[str]) -> dict[str, int]:
         def below(folder: str) -> dict[str, int]:
@@ -111,14 +97,10 @@ class Bucket:
         self._remove(self.sizes([self._staging]))
 
     def revoke(self) -> None:
-        self._remove(self.sizes([STAGING]))
+        self._remove(self.sizes([posixpath.dirname(self._staging)]))
 
-    def release(self) -> None:
-        self._create((_RELEASED, self._read_if_there(LAYOUT_KEY) or b"{}"))
-        self.remove([LAYOUT_KEY])
-        self.remove([OWNER_KEY])
-        self.withdraw()
-        time.sleep(lease.LEASE_SECONDS)
+    def remove_folders(self, empty: Iterable[str], whole: str) -> None:
+        self._remove(self.sizes([whole]))
 
     def _call(self, operation: Callable[[AbstractFileSystem, str], Result]) -> Result:
         """operation: takes fsspec's object, and the store's path in it."""
@@ -126,13 +108,10 @@ class Bucket:
         return self._system.call(lambda system: operation(system, root))
 
     def _require_permit(self) -> None:
-        if not self._read_if_there(self._permit):
-            raise Revoked
-
-    def _read_if_there(self, key: str) -> bytes | None:
-        with suppress(*MISSING):
-            return self.read(key)
-        return None
+        try:
+            self.read(self._permit)
+        except MISSING:
+            raise Revoked from None
 
     def _remove(self, keys: Iterable[str]) -> None:
         def remove_one(key: str) -> None:
@@ -143,7 +122,7 @@ class Bucket:
             list(each(remove_one, keys))
 
     def _create(self, file: tuple[str, bytes]) -> bytes | None:
-        """Returns what the key holds, if it was taken."""
+        """Create a file. If its key is taken, return what that holds."""
         key, content = file
         try:
             self._call(
