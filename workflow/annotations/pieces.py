@@ -33,7 +33,8 @@ def read_segmentations(
         segments = annotations.segment[rows].tolist()
         if attachment.segments is None:
             format = annotations.origins[annotations.file[rows[0]]].format
-            listed = format.cut(Source(attachment.file, attachment.read())).annotations["piece"]
+            document = format.cut(Source(attachment.file, attachment.read()))
+            listed = list(document.annotations["piece"])
             recut.update(zip(rows, (listed[each] for each in segments), strict=True))
             continue
         try:

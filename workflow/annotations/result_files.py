@@ -10,6 +10,7 @@ from workflow.errors import InputError
 from workflow.formats.documents import Category
 from workflow.formats.registry import format_of
 from workflow.formats.source import Source
+from workflow.formats.values import as_list
 from workflow.ids import Id, Positions, canonical
 from workflow.io.files import InputFile
 from workflow.io.image_folder import name_one_file
@@ -25,7 +26,7 @@ def index_results(
     document = format.cut(source)
     images = [pair for t in others for pair in zip(t.images.ids, t.images.file_names, strict=True)]
     named_images, named_categories = (
-        {canonical(value) for value in set(document.annotations.get(field, ())) - {None}}
+        {canonical(value) for value in set(as_list(document.annotations.get(field, ()))) - {None}}
         for field in ("image_id", "category_id")
     )
     categories = distinct_categories([each for table in others for each in table.categories])

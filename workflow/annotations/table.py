@@ -90,7 +90,11 @@ class Annotations:
 
     def take(self, rows: NDArray[np.int64]) -> Self:
         """These rows, with only their own origins."""
-        taken, origins = {name: each[rows] for name, each in self.arrays().items()}, self.origins
+        origins = self.origins
+        taken = {
+            name: each.take(rows, axis=0) if isinstance(each, np.ndarray) else each[rows]
+            for name, each in self.arrays().items()
+        }
         if len(origins) > 1:
             used, taken["file"] = np.unique(taken["file"], return_inverse=True)
             origins = [origins[file] for file in used.tolist()]

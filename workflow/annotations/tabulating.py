@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ from workflow.errors import InputError
 from workflow.formats.documents import Category, Document, Rows
 from workflow.formats.protocol import Format
 from workflow.formats.segmentations import OUT_OF_RANGE
-from workflow.formats.texts import LazyTexts, Texts
-from workflow.formats.values import read_column, read_floats
+from workflow.formats.texts import Excerpts, Texts
+from workflow.formats.values import as_list, look_up, read_column, read_floats
 from workflow.ids import without_point
 from workflow.io.files import InputFile
 from workflow.kernels.ragged import offsets_of
@@ -47,10 +47,13 @@ class _Stacked:
     def has(self, name: str) -> bool:
         return any(name in part for part in self._parts)
 
-    def values(self, name: str) -> list[Any]:
+    def values(self, name: str) -> Any:
         if len(self._parts) == 1 and name in self._parts[0]:
             return self._parts[0][name]
-        return list(chain(*(part.get(name) or repeat(None, part.count) for part in self._parts)))
+        lists = (
+            as_list(part[name]) if name in part else [None] * part.count for part in self._parts
+        )
+        return list(chain.from_iterable(lists))
 
     def floats(self, name: str) -> NDArray[np.float64]:
         return read_floats(self.values(name)) if self.has(name) else np.full(len(self.file), np.nan)
@@ -78,23 +81,28 @@ def tabulate(
     rows = _Stacked([document.annotations for document in documents])
     invalid: dict[int, str] = {}
 
-    def look_up(field: str, kind: str) -> NDArray[np.int32]:
+    def rows_of(field: str, kind: str) -> NDArray[np.int32]:
         codes, values = [getattr(listing, kind) for listing in listings], rows.values(field)
-        found = map(codes[0].__getitem__, values)
-        if len(codes) > 1:
-            found = map(lambda file, value: codes[file][value], rows.file.tolist(), values)
-        column = np.fromiter(found, np.int32, len(values))
+        if len(codes) == 1:
+            column = look_up(values, codes[0])
+        else:
+            pairs = zip(rows.file.tolist(), values, strict=True)
+            column = np.fromiter((codes[file][value] for file, value in pairs), np.int32)
         for row in np.flatnonzero(column < 0).tolist():
-            unknown = f"its {field} {values[row]!r} is not among the {kind}"
-            invalid.setdefault(row, f"it has no {field}" if values[row] is None else unknown)
+            [value] = as_list(values[row : row + 1])
+            unknown = f"its {field} {value!r} is not among the {kind}"
+            invalid.setdefault(row, f"it has no {field}" if value is None else unknown)
         return column
 
     def across_files(column: NDArray[np.int32], counts: list[int]) -> NDArray[np.int32]:
         return np.where(column < 0, -1, column + offsets_of(counts)[rows.file]).astype(np.int32)
 
-    image, category = look_up("image_id", "images"), look_up("category_id", "categories")
+    image, category = rows_of("image_id", "images"), rows_of("category_id", "categories")
     pieces = rows.values("piece")
-    pieces = pieces if len(documents) == 1 and rows.has("piece") else [p or b"" for p in pieces]
+    if not isinstance(pieces, Excerpts):
+        pieces = Texts.join([piece or b"" for piece in pieces])
+    elif are_many:
+        pieces = pieces[:]  # so that the rest of the file is not kept
     boxes, invalid_boxes = _boxes(documents)
     with np.errstate(over="ignore"):
         scores = rows.floats("score").astype(np.float32)
@@ -113,8 +121,8 @@ def tabulate(
         segment=rows.integers("segment", -1),
         scores=scores,
         boxes=boxes,
-        ids=Texts.encode(rows.values("id")),
-        pieces=Texts.join(pieces) if are_many else LazyTexts(pieces),  # type: ignore[arg-type]
+        ids=Texts.encode(as_list(rows.values("id"))),
+        pieces=pieces,
         columns=rows.columns(Level.OBJECT, invalid),
     )
     return AnnotationTable(

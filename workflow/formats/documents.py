@@ -71,8 +71,8 @@ class Attachment:
         return content
 
 
-class Rows(dict[str, list[Any]]):
-    """A table as a list of values for each field. A value that a row lacks is None."""
+class Rows(dict[str, Any]):
+    """A table as a list or an array of values for each field. One that a row lacks is None."""
 
     count = 0
 

@@ -66,7 +66,7 @@ class Source:
         try:
             return str(self._text.data, encoding)
         except UnicodeError as error:
-            raise _encoding_error(self.name, error) from None
+            raise encoding_error(self.name, error) from None
 
     def decode(self, schema: Any, strict: bool = True) -> Any:
         """Decode the text, reading NaN and Infinity as null.
@@ -78,7 +78,7 @@ class Source:
             try:
                 return msgspec.json.decode(self._text.data, type=schema, strict=strict)
             except UnicodeDecodeError as error:
-                raise _encoding_error(self.name, error) from None
+                raise encoding_error(self.name, error) from None
             except RecursionError:
                 raise InputError(
                     f"{self.name}: the JSON is nested far deeper than annotations are. "
@@ -88,7 +88,7 @@ class Source:
                 raise
             except msgspec.DecodeError as error:
                 if "UTF-8" in str(error):
-                    raise _encoding_error(self.name, error) from None
+                    raise encoding_error(self.name, error) from None
                 if repaired or (text := _with_nulls(self._text.data)) is None:
                     raise self._syntax_error(self._text.tobytes(), str(error)) from None
                 self._text, repaired = _as_array(text), True
@@ -123,5 +123,5 @@ def _with_nulls(text: memoryview) -> bytes | None:
     return b"".join([*parts, text[done:]]) if parts else None
 
 
-def _encoding_error(name: str, error: Exception) -> InputError:
+def encoding_error(name: str, error: Exception) -> InputError:
     return InputError(f"{name}: the text is not valid Unicode ({error}). Save the file as UTF-8.")

@@ -1,6 +1,6 @@
 """A column of byte strings in one buffer, which is cut and sent without touching each string."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels.codecs.json_numbers import SEPARATOR
-from workflow.kernels.ragged import offsets_of, take_lists
+from workflow.kernels.ragged import offsets_of, take_lists, take_ranges
 
 _JOINED_AT_ONCE = 4096
 
@@ -52,11 +52,27 @@ class Texts:
         return b"[" + self.content[:-1].tobytes().replace(SEPARATOR, b",") + b"]"
 
 
-class LazyTexts:
-    """Texts that are joined only as rows are taken, so that a large file is not held twice."""
+@dataclass(frozen=True)
+class Excerpts:
+    """Texts that still lie in their file's bytes. They are copied only as rows are taken.
 
-    def __init__(self, texts: Sequence[Any]) -> None:
-        self._texts = np.fromiter(texts, object, len(texts))
+    content: uint8 (T,). places: int64 (M, 2), where each starts and stops, before the last byte.
+    """
 
-    def __getitem__(self, rows: NDArray[np.int64]) -> Texts:
-        return Texts.join(self._texts[rows].tolist())
+    content: NDArray[np.uint8]
+    places: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __iter__(self) -> Iterator[memoryview]:
+        content = self.content.data
+        for first in range(0, len(self), _JOINED_AT_ONCE):
+            for start, stop in self.places[first : first + _JOINED_AT_ONCE].tolist():
+                yield content[start:stop]
+
+    def __getitem__(self, rows: NDArray[np.int64] | slice) -> Texts:
+        starts, stops = self.places[rows].T
+        content, offsets = take_ranges(self.content, starts, stops + 1)
+        content[offsets[1:] - 1] = ord(SEPARATOR)
+        return Texts(content, offsets)

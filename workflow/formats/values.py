@@ -2,13 +2,15 @@
 
 import math
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.schema import Column
+
+Values = list[Any] | NDArray  # one for each row
 
 NO_BOX = (math.nan,) * 4
 
@@ -30,6 +32,12 @@ FLAGS = _Flags(
 )
 
 
+def as_list(values: Iterable[Any]) -> list[Any]:
+    if isinstance(values, np.ndarray):
+        return values.tolist()
+    return values if isinstance(values, list) else list(values)
+
+
 def read_number(value: Any, field: str) -> float:
     """A number, or a number in text. field: for the message."""
     try:
@@ -39,7 +47,7 @@ def read_number(value: Any, field: str) -> float:
         raise Invalid(f"its {field} has {shown} where a finite number belongs") from None
 
 
-def read_floats(values: Sequence[Any]) -> NDArray[np.float64]:
+def read_floats(values: Values) -> NDArray[np.float64]:
     """Returns (N,), with NaN for each value that is neither a number nor a number in text."""
 
     def convert(value: Any) -> float:
@@ -48,6 +56,8 @@ def read_floats(values: Sequence[Any]) -> NDArray[np.float64]:
         except (TypeError, ValueError, OverflowError):
             return np.nan
 
+    if isinstance(values, np.ndarray):
+        return values.astype(np.float64, copy=False)
     try:
         return np.fromiter(values, np.float64, len(values))
     except (TypeError, ValueError, OverflowError):
@@ -65,7 +75,19 @@ def read_box(value: Any) -> Sequence[float]:
     return [math.nan if part in (None, "") else read_number(part, "bbox") for part in value]
 
 
-def read_column(column: Column, values: Sequence[Any]) -> tuple[NDArray, dict[int, str]]:
+def look_up(values: Values, codes: Mapping[Any, int]) -> NDArray[np.int32]:
+    """Each value's code (N,). An array of integers takes one look-up for each distinct one."""
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i" and len(values):
+        low = int(values.min())
+        if int(values.max()) - low < 8 * len(values):
+            table = np.bincount(steps := values - low)  # several times quicker than sorting
+            occurring = np.flatnonzero(table)
+            table[occurring] = look_up((occurring + low).tolist(), codes)
+            return table.astype(np.int32)[steps]
+    return np.fromiter(map(codes.__getitem__, as_list(values)), np.int32, len(values))
+
+
+def read_column(column: Column, values: Values) -> tuple[NDArray, dict[int, str]]:
     """Convert N values to the column's rows (N, *shape). None is missing.
 
     Also returns what is wrong with a value, by row. A lone float that is no number is missing.
@@ -75,7 +97,7 @@ def read_column(column: Column, values: Sequence[Any]) -> tuple[NDArray, dict[in
         is_wrong = np.array([not _fill(*pair) for pair in zip(numbers, values, strict=True)], bool)
         rule = f"is not {' x '.join(map(str, numbers.shape[1:]))} numbers"
     elif column.dtype == "bool":
-        numbers = np.fromiter(map(FLAGS.__getitem__, values), np.int8, len(values))
+        numbers = look_up(values, FLAGS)
         is_wrong, rule = numbers < 0, "is neither 0 nor 1"
     else:
         numbers, is_wrong, rule = read_floats(values), np.zeros(len(values), bool), ""
@@ -91,6 +113,7 @@ def read_column(column: Column, values: Sequence[Any]) -> tuple[NDArray, dict[in
         rule = f"{rule}, or " * bool(rule) + "is not from {} to {}".format(*column.bounds)
     rows[is_wrong] = column.missing
     name, wrong = column.coco or column.name, np.flatnonzero(is_wrong).tolist()
+    values = as_list(values) if wrong else values
     return rows, {row: f"its {name} {reprlib.repr(values[row])} {rule}" for row in wrong}
 
 

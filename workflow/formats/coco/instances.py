@@ -1,27 +1,29 @@
 """COCO's instances and results files. Its other kinds of file are told apart by their content."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from workflow.errors import InputError
-from workflow.formats.coco.panoptic import Panoptic, panoptic_document
+from workflow.formats.coco.panoptic import index_panoptic
 from workflow.formats.coco.records import (
-    Annotation,
     Image,
     Scalar,
     Size,
-    document_of,
+    image_rows,
+    index_annotations,
     read_json_value,
 )
 from workflow.formats.coco.stuff import role_in_coco
 from workflow.formats.documents import Category, Document, Role
 from workflow.formats.protocol import Format
-from workflow.formats.source import Source
+from workflow.formats.source import Source, encoding_error
 from workflow.formats.texts import Texts
-from workflow.formats.values import FLAGS
+from workflow.formats.values import FLAGS, as_list
 from workflow.ids import Id, canonical, without_point
 from workflow.kernels.codecs.json_numbers import read_plain_lists
 from workflow.kernels.masks.polygons import Polygons
@@ -46,7 +48,7 @@ class _Sa1bImage(msgspec.Struct):
 class _File(msgspec.Struct):
     images: list[Image] | None = None
     image: _Sa1bImage | None = None
-    annotations: list[Annotation] | None = None
+    annotations: msgspec.Raw = msgspec.Raw(b"null")
     categories: list[_Category] | None = None
 
 
@@ -60,19 +62,26 @@ class Coco(Format):
         return source.head.startswith(b"{")
 
     def cut(self, source: Source) -> Document:
-        content = _decode(source, _File)
-        entries = content.annotations or []
-        if content.image is not None and content.annotations is not None:
-            return _sa1b_document(content.image, entries)
-        if not content.images or (entries and not content.categories):
-            raise InputError(f"{source.name}: {_what_it_is(source)}")
-        images = _distinct_images(content.images)
-        if entries and entries[0].segments_info:
-            document = panoptic_document(source.file, images, _decode(source, Panoptic).annotations)
-        else:
-            document = document_of(images, entries)
-        document.categories[:0] = _categories(content.categories or [], document)
-        document.is_fully_annotated = content.annotations is not None
+        with _explained(source):
+            content = source.decode(_File)
+            is_annotated = memoryview(content.annotations)[:1] != b"n"
+            document, is_panoptic = index_annotations(
+                content.annotations if is_annotated else b"[]"
+            )
+            count = document.annotations.count
+            if content.image is not None and is_annotated:
+                document.add_image(*msgspec.structs.astuple(content.image))
+                image_ids = [content.image.image_id] * count
+                document.annotations.update(image_id=image_ids, category_id=[1] * count)
+                document.categories = [Category(1, "object")]
+            elif not content.images or (count and not content.categories):
+                raise InputError(f"{source.name}: {_what_it_is(source)}")
+            else:
+                if is_panoptic:
+                    document = index_panoptic(source.file, content.annotations)
+                document.images = image_rows(_distinct_images(content.images))
+                document.categories[:0] = _categories(content.categories or [], document)
+        document.is_fully_annotated = is_annotated
         return document
 
     def read(self, piece: bytes, height: int, width: int) -> Any:
@@ -93,21 +102,24 @@ class CocoResults(Coco):
         return source.head.startswith(b"[")
 
     def cut(self, source: Source) -> Document:
-        entries = _decode(source, list[Annotation])
-        if entries and all(entry.image_id is None for entry in entries):
+        with _explained(source):
+            document, _ = index_annotations(source.decode(msgspec.Raw))
+        if document.annotations.count and "image_id" not in document.annotations:
             raise InputError(f"{source.name}: this is a list, but not of results. {_REMEDY}")
-        document = document_of([], entries)
         document.is_fully_annotated = True
         return document
 
 
-def _decode(source: Source, schema: Any) -> Any:
+@contextmanager
+def _explained(source: Source) -> Iterator[None]:
     try:
-        return source.decode(schema)
+        yield
     except msgspec.ValidationError as error:
         raise InputError(
             f"{source.name}: not in a format of annotations: {error}. {_REMEDY}"
         ) from None
+    except UnicodeDecodeError as error:
+        raise encoding_error(source.name, error) from None
 
 
 def _what_it_is(source: Source) -> str:
@@ -126,7 +138,7 @@ def _what_it_is(source: Source) -> str:
 def _distinct_images(images: list[Image]) -> list[Image]:
     if len(set(map(attrgetter("id"), images))) < len(images):
         # Files that were merged by concatenation repeat whole entries, which is harmless.
-        images = list({msgspec.structs.astuple(i)[:4]: i for i in images}.values())
+        images = list({(i.id, i.file_name, i.height, i.width): i for i in images}.values())
     for image in images:
         # LVIS has no file names, or stale ones, and mixes COCO's folders.
         if isinstance(image.coco_url, str) and (not image.file_name or image.neg_category_ids):
@@ -139,7 +151,7 @@ def _categories(listed: list[_Category], document: Document) -> list[Category]:
     categories = list(dict.fromkeys(map(_category, listed)))
     if len({category.name for category in categories}) == len(categories):
         return categories
-    used = set(map(canonical, set(document.annotations.get("category_id", ())) - {None}))
+    used = set(map(canonical, set(as_list(document.annotations.get("category_id", ()))) - {None}))
     seen: Counter[str] = Counter()
     numbered = {}
     for category in sorted(categories, key=lambda each: canonical(each.id or 0) not in used):
@@ -154,11 +166,3 @@ def _category(entry: _Category) -> Category:
     if entry.isthing not in (None, "") and role != Role.COVER:
         role = Role.THING if FLAGS[entry.isthing] else Role.STUFF
     return Category(without_point(entry.id), name, role)
-
-
-def _sa1b_document(image: _Sa1bImage, entries: list[Annotation]) -> Document:
-    document = document_of([Image(*msgspec.structs.astuple(image))], entries)
-    count = len(entries)
-    document.annotations.update(image_id=[image.image_id] * count, category_id=[1] * count)
-    document.categories, document.is_fully_annotated = [Category(1, "object")], True
-    return document

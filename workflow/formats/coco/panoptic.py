@@ -2,63 +2,71 @@
 
 import posixpath
 from array import array
-from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from workflow.errors import InputError
-from workflow.formats.coco.records import Annotation, document_of
+from workflow.formats.coco.records import index_annotations
 from workflow.formats.documents import VOID, Attachment, Document
+from workflow.formats.values import as_list
 from workflow.ids import Id, canonical
 from workflow.io.files import InputFile
 from workflow.io.threads import mapping
 
-_VOID_SEGMENT = 0
+_VOID = msgspec.json.encode(
+    {"id": 0, "category_id": VOID.name, "area": 0, "iscrowd": 0, "bbox": [0] * 4}
+)
+_UNUSED = 2**24
 
 
 class _Entry(msgspec.Struct, gc=False):
     image_id: Id | None = None
     file_name: Any = None
-    segments_info: list[Annotation] | None = None
+    segments_info: list[msgspec.Raw] | None = None
 
 
-class Panoptic(msgspec.Struct):
-    annotations: list[_Entry]
+def index_panoptic(file: InputFile, listed: msgspec.Raw) -> Document:
+    """A document of the segments in a panoptic file's annotations, and of each one's void.
 
-
-def panoptic_document(file: InputFile, images: Sequence[Any], entries: list[_Entry]) -> Document:
-    """The PNGs of NAME.json are in the folder NAME. Each one's void is an annotation too."""
+    The PNGs of NAME.json are in the folder NAME.
+    """
+    entries = msgspec.json.decode(listed, type=list[_Entry])
+    counts = [len(entry.segments_info or ()) for entry in entries]
+    document, _ = index_annotations(
+        b"[%s]"
+        % b",".join([each for entry in entries for each in (*(entry.segments_info or ()), _VOID)])
+    )
+    rows, ids = document.annotations, iter(as_list(document.annotations["id"]))
+    own_ids = [list(islice(ids, count + 1))[:-1] for count in counts]
     with mapping(is_remote=not file.is_local) as each:
-        pngs = list(each(lambda pair: _attach(file, *pair), enumerate(entries)))
-    annotations, positions, segments = [], [], []
-    for position, (entry, png) in enumerate(zip(entries, pngs, strict=True)):
-        listed = list(entry.segments_info or ())
-        segments += png.segments
-        if _VOID_SEGMENT not in png.segments:
-            listed.append(Annotation(category_id=VOID.name))
-            segments.append(_VOID_SEGMENT)
-        for annotation in listed:
-            annotation.image_id = entry.image_id
-        annotations += listed
-        positions += [position] * len(listed)
-    document = document_of(images, annotations)
-    document.annotations.update(position=positions, attachment=positions, segment=segments)
+        pngs = list(
+            each(lambda at: _attach(file, at, entries[at], own_ids[at]), range(len(entries)))
+        )
+    positions = np.repeat(np.arange(len(entries)), np.add(counts, 1))
+    # A file that lists the segment 0 has no void, so that annotation gets a value no pixel has.
+    segments = [(*png.segments, _UNUSED if 0 in png.segments else 0) for png in pngs]
+    rows["segment"] = list(chain.from_iterable(segments))
+    rows["image_id"] = [entries[at].image_id for at in positions.tolist()]
+    rows["position"] = rows["attachment"] = positions
+    del rows["piece"]
     document.attachments, document.categories = pngs, [VOID]
     return document
 
 
-def _attach(file: InputFile, position: int, entry: _Entry) -> Attachment:
+def _attach(file: InputFile, position: int, entry: _Entry, ids: list[Any]) -> Attachment:
     folder, place = posixpath.splitext(file.base_name)[0], f"{file.name}: annotations[{position}]"
     name = entry.file_name
     parts = name.replace("\\", "/").split("/") if isinstance(name, str) else [""]
     if entry.segments_info is None or {"", ".."} & set(parts):
         raise InputError(f"{place} needs segments_info, and a file_name within {folder}/.")
-    ids = array("q", [_segment_id(place, segment.id) for segment in entry.segments_info])
-    if len(set(ids)) < len(ids):
+    segments = array("q", [_segment_id(place, value) for value in ids])
+    if len(set(segments)) < len(segments):
         raise InputError(f"{place} lists a segment id twice. Give each segment its own.")
     try:
-        return Attachment.png(file.beside(folder, *parts), ids)
+        return Attachment.png(file.beside(folder, *parts), segments)
     except InputError as error:
         raise InputError(
             f"{error} A panoptic file's PNGs belong in the folder {folder}/ beside it."
@@ -67,6 +75,6 @@ def _attach(file: InputFile, position: int, entry: _Entry) -> Attachment:
 
 def _segment_id(place: str, value: Any) -> int:
     number = None if value is None else canonical(value)
-    if not isinstance(number, int) or not 0 <= number < 2**24:
+    if not isinstance(number, int) or not 0 <= number < _UNUSED:
         raise InputError(f"{place} has the segment id {value!r}. Give R + 256 G + 65536 B.")
     return number

@@ -1,111 +1,168 @@
-"""The JSON objects of a COCO file, and their conversion to a document's columns.
+"""Read a COCO file's lists of images and of annotations into a document's columns.
 
-Boxes and segmentations stay JSON text: a Python object for each number would be most of the job.
+A Python object for each annotation would be most of the cost of indexing. So a kernel finds each
+field's values in the text, and they are parsed a column at a time.
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from workflow.formats.documents import Document, Rows
-from workflow.formats.texts import Texts
-from workflow.formats.values import FLAGS, Invalid, read_box
+from workflow.formats.texts import Excerpts
+from workflow.formats.values import FLAGS, Invalid, Values, as_list, read_box
 from workflow.ids import Id
-from workflow.kernels.codecs.json_numbers import read_plain_lists
+from workflow.kernels.codecs.json_members import UnusualList, find_members
+from workflow.kernels.codecs.json_numbers import read_boxes, read_numbers
 from workflow.schema import Level, input_columns
 
 Scalar = bool | int | float | str | None
 Size = int | float | str | None
 
-
-class _Image(msgspec.Struct, gc=False):
-    id: Id
-    file_name: str | int | None = None
-    height: Size = None
-    width: Size = None
-    coco_url: Any = None
-    neg_category_ids: msgspec.Raw = msgspec.Raw()  # only LVIS has them
+_THREADED_BYTES = 4_000_000  # From here on, one thread finds values while another parses them.
 
 
-class _Annotation(msgspec.Struct, gc=False):
-    id: Id | None = None
-    image_id: Id | None = None
-    category_id: Id | None = None
-    bbox: msgspec.Raw = msgspec.Raw()
-    segmentation: msgspec.Raw = msgspec.Raw()
-    score: Any = None
-    is_crowd: Scalar = None  # some tools' spelling of iscrowd
-    segments_info: msgspec.Raw = msgspec.Raw()  # only a panoptic file has it
+def _schema_fields(level: Level) -> dict[str, tuple[str, Any]]:
+    """For each of the schema's columns that COCO has: its field there, and that field's type."""
+    return {
+        name: (each.coco, Scalar if each.dtype == "bool" and not each.shape else Any)
+        for name, each in input_columns(level).items()
+        if each.coco
+    }
 
 
-def _schema_fields(level: Level) -> dict[str, str]:
-    """COCO's field for each of the schema's columns that has one."""
-    return {name: each.coco for name, each in input_columns(level).items() if each.coco}
+_IMAGE_FIELDS = {
+    "file_name": ("file_name", str | int | None),
+    "height": ("height", Size),
+    "width": ("width", Size),
+    **_schema_fields(Level.IMAGE),
+}
+_FIELDS = {
+    **{name: (name, Id | None) for name in ("id", "image_id", "category_id")},
+    "score": ("score", Any),
+    "crowd_alias": ("is_crowd", Scalar),
+    **_schema_fields(Level.OBJECT),
+}
+_KEYS = (*(key for key, _ in _FIELDS.values()), "bbox", "segmentation", "segments_info")
+_BOX, _SEGMENTATION, _SEGMENTS = -3, -2, -1
+
+Image: Any = msgspec.defstruct(
+    "Image",
+    [
+        ("id", Id),
+        *((key, kind, None) for key, kind in _IMAGE_FIELDS.values()),
+        ("coco_url", Any, None),
+        ("neg_category_ids", msgspec.Raw, msgspec.Raw()),  # only LVIS has them
+    ],
+    gc=False,
+)
 
 
-def _with_schema_fields(base: type[msgspec.Struct], level: Level) -> Any:
-    columns = input_columns(level)
-    is_flag = {name: each.dtype == "bool" and not each.shape for name, each in columns.items()}
-    fields: list[Any] = [
-        (field, Scalar if is_flag[name] else Any, None)
-        for name, field in _schema_fields(level).items()
-        if field not in base.__struct_fields__
-    ]
-    return msgspec.defstruct(base.__name__[1:], fields, bases=(base,), gc=False)
+class _Block(NamedTuple):
+    """B annotations. values: for each of _FIELDS, or None. places: (B, 2), of the segmentations."""
+
+    values: list[Values | None]
+    boxes: NDArray[np.float64]
+    invalid_boxes: dict[int, str]
+    places: NDArray[np.int64]
+    has_segments: bool
 
 
-Image: Any = _with_schema_fields(_Image, Level.IMAGE)
-Annotation: Any = _with_schema_fields(_Annotation, Level.OBJECT)
+def image_rows(images: Sequence[Any]) -> Rows:
+    keys = {"id": "id"} | {name: key for name, (key, _) in _IMAGE_FIELDS.items()}
+    rows = Rows({name: list(map(attrgetter(key), images)) for name, key in keys.items()})
+    rows.count = len(images)
+    return rows
 
 
-def document_of(images: Sequence[_Image], annotations: Sequence[_Annotation]) -> Document:
-    """A document of these, without categories."""
-    image_fields = {name: name for name in ("id", "file_name", "height", "width")}
-    fields = {name: name for name in ("id", "image_id", "category_id", "score")}
-    fields |= {"piece": "segmentation", "box": "bbox", "crowd_alias": "is_crowd"}
-    document = Document(
-        images=_rows(images, image_fields | _schema_fields(Level.IMAGE)),
-        annotations=(rows := _rows(annotations, fields | _schema_fields(Level.OBJECT))),
-    )
-    if aliases := rows.pop("crowd_alias", None):
-        pairs = zip(rows.get("is_crowd", aliases), aliases, strict=True)
+def index_annotations(listed: bytes | msgspec.Raw) -> tuple[Document, bool]:
+    """A document of just these annotations, and whether they are panoptic entries.
+
+    listed: JSON that msgspec has found valid. A value of the wrong type raises its error.
+    """
+    try:
+        text, blocks = _read_blocks(listed, has_plain_keys=False)
+    except UnusualList:  # Decoding refuses what is no object, and encoding undoes needless escapes.
+        objects = _decode(listed, dict[str, msgspec.Raw], 0, "")
+        text, blocks = _read_blocks(msgspec.json.encode(objects), has_plain_keys=True)
+    document = Document()
+    rows = document.annotations
+    for block in blocks:
+        document.boxes.frombytes(block.boxes.data.cast("B"))
+        document.invalid_boxes |= {rows.count + k: why for k, why in block.invalid_boxes.items()}
+        rows.count += len(block.boxes)
+    for number, name in enumerate(_FIELDS):
+        parts: list[Any] = [block.values[number] for block in blocks]
+        if parts and all(isinstance(part, np.ndarray) for part in parts):
+            rows[name] = np.concatenate(parts)
+        elif any(part is not None for part in parts):
+            lists = (
+                [None] * len(b.boxes) if p is None else p
+                for p, b in zip(parts, blocks, strict=True)
+            )
+            rows[name] = list(chain.from_iterable(map(as_list, lists)))
+    if (aliases := rows.pop("crowd_alias", None)) is not None:
+        pairs = zip(as_list(rows.get("is_crowd", aliases)), as_list(aliases), strict=True)
         rows["is_crowd"] = [alias if FLAGS[flag] == 0 else flag for flag, alias in pairs]
-    _read_boxes(Texts.join(rows.pop("box", [])), document)
-    return document
+    if blocks:
+        rows["piece"] = Excerpts(text, np.concatenate([block.places for block in blocks]))
+    return document, bool(blocks) and blocks[0].has_segments
 
 
 def read_json_value(text: bytes) -> Any:
-    """One box or segmentation; None if the text is empty."""
+    """Decode one box or segmentation."""
     try:
-        return msgspec.json.decode(text) if text else None
+        return msgspec.json.decode(text)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Invalid(f"its geometry cannot be read ({error})") from None
 
 
-def _rows(entries: Sequence[msgspec.Struct], fields: dict[str, str]) -> Rows:
-    """fields: the JSON field of each column. One that no entry has is left out."""
-    rows = Rows()
-    rows.count = len(entries)
-    for name, field in fields.items():
-        values = list(map(attrgetter(field), entries))
-        if values and (values[0] is not None or values.count(None) < len(values)):
-            rows[name] = values
-    return rows
+def _read_blocks(listed: Any, has_plain_keys: bool) -> tuple[NDArray[np.uint8], list[_Block]]:
+    text = np.frombuffer(listed, np.uint8)
+    if text[0] != ord("["):
+        raise UnusualList
+    text.flags.writeable = False  # One compiled form of each kernel then serves.
+    found, read = find_members(text, _KEYS, has_plain_keys), partial(_read_block, text)
+    if len(text) < _THREADED_BYTES:
+        return text, list(map(read, found))
+    with ThreadPoolExecutor(1) as parser:
+        return text, list(parser.map(read, found))
 
 
-def _read_boxes(texts: Texts, document: Document) -> None:
-    """Plain lists of four numbers are parsed in one call, and the others one by one."""
-    numbers, lengths, lists = read_plain_lists(texts.content, texts.offsets, 4)
-    boxes = np.full((len(texts), 4), np.nan)
-    owners = np.repeat(np.arange(len(texts)), lists)
-    is_box = (lengths == 4) & (lists[owners] == 1)
-    boxes[owners[is_box]] = numbers[np.repeat(is_box, lengths)].reshape(-1, 4)
-    for row in np.flatnonzero(np.isnan(boxes[:, 0]) & (np.diff(texts.offsets) > 1)).tolist():
+def _read_block(text: NDArray[np.uint8], found: tuple[int, NDArray[np.int64]]) -> _Block:
+    """found: the first annotation's number, and the places (len(_KEYS), B, 2) of the values."""
+    first, places = found
+    values: list[Values | None] = []
+    for (key, kind), own, numbers in zip(
+        _FIELDS.values(), places, read_numbers(text, places[:_BOX]), strict=False
+    ):
+        if numbers is None or (numbers.dtype.kind == "f" and kind is not Any):  # An id is exact.
+            listed = b",".join([each or b"null" for each in Excerpts(text, own)])
+            values.append(_decode(b"[%s]" % listed, kind, first, f".{key}"))
+        else:
+            values.append(numbers if len(numbers) else None)
+    boxes, invalid = read_boxes(text, places[_BOX]), {}
+    for row in np.isnan(boxes[:, 0]).nonzero()[0].tolist():
+        start, stop = places[_BOX, row].tolist()
         try:
-            boxes[row] = read_box(read_json_value(texts.text(row)))
+            boxes[row] = read_box(read_json_value(text[start:stop].tobytes() or b"null"))
         except Invalid as error:
-            document.invalid_boxes[row] = str(error)
-    document.boxes.frombytes(boxes.tobytes())
+            invalid[row] = str(error)
+    return _Block(values, boxes, invalid, places[_SEGMENTATION].copy(), places[_SEGMENTS, 0, 1] > 0)
+
+
+def _decode(listed: Any, kind: Any, first: int, path: str) -> list[Any]:
+    """Decode a list with an item for each annotation from `first` on. path: of an item, in one."""
+    try:
+        return msgspec.json.decode(listed, type=list[kind])
+    except msgspec.ValidationError as error:
+        cause, _, item = str(error).partition(" - at `$[")
+        place = f"[{first + int(item.partition(']')[0])}]{path}" if item else ""
+        raise msgspec.ValidationError(f"{cause} - at `annotations{place}`") from None

@@ -1,4 +1,4 @@
-"""Read JSON's plain lists of numbers, without a Python object for each number.
+"""Read JSON's numbers, and its plain lists of them, without a Python object for each.
 
 A short decimal is a whole number over a power of ten, and one division of the two is correctly
 rounded. A longer one is multiplied by a 64-bit power of ten, as in the Eisel-Lemire algorithm.
@@ -25,6 +25,7 @@ from workflow.kernels.compiler import (
 
 SEPARATOR = b"\0"  # never part of valid JSON
 _OPEN, _CLOSE, _COMMA, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _NINE = b"[], +-.09"
+_MISSING, _INTEGERS, _FLOATS, _OTHER = range(4)  # what a column holds
 _EACH_BYTE = 0x0101010101010101
 _POWERS_OF_TEN = 10.0 ** np.arange(8)
 
@@ -37,6 +38,28 @@ _MANTISSAS = np.array(
     np.uint64,
 )
 _HALVINGS = 0.5 ** np.arange(64)
+
+
+def read_numbers(text: NDArray[np.uint8], places: NDArray[np.int64]) -> list[NDArray | None]:
+    """Read F columns of N values: each as int64 (N,) if it can be, or else as float64 (N,).
+
+    text: valid JSON, read-only. places: (F, N, 2), where values in its objects start and stop.
+    A column of only missing values is empty. One that holds anything else but numbers is None.
+    """
+    integers, floats = np.empty(places.shape[:2], np.int64), np.empty(places.shape[:2])
+    kinds = np.empty(len(places), np.int64)
+    _read_columns(text, places, integers, floats, kinds)
+    return [
+        (integers[number, :0], integers[number], floats[number], None)[kind]
+        for number, kind in enumerate(kinds.tolist())
+    ]
+
+
+def read_boxes(text: NDArray[np.uint8], places: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Read the values at `places` (N, 2) that are lists of four numbers: (N, 4), or else NaN."""
+    boxes = np.empty((len(places), 4))
+    _read_boxes(text, places, boxes)
+    return boxes
 
 
 def read_plain_lists(
@@ -139,6 +162,44 @@ def _any_number(text: NDArray, at: int) -> tuple[float, int]:
     if is_negative:
         value = 0.0 - value if at == whole_end else -value  # The integer -0 has no sign.
     return value, at
+
+
+@kernel
+def _read_columns(
+    text: NDArray, places: NDArray, integers: NDArray, floats: NDArray, kinds: NDArray
+) -> None:
+    for column in range(len(kinds)):
+        kind, missing = _INTEGERS, 0
+        for row in range(places.shape[1]):
+            start, stop = places[column, row, 0], places[column, row, 1]
+            missing += int(start == stop)
+            if start == stop or not _starts_number(text[u64(start)]):
+                kind = _OTHER
+                continue
+            digits, dropped, end = _append_digits(text, start, u64(0))
+            integers[column, row], floats[column, row] = i64(digits), f64(digits)
+            if end != stop or dropped or i64(digits) < 0:
+                floats[column, row] = _any_number(text, start)[0]
+                kind = max(kind, _FLOATS if np.isfinite(floats[column, row]) else _OTHER)
+        kinds[column] = _MISSING if missing == places.shape[1] else kind
+
+
+@kernel
+def _read_boxes(text: NDArray, places: NDArray, boxes: NDArray) -> None:
+    for row in range(len(boxes)):
+        at = places[row, 0]
+        is_box = at < places[row, 1] and text[u64(at)] == _OPEN
+        for part in range(4):
+            if is_box:
+                at = _next_token(text, at + 1)
+                is_box = _starts_number(text[u64(at)])
+            if is_box:
+                boxes[row, part], at = _any_number(text, at)
+                at = _next_token(text, at)
+                is_box = np.isfinite(boxes[row, part])
+                is_box &= text[u64(at)] == (_CLOSE if part == 3 else _COMMA)
+        if not is_box:
+            boxes[row] = np.nan
 
 
 @scalar

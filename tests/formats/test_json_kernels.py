@@ -5,8 +5,12 @@ from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
+from documents import random_document
 
+from workflow import InputError
+from workflow.formats.coco.records import index_annotations
 from workflow.formats.texts import Texts
+from workflow.formats.values import as_list
 from workflow.kernels.codecs.json_numbers import read_plain_lists
 
 
@@ -66,3 +70,44 @@ def test_long_numbers_equal_pythons_to_the_bit():
     expected = np.array([float(json.loads(text)) for text in texts]).tobytes()
     joined = Texts.join([f"[{' ,'.join(texts)} ]".encode()])
     assert read_plain_lists(joined.content, joined.offsets, 2)[0].tobytes() == expected
+
+
+@pytest.mark.parametrize(
+    ("annotations", "place"),
+    [({}, "annotations`"), ([{}, 5], r"annotations\[1\]`"), ([{}, {"id": [1]}], r"s\[1\]\.id`")],
+)
+def test_a_value_of_the_wrong_type_is_named(build, annotations, place):
+    with pytest.raises(InputError, match=f"not in a format of annotations: Expected .*{place}"):
+        build(random_document(0, images=1) | {"annotations": annotations})
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_indexed_columns_equal_pythons_values(seed, monkeypatch):
+    monkeypatch.setattr("workflow.kernels.codecs.json_members._OBJECTS_AT_ONCE", 3)
+    monkeypatch.setattr("workflow.formats.coco.records._THREADED_BYTES", seed % 2 * 10**9)
+    random = np.random.default_rng(seed)
+    ids = [0, -1, 7.0, "7", None, 2**53 + 1, 2**63 - 1, 2**63, 2**64 + 1, 1e300, 'a"}\\']
+    entries = random_document(seed, images=4, sides=(5, 23), most=5)["annotations"]
+    for entry in entries:
+        extras = {"area": random.uniform(), "score": 1, "difficult": True, "\u540d": ['}"\\', "]"]}
+        extras |= {"id": ids[random.integers(len(ids))], "bbox": [[-1e-9, "2", 3, None]]}
+        entry.update({key: extras[key] for key in extras if random.random() < seed % 5 / 4})
+    text = json.dumps(entries, indent=seed % 3 or None).replace(
+        '"bbox"', '"\\u0062box"', seed % 7 == 0
+    )
+    document, _ = index_annotations(text.encode())
+    rows = document.annotations
+    for name, key in [
+        ("id", "id"),
+        ("image_id", "image_id"),
+        ("areas", "area"),
+        ("score", "score"),
+        ("is_crowd", "iscrowd"),
+        ("is_difficult", "difficult"),
+    ]:
+        assert as_list(rows.get(name, [None] * rows.count)) == [each.get(key) for each in entries]
+    assert [json.loads(bytes(piece)) for piece in rows.get("piece", ())] == [
+        json.loads(json.dumps(each["segmentation"])) for each in entries
+    ]
+    boxes = np.array([np.ravel(each["bbox"]) for each in entries], float).ravel()
+    np.testing.assert_array_equal(document.boxes, boxes)
