@@ -1,4 +1,4 @@
-"""A store's objects as one COCO instances file, each with its whole mask as RLE."""
+"""Export a store's objects as one COCO instances file, each with its whole mask as RLE."""
 
 import json
 from contextlib import closing
@@ -22,7 +22,7 @@ from workflow.wording import counted
 def export_coco(partitions: Partitions, output: Path, overwrite: bool) -> list[str]:
     """Write `Dataset.to_coco`'s document, a partition at a time. Returns notes for the user."""
     dataset = Dataset(partitions.reader)
-    with new_file(output, overwrite) as staged, staged.open("wb") as file:
+    with new_file(output, overwrite) as file:
         ids = partition_ids(dataset)
         file.write(_as_ascii(document_head(dataset))[:-1] + b',"annotations":[')
         with closing(partitions.run(annotations_as_json, ids.__getitem__)) as texts:
@@ -49,11 +49,11 @@ def export_coco(partitions: Partitions, output: Path, overwrite: bool) -> list[s
 
 
 def annotations_as_json(reader: StoreReader, partition: int, *ids: Any) -> bytes:
-    """The partition's entries, with commas between them. ids: its `PartitionIds`."""
+    """Encode a partition's annotations, with commas between them. ids: its `PartitionIds`."""
     return _as_ascii(annotation_entries(reader, partition, *ids))[1:-1]
 
 
 def _as_ascii(content: Any) -> bytes:
-    """pycocotools reads its file in the locale's encoding."""
+    """Encode as ASCII JSON, because pycocotools reads its file in the locale's encoding."""
     text = msgspec.json.encode(content)
     return text if text.isascii() else json.dumps(json.loads(text), separators=(",", ":")).encode()

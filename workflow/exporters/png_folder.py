@@ -1,4 +1,4 @@
-"""A store's merged masks as a folder of PNGs."""
+"""Export a store's merged masks as a folder of PNGs."""
 
 import json
 import os
@@ -13,18 +13,16 @@ from workflow.exporters.png_encoding import encode_pngs, palette_chunk
 from workflow.exporters.png_names import RENAMED, png_names
 from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import is_url
-from workflow.io.staging import REPLACING, explained, remove_leftovers, staging_in
+from workflow.io.staging import REPLACING, explained, new_files, write_files
 from workflow.store.layout import INSTANCE
 from workflow.store.reader import StoreReader
 from workflow.wording import counted
-
-_CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 def export_png(
     partitions: Partitions, output: Path, array: str, bright: bool, overwrite: bool
 ) -> list[str]:
-    """Returns notes for the user."""
+    """Write a PNG for each image of the store's `array`. Returns notes for the user."""
     reader = partitions.reader
     dtype = mask_array(reader, array).dtype
     if dtype not in ("uint8", "uint16"):
@@ -46,7 +44,7 @@ def export_png(
     ]
 
     def require_free() -> None:
-        _refuse_ways_out(output, folders)
+        _require_folders_inside(output, folders)
         taken = [row for row, name in enumerate(files) if os.path.lexists(f"{output}/{name}")]
         if taken and not overwrite:
             raise WorkflowError(
@@ -55,27 +53,16 @@ def export_png(
             )
         for row in taken:
             file_name = file_names[row] if row < len(names) else ""
-            _refuse_unless_plain(output / files[row], images, file_name)
+            _require_replaceable(output / files[row], images, file_name)
 
     with explained(output):
-        if existed := output.exists():
-            require_free()
-            remove_leftovers(output.parent)
-        with staging_in(output if existed else output.parent) as staging:
-            _make_folders(staging, folders)
+        with new_files(output, files, require_free) as staging:
             common = (output, str(staging), array, palette)
             list(partitions.run(write_pngs, lambda i: (*common, names[i * size : (i + 1) * size])))
             if renamed:
-                _list_renamed(staging / RENAMED, dataset, names, renamed)
-            if not output.exists():
-                staging.rename(output)
-            else:
-                require_free()
-                _make_folders(output, folders)
-                for name in files:
-                    os.replace(f"{staging}/{name}", f"{output}/{name}")
-                if overwrite and not renamed and (output / RENAMED).is_file():
-                    (output / RENAMED).unlink()  # It would misdescribe the new files.
+                write_files(staging, [(RENAMED, _renamed_as_json(dataset, names, renamed))])
+        if overwrite and not renamed and (output / RENAMED).is_file():
+            (output / RENAMED).unlink()  # It would misdescribe the new files.
     notes = ["The PNGs are 16-bit grey: read them without a cast to 8 bits"] * (dtype == "uint16")
     if renamed:
         notes.append(
@@ -89,20 +76,14 @@ def write_pngs(
     reader: StoreReader, partition: int, output: Path, staging: str, array: str, palette: bytes,
     names: list[str],
 ) -> None:  # fmt: skip
-    """A second attempt writes the same bytes over the first's, without ever truncating them."""
+    """Write one partition's PNGs in the staging folder. output: for error messages."""
     # All are encoded first: threads that mix the two spend a third of their time on the GIL.
     contents = list(encode_pngs(reader.masks(array, partition), palette))
     with explained(output):
-        for name, content in zip(names, contents, strict=True):
-            descriptor = os.open(f"{staging}/{name}", _CREATE, 0o666)
-            try:
-                while content:
-                    content = content[os.write(descriptor, content) :]
-            finally:
-                os.close(descriptor)
+        write_files(staging, zip(names, contents, strict=True))
 
 
-def _list_renamed(file: Path, dataset: Dataset, names: list[str], rows: list[int]) -> None:
+def _renamed_as_json(dataset: Dataset, names: list[str], rows: list[int]) -> bytes:
     listed = [
         {
             "image_id": dataset.image_ids[row],
@@ -111,15 +92,10 @@ def _list_renamed(file: Path, dataset: Dataset, names: list[str], rows: list[int
         }
         for row in rows
     ]
-    file.write_text(json.dumps(listed, indent=1, ensure_ascii=False), encoding="utf-8")
+    return json.dumps(listed, indent=1, ensure_ascii=False).encode()
 
 
-def _make_folders(root: Path, folders: list[str]) -> None:
-    for folder in folders:
-        (root / folder).mkdir(parents=True, exist_ok=True)
-
-
-def _refuse_ways_out(output: Path, folders: list[str]) -> None:
+def _require_folders_inside(output: Path, folders: list[str]) -> None:
     for folder in (output / each for each in folders):
         nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
         if not (nearest.is_dir() and nearest.resolve().is_relative_to(output)):
@@ -129,8 +105,8 @@ def _refuse_ways_out(output: Path, folders: list[str]) -> None:
             )
 
 
-def _refuse_unless_plain(file: Path, images: list[ImageFolder], file_name: str) -> None:
-    """Not even --overwrite replaces a folder, or an image's own file."""
+def _require_replaceable(file: Path, images: list[ImageFolder], file_name: str) -> None:
+    """Raise if `file` is a folder or the image itself, which not even --overwrite replaces."""
     if file.is_dir():
         raise WorkflowError(f"{file}: this is a folder. Move it, or choose another output path.")
     for folder in images:

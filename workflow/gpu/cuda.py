@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import cupy
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from workflow.errors import DeviceError
 from workflow.gpu.backend import COMPILER_OPTIONS, Gpu
 from workflow.gpu.entries import WORDS
+from workflow.io.filesystems import Files
 
 _FAILURES = (
     cupy.cuda.compiler.CompileException,
@@ -37,7 +38,7 @@ class CudaGpu(Gpu):
 
     def __init__(self, number: int) -> None:
         super().__init__()
-        source = (resources.files("workflow.gpu") / "kernels.cu").read_text(encoding="utf-8")
+        source = Files(str(Path(__file__).parent)).read("kernels.cu").decode()
         self._number = number
         self._threads = threading.local()
         try:

@@ -1,11 +1,13 @@
-"""Write a tool's files aside and then move them into place, so that a failure leaves nothing."""
+"""Write output files in a staging folder and then move them, so that a failure leaves nothing."""
 
 import errno
+import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import locket
 
@@ -16,6 +18,7 @@ from workflow.io.urls import shown
 REPLACING = "Pass --overwrite (overwrite=True) to replace {}, or choose another output path."
 _STAGING = ".mask-workflow-"
 _CANNOT_RENAME = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, errno.EXDEV)
+_CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 class NoRenaming(OSError):
@@ -23,7 +26,7 @@ class NoRenaming(OSError):
 
 
 def output_path(output: Location, store: str) -> Path:
-    """store: its absolute location."""
+    """Resolve `output`, which must be local and outside `store`, an absolute path or a URL."""
     location = absolute(output)
     if is_url(location):
         raise WorkflowError(
@@ -38,6 +41,7 @@ def output_path(output: Location, store: str) -> Path:
 
 @contextmanager
 def explained(output: Path) -> Iterator[None]:
+    """Turn an OSError into a WorkflowError about writing `output`."""
     try:
         yield
     except NoRenaming as error:
@@ -69,9 +73,9 @@ def require_renaming(folder: Path) -> None:
 
 @contextmanager
 def staging_in(folder: Path) -> Iterator[Path]:
-    """A new folder. Unlike tempfile's, it has the usual permissions, so it may become an output.
+    """Make a temporary folder in `folder`, locked to tell it from one that a killed process left.
 
-    A lock shows that it is in use, and so tells it from one that a killed process has left.
+    Unlike tempfile's, it has the usual permissions, so it may be renamed to be the output.
     """
     folder.mkdir(parents=True, exist_ok=True)
     remove_leftovers(folder)
@@ -103,8 +107,8 @@ def remove_leftovers(folder: Path) -> None:
 
 
 @contextmanager
-def new_file(output: Path, overwrite: bool) -> Iterator[Path]:
-    """Yields a path to write, which then becomes `output`."""
+def new_file(output: Path, overwrite: bool) -> Iterator[IO[bytes]]:
+    """Open a staged file for writing. It becomes `output` if the block succeeds."""
 
     def require_free() -> None:
         if output.exists() and not output.is_file():
@@ -115,6 +119,52 @@ def new_file(output: Path, overwrite: bool) -> Iterator[Path]:
     with explained(output):
         require_free()
         with staging_in(output.parent) as staging:
-            yield staging / output.name
+            with (staging / output.name).open("wb") as file:
+                yield file
             require_free()
             (staging / output.name).replace(output)
+
+
+@contextmanager
+def new_files(
+    output: Path, names: Collection[str], require_free: Callable[[], None]
+) -> Iterator[Path]:
+    """Yield a staging folder for `write_files`. If the block succeeds, its files move to `output`.
+
+    names: of all the files, as relative paths with slashes.
+    require_free: raises if they may not be written. It is called before the block and after it, if
+        `output` exists.
+    """
+    folders = {name.rpartition("/")[0] for name in names}
+
+    def make_folders(root: Path) -> None:
+        for folder in folders:
+            (root / folder).mkdir(parents=True, exist_ok=True)
+
+    if existed := output.exists():
+        require_free()
+        remove_leftovers(output.parent)
+    with staging_in(output if existed else output.parent) as staging:
+        make_folders(staging)
+        yield staging
+        if not output.exists():
+            staging.rename(output)
+            return
+        require_free()
+        make_folders(output)
+        for name in names:
+            os.replace(f"{staging}/{name}", f"{output}/{name}")
+
+
+def write_files(staging: Location, files: Iterable[tuple[str, bytes]]) -> None:
+    """Write each name's content in a staging folder.
+
+    Files are never truncated, so that a task's second attempt cannot damage its first one's.
+    """
+    for name, content in files:
+        descriptor = os.open(f"{staging}/{name}", _CREATE, 0o666)
+        try:
+            while content:
+                content = content[os.write(descriptor, content) :]
+        finally:
+            os.close(descriptor)

@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import WorkflowError
+from workflow.io.filesystems import Files
+from workflow.io.staging import new_files, write_files
 from workflow.kernels.image.opencv import cv2
 
 SHEET: dict[str, Any] = {"ids": [8, 2, 3, 16], "size": 320}  # Every eighth image has a crowd.
 
 _IMAGES = 48
+_ANNOTATIONS = "instances.json"
 _DESCRIPTION = "mask-workflow demo"
 # Each class's category id, number of corners, inner radius and BGR colour.
 _SHAPES = {
@@ -25,12 +28,11 @@ _SHAPES = {
 
 
 def write_demo_data(folder: Path) -> tuple[Path, Path]:
-    """Returns the annotation file and the images' folder. Nothing of the user's is replaced."""
-    annotation_file, image_folder = folder / "instances.json", folder / "images"
+    """Write the data set in `folder`. Returns the annotation file and the images' folder."""
     random = np.random.default_rng(0)
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
-    files: dict[Path, bytes] = {}
+    files: dict[str, bytes] = {}
     for image_id in range(1, _IMAGES + 1):
         height, width = random.integers(160, 320, 2).tolist()
         picture = np.empty((height, width, 3), np.uint8)
@@ -43,23 +45,22 @@ def write_demo_data(folder: Path) -> tuple[Path, Path]:
             annotations.append({"id": len(annotations) + 1, "image_id": image_id, **annotation})
         name = f"{image_id:04}.jpg"
         images.append({"id": image_id, "file_name": name, "height": height, "width": width})
-        files[image_folder / name] = cv2.imencode(".jpg", picture)[1].tobytes()
+        files[f"images/{name}"] = cv2.imencode(".jpg", picture)[1].tobytes()
     document = {
         "info": {"description": _DESCRIPTION},
         "images": images,
         "annotations": annotations,
         "categories": [{"id": shape[0], "name": name} for name, shape in _SHAPES.items()],
     }
+    files = {_ANNOTATIONS: json.dumps(document).encode()} | files
     try:
-        _refuse_foreign_folder(folder, annotation_file)
-        image_folder.mkdir(parents=True, exist_ok=True)
-        for path, content in ({annotation_file: json.dumps(document).encode()} | files).items():
-            path.write_bytes(content)
+        with new_files(folder, files, lambda: _require_free(folder)) as staging:
+            write_files(staging, files.items())
     except OSError as error:
         raise WorkflowError(
             f"{folder}: cannot write the demo: {error.strerror}. Name another folder."
         ) from None
-    return annotation_file, image_folder
+    return folder / _ANNOTATIONS, folder / "images"
 
 
 def what_to_try(folder: Path, store: str, sheet: Path) -> str:
@@ -75,10 +76,11 @@ and in Python:
   sample.image, sample.semantic, sample.boxes, sample.rois.mask_targets"""
 
 
-def _refuse_foreign_folder(folder: Path, annotation_file: Path) -> None:
-    is_ours = annotation_file.is_file() and _DESCRIPTION.encode() in annotation_file.read_bytes()
-    taken = [name for name in ("instances.json", "images", "sheet.png") if (folder / name).exists()]
-    if taken and not is_ours:
+def _require_free(folder: Path) -> None:
+    """Raise if the demo would replace files that are not an earlier demo's."""
+    earlier = Files(str(folder)).read(_ANNOTATIONS) if (folder / _ANNOTATIONS).is_file() else b""
+    taken = [name for name in (_ANNOTATIONS, "images", "sheet.png") if (folder / name).exists()]
+    if taken and _DESCRIPTION.encode() not in earlier:
         raise WorkflowError(f"{folder}: the demo would replace its {taken[0]}. Name a new folder.")
 
 

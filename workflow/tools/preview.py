@@ -84,11 +84,11 @@ def preview(
             "open. Choose a smaller count or size."
         )
     panels = Panels(dataset, size)
-    with new_file(path, overwrite or _is_a_sheet(path)) as staged, reader.mapping() as each:
+    with new_file(path, overwrite or _is_a_sheet(path)) as file, reader.mapping() as each:
         drawn = each(
             lambda at: panels.draw(dataset[at], describe_counts(troubles.get(at, {}))), chosen
         )
-        staged.write_bytes(as_png(_in_a_grid(list(drawn))))
+        file.write(as_png(_in_a_grid(list(drawn))))
     shown = [dataset[position].image_id for position in chosen]
     return Sheet(os.fspath(output), shown, len(positions), _notes(panels))
 
