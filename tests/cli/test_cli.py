@@ -22,7 +22,7 @@ def test_run_then_info(cli, tmp_path):
     assert "3 images, 4 objects, 4 RoIs" in result.stderr
     assert "targets.mask_size = [14,14]" in cli("info", store).stdout
     described = json.loads(cli("info", store, "--json").stdout)
-    assert (described["images"], described["objects"], described["format_version"]) == (3, 4, 1)
+    assert (described["images"], described["objects"], described["format_version"]) == (3, 4, 2)
     assert described["classes"][0] == {
         "label": 1,
         "name": "crêpe",

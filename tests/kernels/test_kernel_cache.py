@@ -28,8 +28,8 @@ def test_the_first_run_says_that_it_compiles_and_the_second_does_not(tmp_path):
 def test_compiled_code_stays_within_its_module():
     """Numba's cache would not notice a change to a function of another file."""
     checked = 0
-    for entry in pkgutil.iter_modules(kernels.__path__):
-        module = importlib.import_module(f"{kernels.__name__}.{entry.name}")
+    for entry in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
+        module = importlib.import_module(entry.name)
         pending = [
             value.py_func for value in vars(module).values() if isinstance(value, Dispatcher)
         ]
