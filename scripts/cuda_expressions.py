@@ -69,7 +69,7 @@ def cast(value: Value, kind: Any) -> Value:
 
 
 def bare(value: Value) -> str:
-    """The code without parentheses of its own. Only operators' results start with one."""
+    """Strip the code's outer parentheses. Only operators' results start with one."""
     return value.code[1:-1] if value.code.startswith("(") else value.code
 
 
@@ -114,7 +114,7 @@ def apply(symbol: ast.AST, *operands: Value) -> Value:
 
 
 class Expressions:
-    """Those of one function. variables: the type of each local that may be read now."""
+    """Translates one function's expressions. variables: the type of each local now in scope."""
 
     def __init__(self, function: FunctionType, call: Callable[[Any, list[Value]], Value]) -> None:
         self.variables: dict[str, Any] = {}

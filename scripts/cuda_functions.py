@@ -14,7 +14,7 @@ from numba import types
 
 
 class Program:
-    """definitions: each function that was called so far, after those that it calls."""
+    """The translated functions. definitions: those called so far, callees first."""
 
     def __init__(self) -> None:
         self.definitions: list[str] = []

@@ -1,4 +1,4 @@
-// What the translated functions stand on: NumPy's arrays and Python's tuples and operators.
+// NumPy's arrays and Python's tuples and operators, for the translated functions.
 // The tests define CHECK_INDEX, and run this file on the host with every index checked.
 #ifndef CHECK_INDEX
 #define CHECK_INDEX(index, size)

@@ -1,4 +1,4 @@
-"""Translate the GPU's entries, and the kernels' functions that they call, into kernels.cu.
+"""Translate the `@cuda_kernel` functions, and all that they call, into kernels.cu.
 
 Run it after any change to workflow/kernels or workflow/gpu. A test fails until then.
 """
@@ -11,7 +11,7 @@ from cuda_functions import Program
 from numba import types
 
 from workflow.gpu import backend
-from workflow.gpu.entries import ENTRIES, WORDS, Entry, Kind
+from workflow.gpu.cuda_kernels import CUDA_KERNELS, WORDS, ArrayType, CudaKernel
 
 TARGET = Path(backend.__file__).with_name("kernels.cu")
 HEADING = f"""\
@@ -31,17 +31,17 @@ SCALARS = {
 }
 
 
-def unpack(entry: Entry, dtypes: tuple) -> list[Value]:
-    """The inverse of `Entry.pack`."""
+def unpack(kernel: CudaKernel, dtypes: tuple) -> list[Value]:
+    """The inverse of `CudaKernel.pack`."""
     arguments, word, remaining = [Value("thread", types.int64)], 1, iter(dtypes)
-    for kind in entry.kinds:
-        if isinstance(kind, Kind):
+    for parameter in kernel.parameters:
+        if isinstance(parameter, ArrayType):
             element = numba.from_dtype(next(remaining))
-            code = f"words.array<{element}, {kind.axes}>({word})"
-            arguments.append(Value(code, types.Array(element, kind.axes, "C")))
-            word += 1 + kind.axes
+            code = f"words.array<{element}, {parameter.axes}>({word})"
+            arguments.append(Value(code, types.Array(element, parameter.axes, "C")))
+            word += 1 + parameter.axes
         else:
-            arguments.append(Value(SCALARS[kind].code.format(word), SCALARS[kind].type))
+            arguments.append(Value(SCALARS[parameter].code.format(word), SCALARS[parameter].type))
             word += 1
     return arguments
 
@@ -49,9 +49,9 @@ def unpack(entry: Entry, dtypes: tuple) -> list[Value]:
 def generate() -> str:
     program = Program()
     kernels = [
-        KERNEL.format(name=name, call=program.call(entry.function, unpack(entry, dtypes)).code)
-        for entry in sorted(ENTRIES, key=lambda entry: entry.function.__name__)
-        for dtypes, name in entry.names.items()
+        KERNEL.format(name=name, call=program.call(kernel.function, unpack(kernel, dtypes)).code)
+        for kernel in sorted(CUDA_KERNELS, key=lambda kernel: kernel.function.__name__)
+        for dtypes, name in kernel.names.items()
     ]
     prelude = Path(__file__).with_name("cuda_prelude.cuh").read_text(encoding="utf-8").rstrip()
     return "\n\n".join([HEADING + "\n" + prelude, *program.definitions, *kernels]) + "\n"

@@ -23,7 +23,7 @@ from benchmarks.measuring import (
 )
 from pycocotools import mask as coco_mask
 
-from workflow.kernels.masks.merge import NO_RIVALS, merged_pixels
+from workflow.kernels.masks.merge import KEEP_OVERLAPS, merged_pixels
 from workflow.kernels.masks.polygons import Polygons
 from workflow.kernels.ragged import offsets_of
 from workflow.ops.painting import make_palette
@@ -100,7 +100,7 @@ def our_renderer(scenes: list):
     def render():
         for size, polygons, palette in parsed:
             spans = polygons.on_one_image(*size)
-            yield merged_pixels(spans, np.arange(len(spans)), size, NO_RIVALS, palette)[..., 0]
+            yield merged_pixels(spans, np.arange(len(spans)), size, KEEP_OVERLAPS, palette)[..., 0]
 
     return render
 

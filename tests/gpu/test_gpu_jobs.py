@@ -6,7 +6,7 @@ from oracles import CASES, assert_same_values
 
 import workflow
 from workflow import DeviceError
-from workflow.gpu.entries import ENTRIES
+from workflow.gpu.cuda_kernels import CUDA_KERNELS
 from workflow.gpu.self_check import self_check
 
 JITTER = {"targets.rois": "jitter", "targets.jitter_copies": 4}
@@ -111,7 +111,7 @@ def test_too_little_memory_for_anything_is_explained(host_gpu, build):
 def test_the_self_check_runs_every_kernel(host_gpu):
     self_check(device := host_gpu())
     assert [
-        entry for entry in ENTRIES if not set(entry.names.values()) & set(device.launches)
+        entry for entry in CUDA_KERNELS if not set(entry.names.values()) & set(device.launches)
     ] == []
 
 

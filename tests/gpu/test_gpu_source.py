@@ -11,7 +11,7 @@ from host_gpu import SOURCE
 from oracles import CASES
 
 from workflow.gpu.backend import COMPILER_OPTIONS
-from workflow.gpu.entries import ENTRIES
+from workflow.gpu.cuda_kernels import CUDA_KERNELS
 from workflow.kernels.compiler import f32
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
@@ -44,7 +44,7 @@ def test_the_shipped_source_is_not_stale(script):
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_nvrtc_compiles_every_kernel_without_fusing(architecture):
     kernels = compile_with_nvrtc(*COMPILER_OPTIONS, f"--gpu-architecture={architecture}")
-    assert set(kernels) == {name for entry in ENTRIES for name in entry.names.values()}
+    assert set(kernels) == {name for entry in CUDA_KERNELS for name in entry.names.values()}
     for name in ("rasterise_polygons", "span_targets_uint8", "encode_boxes_float32"):
         assert not re.search(r"\b(fma|mad)\.\w+\.f(32|64)", kernels[name])
     # Without a rounding mode, the assembler would be free to fuse them later.

@@ -1,4 +1,4 @@
-"""The `mask-workflow` command. Each command imports what it needs, so that `--help` is quick."""
+"""The subcommands. Each imports what it needs, so that `--help` is quick."""
 
 import atexit
 import gc
@@ -36,12 +36,12 @@ class _Commands(click.Group):
 @click.version_option(workflow.__version__)
 def main() -> None:
     """Turn COCO-style annotations into exact masks and Mask R-CNN targets, in Zarr."""
-    # Searching the libraries' objects for cycles as they load, and at exit, wastes half a second.
+    # Garbage collection during imports and at exit would waste half a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up too
-    # Dask and asyncio log tracebacks as connections close. What matters is raised, and said once.
+    # Dask and asyncio log tracebacks as connections close. Real errors are raised, not logged.
     logging.disable(logging.ERROR)
 
 
@@ -125,7 +125,7 @@ def info(store: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(info_as_data(manifest), indent=2))
     else:
-        encoding = sys.stdout.encoding or "utf-8"  # A pipe on Windows takes few scripts.
+        encoding = sys.stdout.encoding or "utf-8"  # On Windows, a pipe may not be UTF-8.
         text = info_as_text(shown(store), manifest).encode(encoding, "backslashreplace")
         click.echo(text.decode(encoding))
 
@@ -137,14 +137,14 @@ def info(store: str, as_json: bool) -> None:
 @click.option(
     "--class", "classes", multiple=True, metavar="NAME", help="Images with this class. Repeatable."
 )
-@click.option("--problems", is_flag=True, help="Images with reported problems, faults first.")
+@click.option("--problems", is_flag=True, help="Images with reported problems, input errors first.")
 @click.option(
-    "--problem", "kinds", multiple=True, metavar="KIND", help="With this one, such as empty_mask."
+    "--problem", "kinds", multiple=True, metavar="KIND", help="One kind, such as empty_mask."
 )
 @click.option(
     "-n", "--count", type=click.IntRange(min=1), help="How many.  [default: 12, or every --id]"
 )
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="Another random choice.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Seeds the random choice.")
 @click.option(
     "--size", type=click.IntRange(min=160), default=480, show_default=True, help="An image's width."
 )
@@ -173,7 +173,7 @@ def preview(
     type=click.Choice(["semantic", "instance"]),
     default="semantic",
     show_default=True,
-    help="Which the PNGs hold.",
+    help="The masks that the PNGs hold.",
 )
 @click.option(
     "--bright",
@@ -203,11 +203,11 @@ def _sample_size(_: click.Context, __: click.Parameter, text: str) -> int | None
     metavar="N|all",
     callback=_sample_size,
     show_default=True,
-    help="How many images --against draws.",
+    help="How many images --against compares.",
 )
 def verify(store: str, repair: bool, against: str | None, sample: int | None) -> None:
     """Check every file of a store against its record."""
-    from workflow.tools.verify import verdict
+    from workflow.tools.verify import intact_message
 
     if damage := workflow.verify(store, repair=repair):
         remedy = "Those parts are dropped" if repair else "Copy it again, or pass --repair"
@@ -216,7 +216,7 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
             f"{shown(store)} is damaged:\n{lines}{remedy}; the command that made it then redoes "
             "them."
         )
-    click.echo(verdict(store), err=True)
+    click.echo(intact_message(store), err=True)
     if against:
         from workflow.io.locations import absolute
         from workflow.tools.reference import compare_with_pycocotools
@@ -225,19 +225,19 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
         if outcome.skipped:
             skipped = counted(len(outcome.skipped), "image")
             click.echo(f"pycocotools cannot render {skipped}.", err=True)
-        click.echo(outcome.verdict(against), err=True)
+        click.echo(outcome.summary(against), err=True)
 
 
 @main.command()
 @click.argument("folder", metavar="[DIR]", default="demo", type=click.Path(path_type=Path))
 def demo(folder: Path) -> None:
     """Make a small synthetic data set in DIR (./demo), run it, and draw a sheet."""
-    from workflow.tools.demo import SHEET, what_to_try, write_demo_data
+    from workflow.tools.demo import SHEET, next_steps, write_demo_data
 
     annotations, images = write_demo_data(folder)
     store = str(folder / "demo.zarr")
-    click.echo(f"Wrote {annotations} and the pictures in {images}", err=True)
+    click.echo(f"Wrote {annotations} and the images in {images}", err=True)
     click.echo(workflow.run(annotations, store, images), err=True)
     sheet = folder / "sheet.png"
     click.echo(workflow.preview(store, sheet, **SHEET), err=True)
-    click.echo(what_to_try(folder, store, sheet), err=True)
+    click.echo(next_steps(folder, store, sheet), err=True)

@@ -1,4 +1,4 @@
-"""Hand a store on to trainers that read only PNGs or COCO JSON."""
+"""Export a store for trainers that read only PNGs or COCO JSON."""
 
 import os
 import time
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Exported:
-    """notes: where the output differs from what its reader might expect."""
+    """The result of `export`. notes: where the output differs from what a reader might expect."""
 
     output: str
     images: int
@@ -47,8 +47,8 @@ def export(
 ) -> Exported:
     """Write a folder with a PNG for each image, or one COCO file with each object's RLE.
 
-    masks: which the PNGs hold. bright: give them `preview`'s colours, which a reader that
-        converts to grey, as Detectron2's does, takes for other labels.
+    masks: the masks that the PNGs hold. bright: give them `preview`'s colours. A reader that
+        converts to grey, as Detectron2's does, then gets wrong labels.
     client, workers, progress: as for `run`. overwrite: replace files of the same names.
     """
     started = time.monotonic()

@@ -1,4 +1,4 @@
-"""Do a tool's task for each of a store's partitions: on Dask, or on threads if there is little."""
+"""Run a task for each of a store's partitions: on Dask, or on threads for a small store."""
 
 import os
 from collections.abc import Callable, Generator, Iterator
@@ -18,12 +18,12 @@ Result = TypeVar("Result")
 
 # Up to this size in bytes, loading and starting Dask would take about as long as the work.
 _LARGEST_WITHOUT_DASK = 200_000_000
-_MOST_THREADS = 8  # More would only wait for the GIL.
+_MAX_THREADS = 8  # More would only wait for the GIL.
 
 
 @dataclass(frozen=True)
 class Partitions:
-    """client, workers, progress: as for `run`."""
+    """A store's partitions, and where to process them. client, workers, progress: as for `run`."""
 
     reader: StoreReader
     client: "Client | str | None"
@@ -38,18 +38,18 @@ class Partitions:
         jobs = ((i, (self.reader, i, *arguments(i))) for i in range(layout.partitions))
         wants_dask = self.client is not None or self.workers is not None
         run = self._on_dask if wants_dask or manifest.size > _LARGEST_WITHOUT_DASK else _on_threads
-        early: dict[int, Result] = {}
-        due = 0
+        finished: dict[int, Result] = {}
+        next_partition = 0
         with (
             Progress(self.progress).stage("Exporting", layout.images) as advance,
             closing(run(task, jobs)) as results,
         ):
             for partition, result in results:
                 advance(layout.images_in(partition))
-                early[partition] = result
-                while due in early:
-                    yield early.pop(due)
-                    due += 1
+                finished[partition] = result
+                while next_partition in finished:
+                    yield finished.pop(next_partition)
+                    next_partition += 1
 
     def _on_dask(
         self, task: Callable[..., Result], jobs: Iterator[tuple[int, Arguments]]
@@ -66,5 +66,5 @@ class Partitions:
 def _on_threads(
     task: Callable[..., Result], jobs: Iterator[tuple[int, Arguments]]
 ) -> Generator[tuple[int, Result], None, None]:
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
         yield from pool.map(lambda job: (job[0], task(*job[1])), jobs)

@@ -1,4 +1,4 @@
-"""Masks as PNG files' bytes."""
+"""Encode masks as PNG files."""
 
 import struct
 import zlib
@@ -29,7 +29,7 @@ _END = _chunk(b"IEND", b"")
 
 @cache
 def palette_chunk(first_label: int, bright: bool) -> bytes:
-    """Unless `bright`, each colour's grey is its own index: Detectron2 reads labels as greys."""
+    """Build the PLTE chunk. Unless `bright`, each colour's grey is its index, for Detectron2."""
     colours = [_BLACK] * first_label + [class_colour(rank) for rank in range(255 - first_label)]
     if not bright:
         colours = [_BLACK, *(_with_grey(colours[label], label) for label in range(1, 255))]
@@ -37,7 +37,7 @@ def palette_chunk(first_label: int, bright: bool) -> bytes:
 
 
 def _with_grey(colour: Colour, grey: int) -> Colour:
-    """Darkened or lightened, so that its luminance is `grey` whether rounded or truncated."""
+    """Darken or lighten `colour` until its luminance is `grey`, whether rounded or truncated."""
     own, pure = luminance(colour), np.array(colour)
     near = pure * grey / own if grey < own else 255 - (255 - pure) * (255 - grey) / (255 - own)
     candidates = (near.round().astype(np.int64) + _NUDGES).clip(0, 255)
@@ -46,7 +46,7 @@ def _with_grey(colour: Colour, grey: int) -> Colour:
 
 
 def encode_pngs(masks: Iterable[NDArray[np.unsignedinteger]], palette: bytes) -> Iterator[bytes]:
-    """masks: each (H, W, 1); uint8 goes with the `palette` chunk, and uint16 is 16-bit grey."""
+    """Encode masks (H, W, 1): uint8 with the `palette` chunk, and uint16 as 16-bit grey."""
     for batch in _in_batches(masks):
         streams = deflate_images(list(map(_rows_of_bytes, batch)))
         for mask, stream in zip(batch, streams, strict=True):

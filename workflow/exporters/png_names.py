@@ -1,4 +1,4 @@
-"""A path within the output folder for each image's PNG, whatever its file_name says."""
+"""Choose a safe, unique path in the output folder for each image's PNG."""
 
 import os
 import re
@@ -12,30 +12,30 @@ RENAMED = "renamed.json"
 
 _UNDER_RENAMED = re.compile(rf"^{re.escape(RENAMED)}(?=/)", re.IGNORECASE)
 _EXTENSION = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{1,4}$")  # frame.0001 has none
-_ANCHORED = re.compile(r"/|[A-Za-z][\w+.-]*:/")
-_UNFIT = re.compile(r'[\x00-\x1f<>:"|?*]|[. ]$' if os.name == "nt" else r"[\x00-\x1f]")
-_MOST_BYTES = 255
+_ABSOLUTE = re.compile(r"/|[A-Za-z][\w+.-]*:/")
+_FORBIDDEN = re.compile(r'[\x00-\x1f<>:"|?*]|[. ]$' if os.name == "nt" else r"[\x00-\x1f]")
+_MAX_BYTES = 255
 _SHORTENED_BYTES = 220
 
 
 def png_names(file_names: Sequence[str], ids: Sequence[Id]) -> tuple[list[str], list[int]]:
-    """Distinct relative paths, and the positions of those that are not what a trainer looks for.
+    """Returns unique relative paths, and the positions of those that had to be renamed.
 
-    If there are such positions, the name RENAMED is left free for the file that lists them.
+    If any was, the name RENAMED is left free for the file that lists them.
     """
     wanted = [_stem(name) or _stem(f"{id_}.png") for name, id_ in zip(file_names, ids, strict=True)]
-    fitting = list(map(_fitting, wanted))
-    stems = _told_apart(fitting)
+    sanitised = list(map(_sanitised, wanted))
+    stems = _made_unique(sanitised)
     if stems != wanted:
-        stems = _told_apart([_UNDER_RENAMED.sub(r"\g<0>_", stem) for stem in fitting])
+        stems = _made_unique([_UNDER_RENAMED.sub(r"\g<0>_", stem) for stem in sanitised])
     renamed = [position for position, stem in enumerate(stems) if stem != wanted[position]]
     return [f"{stem}.png" for stem in stems], renamed
 
 
-def _told_apart(stems: list[str]) -> list[str]:
-    """Images that would share a path all lose it, lest a trainer take one's mask for another's.
+def _made_unique(stems: list[str]) -> list[str]:
+    """Add a suffix to every stem that collides, so that no trainer reads another image's mask.
 
-    Paths that differ only in case or in how an accent is encoded are one on many file systems.
+    Paths that differ only in case or Unicode normalisation collide on many file systems.
     """
     keys = [_folded(f"{stem}.png") for stem in stems]
     uses = Counter(keys)
@@ -46,7 +46,7 @@ def _told_apart(stems: list[str]) -> list[str]:
     distinct = stems.copy()
     for position, key in enumerate(keys):
         if uses[key] > 1:
-            stem = _fitting(stems[position], _SHORTENED_BYTES)
+            stem = _sanitised(stems[position], _SHORTENED_BYTES)
             while uses[_folded(f"{stem}.png")] or stem == stems[position]:
                 stem += f"~{position}"
             distinct[position] = stem
@@ -55,21 +55,21 @@ def _told_apart(stems: list[str]) -> list[str]:
 
 
 def _stem(file_name: str) -> str:
-    """With its folders, unless they lead elsewhere."""
+    """Drop the extension; and the folders too, if the path is absolute or has a `..`."""
     path = file_name.replace("\\", "/")
     if "/" in path or not path.strip("."):
         parts = [part for part in path.split("/") if part not in ("", ".")]
-        parts = parts[-1:] if _ANCHORED.match(path) or ".." in parts else parts
+        parts = parts[-1:] if _ABSOLUTE.match(path) or ".." in parts else parts
         path = "/".join(part for part in parts if part != "..")
     return _EXTENSION.sub("", path)
 
 
-def _fitting(stem: str, most: int = _MOST_BYTES - len(".png")) -> str:
-    """Made of names that the file system takes."""
+def _sanitised(stem: str, most: int = _MAX_BYTES - len(".png")) -> str:
+    """Shorten each part of the path to `most` bytes, and replace forbidden characters."""
     if len(stem) <= most // 4 and "/" not in stem:
-        return _UNFIT.sub("_", stem)
+        return _FORBIDDEN.sub("_", stem)
     parts = (part.encode()[:most].decode(errors="ignore") for part in stem.split("/"))
-    return "/".join(_UNFIT.sub("_", part) for part in parts)
+    return "/".join(_FORBIDDEN.sub("_", part) for part in parts)
 
 
 def _folded(path: str) -> str:

@@ -1,4 +1,4 @@
-"""The GPU's form of each of `Backend`'s kernels."""
+"""`Backend`'s kernels, implemented on a GPU."""
 
 from workflow.gpu import boxes, checks, frames, matching, rasterising, targets
 from workflow.gpu.device import Device

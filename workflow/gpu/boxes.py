@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.gpu.cuda_kernels import DoubleRows, Doubles, Indices, RealPlanes, Reals, cuda_kernel
 from workflow.gpu.device import Device
-from workflow.gpu.entries import DoubleRows, Doubles, Indices, RealPlanes, Reals, entry
 from workflow.kernels.boxes import regression as arithmetic
 from workflow.kernels.boxes.regression import load_four, store_four
 from workflow.kernels.compiler import i64
@@ -13,7 +13,7 @@ from workflow.kernels.compiler import i64
 def encode_boxes(
     gpu: Device, samples: NDArray, matches: NDArray, rois: NDArray, boxes: NDArray, norms: tuple
 ) -> tuple[NDArray, int]:
-    """As the CPU's, but of several RoIs that cannot be used, any one may be named."""
+    """`Backend.encode_boxes`. If several RoIs are invalid, the index may be any one's."""
     encoded = gpu.xp.zeros((2, *samples.shape, 4), rois.dtype)
     failed = gpu.xp.zeros(1, np.int64)
     gpu.launch(
@@ -32,7 +32,7 @@ def decode_boxes(
     gpu.launch(_decode_boxes, deltas.size // 4, deltas, anchors, centred, stds, clip, boxes)
 
 
-@entry
+@cuda_kernel
 def _encode_boxes(
     thread: int, samples: DoubleRows, matches: DoubleRows, rois: RealPlanes, boxes: RealPlanes,
     norms: Reals, targets: RealPlanes, masks: RealPlanes, failed: Indices,
@@ -52,7 +52,7 @@ def _encode_boxes(
     failed[0] = thread - arithmetic.ALL_ENCODED
 
 
-@entry
+@cuda_kernel
 def _decode_boxes(
     thread: int, deltas: RealPlanes, anchors: DoubleRows, centred: bool, stds: Doubles, clip: float,
     boxes: RealPlanes,

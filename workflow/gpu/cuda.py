@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from workflow.errors import DeviceError
 from workflow.gpu.backend import COMPILER_OPTIONS, Gpu
-from workflow.gpu.entries import WORDS
+from workflow.gpu.cuda_kernels import WORDS
 from workflow.io.filesystems import Files
 
 _FAILURES = (
@@ -32,7 +32,7 @@ _LARGEST_BLOCK = 128
 
 
 class CudaGpu(Gpu):
-    """Memory comes from CuPy's allocator, which is the worker's RMM pool if it was given one."""
+    """A GPU whose memory comes from CuPy's allocator: the worker's RMM pool, if it has one."""
 
     xp = cupy
 
@@ -104,7 +104,7 @@ class CudaGpu(Gpu):
 
 
 class _Handle(int):
-    """A stream's handle, in the CUDA stream protocol, which not every release of torch speaks."""
+    """A stream's handle with the CUDA stream protocol, which some releases of torch lack."""
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, int(self)

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from workflow.errors import DeviceError
-from workflow.gpu.entries import Entry
+from workflow.gpu.cuda_kernels import CudaKernel
 from workflow.kernels.backend import Backend, Result, next_batch
 
 
 class Device(Backend, ABC):
-    """cuda.py has the real one. The tests have one that runs kernels.cu on the host."""
+    """An abstract GPU. cuda.py has the real one; the tests' one runs kernels.cu on the host."""
 
     candidates_at_once = 1_000_000
 
@@ -42,28 +42,28 @@ class Device(Backend, ABC):
         return self.xp.empty(shape, dtype)
 
     def contiguous(self, array: NDArray, dtype: DTypeLike | None = None) -> NDArray:
-        """An array of the host's or the device's, on the device and in C order."""
+        """Put a host or device array on the device, in C order."""
         if type(array) is np.ndarray:
             return self.upload(np.ascontiguousarray(array, dtype))
         return self.xp.ascontiguousarray(array, dtype)
 
     def constant(self, table: NDArray) -> NDArray:
-        """A module's `table`, which is uploaded once for all streams."""
+        """Upload a module's constant `table` once, for all streams."""
         if id(table) not in self._constants:
             uploaded = self.upload(table)
             self.download(uploaded[:1])  # waits for the upload
             self._constants.setdefault(id(table), uploaded)
         return self._constants[id(table)]
 
-    def launch(self, entry: Entry, threads: int, *arguments: Any) -> None:
-        """Queue `entry` for threads 0..threads. NumPy arguments are uploaded, as inputs."""
+    def launch(self, kernel: CudaKernel, threads: int, *arguments: Any) -> None:
+        """Queue `kernel` for threads 0..threads. NumPy arguments are uploaded, as inputs."""
         if threads:
             held = [self.upload(a) if type(a) is np.ndarray else a for a in arguments]
-            kernel, words = entry.pack(threads, held, self.address)
-            self.start(kernel, threads, words)
+            name, words = kernel.pack(threads, held, self.address)
+            self.start(name, threads, words)
 
     def in_batches(self, costs: NDArray[np.int64], work: Callable[[slice], Result]) -> list[Result]:
-        """A batch that runs out of memory is halved, so `work` must be safe to repeat."""
+        """Run `work` in batches, halving one that runs out of memory. It must be safe to repeat."""
         results: list[Result] = []
         totals, budget, done = np.cumsum(costs), self.budget(), 0
         while done < len(costs) or not results:

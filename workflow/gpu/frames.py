@@ -1,4 +1,4 @@
-"""Merged masks and mask targets to zstd frames, so that no pixel leaves the GPU."""
+"""Encode merged masks and mask targets as zstd frames, so that no pixel leaves the GPU."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -6,24 +6,32 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.gpu.cuda_kernels import (
+    ArrayType,
+    Bytes,
+    IndexPlanes,
+    IndexRows,
+    Indices,
+    SpanTable,
+    cuda_kernel,
+)
 from workflow.gpu.device import Device
-from workflow.gpu.entries import Bytes, IndexPlanes, IndexRows, Indices, Kind, SpanTable, entry
 from workflow.kernels.codecs import zstd_frames
 from workflow.kernels.compiler import i64
-from workflow.kernels.masks.coverage import Coverage, count_gains
-from workflow.kernels.masks.merge import FIRST_OBJECT, count_spans, merge_tile
+from workflow.kernels.masks.coverage import Coverage, count_pixels
+from workflow.kernels.masks.merge import FIRST_OBJECT, count_spans, merge_tile, pack_change
 from workflow.kernels.masks.spans import Spans
-from workflow.kernels.ragged import offsets_of
+from workflow.kernels.ragged import offsets_of, ranges_of
 
-_BitRows = Annotated[NDArray, Kind(2, "uint64")]
-_Flags = Annotated[NDArray, Kind(1, "bool")]
-_ByteRows = Annotated[NDArray, Kind(2, "uint8")]
-_Words = Annotated[NDArray, Kind(1, "uint32")]
-_WordRows = Annotated[NDArray, Kind(2, "uint32")]
-_WordPlanes = Annotated[NDArray, Kind(3, "uint32")]
+_BitRows = Annotated[NDArray, ArrayType(2, "uint64")]
+_Flags = Annotated[NDArray, ArrayType(1, "bool")]
+_ByteRows = Annotated[NDArray, ArrayType(2, "uint8")]
+_Words = Annotated[NDArray, ArrayType(1, "uint32")]
+_WordRows = Annotated[NDArray, ArrayType(2, "uint32")]
+_WordPlanes = Annotated[NDArray, ArrayType(3, "uint32")]
 
-_MOST_ROWS = 32_767  # of a tile, for a change's row to fit its packed integer
-_COPIERS = 128  # threads to a frame
+_MAX_ROWS = 32_767  # of a tile, for a change's row to fit its packed integer
+_COPIERS = 128  # threads that copy one frame
 
 
 def mask_frames(
@@ -33,10 +41,10 @@ def mask_frames(
     object_offsets: NDArray[np.int64],
     tiles: NDArray[np.int64],
     tile_shape: tuple[int, int],
-    rivals: NDArray[np.bool_],
+    ignore_overlaps: NDArray[np.bool_],
     palettes: Sequence[NDArray],
 ) -> tuple[list[list[bytes]], Coverage]:
-    """As the CPU's, with a thread for each tile and then for each frame."""
+    """`Backend.mask_frames`, with a thread for each tile and then for each frame."""
     height, width = tile_shape
     counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
     bits = width * (objects // 64 + 1)
@@ -47,23 +55,23 @@ def mask_frames(
         count, total = len(some), int(span_offsets[-1])
         near = spans.window(object_offsets[some[0, 0]], object_offsets[some[-1, 0] + 1])
         packed, ranges = gpu.empty(2 * total), gpu.empty((count, 2))
-        gains = gpu.empty((count, FIRST_OBJECT + objects))
+        pixels = gpu.empty((count, FIRST_OBJECT + objects))
         gpu.launch(
             _merge_tiles, count, near.table, near.start, near.stop, order, object_offsets, some,
-            rivals, span_offsets, gpu.empty((count, height + 1)),
+            ignore_overlaps, span_offsets, gpu.empty((count, height + 1)),
             gpu.empty((count, 3, width)), gpu.empty(total), gpu.empty(2 * total + count),
             gpu.empty((count, bits), np.uint64), gpu.empty((count, objects + 1)), packed, ranges,
-            gains,
+            pixels,
         )  # fmt: skip
         frames = _encode(gpu, packed, ranges, 2 * counts[part], tile_shape, palettes)
         # Last, because a batch that runs out of memory is done again.
-        coverage.add_gains(gpu.download(gains), some)
+        coverage.add_counts(gpu.download(pixels), some)
         return frames
 
     costs = 46 * counts + 8 * (height + 3 * width + bits + 2 * objects)
     for palette in palettes:
-        costs += 2 * zstd_frames.frame_room(2 * counts, height, width, palette.itemsize)
-        costs += 12 * zstd_frames.block_room(width)
+        costs += 2 * zstd_frames.frame_bound(2 * counts, height, width, palette.itemsize)
+        costs += 12 * zstd_frames.block_capacity(width)
     frames = [frame for batch in gpu.in_batches(costs, encode) for frame in batch]
     return [frames[index :: len(palettes)] for index in range(len(palettes))], coverage
 
@@ -71,9 +79,9 @@ def mask_frames(
 def chunk_frames(
     gpu: Device, targets: NDArray, length: int, compress: Callable[[NDArray], list[bytes]]
 ) -> list[bytes]:
-    """As the CPU's. Targets of bytes are taken as one tall tile to a chunk."""
+    """`Backend.chunk_frames`. A chunk of one-byte targets is encoded as one tall tile."""
     count, height, width = targets.shape
-    if targets.itemsize > 1 or length * height > _MOST_ROWS or count == 0:
+    if targets.itemsize > 1 or length * height > _MAX_ROWS or count == 0:
         return compress(gpu.download(targets))
     rows, padded = targets.view(np.uint8).reshape(-1, width), -(-count // length) * length
     ends = gpu.xp.zeros(padded, np.int64)
@@ -82,7 +90,7 @@ def chunk_frames(
     packed = gpu.empty(int(offsets[-1]))
     gpu.launch(_find_changes, padded, rows, height, length, offsets, packed)
     edges = offsets[::length]
-    ranges, identity = np.stack([edges[:-1], edges[1:]], axis=1), np.arange(256, dtype=np.uint8)
+    ranges, identity = ranges_of(edges), np.arange(256, dtype=np.uint8)
     return _encode(gpu, packed, ranges, np.diff(edges), (length * height, width), [identity])
 
 
@@ -94,17 +102,14 @@ def _encode(
     tile_shape: tuple[int, int],
     palettes: Sequence[NDArray],
 ) -> list[bytes]:
-    """Tile by tile, a frame for each palette. ranges: (T, 2), each tile's part of `packed`."""
+    """Encode a frame for each tile and palette. ranges: (T, 2), each tile's part of `packed`."""
     height, width = tile_shape
     sizes = [palette.itemsize for palette in palettes]
-    rooms = [zstd_frames.frame_room(most_changes, height, width, size) for size in sizes]
-    starts = offsets_of(np.stack(rooms, axis=1).ravel())
-    count, block = len(starts) - 1, zstd_frames.block_room(width)
-    spaced, lengths, places = (
-        gpu.empty(int(starts[-1]), np.uint8),
-        gpu.empty(count),
-        gpu.upload(starts),
-    )
+    bounds = [zstd_frames.frame_bound(most_changes, height, width, size) for size in sizes]
+    starts = offsets_of(np.stack(bounds, axis=1).ravel())
+    count, block = len(starts) - 1, zstd_frames.block_capacity(width)
+    spaced = gpu.empty(int(starts[-1]), np.uint8)
+    lengths, places = gpu.empty(count), gpu.upload(starts)
     gpu.launch(
         _encode_frames, count, packed, ranges, np.array(palettes, np.uint32), np.array(sizes),
         height, gpu.empty((count, width), np.uint32), gpu.empty((count, block), np.uint32),
@@ -117,34 +122,34 @@ def _encode(
     return zstd_frames.split_frames(gpu.download(content), offsets)
 
 
-@entry
+@cuda_kernel
 def _merge_tiles(
     tile: int, table: SpanTable, start: Indices, stop: Indices, order: Indices,
-    object_offsets: Indices, tiles: IndexRows, rivals: _Flags, span_offsets: Indices,
+    object_offsets: Indices, tiles: IndexRows, ignore_overlaps: _Flags, span_offsets: Indices,
     row_cursors: IndexRows, columns: IndexPlanes, by_column: Indices, ends: Indices,
     covering: _BitRows, owner_of_rank: IndexRows, packed: Indices, ranges: IndexRows,
-    gains: IndexRows,
+    pixels: IndexRows,
 ) -> None:  # fmt: skip
     image, first, last = tiles[tile, 0], span_offsets[tile], span_offsets[tile + 1]
     covering[tile][:] = 0
     ranges[tile, 0] = 2 * first
     ranges[tile, 1] = 2 * first + merge_tile(
         table, start, stop, order[object_offsets[image] : object_offsets[image + 1]],
-        tiles[tile, 1], tiles[tile, 2], rivals, row_cursors[tile], columns[tile],
+        tiles[tile, 1], tiles[tile, 2], ignore_overlaps, row_cursors[tile], columns[tile],
         by_column[first:last], ends[2 * first + tile : 2 * last + tile + 1], covering[tile],
         owner_of_rank[tile], packed[2 * first : 2 * last], 0,
     )  # fmt: skip
-    count_gains(
+    count_pixels(
         packed, ranges[tile, 0], ranges[tile, 1], object_offsets[image], row_cursors.shape[1] - 1,
-        columns[tile][0], gains[tile],
+        columns[tile][0], pixels[tile],
     )  # fmt: skip
 
 
-@entry
+@cuda_kernel
 def _find_changes(
     target: int, rows: _ByteRows, height: int, length: int, places: Indices, packed: Indices
 ) -> None:
-    """List a target's changes from `places[target]` on. Without room, count them there instead."""
+    """List a target's changes from `places[target]` on; if `packed` is empty, count them there."""
     end = places[target]
     for row in range(target * height, (target + 1) * height):
         within = row - target // length * length * height
@@ -152,13 +157,13 @@ def _find_changes(
             value = i64(rows[row, column]) if row < len(rows) else 0
             above = i64(rows[row - 1, column]) if within > 0 and row <= len(rows) else 0
             if value != above and len(packed) > 0:
-                packed[end] = within << 48 | column << 32 | value
+                packed[end] = pack_change(within, column, value)
             end += int(value != above)
     if len(packed) == 0:
         places[target] = end
 
 
-@entry
+@cuda_kernel
 def _encode_frames(
     frame: int, packed: Indices, ranges: IndexRows, palettes: _WordRows, sizes: Indices,
     height: int, rows: _WordRows, literals: _WordRows, sequences: _WordPlanes,
@@ -174,7 +179,7 @@ def _encode_frames(
     )  # fmt: skip
 
 
-@entry
+@cuda_kernel
 def _close_gaps(
     thread: int, spaced: Bytes, starts: Indices, offsets: Indices, content: Bytes
 ) -> None:

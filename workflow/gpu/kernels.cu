@@ -2,7 +2,7 @@
 // Compile with --std=c++17 --fmad=false.
 #define WORDS 64
 
-// What the translated functions stand on: NumPy's arrays and Python's tuples and operators.
+// NumPy's arrays and Python's tuples and operators, for the translated functions.
 // The tests define CHECK_INDEX, and run this file on the host with every index checked.
 #ifndef CHECK_INDEX
 #define CHECK_INDEX(index, size)
@@ -107,7 +107,7 @@ SCALAR Tuple<float32, float32, int64> masks_roi_align_cut_into_bins(float32 low,
   return tuple_of(start, step, sample_ratio > 0LL ? sample_ratio : greater(int64(ceilf(step)), 0LL));
 }
 
-SCALAR Tuple<int64, int64> gpu_targets_weighed_samples(Tuple<float32, float32, int64> axis, int64 bin_index, int64 size) {
+SCALAR Tuple<int64, int64> gpu_targets_samples_on_image(Tuple<float32, float32, int64> axis, int64 bin_index, int64 size) {
   float32 start;
   float32 step;
   int64 samples;
@@ -124,30 +124,30 @@ SCALAR Tuple<int64, int64> gpu_targets_weighed_samples(Tuple<float32, float32, i
 SCALAR Tuple<int32, float32, float32> masks_roi_align_place_sample(float32 start, float32 step, int64 samples, int32 bin_index, int64 sample, int64 size) {
   float32 position;
   float32 whole;
-  float32 beyond;
+  float32 next_weight;
   position = (start + (float32(bin_index) * step)) + (((float32(sample) + float32(0.5)) * step) / float32(samples));
   whole = bool((position >= float32(-1LL)) & (position <= float32(size))) ? float32(1LL) : float32(0LL);
   position = lesser(greater(position, float32(0LL)), float32(size - 1LL));
-  beyond = (((position - floorf(position)) + float32(samples)) - float32(samples)) * whole;
-  return tuple_of(int32(position), whole - beyond, beyond);
+  next_weight = (((position - floorf(position)) + float32(samples)) - float32(samples)) * whole;
+  return tuple_of(int32(position), whole - next_weight, next_weight);
 }
 
 SCALAR Tuple<int32, float32, float32> gpu_targets_place_pair(Tuple<float32, float32, int64> axis, int64 bin_index, int64 sample, int64 size, int64 gap) {
   int32 pixel;
   float32 weight;
-  float32 beyond;
-  { auto assigned_ = masks_roi_align_place_sample(item<0>(axis), item<1>(axis), item<2>(axis), int32(bin_index), sample, size); pixel = item<0>(assigned_); weight = item<1>(assigned_); beyond = item<2>(assigned_); }
+  float32 next_weight;
+  { auto assigned_ = masks_roi_align_place_sample(item<0>(axis), item<1>(axis), item<2>(axis), int32(bin_index), sample, size); pixel = item<0>(assigned_); weight = item<1>(assigned_); next_weight = item<2>(assigned_); }
   if (pixel >= int32(size - gap)) {
-    return tuple_of(int32(int64(pixel) - 1LL), beyond, weight);
+    return tuple_of(int32(int64(pixel) - 1LL), next_weight, weight);
   }
-  return tuple_of(pixel, weight, beyond);
+  return tuple_of(pixel, weight, next_weight);
 }
 
-SCALAR float32 masks_roi_align_share_of_a_sample(int64 across, int64 down) {
+SCALAR float32 masks_roi_align_sample_weight(int64 across, int64 down) {
   return float32(1LL) / float32(greater(across * down, 1LL));
 }
 
-SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_an_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, int64 row_gap, int64 column_gap) {
+SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, int64 row_gap, int64 column_gap) {
   int64 height;
   int64 width;
   int64 rows;
@@ -173,7 +173,8 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 ob
   int32 left;
   float32 on_left;
   float32 on_right;
-  { auto assigned_ = tuple_of(masks.shape[1], masks.shape[2], targets.shape[1], targets.shape[2]); height = item<0>(assigned_); width = item<1>(assigned_); rows = item<2>(assigned_); columns = item<3>(assigned_); }
+  { auto assigned_ = tuple_of(masks.shape[1], masks.shape[2]); height = item<0>(assigned_); width = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(targets.shape[1], targets.shape[2]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
   { auto assigned_ = tuple_of(floor_divide(floor_divide(thread, columns), bands), modulo(floor_divide(thread, columns), bands), modulo(thread, columns)); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
   { auto assigned_ = tuple_of(rois[index], targets[index]); roi = item<0>(assigned_); target = item<1>(assigned_); }
   if (matches[index] < 0LL) {
@@ -182,13 +183,13 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 ob
     }
     return;
   }
-  mask = masks[(floor_divide(index, rois_an_image) * objects) + matches[index]];
+  mask = masks[(floor_divide(index, rois_per_image) * objects) + matches[index]];
   x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
   y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
-  { auto assigned_ = gpu_targets_weighed_samples(x, column, width); first_across = item<0>(assigned_); last_across = item<1>(assigned_); }
+  { auto assigned_ = gpu_targets_samples_on_image(x, column, width); first_across = item<0>(assigned_); last_across = item<1>(assigned_); }
   for (int64 end_row = rows, row = band; row < end_row; row += bands) {
     total = float32(0LL);
-    { auto assigned_ = gpu_targets_weighed_samples(y, row, height); first_down = item<0>(assigned_); last_down = item<1>(assigned_); }
+    { auto assigned_ = gpu_targets_samples_on_image(y, row, height); first_down = item<0>(assigned_); last_down = item<1>(assigned_); }
     for (int64 end_down = last_down, down = first_down; down < end_down; down += 1) {
       { auto assigned_ = gpu_targets_place_pair(y, row, down, height, row_gap); top = item<0>(assigned_); on_top = item<1>(assigned_); on_bottom = item<2>(assigned_); }
       { auto assigned_ = tuple_of(mask[top], mask[int64(top) + row_gap]); upper = item<0>(assigned_); lower = item<1>(assigned_); }
@@ -198,15 +199,15 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 ob
         total = total + (on_bottom * ((on_left * float32(lower[left])) + (on_right * float32(lower[int64(left) + column_gap]))));
       }
     }
-    target[row][column] = total * masks_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
+    target[row][column] = total * masks_roi_align_sample_weight(item<2>(x), item<2>(y));
   }
 }
 
-SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_an_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_an_image, rois, matches, sample_ratio, aligned, bands, targets, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
+SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, sample_ratio, aligned, bands, targets, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
 }
 
-SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_an_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, int64 row_gap, int64 column_gap) {
+SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, int64 row_gap, int64 column_gap) {
   int64 height;
   int64 width;
   int64 rows;
@@ -232,7 +233,8 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 
   int32 left;
   float32 on_left;
   float32 on_right;
-  { auto assigned_ = tuple_of(masks.shape[1], masks.shape[2], targets.shape[1], targets.shape[2]); height = item<0>(assigned_); width = item<1>(assigned_); rows = item<2>(assigned_); columns = item<3>(assigned_); }
+  { auto assigned_ = tuple_of(masks.shape[1], masks.shape[2]); height = item<0>(assigned_); width = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(targets.shape[1], targets.shape[2]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
   { auto assigned_ = tuple_of(floor_divide(floor_divide(thread, columns), bands), modulo(floor_divide(thread, columns), bands), modulo(thread, columns)); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
   { auto assigned_ = tuple_of(rois[index], targets[index]); roi = item<0>(assigned_); target = item<1>(assigned_); }
   if (matches[index] < 0LL) {
@@ -241,13 +243,13 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 
     }
     return;
   }
-  mask = masks[(floor_divide(index, rois_an_image) * objects) + matches[index]];
+  mask = masks[(floor_divide(index, rois_per_image) * objects) + matches[index]];
   x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
   y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
-  { auto assigned_ = gpu_targets_weighed_samples(x, column, width); first_across = item<0>(assigned_); last_across = item<1>(assigned_); }
+  { auto assigned_ = gpu_targets_samples_on_image(x, column, width); first_across = item<0>(assigned_); last_across = item<1>(assigned_); }
   for (int64 end_row = rows, row = band; row < end_row; row += bands) {
     total = float32(0LL);
-    { auto assigned_ = gpu_targets_weighed_samples(y, row, height); first_down = item<0>(assigned_); last_down = item<1>(assigned_); }
+    { auto assigned_ = gpu_targets_samples_on_image(y, row, height); first_down = item<0>(assigned_); last_down = item<1>(assigned_); }
     for (int64 end_down = last_down, down = first_down; down < end_down; down += 1) {
       { auto assigned_ = gpu_targets_place_pair(y, row, down, height, row_gap); top = item<0>(assigned_); on_top = item<1>(assigned_); on_bottom = item<2>(assigned_); }
       { auto assigned_ = tuple_of(mask[top], mask[int64(top) + row_gap]); upper = item<0>(assigned_); lower = item<1>(assigned_); }
@@ -257,15 +259,15 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 
         total = total + (on_bottom * ((on_left * lower[left]) + (on_right * lower[int64(left) + column_gap])));
       }
     }
-    target[row][column] = total * masks_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
+    target[row][column] = total * masks_roi_align_sample_weight(item<2>(x), item<2>(y));
   }
 }
 
-SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_an_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_an_image, rois, matches, sample_ratio, aligned, bands, targets, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
+SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, sample_ratio, aligned, bands, targets, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
 }
 
-SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_an_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets, int64 row_gap, int64 column_gap) {
+SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets, int64 row_gap, int64 column_gap) {
   int64 height;
   int64 width;
   int64 rows;
@@ -291,7 +293,8 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 
   int32 left;
   float32 on_left;
   float32 on_right;
-  { auto assigned_ = tuple_of(masks.shape[1], masks.shape[2], targets.shape[1], targets.shape[2]); height = item<0>(assigned_); width = item<1>(assigned_); rows = item<2>(assigned_); columns = item<3>(assigned_); }
+  { auto assigned_ = tuple_of(masks.shape[1], masks.shape[2]); height = item<0>(assigned_); width = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(targets.shape[1], targets.shape[2]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
   { auto assigned_ = tuple_of(floor_divide(floor_divide(thread, columns), bands), modulo(floor_divide(thread, columns), bands), modulo(thread, columns)); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
   { auto assigned_ = tuple_of(rois[index], targets[index]); roi = item<0>(assigned_); target = item<1>(assigned_); }
   if (matches[index] < 0LL) {
@@ -300,13 +303,13 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 
     }
     return;
   }
-  mask = masks[(floor_divide(index, rois_an_image) * objects) + matches[index]];
+  mask = masks[(floor_divide(index, rois_per_image) * objects) + matches[index]];
   x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
   y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
-  { auto assigned_ = gpu_targets_weighed_samples(x, column, width); first_across = item<0>(assigned_); last_across = item<1>(assigned_); }
+  { auto assigned_ = gpu_targets_samples_on_image(x, column, width); first_across = item<0>(assigned_); last_across = item<1>(assigned_); }
   for (int64 end_row = rows, row = band; row < end_row; row += bands) {
     total = float64(0LL);
-    { auto assigned_ = gpu_targets_weighed_samples(y, row, height); first_down = item<0>(assigned_); last_down = item<1>(assigned_); }
+    { auto assigned_ = gpu_targets_samples_on_image(y, row, height); first_down = item<0>(assigned_); last_down = item<1>(assigned_); }
     for (int64 end_down = last_down, down = first_down; down < end_down; down += 1) {
       { auto assigned_ = gpu_targets_place_pair(y, row, down, height, row_gap); top = item<0>(assigned_); on_top = item<1>(assigned_); on_bottom = item<2>(assigned_); }
       { auto assigned_ = tuple_of(mask[top], mask[int64(top) + row_gap]); upper = item<0>(assigned_); lower = item<1>(assigned_); }
@@ -316,12 +319,24 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 
         total = total + (float64(on_bottom) * ((float64(on_left) * lower[left]) + (float64(on_right) * lower[int64(left) + column_gap])));
       }
     }
-    target[row][column] = total * float64(masks_roi_align_share_of_a_sample(item<2>(x), item<2>(y)));
+    target[row][column] = total * float64(masks_roi_align_sample_weight(item<2>(x), item<2>(y)));
   }
 }
 
-SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_an_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_an_image, rois, matches, sample_ratio, aligned, bands, targets, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
+SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, sample_ratio, aligned, bands, targets, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
+}
+
+SCALAR void gpu_targets_bitmap_targets_ratio_2(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, 2LL, aligned, bands, targets, 1LL, 1LL);
+}
+
+SCALAR void gpu_targets_bitmap_targets_ratio_2(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, 2LL, aligned, bands, targets, 1LL, 1LL);
+}
+
+SCALAR void gpu_targets_bitmap_targets_ratio_2(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, 2LL, aligned, bands, targets, 1LL, 1LL);
 }
 
 SCALAR void gpu_frames_close_gaps(int64 thread, Array<uint8, 1> spaced, Array<int64, 1> starts, Array<int64, 1> offsets, Array<uint8, 1> content) {
@@ -419,7 +434,7 @@ SCALAR float32 boxes_regression_log32(float32 value) {
   return (float32(exponent) * float32(0.6931471805599453)) + (odd * series);
 }
 
-SCALAR bool boxes_regression_is_proper(float32 low, float32 high) {
+SCALAR bool boxes_regression_is_valid(float32 low, float32 high) {
   return bool(bool((low < high) & (low >= float32(-1e+18))) & (high <= float32(1e+18)));
 }
 
@@ -429,7 +444,7 @@ SCALAR Tuple<float32, float32, bool> boxes_regression_encode_axis(float32 roi_lo
   float32 shift;
   { auto assigned_ = tuple_of(boxes_regression_side(roi_low, roi_high), boxes_regression_side(low, high)); roi_side = item<0>(assigned_); side = item<1>(assigned_); }
   shift = ((low - roi_low) + (float32(0.5) * (side - roi_side))) / roi_side;
-  return tuple_of(shift, boxes_regression_log32(side / roi_side), bool(boxes_regression_is_proper(roi_low, roi_high) & boxes_regression_is_proper(low, high)));
+  return tuple_of(shift, boxes_regression_log32(side / roi_side), bool(boxes_regression_is_valid(roi_low, roi_high) & boxes_regression_is_valid(low, high)));
 }
 
 SCALAR float32 boxes_regression_saturate(float32 value, float32 limit) {
@@ -499,7 +514,7 @@ SCALAR float64 boxes_regression_log64(float64 value) {
   return log(value);
 }
 
-SCALAR bool boxes_regression_is_proper(float64 low, float64 high) {
+SCALAR bool boxes_regression_is_valid(float64 low, float64 high) {
   return bool(bool((low < high) & (low >= float64(float32(-1e+18)))) & (high <= float64(float32(1e+18))));
 }
 
@@ -509,7 +524,7 @@ SCALAR Tuple<float64, float64, bool> boxes_regression_encode_axis(float64 roi_lo
   float64 shift;
   { auto assigned_ = tuple_of(boxes_regression_side(roi_low, roi_high), boxes_regression_side(low, high)); roi_side = item<0>(assigned_); side = item<1>(assigned_); }
   shift = ((low - roi_low) + (float64(float32(0.5)) * (side - roi_side))) / roi_side;
-  return tuple_of(shift, boxes_regression_log64(side / roi_side), bool(boxes_regression_is_proper(roi_low, roi_high) & boxes_regression_is_proper(low, high)));
+  return tuple_of(shift, boxes_regression_log64(side / roi_side), bool(boxes_regression_is_valid(roi_low, roi_high) & boxes_regression_is_valid(low, high)));
 }
 
 SCALAR float64 boxes_regression_saturate(float64 value, float32 limit) {
@@ -586,7 +601,7 @@ SCALAR void codecs_zstd_frames_put_block_header(Array<uint8, 1> out, int64 at, i
   }
 }
 
-SCALAR int64 codecs_zstd_frames_put_opening(int64 total, int64 blank, int64 fill, Array<uint8, 1> out, int64 end) {
+SCALAR int64 codecs_zstd_frames_put_frame_header(int64 total, int64 blank, int64 fill, Array<uint8, 1> out, int64 end) {
   end = codecs_zstd_frames_put(out, end, 0x3880fd2fb528LL, 6LL);
   end = codecs_zstd_frames_put(out, end, total, 4LL);
   if (blank == 0LL) {
@@ -670,7 +685,7 @@ SCALAR int64 codecs_zstd_frames_put_sequences(Array<uint32, 2> sequences, int64 
   return codecs_zstd_frames_put(out, end, bits, (((pending + offset_bits) + 12LL) + 8LL) >> 3LL);
 }
 
-SCALAR int64 codecs_zstd_frames_encode_frame(Array<int64, 1> packed, int64 change, int64 last_change, Array<uint32, 1> palette, Array<uint32, 1> twin_palette, int64 size, int64 height, Array<uint32, 1> row, Array<uint32, 1> literals, Array<uint32, 2> sequences, Tuple<Array<uint32, 1>, Array<uint32, 1>, Array<uint32, 2>, Array<uint32, 2>> tables, Array<uint8, 1> out, Array<uint8, 1> twin, int64 end) {
+SCALAR int64 codecs_zstd_frames_encode_frame(Array<int64, 1> packed, int64 change, int64 last_change, Array<uint32, 1> palette, Array<uint32, 1> palette2, int64 size, int64 height, Array<uint32, 1> row, Array<uint32, 1> literals, Array<uint32, 2> sequences, Tuple<Array<uint32, 1>, Array<uint32, 1>, Array<uint32, 2>, Array<uint32, 2>> tables, Array<uint8, 1> out, Array<uint8, 1> out2, int64 end) {
   int64 width;
   int64 total;
   int64 done;
@@ -693,10 +708,10 @@ SCALAR int64 codecs_zstd_frames_encode_frame(Array<int64, 1> packed, int64 chang
   if (change < last_change) {
     done = lesser(done, codecs_zstd_frames_position(packed[change], width));
   }
-  if (twin.shape[0] > 0LL) {
-    codecs_zstd_frames_put_opening(total * size, done * size, int64(twin_palette[0LL]), twin, end);
+  if (out2.shape[0] > 0LL) {
+    codecs_zstd_frames_put_frame_header(total * size, done * size, int64(palette2[0LL]), out2, end);
   }
-  end = codecs_zstd_frames_put_opening(total * size, done * size, int64(palette[0LL]), out, end);
+  end = codecs_zstd_frames_put_frame_header(total * size, done * size, int64(palette[0LL]), out, end);
   offset = (width * size) + 3LL;
   while (done < total) {
     block_end = lesser(done + floor_divide(0x20000LL, size), total);
@@ -740,11 +755,11 @@ SCALAR int64 codecs_zstd_frames_encode_frame(Array<int64, 1> packed, int64 chang
     middle = codecs_zstd_frames_put_literals(literals, literal_count, palette, size, out, header + 3LL);
     end = codecs_zstd_frames_put_sequences(sequences, sequence_count, offset, tables, out, middle);
     codecs_zstd_frames_put_block_header(out, header, 2LL, (end - header) - 3LL, done == total);
-    if (twin.shape[0] > 0LL) {
-      codecs_zstd_frames_put_block_header(twin, header, 2LL, (end - header) - 3LL, done == total);
-      codecs_zstd_frames_put_literals(literals, literal_count, twin_palette, size, twin, header + 3LL);
+    if (out2.shape[0] > 0LL) {
+      codecs_zstd_frames_put_block_header(out2, header, 2LL, (end - header) - 3LL, done == total);
+      codecs_zstd_frames_put_literals(literals, literal_count, palette2, size, out2, header + 3LL);
       for (uint64 end_byte = uint64(end), byte = uint64(middle); byte < end_byte; byte += 1) {
-        twin[byte] = out[byte];
+        out2[byte] = out[byte];
       }
     }
     if (sequence_count > 0LL) {
@@ -765,7 +780,7 @@ SCALAR Tuple<float32, float32, float32, float32> boxes_matching_corners_of(Array
   return tuple_of(boxes[uint64(index)][0LL], boxes[uint64(index)][1LL], boxes[uint64(index)][2LL], boxes[uint64(index)][3LL]);
 }
 
-SCALAR float32 boxes_matching_shared(Tuple<float32, float32, float32, float32> one, Tuple<float32, float32, float32, float32> other) {
+SCALAR float32 boxes_matching_intersection(Tuple<float32, float32, float32, float32> one, Tuple<float32, float32, float32, float32> other) {
   float32 width;
   float32 height;
   width = (item<2>(one) < item<2>(other) ? item<2>(one) : item<2>(other)) - (item<0>(one) > item<0>(other) ? item<0>(one) : item<0>(other));
@@ -780,7 +795,7 @@ SCALAR float32 boxes_matching_area(Tuple<float32, float32, float32, float32> box
 SCALAR float32 boxes_matching_iou_of(Tuple<float32, float32, float32, float32> one, Tuple<float32, float32, float32, float32> other) {
   float32 shared;
   float32 iou;
-  shared = boxes_matching_shared(one, other);
+  shared = boxes_matching_intersection(one, other);
   iou = shared / ((boxes_matching_area(one) + boxes_matching_area(other)) - shared);
   return shared > float32(0LL) ? iou : float32(0LL);
 }
@@ -798,7 +813,7 @@ SCALAR Tuple<float64, float64, float64, float64> boxes_matching_corners_of(Array
   return tuple_of(boxes[uint64(index)][0LL], boxes[uint64(index)][1LL], boxes[uint64(index)][2LL], boxes[uint64(index)][3LL]);
 }
 
-SCALAR float64 boxes_matching_shared(Tuple<float64, float64, float64, float64> one, Tuple<float64, float64, float64, float64> other) {
+SCALAR float64 boxes_matching_intersection(Tuple<float64, float64, float64, float64> one, Tuple<float64, float64, float64, float64> other) {
   float64 width;
   float64 height;
   width = (item<2>(one) < item<2>(other) ? item<2>(one) : item<2>(other)) - (item<0>(one) > item<0>(other) ? item<0>(one) : item<0>(other));
@@ -813,7 +828,7 @@ SCALAR float64 boxes_matching_area(Tuple<float64, float64, float64, float64> box
 SCALAR float64 boxes_matching_iou_of(Tuple<float64, float64, float64, float64> one, Tuple<float64, float64, float64, float64> other) {
   float64 shared;
   float64 iou;
-  shared = boxes_matching_shared(one, other);
+  shared = boxes_matching_intersection(one, other);
   iou = shared / ((boxes_matching_area(one) + boxes_matching_area(other)) - shared);
   return shared > float64(float32(0LL)) ? iou : float64(float32(0LL));
 }
@@ -825,28 +840,6 @@ SCALAR void gpu_matching_fill_ious(int64 thread, Array<float64, 2> boxes, Array<
   { auto assigned_ = tuple_of(floor_divide(thread, others.shape[1]), modulo(thread, others.shape[1])); index = item<0>(assigned_); other = item<1>(assigned_); }
   corners = tuple_of(others[0LL][other], others[1LL][other], others[2LL][other], others[3LL][other]);
   ious[index][other] = boxes_matching_iou_of(boxes_matching_corners_of(boxes, index), corners);
-}
-
-SCALAR void gpu_frames_find_changes(int64 target, Array<uint8, 2> rows, int64 height, int64 length, Array<int64, 1> places, Array<int64, 1> packed) {
-  int64 end;
-  int64 within;
-  int64 value;
-  int64 above;
-  end = places[target];
-  for (int64 end_row = (target + 1LL) * height, row = target * height; row < end_row; row += 1) {
-    within = row - ((floor_divide(target, length) * length) * height);
-    for (int64 end_column = rows.shape[1], column = 0; column < end_column; column += 1) {
-      value = row < rows.shape[0] ? int64(rows[row][column]) : 0LL;
-      above = (within > 0LL) && (row <= rows.shape[0]) ? int64(rows[row - 1LL][column]) : 0LL;
-      if ((value != above) && (packed.shape[0] > 0LL)) {
-        packed[end] = ((within << 48LL) | (column << 32LL)) | value;
-      }
-      end = end + int64(value != above);
-    }
-  }
-  if (packed.shape[0] == 0LL) {
-    places[target] = end;
-  }
 }
 
 SCALAR int64 gpu_matching_image_of(Array<int64, 1> offsets, int64 index) {
@@ -865,80 +858,106 @@ SCALAR int64 gpu_matching_image_of(Array<int64, 1> offsets, int64 index) {
   return low;
 }
 
-SCALAR Array<float32, 2> gpu_matching_own(Array<float32, 2> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
+SCALAR Array<float32, 2> gpu_matching_of_image(Array<float32, 2> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
   int64 count;
   count = images[totals][image + 1LL] - images[totals][image];
   return values.slice(images[starts][image], images[starts][image] + count);
 }
 
-SCALAR Tuple<float32, int64, int64> gpu_matching_note_record(float32 iou, int64 first, int64 last, float32 record, int64 holder, int64 last_holder) {
-  if (iou > record) {
+SCALAR Tuple<float32, int64, int64> gpu_matching_update_best(float32 iou, int64 first, int64 last, float32 max_iou, int64 best_first, int64 best_last) {
+  if (iou > max_iou) {
     return tuple_of(iou, first, last);
   }
-  if (iou == record) {
-    return tuple_of(record, lesser(holder, first), greater(last_holder, last));
+  if (iou == max_iou) {
+    return tuple_of(max_iou, lesser(best_first, first), greater(best_last, last));
   }
-  return tuple_of(record, holder, last_holder);
+  return tuple_of(max_iou, best_first, best_last);
 }
 
-SCALAR void gpu_matching_find_records(int64 thread, Array<float32, 2> boxes, Array<float32, 2> candidates, Array<int64, 2> images, Array<float32, 2> records, Array<int64, 3> holders) {
+SCALAR void gpu_matching_find_best(int64 thread, Array<float32, 2> boxes, Array<float32, 2> candidates, Array<int64, 2> images, Array<float32, 2> max_ious, Array<int64, 3> argmax) {
   int64 index;
   int64 part;
   int64 image;
   Tuple<float32, float32, float32, float32> box;
   Array<float32, 2> others;
-  float32 record;
+  float32 max_iou;
   int64 first;
   int64 last;
   float32 iou;
-  { auto assigned_ = tuple_of(floor_divide(thread, records.shape[0]), modulo(thread, records.shape[0])); index = item<0>(assigned_); part = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(floor_divide(thread, max_ious.shape[0]), modulo(thread, max_ious.shape[0])); index = item<0>(assigned_); part = item<1>(assigned_); }
   image = gpu_matching_image_of(images[2LL], index);
   box = boxes_matching_corners_of(boxes, (images[0LL][image] + index) - images[2LL][image]);
-  others = gpu_matching_own(candidates, images, 1LL, 3LL, image);
-  { auto assigned_ = tuple_of(float32(0LL), 0LL, 0LL); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
-  for (int64 end_other = others.shape[0], other = part; other < end_other; other += records.shape[0]) {
+  others = gpu_matching_of_image(candidates, images, 1LL, 3LL, image);
+  { auto assigned_ = tuple_of(float32(0LL), 0LL, 0LL); max_iou = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
+  for (int64 end_other = others.shape[0], other = part; other < end_other; other += max_ious.shape[0]) {
     iou = boxes_matching_iou_of(box, boxes_matching_corners_of(others, other));
-    { auto assigned_ = gpu_matching_note_record(iou, other, other, record, first, last); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
+    { auto assigned_ = gpu_matching_update_best(iou, other, other, max_iou, first, last); max_iou = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   }
-  { auto assigned_ = tuple_of(record, first, last); records[part][index] = item<0>(assigned_); holders[part][index][0LL] = item<1>(assigned_); holders[part][index][1LL] = item<2>(assigned_); }
+  { auto assigned_ = tuple_of(max_iou, first, last); max_ious[part][index] = item<0>(assigned_); argmax[part][index][0LL] = item<1>(assigned_); argmax[part][index][1LL] = item<2>(assigned_); }
 }
 
-SCALAR Array<float64, 2> gpu_matching_own(Array<float64, 2> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
+SCALAR Array<float64, 2> gpu_matching_of_image(Array<float64, 2> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
   int64 count;
   count = images[totals][image + 1LL] - images[totals][image];
   return values.slice(images[starts][image], images[starts][image] + count);
 }
 
-SCALAR Tuple<float64, int64, int64> gpu_matching_note_record(float64 iou, int64 first, int64 last, float64 record, int64 holder, int64 last_holder) {
-  if (iou > record) {
+SCALAR Tuple<float64, int64, int64> gpu_matching_update_best(float64 iou, int64 first, int64 last, float64 max_iou, int64 best_first, int64 best_last) {
+  if (iou > max_iou) {
     return tuple_of(iou, first, last);
   }
-  if (iou == record) {
-    return tuple_of(record, lesser(holder, first), greater(last_holder, last));
+  if (iou == max_iou) {
+    return tuple_of(max_iou, lesser(best_first, first), greater(best_last, last));
   }
-  return tuple_of(record, holder, last_holder);
+  return tuple_of(max_iou, best_first, best_last);
 }
 
-SCALAR void gpu_matching_find_records(int64 thread, Array<float64, 2> boxes, Array<float64, 2> candidates, Array<int64, 2> images, Array<float64, 2> records, Array<int64, 3> holders) {
+SCALAR void gpu_matching_find_best(int64 thread, Array<float64, 2> boxes, Array<float64, 2> candidates, Array<int64, 2> images, Array<float64, 2> max_ious, Array<int64, 3> argmax) {
   int64 index;
   int64 part;
   int64 image;
   Tuple<float64, float64, float64, float64> box;
   Array<float64, 2> others;
-  float64 record;
+  float64 max_iou;
   int64 first;
   int64 last;
   float64 iou;
-  { auto assigned_ = tuple_of(floor_divide(thread, records.shape[0]), modulo(thread, records.shape[0])); index = item<0>(assigned_); part = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(floor_divide(thread, max_ious.shape[0]), modulo(thread, max_ious.shape[0])); index = item<0>(assigned_); part = item<1>(assigned_); }
   image = gpu_matching_image_of(images[2LL], index);
   box = boxes_matching_corners_of(boxes, (images[0LL][image] + index) - images[2LL][image]);
-  others = gpu_matching_own(candidates, images, 1LL, 3LL, image);
-  { auto assigned_ = tuple_of(float64(0LL), 0LL, 0LL); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
-  for (int64 end_other = others.shape[0], other = part; other < end_other; other += records.shape[0]) {
+  others = gpu_matching_of_image(candidates, images, 1LL, 3LL, image);
+  { auto assigned_ = tuple_of(float64(0LL), 0LL, 0LL); max_iou = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
+  for (int64 end_other = others.shape[0], other = part; other < end_other; other += max_ious.shape[0]) {
     iou = boxes_matching_iou_of(box, boxes_matching_corners_of(others, other));
-    { auto assigned_ = gpu_matching_note_record(iou, other, other, record, first, last); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
+    { auto assigned_ = gpu_matching_update_best(iou, other, other, max_iou, first, last); max_iou = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   }
-  { auto assigned_ = tuple_of(record, first, last); records[part][index] = item<0>(assigned_); holders[part][index][0LL] = item<1>(assigned_); holders[part][index][1LL] = item<2>(assigned_); }
+  { auto assigned_ = tuple_of(max_iou, first, last); max_ious[part][index] = item<0>(assigned_); argmax[part][index][0LL] = item<1>(assigned_); argmax[part][index][1LL] = item<2>(assigned_); }
+}
+
+SCALAR int64 masks_merge_pack_change(int64 row, int64 column, int64 owner) {
+  return ((row << 48LL) | (column << 32LL)) | owner;
+}
+
+SCALAR void gpu_frames_find_changes(int64 target, Array<uint8, 2> rows, int64 height, int64 length, Array<int64, 1> places, Array<int64, 1> packed) {
+  int64 end;
+  int64 within;
+  int64 value;
+  int64 above;
+  end = places[target];
+  for (int64 end_row = (target + 1LL) * height, row = target * height; row < end_row; row += 1) {
+    within = row - ((floor_divide(target, length) * length) * height);
+    for (int64 end_column = rows.shape[1], column = 0; column < end_column; column += 1) {
+      value = row < rows.shape[0] ? int64(rows[row][column]) : 0LL;
+      above = (within > 0LL) && (row <= rows.shape[0]) ? int64(rows[row - 1LL][column]) : 0LL;
+      if ((value != above) && (packed.shape[0] > 0LL)) {
+        packed[end] = masks_merge_pack_change(within, column, value);
+      }
+      end = end + int64(value != above);
+    }
+  }
+  if (packed.shape[0] == 0LL) {
+    places[target] = end;
+  }
 }
 
 SCALAR bool boxes_regression_is_index(int64 match, float64 end) {
@@ -985,12 +1004,142 @@ SCALAR void gpu_checks_flag_outside(int64 index, Array<float64, 1> values, float
   }
 }
 
+SCALAR Array<float32, 1> gpu_matching_of_image(Array<float32, 1> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
+  int64 count;
+  count = images[totals][image + 1LL] - images[totals][image];
+  return values.slice(images[starts][image], images[starts][image] + count);
+}
+
+SCALAR Array<int64, 2> gpu_matching_of_image(Array<int64, 2> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
+  int64 count;
+  count = images[totals][image + 1LL] - images[totals][image];
+  return values.slice(images[starts][image], images[starts][image] + count);
+}
+
+SCALAR Array<int64, 1> gpu_matching_of_image(Array<int64, 1> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
+  int64 count;
+  count = images[totals][image + 1LL] - images[totals][image];
+  return values.slice(images[starts][image], images[starts][image] + count);
+}
+
+SCALAR void boxes_matching_pair_greedily(Array<float32, 2> boxes, Array<float32, 2> candidates, Array<float32, 1> max_ious, Array<int64, 2> argmax, Array<int64, 1> matches) {
+  int64 best;
+  Tuple<float32, float32, float32, float32> box;
+  float32 iou;
+  while (true) {
+    best = 0LL;
+    for (int64 end_index = boxes.shape[0], index = 1LL; index < end_index; index += 1) {
+      if ((max_ious[index] > max_ious[best]) || ((max_ious[index] == max_ious[best]) && (argmax[index][0LL] < argmax[best][0LL]))) {
+        best = index;
+      }
+    }
+    if (float64(max_ious[best]) <= 1e-06) {
+      break;
+    }
+    max_ious[best] = float32(0LL);
+    if (matches[argmax[best][0LL]] >= (-2LL)) {
+      matches[argmax[best][0LL]] = (-3LL) - best;
+      continue;
+    }
+    box = boxes_matching_corners_of(boxes, best);
+    for (int64 end_other = candidates.shape[0], other = 0; other < end_other; other += 1) {
+      iou = boxes_matching_iou_of(box, boxes_matching_corners_of(candidates, other));
+      if ((iou > max_ious[best]) && (matches[other] >= (-2LL))) {
+        max_ious[best] = iou;
+        argmax[best][0LL] = other;
+      }
+    }
+  }
+  for (int64 end_other = matches.shape[0], other = 0; other < end_other; other += 1) {
+    matches[other] = matches[other] < (-2LL) ? ((-3LL) - matches[other]) : matches[other];
+  }
+}
+
+SCALAR void boxes_matching_force_matches(Array<float32, 2> boxes, Array<float32, 2> candidates, int64 rule, Array<float32, 1> max_ious, Array<int64, 2> argmax, Array<int64, 1> matches) {
+  if (rule == 4LL) {
+    boxes_matching_pair_greedily(boxes, candidates, max_ious, argmax, matches);
+    return;
+  }
+  for (int64 end_index = boxes.shape[0], index = 0; index < end_index; index += 1) {
+    if (float64(max_ious[index]) > float64(0LL)) {
+      matches[argmax[index][int64(rule == 3LL)]] = index;
+    }
+  }
+}
+
+SCALAR void gpu_matching_force_matches(int64 image, Array<float32, 2> boxes, Array<float32, 2> candidates, Array<int64, 2> images, int64 rule, Array<float32, 2> max_ious, Array<int64, 3> argmax, Array<int64, 1> matches) {
+  Array<float32, 2> own;
+  own = gpu_matching_of_image(boxes, images, 0LL, 2LL, image);
+  if (own.shape[0] > 0LL) {
+    boxes_matching_force_matches(own, gpu_matching_of_image(candidates, images, 1LL, 3LL, image), rule, gpu_matching_of_image(max_ious[0LL], images, 2LL, 2LL, image), gpu_matching_of_image(argmax[0LL], images, 2LL, 2LL, image), gpu_matching_of_image(matches, images, 3LL, 3LL, image));
+  }
+}
+
+SCALAR Array<float64, 1> gpu_matching_of_image(Array<float64, 1> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
+  int64 count;
+  count = images[totals][image + 1LL] - images[totals][image];
+  return values.slice(images[starts][image], images[starts][image] + count);
+}
+
+SCALAR void boxes_matching_pair_greedily(Array<float64, 2> boxes, Array<float64, 2> candidates, Array<float64, 1> max_ious, Array<int64, 2> argmax, Array<int64, 1> matches) {
+  int64 best;
+  Tuple<float64, float64, float64, float64> box;
+  float64 iou;
+  while (true) {
+    best = 0LL;
+    for (int64 end_index = boxes.shape[0], index = 1LL; index < end_index; index += 1) {
+      if ((max_ious[index] > max_ious[best]) || ((max_ious[index] == max_ious[best]) && (argmax[index][0LL] < argmax[best][0LL]))) {
+        best = index;
+      }
+    }
+    if (max_ious[best] <= 1e-06) {
+      break;
+    }
+    max_ious[best] = float64(0LL);
+    if (matches[argmax[best][0LL]] >= (-2LL)) {
+      matches[argmax[best][0LL]] = (-3LL) - best;
+      continue;
+    }
+    box = boxes_matching_corners_of(boxes, best);
+    for (int64 end_other = candidates.shape[0], other = 0; other < end_other; other += 1) {
+      iou = boxes_matching_iou_of(box, boxes_matching_corners_of(candidates, other));
+      if ((iou > max_ious[best]) && (matches[other] >= (-2LL))) {
+        max_ious[best] = iou;
+        argmax[best][0LL] = other;
+      }
+    }
+  }
+  for (int64 end_other = matches.shape[0], other = 0; other < end_other; other += 1) {
+    matches[other] = matches[other] < (-2LL) ? ((-3LL) - matches[other]) : matches[other];
+  }
+}
+
+SCALAR void boxes_matching_force_matches(Array<float64, 2> boxes, Array<float64, 2> candidates, int64 rule, Array<float64, 1> max_ious, Array<int64, 2> argmax, Array<int64, 1> matches) {
+  if (rule == 4LL) {
+    boxes_matching_pair_greedily(boxes, candidates, max_ious, argmax, matches);
+    return;
+  }
+  for (int64 end_index = boxes.shape[0], index = 0; index < end_index; index += 1) {
+    if (max_ious[index] > float64(0LL)) {
+      matches[argmax[index][int64(rule == 3LL)]] = index;
+    }
+  }
+}
+
+SCALAR void gpu_matching_force_matches(int64 image, Array<float64, 2> boxes, Array<float64, 2> candidates, Array<int64, 2> images, int64 rule, Array<float64, 2> max_ious, Array<int64, 3> argmax, Array<int64, 1> matches) {
+  Array<float64, 2> own;
+  own = gpu_matching_of_image(boxes, images, 0LL, 2LL, image);
+  if (own.shape[0] > 0LL) {
+    boxes_matching_force_matches(own, gpu_matching_of_image(candidates, images, 1LL, 3LL, image), rule, gpu_matching_of_image(max_ious[0LL], images, 2LL, 2LL, image), gpu_matching_of_image(argmax[0LL], images, 2LL, 2LL, image), gpu_matching_of_image(matches, images, 3LL, 3LL, image));
+  }
+}
+
 SCALAR bool boxes_matching_is_false_background(Tuple<float32, float32, float32, float32> candidate, int64 match, Array<float32, 2> crowds) {
   if (!((item<2>(candidate) > item<0>(candidate)) && (item<3>(candidate) > item<1>(candidate)))) {
     return true;
   }
   for (int64 end_crowd = crowds.shape[0], crowd = 0; crowd < end_crowd; crowd += 1) {
-    if ((float64(2LL) * float64(boxes_matching_shared(candidate, boxes_matching_corners_of(crowds, crowd)))) > float64(boxes_matching_area(candidate))) {
+    if ((float64(2LL) * float64(boxes_matching_intersection(candidate, boxes_matching_corners_of(crowds, crowd)))) > float64(boxes_matching_area(candidate))) {
       return match == (-1LL);
     }
   }
@@ -1007,104 +1156,104 @@ SCALAR void gpu_matching_ignore_candidates(int64 index, Array<float32, 2> crowds
   }
 }
 
-SCALAR void gpu_matching_join_records(int64 index, Array<float32, 2> records, Array<int64, 3> holders) {
-  float32 record;
+SCALAR void gpu_matching_join_best(int64 index, Array<float32, 2> max_ious, Array<int64, 3> argmax) {
+  float32 max_iou;
   int64 first;
   int64 last;
   int64 one;
   int64 other;
-  { auto assigned_ = tuple_of(float32(0LL), 0LL, 0LL); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
-  for (int64 end_part = records.shape[0], part = 0; part < end_part; part += 1) {
-    { auto assigned_ = tuple_of(holders[part][index][0LL], holders[part][index][1LL]); one = item<0>(assigned_); other = item<1>(assigned_); }
-    { auto assigned_ = gpu_matching_note_record(records[part][index], one, other, record, first, last); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
+  { auto assigned_ = tuple_of(float32(0LL), 0LL, 0LL); max_iou = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
+  for (int64 end_part = max_ious.shape[0], part = 0; part < end_part; part += 1) {
+    { auto assigned_ = tuple_of(argmax[part][index][0LL], argmax[part][index][1LL]); one = item<0>(assigned_); other = item<1>(assigned_); }
+    { auto assigned_ = gpu_matching_update_best(max_ious[part][index], one, other, max_iou, first, last); max_iou = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   }
-  { auto assigned_ = tuple_of(record, first, last); records[0LL][index] = item<0>(assigned_); holders[0LL][index][0LL] = item<1>(assigned_); holders[0LL][index][1LL] = item<2>(assigned_); }
+  { auto assigned_ = tuple_of(max_iou, first, last); max_ious[0LL][index] = item<0>(assigned_); argmax[0LL][index][0LL] = item<1>(assigned_); argmax[0LL][index][1LL] = item<2>(assigned_); }
 }
 
-SCALAR void gpu_matching_join_records(int64 index, Array<float64, 2> records, Array<int64, 3> holders) {
-  float64 record;
+SCALAR void gpu_matching_join_best(int64 index, Array<float64, 2> max_ious, Array<int64, 3> argmax) {
+  float64 max_iou;
   int64 first;
   int64 last;
   int64 one;
   int64 other;
-  { auto assigned_ = tuple_of(float64(0LL), 0LL, 0LL); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
-  for (int64 end_part = records.shape[0], part = 0; part < end_part; part += 1) {
-    { auto assigned_ = tuple_of(holders[part][index][0LL], holders[part][index][1LL]); one = item<0>(assigned_); other = item<1>(assigned_); }
-    { auto assigned_ = gpu_matching_note_record(records[part][index], one, other, record, first, last); record = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
+  { auto assigned_ = tuple_of(float64(0LL), 0LL, 0LL); max_iou = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
+  for (int64 end_part = max_ious.shape[0], part = 0; part < end_part; part += 1) {
+    { auto assigned_ = tuple_of(argmax[part][index][0LL], argmax[part][index][1LL]); one = item<0>(assigned_); other = item<1>(assigned_); }
+    { auto assigned_ = gpu_matching_update_best(max_ious[part][index], one, other, max_iou, first, last); max_iou = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   }
-  { auto assigned_ = tuple_of(record, first, last); records[0LL][index] = item<0>(assigned_); holders[0LL][index][0LL] = item<1>(assigned_); holders[0LL][index][1LL] = item<2>(assigned_); }
+  { auto assigned_ = tuple_of(max_iou, first, last); max_ious[0LL][index] = item<0>(assigned_); argmax[0LL][index][0LL] = item<1>(assigned_); argmax[0LL][index][1LL] = item<2>(assigned_); }
 }
 
-SCALAR bool boxes_matching_beats(float32 iou, float32 best, bool last_wins) {
+SCALAR bool boxes_matching_is_better(float32 iou, float32 best, bool last_wins) {
   return bool((iou > best) | bool(last_wins & (iou == best)));
 }
 
-SCALAR int64 boxes_matching_verdict(float32 best, int64 nearest, float64 low, float64 high) {
+SCALAR int64 boxes_matching_threshold_match(float32 best, int64 nearest, float64 low, float64 high) {
   int64 unmatched;
   unmatched = float64(best) < low ? (-1LL) : (-2LL);
   return float64(best) >= high ? nearest : unmatched;
 }
 
-SCALAR void gpu_matching_match_candidates(int64 index, Array<float32, 2> boxes, Array<float32, 2> candidates, Array<int64, 2> images, float64 low, float64 high, int64 rule, Array<float32, 2> records, Array<int64, 1> matches) {
+SCALAR void gpu_matching_match_candidates(int64 index, Array<float32, 2> boxes, Array<float32, 2> candidates, Array<int64, 2> images, float64 low, float64 high, int64 rule, Array<float32, 2> max_ious, Array<int64, 1> matches) {
   int64 image;
   int64 place;
   Tuple<float32, float32, float32, float32> candidate;
   Array<float32, 2> own;
   float32 best;
   int64 nearest;
-  bool holds_a_record;
+  bool is_a_best;
   float32 iou;
   image = gpu_matching_image_of(images[3LL], index);
   place = (images[1LL][image] + index) - images[3LL][image];
   candidate = boxes_matching_corners_of(candidates, place);
-  own = gpu_matching_own(boxes, images, 0LL, 2LL, image);
-  { auto assigned_ = tuple_of(float32(-1LL), -1LL, false); best = item<0>(assigned_); nearest = item<1>(assigned_); holds_a_record = item<2>(assigned_); }
+  own = gpu_matching_of_image(boxes, images, 0LL, 2LL, image);
+  { auto assigned_ = tuple_of(float32(-1LL), -1LL, false); best = item<0>(assigned_); nearest = item<1>(assigned_); is_a_best = item<2>(assigned_); }
   for (int64 end_box = own.shape[0], box = 0; box < end_box; box += 1) {
     iou = boxes_matching_iou_of(boxes_matching_corners_of(own, box), candidate);
-    if (boxes_matching_beats(iou, best, rule == 3LL)) {
+    if (boxes_matching_is_better(iou, best, rule == 3LL)) {
       { auto assigned_ = tuple_of(iou, box); best = item<0>(assigned_); nearest = item<1>(assigned_); }
     }
     if ((rule == 1LL) && (float64(iou) > float64(0LL))) {
-      holds_a_record = bool(holds_a_record | (iou == records[0LL][images[2LL][image] + box]));
+      is_a_best = bool(is_a_best | (iou == max_ious[0LL][images[2LL][image] + box]));
     }
   }
-  matches[index] = holds_a_record ? nearest : boxes_matching_verdict(best, nearest, low, high);
+  matches[index] = is_a_best ? nearest : boxes_matching_threshold_match(best, nearest, low, high);
 }
 
-SCALAR bool boxes_matching_beats(float64 iou, float64 best, bool last_wins) {
+SCALAR bool boxes_matching_is_better(float64 iou, float64 best, bool last_wins) {
   return bool((iou > best) | bool(last_wins & (iou == best)));
 }
 
-SCALAR int64 boxes_matching_verdict(float64 best, int64 nearest, float64 low, float64 high) {
+SCALAR int64 boxes_matching_threshold_match(float64 best, int64 nearest, float64 low, float64 high) {
   int64 unmatched;
   unmatched = best < low ? (-1LL) : (-2LL);
   return best >= high ? nearest : unmatched;
 }
 
-SCALAR void gpu_matching_match_candidates(int64 index, Array<float64, 2> boxes, Array<float64, 2> candidates, Array<int64, 2> images, float64 low, float64 high, int64 rule, Array<float64, 2> records, Array<int64, 1> matches) {
+SCALAR void gpu_matching_match_candidates(int64 index, Array<float64, 2> boxes, Array<float64, 2> candidates, Array<int64, 2> images, float64 low, float64 high, int64 rule, Array<float64, 2> max_ious, Array<int64, 1> matches) {
   int64 image;
   int64 place;
   Tuple<float64, float64, float64, float64> candidate;
   Array<float64, 2> own;
   float64 best;
   int64 nearest;
-  bool holds_a_record;
+  bool is_a_best;
   float64 iou;
   image = gpu_matching_image_of(images[3LL], index);
   place = (images[1LL][image] + index) - images[3LL][image];
   candidate = boxes_matching_corners_of(candidates, place);
-  own = gpu_matching_own(boxes, images, 0LL, 2LL, image);
-  { auto assigned_ = tuple_of(float64(-1LL), -1LL, false); best = item<0>(assigned_); nearest = item<1>(assigned_); holds_a_record = item<2>(assigned_); }
+  own = gpu_matching_of_image(boxes, images, 0LL, 2LL, image);
+  { auto assigned_ = tuple_of(float64(-1LL), -1LL, false); best = item<0>(assigned_); nearest = item<1>(assigned_); is_a_best = item<2>(assigned_); }
   for (int64 end_box = own.shape[0], box = 0; box < end_box; box += 1) {
     iou = boxes_matching_iou_of(boxes_matching_corners_of(own, box), candidate);
-    if (boxes_matching_beats(iou, best, rule == 3LL)) {
+    if (boxes_matching_is_better(iou, best, rule == 3LL)) {
       { auto assigned_ = tuple_of(iou, box); best = item<0>(assigned_); nearest = item<1>(assigned_); }
     }
     if ((rule == 1LL) && (iou > float64(0LL))) {
-      holds_a_record = bool(holds_a_record | (iou == records[0LL][images[2LL][image] + box]));
+      is_a_best = bool(is_a_best | (iou == max_ious[0LL][images[2LL][image] + box]));
     }
   }
-  matches[index] = holds_a_record ? nearest : boxes_matching_verdict(best, nearest, low, high);
+  matches[index] = is_a_best ? nearest : boxes_matching_threshold_match(best, nearest, low, high);
 }
 
 SCALAR int64 masks_merge_first_span_from(Array<uint16, 2> table, int64 start, int64 stop, int64 column) {
@@ -1189,7 +1338,7 @@ SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> 
   return 2LL * count;
 }
 
-SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, int64 words, bool mark_overlaps, Array<bool, 1> rivals, Array<int64, 1> owner_of_rank, Array<uint64, 1> covering, Array<int64, 1> depths, Array<int64, 1> owners, Array<int64, 1> packed, int64 end) {
+SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, int64 words, bool mark_overlaps, Array<bool, 1> ignore_overlaps, Array<int64, 1> owner_of_rank, Array<uint64, 1> covering, Array<int64, 1> depths, Array<int64, 1> owners, Array<int64, 1> packed, int64 end) {
   int64 following;
   int64 place;
   int64 rank;
@@ -1218,7 +1367,7 @@ SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, 
     unused = int64(uint64(__clzll(covering[uint64((column * words) + word)])));
     owner = owner_of_rank[uint64(((64LL * word) + 64LL) - unused)];
     if (mark_overlaps) {
-      if (rivals[owner_of_rank[rank + 1LL] - 2LL]) {
+      if (ignore_overlaps[owner_of_rank[rank + 1LL] - 2LL]) {
         depths[column] = depths[column] + (bool(covering[(column * words) + (rank >> 6LL)] & bit) ? 1LL : (-1LL));
       }
       if (depths[column] > 1LL) {
@@ -1226,7 +1375,7 @@ SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, 
       }
     }
     if (((following >> 16LL) != place) && ((place >> 16LL) < height)) {
-      packed[uint64(end)] = (place << 32LL) | owner;
+      packed[uint64(end)] = masks_merge_pack_change(place >> 16LL, column, owner);
       end = end + int64(owner != owners[column]);
       owners[column] = owner;
     }
@@ -1234,7 +1383,7 @@ SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, 
   return end;
 }
 
-SCALAR int64 masks_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 top, int64 left, Array<bool, 1> rivals, Array<int64, 1> row_cursors, Array<int64, 2> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 1> covering, Array<int64, 1> owner_of_rank, Array<int64, 1> packed, int64 end) {
+SCALAR int64 masks_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 top, int64 left, Array<bool, 1> ignore_overlaps, Array<int64, 1> row_cursors, Array<int64, 2> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 1> covering, Array<int64, 1> owner_of_rank, Array<int64, 1> packed, int64 end) {
   int64 count;
   int64 height;
   bool mark_overlaps;
@@ -1245,40 +1394,40 @@ SCALAR int64 masks_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> star
   }
   count = masks_merge_sort_span_ends(table, start, stop, objects, top, left, row_cursors, columns[0LL], by_column, ends);
   height = row_cursors.shape[0] - 1LL;
-  mark_overlaps = rivals.shape[0] > 0LL;
-  state = tuple_of(rivals, owner_of_rank, covering, columns[1LL], columns[2LL], packed, end);
+  mark_overlaps = ignore_overlaps.shape[0] > 0LL;
+  state = tuple_of(ignore_overlaps, owner_of_rank, covering, columns[1LL], columns[2LL], packed, end);
   if ((objects.shape[0] <= 64LL) && (!mark_overlaps)) {
     return masks_merge_sweep(ends, count, height, 1LL, false, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
   }
   return masks_merge_sweep(ends, count, height, floor_divide(objects.shape[0], 64LL) + 1LL, mark_overlaps, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
 }
 
-SCALAR void masks_coverage_count_gains(Array<int64, 1> packed, int64 start, int64 stop, int64 first_object, int64 height, Array<int64, 1> owners, Array<int64, 1> gains) {
+SCALAR void masks_coverage_count_pixels(Array<int64, 1> packed, int64 start, int64 stop, int64 first_object, int64 height, Array<int64, 1> owners, Array<int64, 1> pixels) {
   int64 below;
   int64 column;
   int64 owner;
   owners.slice(0, owners.shape[0]).fill(0LL);
-  gains.slice(0, gains.shape[0]).fill(0LL);
+  pixels.slice(0, pixels.shape[0]).fill(0LL);
   for (uint64 end_change = uint64(stop), change = uint64(start); change < end_change; change += 1) {
     below = height - (packed[change] >> 48LL);
     column = (packed[change] >> 32LL) & 0xffffLL;
     owner = packed[change] & 0xffffffffLL;
     owner = owner - (first_object * int64(owner >= 2LL));
-    gains[uint64(owners[column])] = gains[uint64(owners[column])] - below;
-    gains[uint64(owner)] = gains[uint64(owner)] + below;
+    pixels[uint64(owners[column])] = pixels[uint64(owners[column])] - below;
+    pixels[uint64(owner)] = pixels[uint64(owner)] + below;
     owners[column] = owner;
   }
 }
 
-SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> order, Array<int64, 1> object_offsets, Array<int64, 2> tiles, Array<bool, 1> rivals, Array<int64, 1> span_offsets, Array<int64, 2> row_cursors, Array<int64, 3> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 2> covering, Array<int64, 2> owner_of_rank, Array<int64, 1> packed, Array<int64, 2> ranges, Array<int64, 2> gains) {
+SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> order, Array<int64, 1> object_offsets, Array<int64, 2> tiles, Array<bool, 1> ignore_overlaps, Array<int64, 1> span_offsets, Array<int64, 2> row_cursors, Array<int64, 3> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 2> covering, Array<int64, 2> owner_of_rank, Array<int64, 1> packed, Array<int64, 2> ranges, Array<int64, 2> pixels) {
   int64 image;
   int64 first;
   int64 last;
   { auto assigned_ = tuple_of(tiles[tile][0LL], span_offsets[tile], span_offsets[tile + 1LL]); image = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   covering[tile].slice(0, covering[tile].shape[0]).fill(uint64(0LL));
   ranges[tile][0LL] = 2LL * first;
-  ranges[tile][1LL] = (2LL * first) + masks_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], rivals, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], packed.slice(2LL * first, 2LL * last), 0LL);
-  masks_coverage_count_gains(packed, ranges[tile][0LL], ranges[tile][1LL], object_offsets[image], row_cursors.shape[1] - 1LL, columns[tile][0LL], gains[tile]);
+  ranges[tile][1LL] = (2LL * first) + masks_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], ignore_overlaps, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], packed.slice(2LL * first, 2LL * last), 0LL);
+  masks_coverage_count_pixels(packed, ranges[tile][0LL], ranges[tile][1LL], object_offsets[image], row_cursors.shape[1] - 1LL, columns[tile][0LL], pixels[tile]);
 }
 
 SCALAR void boxes_matching_pair_matrix(Array<int64, 1> order, int64 most, Array<int64, 1> column_of_row, Array<int64, 1> row_of_column) {
@@ -1589,143 +1738,13 @@ SCALAR void gpu_matching_sample_images(int64 image, Array<int64, 1> matches, Arr
   boxes_sampling_sample_image(matches, start, stop, seeds[image], count, positives, own, samples);
 }
 
-SCALAR Array<float32, 1> gpu_matching_own(Array<float32, 1> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
-  int64 count;
-  count = images[totals][image + 1LL] - images[totals][image];
-  return values.slice(images[starts][image], images[starts][image] + count);
-}
-
-SCALAR Array<int64, 2> gpu_matching_own(Array<int64, 2> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
-  int64 count;
-  count = images[totals][image + 1LL] - images[totals][image];
-  return values.slice(images[starts][image], images[starts][image] + count);
-}
-
-SCALAR Array<int64, 1> gpu_matching_own(Array<int64, 1> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
-  int64 count;
-  count = images[totals][image + 1LL] - images[totals][image];
-  return values.slice(images[starts][image], images[starts][image] + count);
-}
-
-SCALAR void boxes_matching_pair_greedily(Array<float32, 2> boxes, Array<float32, 2> candidates, Array<float32, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
-  int64 best;
-  Tuple<float32, float32, float32, float32> box;
-  float32 iou;
-  while (true) {
-    best = 0LL;
-    for (int64 end_index = boxes.shape[0], index = 1LL; index < end_index; index += 1) {
-      if ((records[index] > records[best]) || ((records[index] == records[best]) && (holders[index][0LL] < holders[best][0LL]))) {
-        best = index;
-      }
-    }
-    if (float64(records[best]) <= 1e-06) {
-      break;
-    }
-    records[best] = float32(0LL);
-    if (matches[holders[best][0LL]] >= (-2LL)) {
-      matches[holders[best][0LL]] = (-3LL) - best;
-      continue;
-    }
-    box = boxes_matching_corners_of(boxes, best);
-    for (int64 end_other = candidates.shape[0], other = 0; other < end_other; other += 1) {
-      iou = boxes_matching_iou_of(box, boxes_matching_corners_of(candidates, other));
-      if ((iou > records[best]) && (matches[other] >= (-2LL))) {
-        records[best] = iou;
-        holders[best][0LL] = other;
-      }
-    }
-  }
-  for (int64 end_other = matches.shape[0], other = 0; other < end_other; other += 1) {
-    matches[other] = matches[other] < (-2LL) ? ((-3LL) - matches[other]) : matches[other];
-  }
-}
-
-SCALAR void boxes_matching_give_each_box_a_candidate(Array<float32, 2> boxes, Array<float32, 2> candidates, int64 rule, Array<float32, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
-  if (rule == 4LL) {
-    boxes_matching_pair_greedily(boxes, candidates, records, holders, matches);
-    return;
-  }
-  for (int64 end_index = boxes.shape[0], index = 0; index < end_index; index += 1) {
-    if (float64(records[index]) > float64(0LL)) {
-      matches[holders[index][int64(rule == 3LL)]] = index;
-    }
-  }
-}
-
-SCALAR void gpu_matching_serve_boxes(int64 image, Array<float32, 2> boxes, Array<float32, 2> candidates, Array<int64, 2> images, int64 rule, Array<float32, 2> records, Array<int64, 3> holders, Array<int64, 1> matches) {
-  Array<float32, 2> own;
-  own = gpu_matching_own(boxes, images, 0LL, 2LL, image);
-  if (own.shape[0] > 0LL) {
-    boxes_matching_give_each_box_a_candidate(own, gpu_matching_own(candidates, images, 1LL, 3LL, image), rule, gpu_matching_own(records[0LL], images, 2LL, 2LL, image), gpu_matching_own(holders[0LL], images, 2LL, 2LL, image), gpu_matching_own(matches, images, 3LL, 3LL, image));
-  }
-}
-
-SCALAR Array<float64, 1> gpu_matching_own(Array<float64, 1> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
-  int64 count;
-  count = images[totals][image + 1LL] - images[totals][image];
-  return values.slice(images[starts][image], images[starts][image] + count);
-}
-
-SCALAR void boxes_matching_pair_greedily(Array<float64, 2> boxes, Array<float64, 2> candidates, Array<float64, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
-  int64 best;
-  Tuple<float64, float64, float64, float64> box;
-  float64 iou;
-  while (true) {
-    best = 0LL;
-    for (int64 end_index = boxes.shape[0], index = 1LL; index < end_index; index += 1) {
-      if ((records[index] > records[best]) || ((records[index] == records[best]) && (holders[index][0LL] < holders[best][0LL]))) {
-        best = index;
-      }
-    }
-    if (records[best] <= 1e-06) {
-      break;
-    }
-    records[best] = float64(0LL);
-    if (matches[holders[best][0LL]] >= (-2LL)) {
-      matches[holders[best][0LL]] = (-3LL) - best;
-      continue;
-    }
-    box = boxes_matching_corners_of(boxes, best);
-    for (int64 end_other = candidates.shape[0], other = 0; other < end_other; other += 1) {
-      iou = boxes_matching_iou_of(box, boxes_matching_corners_of(candidates, other));
-      if ((iou > records[best]) && (matches[other] >= (-2LL))) {
-        records[best] = iou;
-        holders[best][0LL] = other;
-      }
-    }
-  }
-  for (int64 end_other = matches.shape[0], other = 0; other < end_other; other += 1) {
-    matches[other] = matches[other] < (-2LL) ? ((-3LL) - matches[other]) : matches[other];
-  }
-}
-
-SCALAR void boxes_matching_give_each_box_a_candidate(Array<float64, 2> boxes, Array<float64, 2> candidates, int64 rule, Array<float64, 1> records, Array<int64, 2> holders, Array<int64, 1> matches) {
-  if (rule == 4LL) {
-    boxes_matching_pair_greedily(boxes, candidates, records, holders, matches);
-    return;
-  }
-  for (int64 end_index = boxes.shape[0], index = 0; index < end_index; index += 1) {
-    if (records[index] > float64(0LL)) {
-      matches[holders[index][int64(rule == 3LL)]] = index;
-    }
-  }
-}
-
-SCALAR void gpu_matching_serve_boxes(int64 image, Array<float64, 2> boxes, Array<float64, 2> candidates, Array<int64, 2> images, int64 rule, Array<float64, 2> records, Array<int64, 3> holders, Array<int64, 1> matches) {
-  Array<float64, 2> own;
-  own = gpu_matching_own(boxes, images, 0LL, 2LL, image);
-  if (own.shape[0] > 0LL) {
-    boxes_matching_give_each_box_a_candidate(own, gpu_matching_own(candidates, images, 1LL, 3LL, image), rule, gpu_matching_own(records[0LL], images, 2LL, 2LL, image), gpu_matching_own(holders[0LL], images, 2LL, 2LL, image), gpu_matching_own(matches, images, 3LL, 3LL, image));
-  }
-}
-
-SCALAR Tuple<float32, uint64, float32> masks_roi_align_weigh_two_spans(Array<uint16, 2> spans, int64 one, int64 stop, int64 column, float32 weight, float32 beyond) {
+SCALAR Tuple<float32, uint64, float32> masks_roi_align_weigh_two_spans(Array<uint16, 2> spans, int64 one, int64 stop, int64 column, float32 weight, float32 next_weight) {
   uint64 other;
   float32 on_one;
   float32 on_other;
   other = uint64(lesser(one + 1LL, stop - 1LL));
-  on_one = int64(spans[uint64(one)][0LL]) == column ? weight : beyond;
-  on_other = int64(spans[other][0LL]) == column ? weight : beyond;
+  on_one = int64(spans[uint64(one)][0LL]) == column ? weight : next_weight;
+  on_other = int64(spans[other][0LL]) == column ? weight : next_weight;
   return tuple_of(on_one, other, (one + 1LL) < stop ? on_other : float32(0LL));
 }
 
@@ -1735,13 +1754,13 @@ SCALAR float32 gpu_targets_weight_on_rows(Tuple<float32, float32, int64> axis, i
   int64 last;
   int32 pixel;
   float32 weight;
-  float32 beyond;
+  float32 next_weight;
   total = float32(0LL);
-  { auto assigned_ = gpu_targets_weighed_samples(axis, row, height); first = item<0>(assigned_); last = item<1>(assigned_); }
+  { auto assigned_ = gpu_targets_samples_on_image(axis, row, height); first = item<0>(assigned_); last = item<1>(assigned_); }
   for (int64 end_sample = last, sample = first; sample < end_sample; sample += 1) {
-    { auto assigned_ = masks_roi_align_place_sample(item<0>(axis), item<1>(axis), item<2>(axis), int32(row), sample, height); pixel = item<0>(assigned_); weight = item<1>(assigned_); beyond = item<2>(assigned_); }
+    { auto assigned_ = masks_roi_align_place_sample(item<0>(axis), item<1>(axis), item<2>(axis), int32(row), sample, height); pixel = item<0>(assigned_); weight = item<1>(assigned_); next_weight = item<2>(assigned_); }
     total = total + ((pixel >= int32(top)) && (pixel < int32(bottom)) ? weight : float32(0LL));
-    total = total + (((int64(pixel) + 1LL) >= int64(top)) && ((int64(pixel) + 1LL) < int64(bottom)) ? beyond : float32(0LL));
+    total = total + (((int64(pixel) + 1LL) >= int64(top)) && ((int64(pixel) + 1LL) < int64(bottom)) ? next_weight : float32(0LL));
   }
   return total;
 }
@@ -1752,23 +1771,23 @@ SCALAR float32 gpu_targets_sum_spans(Array<uint16, 2> spans, Tuple<float32, floa
   int64 last;
   int32 pixel;
   float32 weight;
-  float32 beyond;
+  float32 next_weight;
   int64 start;
   int64 stop;
   float32 a;
   uint64 other;
   float32 b;
   total = float32(0LL);
-  { auto assigned_ = gpu_targets_weighed_samples(x, column, width); first = item<0>(assigned_); last = item<1>(assigned_); }
+  { auto assigned_ = gpu_targets_samples_on_image(x, column, width); first = item<0>(assigned_); last = item<1>(assigned_); }
   for (int64 end_sample = last, sample = first; sample < end_sample; sample += 1) {
-    { auto assigned_ = masks_roi_align_place_sample(item<0>(x), item<1>(x), item<2>(x), int32(column), sample, width); pixel = item<0>(assigned_); weight = item<1>(assigned_); beyond = item<2>(assigned_); }
+    { auto assigned_ = masks_roi_align_place_sample(item<0>(x), item<1>(x), item<2>(x), int32(column), sample, width); pixel = item<0>(assigned_); weight = item<1>(assigned_); next_weight = item<2>(assigned_); }
     start = masks_merge_first_span_from(spans, 0LL, spans.shape[0], int64(pixel));
     stop = start;
     while ((stop < spans.shape[0]) && (int64(spans[stop][0LL]) < (int64(pixel) + 2LL))) {
       stop = stop + 1LL;
     }
     for (int64 end_one = stop, one = start; one < end_one; one += 2LL) {
-      { auto assigned_ = masks_roi_align_weigh_two_spans(spans, one, stop, int64(pixel), weight, beyond); a = item<0>(assigned_); other = item<1>(assigned_); b = item<2>(assigned_); }
+      { auto assigned_ = masks_roi_align_weigh_two_spans(spans, one, stop, int64(pixel), weight, next_weight); a = item<0>(assigned_); other = item<1>(assigned_); b = item<2>(assigned_); }
       a = a * gpu_targets_weight_on_rows(y, row, height, spans[uint64(one)][1LL], spans[uint64(one)][2LL]);
       b = b * gpu_targets_weight_on_rows(y, row, height, spans[other][1LL], spans[other][2LL]);
       total = total + (a + b);
@@ -1806,7 +1825,7 @@ SCALAR void gpu_targets_span_targets(int64 thread, Array<uint16, 2> table, Array
     spans = table.slice(start[match], stop[match]);
     total = gpu_targets_sum_spans(spans, x, y, column, row, heights[match], widths[match]);
   }
-  share = masks_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
+  share = masks_roi_align_sample_weight(item<2>(x), item<2>(y));
   targets[index][row][column] = uint8(masks_roi_align_quantise(total, share, float32(scale), float32(bias)));
 }
 
@@ -1833,20 +1852,8 @@ SCALAR void gpu_targets_span_targets(int64 thread, Array<uint16, 2> table, Array
     spans = table.slice(start[match], stop[match]);
     total = gpu_targets_sum_spans(spans, x, y, column, row, heights[match], widths[match]);
   }
-  share = masks_roi_align_share_of_a_sample(item<2>(x), item<2>(y));
+  share = masks_roi_align_sample_weight(item<2>(x), item<2>(y));
   targets[index][row][column] = masks_roi_align_quantise(total, share, float32(scale), float32(bias));
-}
-
-SCALAR void gpu_targets_usual_bitmap_targets(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_an_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_an_image, rois, matches, 2LL, aligned, bands, targets, 1LL, 1LL);
-}
-
-SCALAR void gpu_targets_usual_bitmap_targets(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_an_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_an_image, rois, matches, 2LL, aligned, bands, targets, 1LL, 1LL);
-}
-
-SCALAR void gpu_targets_usual_bitmap_targets(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_an_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_an_image, rois, matches, 2LL, aligned, bands, targets, 1LL, 1LL);
 }
 
 extern "C" __global__ void bitmap_targets_uint8(Words words) {
@@ -1862,6 +1869,21 @@ extern "C" __global__ void bitmap_targets_float32(Words words) {
 extern "C" __global__ void bitmap_targets_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (thread < words.at[0]) gpu_targets_bitmap_targets(thread, words.array<float64, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float64, 3>(15));
+}
+
+extern "C" __global__ void bitmap_targets_ratio_2_uint8(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_targets_bitmap_targets_ratio_2(thread, words.array<uint8, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15));
+}
+
+extern "C" __global__ void bitmap_targets_ratio_2_float32(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_targets_bitmap_targets_ratio_2(thread, words.array<float32, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15));
+}
+
+extern "C" __global__ void bitmap_targets_ratio_2_float64(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_targets_bitmap_targets_ratio_2(thread, words.array<float64, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float64, 3>(15));
 }
 
 extern "C" __global__ void close_gaps(Words words) {
@@ -1904,19 +1926,19 @@ extern "C" __global__ void fill_ious_float64(Words words) {
   if (thread < words.at[0]) gpu_matching_fill_ious(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<float64, 2>(7));
 }
 
+extern "C" __global__ void find_best_float32(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_matching_find_best(thread, words.array<float32, 2>(1), words.array<float32, 2>(4), words.array<int64, 2>(7), words.array<float32, 2>(10), words.array<int64, 3>(13));
+}
+
+extern "C" __global__ void find_best_float64(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_matching_find_best(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<int64, 2>(7), words.array<float64, 2>(10), words.array<int64, 3>(13));
+}
+
 extern "C" __global__ void find_changes(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (thread < words.at[0]) gpu_frames_find_changes(thread, words.array<uint8, 2>(1), words.at[4], words.at[5], words.array<int64, 1>(6), words.array<int64, 1>(8));
-}
-
-extern "C" __global__ void find_records_float32(Words words) {
-  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_find_records(thread, words.array<float32, 2>(1), words.array<float32, 2>(4), words.array<int64, 2>(7), words.array<float32, 2>(10), words.array<int64, 3>(13));
-}
-
-extern "C" __global__ void find_records_float64(Words words) {
-  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_find_records(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<int64, 2>(7), words.array<float64, 2>(10), words.array<int64, 3>(13));
 }
 
 extern "C" __global__ void flag_not_whole_int64(Words words) {
@@ -1939,19 +1961,29 @@ extern "C" __global__ void flag_outside_float64(Words words) {
   if (thread < words.at[0]) gpu_checks_flag_outside(thread, words.array<float64, 1>(1), __longlong_as_double(words.at[3]), words.array<int64, 1>(4));
 }
 
+extern "C" __global__ void force_matches_float32(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_matching_force_matches(thread, words.array<float32, 2>(1), words.array<float32, 2>(4), words.array<int64, 2>(7), words.at[10], words.array<float32, 2>(11), words.array<int64, 3>(14), words.array<int64, 1>(18));
+}
+
+extern "C" __global__ void force_matches_float64(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_matching_force_matches(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<int64, 2>(7), words.at[10], words.array<float64, 2>(11), words.array<int64, 3>(14), words.array<int64, 1>(18));
+}
+
 extern "C" __global__ void ignore_candidates(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (thread < words.at[0]) gpu_matching_ignore_candidates(thread, words.array<float32, 2>(1), words.array<int64, 1>(4), words.array<float32, 2>(6), words.array<int64, 1>(9), words.array<int64, 1>(11));
 }
 
-extern "C" __global__ void join_records_float32(Words words) {
+extern "C" __global__ void join_best_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_join_records(thread, words.array<float32, 2>(1), words.array<int64, 3>(4));
+  if (thread < words.at[0]) gpu_matching_join_best(thread, words.array<float32, 2>(1), words.array<int64, 3>(4));
 }
 
-extern "C" __global__ void join_records_float64(Words words) {
+extern "C" __global__ void join_best_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_join_records(thread, words.array<float64, 2>(1), words.array<int64, 3>(4));
+  if (thread < words.at[0]) gpu_matching_join_best(thread, words.array<float64, 2>(1), words.array<int64, 3>(4));
 }
 
 extern "C" __global__ void match_candidates_float32(Words words) {
@@ -1989,16 +2021,6 @@ extern "C" __global__ void sample_images(Words words) {
   if (thread < words.at[0]) gpu_matching_sample_images(thread, words.array<int64, 1>(1), words.array<int64, 1>(3), words.array<uint64, 1>(5), words.at[7], words.at[8], words.array<int32, 1>(9), words.array<int8, 1>(11));
 }
 
-extern "C" __global__ void serve_boxes_float32(Words words) {
-  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_serve_boxes(thread, words.array<float32, 2>(1), words.array<float32, 2>(4), words.array<int64, 2>(7), words.at[10], words.array<float32, 2>(11), words.array<int64, 3>(14), words.array<int64, 1>(18));
-}
-
-extern "C" __global__ void serve_boxes_float64(Words words) {
-  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_serve_boxes(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<int64, 2>(7), words.at[10], words.array<float64, 2>(11), words.array<int64, 3>(14), words.array<int64, 1>(18));
-}
-
 extern "C" __global__ void span_targets_uint8(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (thread < words.at[0]) gpu_targets_span_targets(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<float32, 2>(12), words.array<int64, 1>(15), words.at[17], bool(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), words.array<uint8, 3>(21));
@@ -2007,19 +2029,4 @@ extern "C" __global__ void span_targets_uint8(Words words) {
 extern "C" __global__ void span_targets_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (thread < words.at[0]) gpu_targets_span_targets(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<float32, 2>(12), words.array<int64, 1>(15), words.at[17], bool(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), words.array<float32, 3>(21));
-}
-
-extern "C" __global__ void usual_bitmap_targets_uint8(Words words) {
-  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_usual_bitmap_targets(thread, words.array<uint8, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15));
-}
-
-extern "C" __global__ void usual_bitmap_targets_float32(Words words) {
-  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_usual_bitmap_targets(thread, words.array<float32, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15));
-}
-
-extern "C" __global__ void usual_bitmap_targets_float64(Words words) {
-  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_usual_bitmap_targets(thread, words.array<float64, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float64, 3>(15));
 }

@@ -1,17 +1,17 @@
-"""Polygons and RLEs to spans, with a thread for each object."""
+"""Rasterise polygons and RLEs to spans, with a thread for each object."""
 
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.gpu.cuda_kernels import DoubleRows, Indices, SpanTable, cuda_kernel
 from workflow.gpu.device import Device
-from workflow.gpu.entries import DoubleRows, Indices, SpanTable, entry
 from workflow.kernels.masks import polygons, rle
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of
 
-_BYTES_A_SPAN = 6
+_BYTES_PER_SPAN = 6
 
 
 def rasterise_polygons(
@@ -20,10 +20,10 @@ def rasterise_polygons(
     heights: NDArray[np.int64],
     widths: NDArray[np.int64],
     into: Spans,
-    room: NDArray[np.int64],
+    capacity: NDArray[np.int64],
 ) -> None:
     """As `Polygons.rasterise`."""
-    work = np.where(room > 0, widths + 2 + 2 * room, 0)
+    work = np.where(capacity > 0, widths + 2 + 2 * capacity, 0)
     first_vertices = shapes.vertex_offsets[shapes.ring_offsets]
 
     def launch(part: slice, *spans: NDArray) -> None:
@@ -36,16 +36,20 @@ def rasterise_polygons(
             gpu.empty(int(work_offsets[-1])), *spans,
         )  # fmt: skip
 
-    _fill(gpu, into, room, 8 * work + 16 * np.diff(first_vertices), launch)
+    _fill(gpu, into, capacity, 8 * work + 16 * np.diff(first_vertices), launch)
 
 
 def rasterise_runs(
-    gpu: Device, runs: rle.Runs, heights: NDArray[np.int64], into: Spans, room: NDArray[np.int64]
+    gpu: Device,
+    runs: rle.Runs,
+    heights: NDArray[np.int64],
+    into: Spans,
+    capacity: NDArray[np.int64],
 ) -> None:
     """As `Runs.rasterise`."""
 
     def launch(part: slice, *spans: NDArray) -> None:
-        wanted = room[part] > 0
+        wanted = capacity[part] > 0
         starts, stops = runs.start[part], np.where(wanted, runs.stop[part], runs.start[part])
         first, last = starts[wanted].min(), stops[wanted].max()
         gpu.launch(
@@ -53,27 +57,27 @@ def rasterise_runs(
             heights[part], *spans,
         )  # fmt: skip
 
-    _fill(gpu, into, room, 8 * (runs.stop - runs.start), launch)
+    _fill(gpu, into, capacity, 8 * (runs.stop - runs.start), launch)
 
 
 def _fill(
-    gpu: Device, into: Spans, room: NDArray, costs: NDArray, launch: Callable[..., None]
+    gpu: Device, into: Spans, capacity: NDArray, costs: NDArray, launch: Callable[..., None]
 ) -> None:
     """Call `launch(part, table, start, stop)` with each batch's part of `into` on the device."""
 
     def fill(part: slice) -> None:
-        if not room[part].any():
+        if not capacity[part].any():
             return
         first = into.start[part.start]
-        rows = into.table[first : (into.start[part] + room[part]).max()]
+        rows = into.table[first : (into.start[part] + capacity[part]).max()]
         table, stop = gpu.upload(rows), gpu.upload(into.stop[part] - first)
         launch(part, table, into.start[part] - first, stop)
         rows[:], into.stop[part] = gpu.download(table), gpu.download(stop) + first
 
-    gpu.in_batches(costs + _BYTES_A_SPAN * np.maximum(room, into.stop - into.start), fill)
+    gpu.in_batches(costs + _BYTES_PER_SPAN * np.maximum(capacity, into.stop - into.start), fill)
 
 
-@entry
+@cuda_kernel
 def _rasterise_polygons(
     index: int, vertices: DoubleRows, vertex_offsets: Indices, ring_offsets: Indices,
     heights: Indices, widths: Indices, work_offsets: Indices, work: Indices, table: SpanTable,
@@ -89,7 +93,7 @@ def _rasterise_polygons(
         )  # fmt: skip
 
 
-@entry
+@cuda_kernel
 def _rasterise_runs(
     index: int, lengths: Indices, first: Indices, last: Indices, heights: Indices,
     table: SpanTable, start: Indices, stop: Indices,

@@ -1,4 +1,4 @@
-"""Run every kernel on a small awkward input, and compare the GPU's results with the CPU's."""
+"""Run every kernel on a small input full of edge cases, and compare the GPU with the CPU."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +12,7 @@ from workflow.errors import DeviceError
 from workflow.gpu.backend import Gpu
 from workflow.kernels.backend import CPU, Backend
 from workflow.kernels.boxes.matching import Rule
-from workflow.kernels.masks.merge import NO_RIVALS
+from workflow.kernels.masks.merge import KEEP_OVERLAPS
 from workflow.kernels.masks.polygons import Polygons
 from workflow.kernels.masks.rle import Runs
 from workflow.kernels.masks.spans import Spans
@@ -30,7 +30,7 @@ def self_check(gpu: Gpu) -> None:
         flags = _flags(gpu)
         pairs = zip(_results(gpu), _results(CPU), strict=True)
         # Lazily: after one wrong result, the kernels that take it would be given invalid input.
-        wrong = next((name for (name, got), (_, due) in pairs if not _agree(name, got, due)), None)
+        wrong = next((name for (name, got), (_, cpu) in pairs if not _agree(name, got, cpu)), None)
     if wrong or flags != [0, 1, 0, 1]:
         raise DeviceError(
             f"{gpu.name} failed the self-check: its {wrong or 'value checks'} and the CPU's "
@@ -38,10 +38,10 @@ def self_check(gpu: Gpu) -> None:
         )
 
 
-def _agree(name: str, got: Any, due: Any) -> bool:
-    if isinstance(due, list):
-        return got == due
-    return np.allclose(got, due, 1e-5, 1e-5) if name in _APPROXIMATE else np.array_equal(got, due)
+def _agree(name: str, got: Any, cpu: Any) -> bool:
+    if isinstance(cpu, list):
+        return got == cpu
+    return np.allclose(got, cpu, 1e-5, 1e-5) if name in _APPROXIMATE else np.array_equal(got, cpu)
 
 
 def _results(backend: Backend) -> Results:
@@ -73,10 +73,10 @@ def _render(
     lengths, stop = np.diff(edges, prepend=0, append=_HEIGHT * _WIDTH), np.zeros(_OBJECTS, np.int64)
     stop[-1] = len(lengths)
     runs = Runs(lengths, np.zeros_like(stop), stop)
-    polygon_room, run_room = polygons.measure(widths)[0], runs.measure(heights)[0]
-    spans = Spans.reserve(polygon_room + run_room)
-    backend.rasterise_polygons(polygons, heights, widths, spans, polygon_room)
-    backend.rasterise_runs(runs, heights, spans, run_room)
+    polygon_capacity, run_capacity = polygons.measure(widths)[0], runs.measure(heights)[0]
+    spans = Spans.reserve(polygon_capacity + run_capacity)
+    backend.rasterise_polygons(polygons, heights, widths, spans, polygon_capacity)
+    backend.rasterise_runs(runs, heights, spans, run_capacity)
     return spans
 
 
@@ -87,9 +87,9 @@ def _merged_masks(backend: Backend, random: np.random.Generator, spans: Spans) -
     labels = np.append(0, random.integers(1, 60_000, _OBJECTS + 1))
     palettes = [labels.astype(np.uint8), labels.astype(np.uint16)]
     offsets = np.array([0, 3, 3, _OBJECTS])
-    for rivals in (NO_RIVALS, np.arange(_OBJECTS) % 3 > 0):
+    for ignore_overlaps in (KEEP_OVERLAPS, np.arange(_OBJECTS) % 3 > 0):
         frames, coverage = backend.mask_frames(
-            spans, np.arange(_OBJECTS), offsets, tiles, (40, 50), rivals, palettes
+            spans, np.arange(_OBJECTS), offsets, tiles, (40, 50), ignore_overlaps, palettes
         )
         yield "merged masks", frames
         yield "pixel counts", np.append(coverage.visible, coverage.covered)

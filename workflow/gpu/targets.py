@@ -7,22 +7,22 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from workflow.gpu.cuda_kernels import ArrayType, Indices, Rois, SpanTable, cuda_kernel
 from workflow.gpu.device import Device
-from workflow.gpu.entries import Indices, Kind, Rois, SpanTable, entry
 from workflow.kernels.compiler import f32, f64, i32, i64, u64
 from workflow.kernels.masks import roi_align
 from workflow.kernels.masks.merge import first_span_from
-from workflow.kernels.masks.roi_align import cut_into_bins, place_sample, share_of_a_sample
+from workflow.kernels.masks.roi_align import cut_into_bins, place_sample, sample_weight
 from workflow.kernels.masks.spans import Spans
 from workflow.limits import MAX_SAMPLE_RATIO
 
-_Stored = Annotated[NDArray, Kind(3, "uint8 float32")]
-_Masks = Annotated[NDArray, Kind(3, "uint8 float32 float64")]
-_Targets = Annotated[NDArray, Kind(3, "float32 float32 float64")]
+_Quantised = Annotated[NDArray, ArrayType(3, "uint8 float32")]
+_Masks = Annotated[NDArray, ArrayType(3, "uint8 float32 float64")]
+_Targets = Annotated[NDArray, ArrayType(3, "float32 float32 float64")]
 
 _Axis = tuple[float, float, int]  # from `cut_into_bins`
 
-# The rows of a column share the placing of its samples, so a thread takes as many of them as still
+# The rows of a column share their samples' x positions, so a thread takes as many rows as still
 # leaves the GPU this many threads.
 _ENOUGH_THREADS = 200_000
 _SLACK = 16  # samples: more than float32 can misplace one by
@@ -41,7 +41,7 @@ def span_targets(
     aligned: bool,
     dtype: DTypeLike = np.float32,
 ) -> NDArray:
-    """As the CPU's, to the bit."""
+    """`Backend.span_targets`, with the CPU's results bit for bit."""
     targets = gpu.empty((len(rois), *mask_size), dtype)
     gpu.launch(
         _span_targets, targets.size, spans.table, spans.start, spans.stop, heights, widths, rois,
@@ -60,7 +60,7 @@ def bitmap_targets(
     aligned: bool,
     targets: NDArray,
 ) -> None:
-    """As the CPU's, in one launch. Masks that are not contiguous bytes or floats are copied."""
+    """`Backend.bitmap_targets`. Masks that are not contiguous bytes or floats are copied."""
     if masks.dtype.char in "?B":
         masks = gpu.contiguous(masks).view(np.uint8)
     else:
@@ -69,17 +69,17 @@ def bitmap_targets(
     rows, columns = targets.shape[-2:]
     band = min(max(targets.size // _ENOUGH_THREADS, 1), rows)
     bands = -(-rows // band)
-    is_usual = sample_ratio == 2 and min(height, width) > 1
+    is_ratio_2 = sample_ratio == 2 and min(height, width) > 1
     gpu.launch(
-        _usual_bitmap_targets if is_usual else _bitmap_targets, matches.size * bands * columns,
+        _bitmap_targets_ratio_2 if is_ratio_2 else _bitmap_targets, matches.size * bands * columns,
         masks.reshape(math.prod(images) * objects, height, width), objects, matches.shape[-1],
         rois.reshape(-1, 4), matches.ravel(), sample_ratio, aligned, bands,
         targets.reshape(-1, rows, columns),
     )  # fmt: skip
 
 
-def _weighed_samples(axis: _Axis, bin_index: int, size: int) -> tuple[int, int]:
-    """A range that holds a bin's samples on the image. A vast RoI has millions off it."""
+def _samples_on_image(axis: _Axis, bin_index: int, size: int) -> tuple[int, int]:
+    """Bound the range of a bin's samples that lie on the image. A huge RoI has millions off it."""
     start, step, samples = axis
     if samples <= MAX_SAMPLE_RATIO:
         return 0, samples
@@ -92,39 +92,41 @@ def _weighed_samples(axis: _Axis, bin_index: int, size: int) -> tuple[int, int]:
 def _weight_on_rows(axis: _Axis, row: int, height: int, top: int, bottom: int) -> float:
     """A target row's weight on the mask's rows top..bottom."""
     total = f32(0)
-    first, last = _weighed_samples(axis, row, height)
+    first, last = _samples_on_image(axis, row, height)
     for sample in range(first, last):
-        pixel, weight, beyond = place_sample(*axis, i32(row), sample, height)
+        pixel, weight, next_weight = place_sample(*axis, i32(row), sample, height)
         total += weight if pixel >= top and pixel < bottom else f32(0)
-        total += beyond if pixel + 1 >= top and pixel + 1 < bottom else f32(0)
+        total += next_weight if pixel + 1 >= top and pixel + 1 < bottom else f32(0)
     return total
 
 
 def _sum_spans(
     spans: NDArray, x: _Axis, y: _Axis, column: int, row: int, height: int, width: int
 ) -> float:
-    """One value's samples, added in the CPU's order."""
+    """Sum one target value's samples, in the CPU's order."""
     total = f32(0)
-    first, last = _weighed_samples(x, column, width)
+    first, last = _samples_on_image(x, column, width)
     for sample in range(first, last):
-        pixel, weight, beyond = place_sample(*x, i32(column), sample, width)
+        pixel, weight, next_weight = place_sample(*x, i32(column), sample, width)
         start = first_span_from(spans, 0, len(spans), i64(pixel))
         stop = start
         while stop < len(spans) and spans[stop, 0] < pixel + 2:
             stop += 1
         for one in range(start, stop, 2):
-            a, other, b = roi_align.weigh_two_spans(spans, one, stop, i64(pixel), weight, beyond)
+            a, other, b = roi_align.weigh_two_spans(
+                spans, one, stop, i64(pixel), weight, next_weight
+            )
             a *= _weight_on_rows(y, row, height, spans[u64(one), 1], spans[u64(one), 2])
             b *= _weight_on_rows(y, row, height, spans[other, 1], spans[other, 2])
             total += a + b
     return total
 
 
-@entry
+@cuda_kernel
 def _span_targets(
     thread: int, table: SpanTable, start: Indices, stop: Indices, heights: Indices, widths: Indices,
     rois: Rois, matches: Indices, sample_ratio: int, aligned: bool, scale: float, bias: float,
-    targets: _Stored,
+    targets: _Quantised,
 ) -> None:  # fmt: skip
     rows, columns = targets.shape[1], targets.shape[2]
     # Neighbouring threads take one column, and so walk the same spans.
@@ -136,7 +138,7 @@ def _span_targets(
     if match >= 0:
         spans = table[start[match] : stop[match]]
         total = _sum_spans(spans, x, y, column, row, heights[match], widths[match])
-    share = share_of_a_sample(x[2], y[2])
+    share = sample_weight(x[2], y[2])
     targets[index, row, column] = roi_align.quantise(total, share, f32(scale), f32(bias))
 
 
@@ -144,36 +146,32 @@ def _place_pair(
     axis: _Axis, bin_index: int, sample: int, size: int, gap: int
 ) -> tuple[int, float, float]:
     """As `place_sample`, but the pixel that is `gap` further on, 1 or 0, is on the image too."""
-    pixel, weight, beyond = place_sample(*axis, i32(bin_index), sample, size)
+    pixel, weight, next_weight = place_sample(*axis, i32(bin_index), sample, size)
     if pixel >= i32(size - gap):
-        return i32(pixel - 1), beyond, weight
-    return pixel, weight, beyond
+        return i32(pixel - 1), next_weight, weight
+    return pixel, weight, next_weight
 
 
 def _blend_band(
-    thread: int, masks: NDArray, objects: int, rois_an_image: int, rois: NDArray, matches: NDArray,
+    thread: int, masks: NDArray, objects: int, rois_per_image: int, rois: NDArray, matches: NDArray,
     sample_ratio: int, aligned: bool, bands: int, targets: NDArray, row_gap: int, column_gap: int,
 ) -> None:  # fmt: skip
     """Fill a band of rows in one column of one target."""
-    height, width, rows, columns = (
-        masks.shape[1],
-        masks.shape[2],
-        targets.shape[1],
-        targets.shape[2],
-    )
+    height, width = masks.shape[1], masks.shape[2]
+    rows, columns = targets.shape[1], targets.shape[2]
     index, band, column = thread // columns // bands, thread // columns % bands, thread % columns
     roi, target = rois[index], targets[index]
     if matches[index] < 0:
         for row in range(band, rows, bands):
             target[row, column] = 0
         return
-    mask = masks[index // rois_an_image * objects + matches[index]]
+    mask = masks[index // rois_per_image * objects + matches[index]]
     x = cut_into_bins(roi[0], roi[2], columns, sample_ratio, aligned)
     y = cut_into_bins(roi[1], roi[3], rows, sample_ratio, aligned)
-    first_across, last_across = _weighed_samples(x, column, width)
+    first_across, last_across = _samples_on_image(x, column, width)
     for row in range(band, rows, bands):
         total = target.dtype.type(0)
-        first_down, last_down = _weighed_samples(y, row, height)
+        first_down, last_down = _samples_on_image(y, row, height)
         for down in range(first_down, last_down):
             top, on_top, on_bottom = _place_pair(y, row, down, height, row_gap)
             upper, lower = mask[top], mask[top + row_gap]
@@ -181,26 +179,26 @@ def _blend_band(
                 left, on_left, on_right = _place_pair(x, column, across, width, column_gap)
                 total += on_top * (on_left * upper[left] + on_right * upper[left + column_gap])
                 total += on_bottom * (on_left * lower[left] + on_right * lower[left + column_gap])
-        target[row, column] = total * share_of_a_sample(x[2], y[2])
+        target[row, column] = total * sample_weight(x[2], y[2])
 
 
-@entry
+@cuda_kernel
 def _bitmap_targets(
-    thread: int, masks: _Masks, objects: int, rois_an_image: int, rois: Rois, matches: Indices,
+    thread: int, masks: _Masks, objects: int, rois_per_image: int, rois: Rois, matches: Indices,
     sample_ratio: int, aligned: bool, bands: int, targets: _Targets,
 ) -> None:  # fmt: skip
     _blend_band(
-        thread, masks, objects, rois_an_image, rois, matches, sample_ratio, aligned, bands, targets,
-        int(masks.shape[1] > 1), int(masks.shape[2] > 1),
+        thread, masks, objects, rois_per_image, rois, matches, sample_ratio, aligned, bands,
+        targets, int(masks.shape[1] > 1), int(masks.shape[2] > 1),
     )  # fmt: skip
 
 
-@entry
-def _usual_bitmap_targets(
-    thread: int, masks: _Masks, objects: int, rois_an_image: int, rois: Rois, matches: Indices,
+@cuda_kernel
+def _bitmap_targets_ratio_2(
+    thread: int, masks: _Masks, objects: int, rois_per_image: int, rois: Rois, matches: Indices,
     sample_ratio: int, aligned: bool, bands: int, targets: _Targets,
 ) -> None:  # fmt: skip
     """With the ratio and the gaps as constants, this compiles to straight code."""
     _blend_band(
-        thread, masks, objects, rois_an_image, rois, matches, 2, aligned, bands, targets, 1, 1
+        thread, masks, objects, rois_per_image, rois, matches, 2, aligned, bands, targets, 1, 1
     )

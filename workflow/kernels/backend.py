@@ -1,4 +1,4 @@
-"""The kernels that a job or an operator may run on either kind of device. These are the CPU's."""
+"""The interface through which jobs and operators call kernels, and its CPU implementation."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from workflow.kernels.masks.spans import Spans
 Result = TypeVar("Result")
 Kernel = Callable[..., Any]
 
-# Their changes stay in the processor's cache, and yet a thread seldom has to wait for the GIL.
+# Few enough to stay in the processor's cache, and enough that a thread seldom waits for the GIL.
 _SPANS_AT_ONCE = 200_000
 
 
@@ -28,16 +28,16 @@ def mask_frames(
     object_offsets: NDArray[np.int64],
     tiles: NDArray[np.int64],
     tile_shape: tuple[int, int],
-    rivals: NDArray[np.bool_],
+    ignore_overlaps: NDArray[np.bool_],
     palettes: Sequence[NDArray],
 ) -> tuple[list[list[bytes]], Coverage]:
-    """For each palette, a zstd frame of each tile. `merge` explains the other arguments."""
+    """Merge masks, and encode each tile as a zstd frame for each palette. See `merge`."""
     coverage = Coverage.empty(object_offsets)
     frames: list[list[bytes]] = [[] for _ in palettes]
     counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
     for part in batches_of(counts + objects + tile_shape[1] // 8, _SPANS_AT_ONCE):
         some = tiles[part]
-        changes = merge(spans, order, object_offsets, some, tile_shape, rivals)
+        changes = merge(spans, order, object_offsets, some, tile_shape, ignore_overlaps)
         coverage.add_changes(changes, some)
         for earlier, new in zip(frames, encode_frames(changes, palettes), strict=True):
             earlier.extend(new)
@@ -47,19 +47,19 @@ def mask_frames(
 def chunk_frames(
     targets: NDArray, length: int, compress: Callable[[NDArray], list[bytes]]
 ) -> list[bytes]:
-    """A zstd frame of every `length` targets (R, h, w). compress: does that on the host."""
+    """Encode every `length` targets (R, h, w) as a zstd frame. On the CPU, `compress` does that."""
     return compress(targets)
 
 
 def next_batch(totals: NDArray[np.int64], done: int, budget: int) -> slice:
-    """The items after `done` that fit the budget, or else one. totals: (N,), of their costs."""
+    """Take the items after `done` that fit the budget, at least one. totals: (N,), summed costs."""
     spent = totals[done - 1] if done else 0
     fitting = int(np.searchsorted(totals, spent + budget, side="right"))
     return slice(done, min(max(fitting, done + 1), len(totals)))
 
 
 def batches_of(costs: NDArray[np.int64], budget: int) -> list[slice]:
-    """Consecutive parts of N items, at least one. costs: (N,)."""
+    """Split N items into one or more consecutive batches within `budget`. costs: (N,)."""
     totals = np.cumsum(costs)
     parts = [next_batch(totals, 0, budget)]
     while parts[-1].stop < len(costs):
@@ -68,10 +68,10 @@ def batches_of(costs: NDArray[np.int64], budget: int) -> list[slice]:
 
 
 class Backend:
-    """`workflow.gpu` has a subclass with the same kernels.
+    """The kernels on the CPU. `workflow.gpu` has a subclass with the same methods.
 
-    Arrays that a kernel returns or fills belong to its device; `download` makes them NumPy's.
-    Spans and frames are always the host's.
+    Arrays that a kernel returns or fills are on its device; `download` gives NumPy arrays.
+    Spans and frames are always on the host.
     """
 
     name = "CPU"

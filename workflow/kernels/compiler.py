@@ -5,8 +5,8 @@ module. `fastmath` stays off: a fused multiply-add changes pixels.
 """
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -23,7 +23,7 @@ from numba.extending import intrinsic, overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_LONGEST_COMPILE_SECONDS = 60
+_LOCK_TIMEOUT_SECONDS = 60
 # Most kernels allocate nothing, so reference counting (NRT) would only slow calls between them.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
@@ -34,8 +34,8 @@ if hasattr(os, "register_at_fork"):  # A child could never finish another thread
         after_in_child=global_compiler_lock.release,
     )
 
-# Casts for use inside kernels. An index that is cast to u64 skips the test for counting from the
-# end; other arithmetic stays in i64, because Numba makes a float of a signed plus an unsigned.
+# Casts for use inside kernels. An index that is cast to u64 skips the test for a negative
+# index; other arithmetic stays in i64, because Numba makes a float of a signed plus an unsigned.
 i32 = cast(Callable[[Any], int], np.int32)
 i64 = cast(Callable[[Any], int], np.int64)
 u64 = cast(Callable[[Any], int], np.uint64)
@@ -43,13 +43,14 @@ f32 = cast(Callable[[Any], float], np.float32)
 f64 = cast(Callable[[Any], float], np.float64)
 
 
-# The GPU's code is translated from the scalar functions, and has its own form of these three.
+# Of the intrinsics, the CUDA translator knows only leading_zeros, bits_of and float_of.
 leading_zeros = cast(Callable[[Any], int], numbers.leading_zeros)
+trailing_zeros = cast(Callable[[Any], int], numbers.trailing_zeros)
 
 
 @intrinsic
 def bits_of(context: Any, value: Any) -> Any:
-    """A float32's bits as an int32."""
+    """Reinterpret a float32's bits as an int32."""
     return numba.int32(numba.float32), _reinterpret
 
 
@@ -59,12 +60,9 @@ def float_of(context: Any, bits: Any) -> Any:
     return numba.float32(numba.int32), _reinterpret
 
 
-trailing_zeros = cast(Callable[[Any], int], numbers.trailing_zeros)
-
-
 @intrinsic
 def word_at(context: Any, array: Any, index: Any) -> Any:
-    """The eight bytes from any `index` of contiguous uint8 on, as a little-endian int64."""
+    """Load the eight bytes at any `index` of a contiguous uint8 array as a little-endian int64."""
 
     def load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         start = context.make_array(array)(context, builder, arguments[0]).data
@@ -90,34 +88,34 @@ def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> 
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, allocates: bool = False) -> Function:
     """Compile a loop that Python calls. It releases the GIL and is cached on disk."""
-    return _cached(function, _OPTIONS)
+    dispatcher = numba.njit(nogil=True, **_OPTIONS | {"_nrt": allocates})(function)
+    with suppress(RuntimeError):  # There is no folder to write to, so each process compiles.
+        dispatcher._cache = _ForgivingCache(function)
+        lock = f"{dispatcher.stats.cache_path}/{function.__module__}.{function.__name__}.lock"
+        dispatcher.compile = partial(_compile_under_lock, dispatcher.compile, lock)
+    return cast(Function, dispatcher)
 
 
 def allocating_kernel(function: Function) -> Function:
-    """A kernel that makes arrays and calls kernels. On one image, Python would take longer over
-    that than the kernels take.
-    """
-    return _cached(function, _OPTIONS | {"_nrt": True})
+    """Compile a kernel that may allocate arrays, for one image's work in one call from Python."""
+    return kernel(function, allocates=True)
 
 
-class _ExpendableCache(FunctionCache):
+class _ForgivingCache(FunctionCache):
     """Numba's cache, except that a full disk or a damaged file only costs a compilation."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with self._dropped_on_failure():
-            return super().load_overload(signature, context)
-        return None
+        return self._or_delete(super().load_overload, signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with self._dropped_on_failure():
-            super().save_overload(signature, compiled)
+        self._or_delete(super().save_overload, signature, compiled)
 
-    @contextmanager
-    def _dropped_on_failure(self) -> Iterator[None]:
+    def _or_delete(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `method`. If it fails, delete this kernel's files and return None."""
         try:
-            yield
+            return method(*arguments)
         except Exception:  # Unpickling a damaged file may raise anything.
             # The index is saved first, so it may now name a file that holds other code.
             with suppress(OSError):
@@ -125,33 +123,22 @@ class _ExpendableCache(FunctionCache):
                     file.unlink(missing_ok=True)
 
 
-def _cached(function: Function, options: dict[str, Any]) -> Function:
-    dispatcher = numba.njit(nogil=True, **options)(function)
-    with suppress(RuntimeError):  # There is no folder to write to, so each process compiles.
-        dispatcher._cache = _ExpendableCache(function)
-        lock = f"{dispatcher.stats.cache_path}/{function.__module__}.{function.__name__}.lock"
-        dispatcher.compile = partial(_compile_in_turn, dispatcher.compile, lock)
-    return cast(Function, dispatcher)
-
-
-def _compile_in_turn(compile_or_load: Callable[[Any], Any], lock: str, signature: Any) -> Any:
-    """Of the processes that share a cache, one compiles, and the others then load its work."""
+def _compile_under_lock(compile_or_load: Callable[[Any], Any], lock: str, signature: Any) -> Any:
+    """Hold a file lock, so that one process compiles and the others load its result."""
     with global_compiler_lock, ExitStack() as held:
         prepare_numba()
         with suppress(OSError, locket.LockError):
-            held.enter_context(locket.lock_file(lock, timeout=_LONGEST_COMPILE_SECONDS))
+            held.enter_context(locket.lock_file(lock, timeout=_LOCK_TIMEOUT_SECONDS))
         return compile_or_load(signature)
 
 
 def scalar(function: Function) -> Function:
-    """Mark plain Python that kernels of the same module call. The GPU's threads call those
-    with public names too.
-    """
+    """Inline a function into the kernels of its module. CUDA kernels may call the public ones."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def by_precision(single: Function, double: Function) -> Function:
-    """A scalar function of one float, which is `single` for float32 and `double` for float64."""
+    """Make a scalar function that calls `single` for a float32 and `double` for a float64."""
 
     def either(value: float) -> float:
         raise NotImplementedError("only compiled code can call this")
@@ -164,7 +151,7 @@ def by_precision(single: Function, double: Function) -> Function:
 
 
 def prepare_numba() -> None:
-    """Do now what would otherwise hold up the first call of a kernel, for a third of a second."""
+    """Load Numba's registries now. That takes a third of a second, otherwise on a kernel's call."""
     with global_compiler_lock:
         cpu_target.target_context.refresh()
 
@@ -183,8 +170,6 @@ class _FirstCompile(event.Listener):
         pass
 
 
-@contextmanager
-def on_first_compile(notify: Callable[[], None]) -> Iterator[None]:
+def on_first_compile(notify: Callable[[], None]) -> AbstractContextManager:
     """Call `notify` once if this process has to compile a kernel that is not in the cache."""
-    with event.install_listener("numba:compile", _FirstCompile(notify)):
-        yield
+    return event.install_listener("numba:compile", _FirstCompile(notify))

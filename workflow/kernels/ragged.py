@@ -1,4 +1,4 @@
-"""Index arithmetic for lists of lists that are kept as one flat array with offsets."""
+"""Index arithmetic for ragged arrays: lists of lists, kept as one flat array with offsets."""
 
 import math
 from collections.abc import Sequence
@@ -34,19 +34,19 @@ def kept_offsets(offsets: NDArray[np.int64], keep: NDArray[np.bool_]) -> NDArray
 def take_lists(
     values: NDArray, offsets: NDArray[np.int64], chosen: NDArray[np.int64]
 ) -> tuple[NDArray, NDArray[np.int64]]:
-    """The values and offsets of the `chosen` (K,) lists, in that order."""
+    """Gather the `chosen` (K,) lists, in that order. Returns their values and offsets."""
     return take_ranges(values, offsets[chosen], offsets[chosen + 1])
 
 
 def take_ranges(
     values: NDArray, starts: NDArray[np.int64], stops: NDArray[np.int64]
 ) -> tuple[NDArray, NDArray[np.int64]]:
-    """The values of K ranges of rows, end to end, and their offsets (K + 1,)."""
+    """Concatenate K ranges of rows. Returns the values and their offsets (K + 1,)."""
     taken = offsets_of(stops - starts)
     copies = np.empty((taken[-1], *values.shape[1:]), values.dtype)
     row_bytes = values.itemsize * math.prod(values.shape[1:])
     source = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    source.flags.writeable = False  # One compiled form then serves every caller.
+    source.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
     _copy(source, starts * row_bytes, taken * row_bytes, copies.reshape(-1).view(np.uint8))
     return copies, taken
 

@@ -12,7 +12,7 @@ from workflow.ops.arrays import Call
 
 Pair = tuple[int, int]
 
-_MOST_ANCHORS = 2**26
+_MAX_ANCHORS = 2**26
 _SSD300_GRIDS = (38, 19, 10, 5, 3, 1)
 _SSD300_STEPS = (8, 16, 32, 64, 100, 300)
 _SSD300_RATIOS = ((2,), (2, 3), (2, 3), (2, 3), (2,), (2,))
@@ -107,11 +107,11 @@ def ssd300_priors(dataset: Literal["voc", "coco"] = "coco") -> NDArray[np.float3
 
 
 def _tile(call: Call, levels: Sequence[tuple], offset: float) -> NDArray[np.float32]:
-    """levels: each a grid, its steps in y and x, and its shapes' half-extents (..., 2)."""
+    """Repeat shapes over grids. levels: each a grid, its y and x steps, and half-sizes (..., 2)."""
     counts = [math.prod(grid) * halves.size // 2 for grid, _, halves in levels]
-    if sum(counts) > _MOST_ANCHORS:
+    if sum(counts) > _MAX_ANCHORS:
         raise call.error(
-            f"that would be {sum(counts):,} anchors, and the limit is {_MOST_ANCHORS:,}. "
+            f"that would be {sum(counts):,} anchors, and the limit is {_MAX_ANCHORS:,}. "
             "Use larger strides."
         )
     anchors = np.empty((sum(counts), 4), np.float32)

@@ -1,4 +1,4 @@
-"""Take the caller's arrays as NumPy, check them, and give results back in the caller's kind."""
+"""Convert and validate an operator's arguments, and convert its results back."""
 
 import math
 import operator
@@ -17,11 +17,14 @@ Array = Any  # a NumPy or CuPy array, a torch tensor, or nested sequences of num
 
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 # Kernels take these as they are.
-READY = {FLOAT32, FLOAT64, np.dtype(np.int64), np.dtype(np.uint8), np.dtype(np.bool_)}
+KERNEL_DTYPES = {FLOAT32, FLOAT64, np.dtype(np.int64), np.dtype(np.uint8), np.dtype(np.bool_)}
 
 
 class Call:
-    """One call of the operator `name`. If any argument is a tensor, the results are tensors."""
+    """Validates the arguments of one call of the operator `name`, which its errors begin with.
+
+    If any argument is a tensor, the results are tensors.
+    """
 
     xp: Any = np
     _torch: Any = None
@@ -44,13 +47,13 @@ class Call:
         return InputError(f"{self.name}: {message}")
 
     def array(self, argument: str, value: Array) -> NDArray:
-        """A view of `value`. Only half-precision and foreign-endian numbers are copied."""
+        """View `value` as an array. Only half-precision and foreign-endian numbers are copied."""
         if type(value) is not np.ndarray:
             value = self._convert(argument, value)
-        return value if value.dtype in READY else self._as_numbers(argument, value)
+        return value if value.dtype in KERNEL_DTYPES else self._as_numbers(argument, value)
 
     def boxes(self, argument: str, value: Array, least_axes: int = 2) -> NDArray:
-        """C-contiguous (..., N, 4): float64 if given so, else float32. The values are unchecked."""
+        """Convert to C-contiguous (..., N, 4), float64 if given so, else float32."""
         boxes = self.array(argument, value)
         if boxes.ndim < least_axes or boxes.shape[-1] != 4:
             if boxes.shape != (0,):
@@ -59,7 +62,7 @@ class Call:
         return self.xp.ascontiguousarray(boxes, FLOAT64 if boxes.dtype == FLOAT64 else FLOAT32)
 
     def finite(self, argument: str, values: NDArray, limit: float = LARGEST_VALUE) -> NDArray:
-        """`values`, once they are known to be within ±limit."""
+        """Return `values`, or raise if one is NaN or not within ±limit."""
         if count_outside(values.ravel(), values.dtype.type(limit)):
             place = np.argwhere(~(np.abs(values) <= limit))[0].tolist()
             raise self.error(
@@ -70,7 +73,7 @@ class Call:
     def box_pair(
         self, names: tuple[str, str], one: Array, other: Array, least_axes: int = 2
     ) -> tuple[NDArray, NDArray]:
-        """Two arrays of finite boxes, of one dtype."""
+        """Convert two arrays to finite boxes of one dtype."""
         one = self.finite(names[0], self.boxes(names[0], one, least_axes))
         other = self.finite(names[1], self.boxes(names[1], other, least_axes))
         if one.dtype != other.dtype:
@@ -86,7 +89,7 @@ class Call:
         return array
 
     def whole(self, argument: str, values: NDArray, end: float = math.inf) -> NDArray[np.int64]:
-        """Indices under `end`, which MXNet keeps in floats, as C-contiguous int64."""
+        """Convert indices under `end`, which MXNet keeps in floats, to C-contiguous int64."""
         if values.dtype.kind != "i" or values.max(initial=-1) >= end:
             wrong = ~((values < min(end, 2.0**63)) & (values > -(2.0**63)))
             if values.dtype.kind == "f":
@@ -126,7 +129,7 @@ class Call:
         raise self.error(f"{argument} must be a number{bounds}, not {value!r}.")
 
     def four(self, argument: str, value: Array, above: float = -LARGEST_VALUE) -> tuple[float, ...]:
-        """One finite number for each of dx, dy, dw and dh."""
+        """Convert to four finite floats, one for each of dx, dy, dw and dh."""
         try:
             x, y, w, h = value.tolist() if hasattr(value, "tolist") else value
             most = LARGEST_VALUE
@@ -143,7 +146,7 @@ class Call:
         return value
 
     def result(self, array: NDArray, like: Array = None) -> Array:
-        """`array` in the caller's kind, and in the dtype of `like` if that has half precision."""
+        """Convert to the caller's array type, and to half precision if `like` has that."""
         dtype = getattr(like, "dtype", None)
         if self._torch is None:
             return array.astype(dtype) if dtype is FLOAT16 else array
@@ -177,7 +180,7 @@ class Call:
         return value if dtype.isnative else value.astype(dtype.newbyteorder())
 
     def broadcast(self, result: Array, shape: tuple[int, ...], copy: bool) -> Array:
-        """A result, repeated to `shape`: a view, read-only in NumPy, unless `copy`."""
+        """Broadcast a result to `shape`: a view, read-only in NumPy, unless `copy`."""
         if self._torch is None:
             view = self.xp.broadcast_to(result, shape)
             return view.copy() if copy else view
@@ -185,7 +188,7 @@ class Call:
 
 
 def stacked(boxes: NDArray) -> NDArray:
-    """(..., N, 4) as (B, N, 4)."""
+    """Reshape (..., N, 4) to (B, N, 4)."""
     return (
         boxes if boxes.ndim == 3 else boxes.reshape(math.prod(boxes.shape[:-2]), *boxes.shape[-2:])
     )

@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from workflow.errors import InputError
 from workflow.kernels.boxes.regression import ALL_ENCODED, encode_boxes
-from workflow.ops.arrays import FLOAT32, READY, Array, Call, stacked
+from workflow.ops.arrays import FLOAT32, KERNEL_DTYPES, Array, Call, stacked
 from workflow.ops.dispatch import begin
 
 Format = Literal["corner", "center"]
 _FORMATS = ("corner", "center")
 _MEANS: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0)
 _STDS: tuple[float, ...] = (0.1, 0.1, 0.2, 0.2)
-_LEAST_STD = 1e-36
+_MIN_STD = 1e-36
 _LARGEST_EXPONENT = 200.0  # Past it a box has saturated anyway, and float64 would soon overflow.
 
 
@@ -33,7 +33,7 @@ def box_encode(
     Returns the targets and their masks, both (..., N, 4): zeros, except at positives whose match
     is not negative. `box_decode` undoes this, once the means are added back.
     """
-    if _need_no_preparing(samples, matches, anchors, refs):  # It would take as long as encoding.
+    if _fit_the_kernel(samples, matches, anchors, refs):  # `Call` would double the time.
         encoded, failed = encode_boxes(samples, matches, anchors, refs, _norms(means, stds))
         if failed == ALL_ENCODED:
             return encoded[0], encoded[1]
@@ -76,7 +76,7 @@ def box_decode(
         priors = call.finite("anchors", call.boxes("anchors", anchors))
         _check_anchors(call, priors, deltas.shape[:-1])
         centred = call.choice("format", format, _FORMATS) == "center"
-        stds = np.array(call.four("std0 to std3", (std0, std1, std2, std3), _LEAST_STD))
+        stds = np.array(call.four("std0 to std3", (std0, std1, std2, std3), _MIN_STD))
         clip = call.number("clip", clip)
         largest = min(clip, _LARGEST_EXPONENT) if clip > 0 else _LARGEST_EXPONENT
         boxes = call.xp.empty_like(deltas)
@@ -105,8 +105,8 @@ def box_iou(lhs: Array, rhs: Array, format: Format = "corner") -> Array:
         return call.result(call.xp.ascontiguousarray(ious.T if swap else ious).reshape(shape), lhs)
 
 
-def _need_no_preparing(samples: Array, matches: Array, anchors: Array, refs: Array) -> bool:
-    """Whether `box_encode`'s arrays are a NumPy batch in the very form that its kernel takes."""
+def _fit_the_kernel(samples: Array, matches: Array, anchors: Array, refs: Array) -> bool:
+    """Whether `box_encode`'s arrays are a NumPy batch exactly as its kernel takes."""
     if not (type(samples) is type(matches) is type(anchors) is type(refs) is np.ndarray):
         return False
     shape, refs_shape = samples.shape, refs.shape
@@ -117,8 +117,8 @@ def _need_no_preparing(samples: Array, matches: Array, anchors: Array, refs: Arr
         and len(refs_shape) == 3
         and refs_shape[::2] == (shape[0], 4)
         and anchors.dtype is refs.dtype is FLOAT32
-        and samples.dtype in READY
-        and matches.dtype in READY
+        and samples.dtype in KERNEL_DTYPES
+        and matches.dtype in KERNEL_DTYPES
         and anchors.flags.c_contiguous
         and refs.flags.c_contiguous
     )
@@ -128,7 +128,7 @@ def _norms(means: Array, stds: Array) -> tuple[float, ...]:
     if means is _MEANS and stds is _STDS:
         return means + stds
     call = Call("box_encode")
-    return call.four("means", means) + call.four("stds", stds, _LEAST_STD)
+    return call.four("means", means) + call.four("stds", stds, _MIN_STD)
 
 
 def _corners(call: Call, centred: NDArray) -> NDArray:

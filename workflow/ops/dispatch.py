@@ -7,7 +7,7 @@ from workflow.ops.gpu_arrays import GpuCall, is_on_gpu
 
 
 def begin(name: str, *arrays: Array) -> Call:
-    """A call of the operator `name`, to be entered with `with`."""
+    """Make the `Call` for the device that `arrays` are on. Enter it with `with`."""
     for array in arrays:
         if type(array) is not np.ndarray and is_on_gpu(array):
             return GpuCall(name, arrays)

@@ -22,10 +22,10 @@ def is_on_gpu(array: Array) -> bool:
 
 
 class GpuCall(Call):
-    """Runs on its arrays' device, and on the current stream of their library.
+    """A call that runs on its arrays' GPU, on the current stream of their library.
 
-    Checks of values only queue a kernel that raises a flag, so that the host waits for the GPU
-    once. If the flag is up, the CPU's checks say what is wrong.
+    A check of values only queues a kernel that sets a flag, so that the host waits for the GPU
+    once. If the flag is set, the checks are repeated on the CPU, for their error message.
     """
 
     def __init__(self, name: str, arrays: Sequence[Array]) -> None:

@@ -41,7 +41,7 @@ def ssd_match(
     threshold: float = 0.5,
     method: Literal["caffe", "torchvision"] = "caffe",
 ) -> Array:
-    """SSD's matching: a prior for each box first, then every prior's best box from `threshold` on.
+    """SSD's matching: give each box a prior, then each prior its best box with IoU >= `threshold`.
 
     method: Caffe pairs boxes with priors greedily, so each box gets a prior of its own. In
         torchvision each box takes its best prior, and the later box wins a shared one.
@@ -148,7 +148,7 @@ def balanced_sample(
 
 
 def _plain_seed(call: Call, seed: Any) -> Any:
-    """A seed counts by its text, in which NumPy's and torch's numbers differ from Python's."""
+    """Convert to Python's types: seeds are hashed as text, and NumPy's have another repr."""
     seed = seed.tolist() if hasattr(seed, "tolist") else seed
     if isinstance(seed, tuple | list):
         return tuple([_plain_seed(call, part) for part in seed])

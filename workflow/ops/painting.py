@@ -1,11 +1,11 @@
-"""Who is painted over whom, and with which value."""
+"""The order in which overlapping objects are painted, and the values that they get."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.masks.merge import FIRST_OBJECT, NOBODY, SEVERAL
+from workflow.kernels.masks.merge import FIRST_OBJECT, NO_OBJECT, OVERLAP
 
 OVERLAP_RULES = ("smallest", "last", "highest-label", "ignore")
 
@@ -17,7 +17,7 @@ def painting_order(
     is_crowd: NDArray[np.bool_],
     pixels: NDArray[np.int64],
 ) -> NDArray[np.int64]:
-    """M objects, layer by layer (an image, or its stuff), the lowest first. Arrays are (M,)."""
+    """Sort M objects from bottom to top within each layer (an image, or its stuff). All (M,)."""
     if overlap == "smallest":
         priority = np.where(is_crowd, 2**31 - 1, 2**32 - 1) - pixels
     else:
@@ -28,7 +28,7 @@ def painting_order(
 def make_palette(
     values: NDArray | Sequence[int], dtype: str | np.dtype, unlabelled: int = 0
 ) -> NDArray:
-    """The value of each owner that `merge` gives. values: (M,), each object's; -1 is ignored."""
+    """Map `merge`'s owners to pixel values. values: (M,), each object's; -1 is the ignore index."""
     palette = np.empty(FIRST_OBJECT + len(values), np.int64)
-    palette[NOBODY], palette[SEVERAL], palette[FIRST_OBJECT:] = unlabelled, -1, values
+    palette[NO_OBJECT], palette[OVERLAP], palette[FIRST_OBJECT:] = unlabelled, -1, values
     return palette.astype(dtype)  # -1 wraps round to the ignore index

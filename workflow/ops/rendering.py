@@ -1,4 +1,4 @@
-"""One image's COCO annotations to masks, without a store."""
+"""Render one image's COCO annotations to masks, without a store."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.annotations.forms import FLAGS
-from workflow.kernels.masks.merge import NO_RIVALS, merged_pixels
+from workflow.kernels.masks.merge import KEEP_OVERLAPS, merged_pixels
 from workflow.ops.annotation_spans import Annotations, spans_of
 from workflow.ops.arrays import Array, Call
 from workflow.ops.painting import OVERLAP_RULES, make_palette, painting_order
@@ -16,7 +16,7 @@ from workflow.store.layout import mask_dtype
 
 
 def render_objects(annotations: Annotations, height: int, width: int) -> NDArray[np.bool_]:
-    """Each annotation's whole mask: (M, H, W), empty where it has no segmentation."""
+    """Render each annotation's whole mask: (M, H, W), empty where it has no segmentation."""
     return spans_of(Call("render_objects"), annotations, height, width).to_bitmaps(height, width)
 
 
@@ -28,7 +28,7 @@ def render_semantic(
     *,
     overlap: str = "smallest",
 ) -> NDArray[np.unsignedinteger]:
-    """The label of the object on top, or 0: (H, W, 1), of the smallest dtype, as in a store.
+    """Render the top object's label, or 0: (H, W, 1), of the smallest dtype, as in a store.
 
     labels: from 1 on; by category id, or one for each annotation. By default the category id.
     overlap: as the setting `masks.overlap`.
@@ -46,7 +46,7 @@ def render_instance(
     *,
     overlap: str = "smallest",
 ) -> NDArray[np.unsignedinteger]:
-    """1 + the index of the object on top, or 0. `labels` matter only to "highest-label"."""
+    """Render 1 + the index of the object on top, or 0. `labels` matter only to "highest-label"."""
     call = Call("render_instance")
     numbers = range(1, len(annotations) + 1)
     ranks = _labels(call, annotations, labels) if overlap == "highest-label" else numbers
@@ -62,8 +62,8 @@ def _labels(call: Call, annotations: Annotations, labels: Any) -> list[int]:
         raise call.error(f"there are {len(labels)} labels for {len(annotations)} annotations.")
     for label in labels:
         if type(label) is not int or not 0 < label <= limits.MAX_LABEL:
-            remedy = "each annotation's label (by default its category_id; 0 is background)"
-            return [call.integer(remedy, label, 1, limits.MAX_LABEL) for label in labels]
+            argument = "each annotation's label (by default its category_id; 0 is background)"
+            return [call.integer(argument, label, 1, limits.MAX_LABEL) for label in labels]
     return labels
 
 
@@ -78,6 +78,6 @@ def _paint(
     else:
         crowds = np.array([FLAGS[entry.get("iscrowd")] > 0 for entry in annotations], np.bool_)
         order = painting_order(overlap, 0, np.array(labels, np.int64), crowds, spans.measure()[0])
-    rivals = np.ones(len(order), np.bool_) if overlap == "ignore" else NO_RIVALS
+    ignore_overlaps = np.ones(len(order), np.bool_) if overlap == "ignore" else KEEP_OVERLAPS
     palette = make_palette(values, mask_dtype(max(values) if len(values) else 0))
-    return merged_pixels(spans, order, (height, width), rivals, palette)
+    return merged_pixels(spans, order, (height, width), ignore_overlaps, palette)

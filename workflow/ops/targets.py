@@ -69,7 +69,10 @@ def mrcnn_mask_target(
 def with_class_axis(
     call: Call, targets: NDArray, classes: NDArray, count: int, copy: bool, like: Array = None
 ) -> tuple[Array, Array]:
-    """MXNet's pair, both (..., N, count, h, w). targets: (..., N, h, w). classes: (..., N)."""
+    """Broadcast `targets` (..., N, h, w) over `count` classes, and make MXNet's class weights.
+
+    classes: (..., N). Both results are (..., N, count, h, w).
+    """
     shape = (*classes.shape, count, *targets.shape[-2:])
     weights = (classes[..., None] == call.xp.arange(count)).astype(targets.dtype)
     return (

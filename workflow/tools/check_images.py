@@ -1,4 +1,4 @@
-"""Decode every image of a job's input, and report those that training would stumble on."""
+"""Decode every image of a job's input, and report those that would fail or mislead training."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,18 +10,18 @@ from workflow.errors import InputError
 from workflow.problems import Kind, Problem
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
-from workflow.tools.decoder_processes import inspecting
+from workflow.tools.decoder_processes import decoder_pool
 
-_MOST_PROCESSES = 16
+_MAX_PROCESSES = 16
 _PIXELS_AT_ONCE = 2**28
-_READERS_A_PROCESS = 4
+_READERS_PER_PROCESS = 4
 _QUEUED = 1024
 
 
 def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Problem]:
     """Read each file once, and decode it as `Sample.image` does.
 
-    stored: the rows of the images that the store would hold, by which depth is judged.
+    stored: the rows of the images that the store would hold. The pixel range is checked on those.
     """
     data, images, rows = plan.data, plan.data.table.images, plan.images.tolist()
     problems: list[Problem] = []
@@ -51,10 +51,10 @@ def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Prob
 
     largest = max((int(images.heights[row]) * int(images.widths[row]) for row in rows), default=0)
     at_once = max(_PIXELS_AT_ONCE // max(largest, 1), 1)
-    processes = min(CPU_COUNT, _MOST_PROCESSES, at_once)
+    processes = min(CPU_COUNT, _MAX_PROCESSES, at_once)
     with (
-        inspecting(processes) as inspect,
-        ThreadPoolExecutor(min(_READERS_A_PROCESS * processes, at_once)) as readers,
+        decoder_pool(processes) as inspect,
+        ThreadPoolExecutor(min(_READERS_PER_PROCESS * processes, at_once)) as readers,
         progress.stage("Decoding", len(rows)) as advance,
     ):
         for start in range(0, len(rows), _QUEUED):

@@ -1,4 +1,4 @@
-"""Decode images in child processes, to learn what the decoders say about each.
+"""Decode images in child processes, to capture the decoders' warnings for each file.
 
 libjpeg, libpng and OpenCV print their warnings to stderr, which all threads of a process share.
 A child decodes one file at a time, so what it prints is about that file.
@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import LifoQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workflow.dataset.images import decoding, depth
 from workflow.errors import WorkflowError
@@ -21,7 +21,7 @@ from workflow.errors import WorkflowError
 # The child imports neither the caller's main module, as multiprocessing's would, nor Dask.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve()"
 _OPENCV_PREFIX = re.compile(r"^\[ ?[A-Z]+:[^]]*\] (global )?(\S+:\d+ \S+ )?")
-_MOST_PRINTED = 1000
+_MAX_PRINTED = 1000
 
 
 class Inspection(NamedTuple):
@@ -39,56 +39,47 @@ class Inspection(NamedTuple):
 
 
 @contextmanager
-def inspecting(processes: int) -> Iterator[Callable[[bytes, tuple[int, int]], Inspection]]:
-    """Yields a function of a file's bytes and its declared size, which threads may share."""
-    children = [_Child() for _ in range(processes)]
-    idle: LifoQueue[_Child] = LifoQueue()
-    for child in children:
-        idle.put(child)
+def decoder_pool(processes: int) -> Iterator[Callable[[bytes, tuple[int, int]], Inspection]]:
+    """Yield a thread-safe function that inspects a file's bytes, given its declared size."""
+    # None is a child yet to be started: on first use, or after a file has crashed it.
+    idle: LifoQueue[Any] = LifoQueue()
+    for _ in range(processes):
+        idle.put(None)
 
     def inspect(encoded: bytes, size: tuple[int, int]) -> Inspection:
         child = idle.get()
         try:
-            return child.inspect(encoded, size)
+            child = child or _start()
+            with suppress(EOFError, OSError, pickle.UnpicklingError):
+                pickle.dump((encoded, size), child.stdin)
+                child.stdin.flush()
+                return pickle.load(child.stdout)
+            _stop(child)
+            child = None
+            return Inspection(decoding.Undecodable("the decoder crashed or ran out of memory"))
         finally:
             idle.put(child)
 
     try:
         yield inspect
     finally:
-        for child in children:
-            child.stop()
+        for child in filter(None, idle.queue):
+            _stop(child)
 
 
-class _Child:
-    """A process that starts on first use, and again after a file has crashed it."""
+def _start() -> Any:
+    """Start a child, and wait until it has imported the decoders."""
+    command = [sys.executable, "-c", _PROGRAM, *sys.path]
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    if not (child.stdout and child.stdout.read(1)):
+        _stop(child)
+        raise WorkflowError("The image decoders did not start. Reinstall mask-workflow.")
+    return child
 
-    _process: subprocess.Popen[bytes] | None = None
 
-    def inspect(self, encoded: bytes, size: tuple[int, int]) -> Inspection:
-        process = self._process or self._start()
-        assert process.stdin and process.stdout
-        try:
-            pickle.dump((encoded, size), process.stdin)
-            process.stdin.flush()
-            return pickle.load(process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            self.stop()
-            return Inspection(decoding.Undecodable("the decoder crashed or ran out of memory"))
-
-    def stop(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            with suppress(OSError), process:
-                process.kill()
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        command = [sys.executable, "-c", _PROGRAM, *sys.path]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        if not (self._process.stdout and self._process.stdout.read(1)):
-            self.stop()
-            raise WorkflowError("The image decoders did not start. Reinstall mask-workflow.")
-        return self._process
+def _stop(child: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError), child:
+        child.kill()
 
 
 def serve() -> None:
@@ -108,11 +99,11 @@ def serve() -> None:
         while requests.peek(1):
             found = _inspect(*pickle.load(requests))
             printed.seek(0)
-            lines = printed.read(_MOST_PRINTED).decode(errors="replace").splitlines()
+            lines = printed.read(_MAX_PRINTED).decode(errors="replace").splitlines()
             printed.seek(0)
             printed.truncate()
-            said = dict.fromkeys(_OPENCV_PREFIX.sub("", line).strip() for line in lines)
-            pickle.dump(found._replace(warnings="; ".join(filter(None, said))), answers)
+            warnings = dict.fromkeys(_OPENCV_PREFIX.sub("", line).strip() for line in lines)
+            pickle.dump(found._replace(warnings="; ".join(filter(None, warnings))), answers)
             answers.flush()
 
 

@@ -1,4 +1,4 @@
-"""A small synthetic data set: pictures of shapes, with their COCO annotations."""
+"""A small synthetic data set: images of shapes, with their COCO annotations."""
 
 import json
 import shlex
@@ -35,17 +35,17 @@ def write_demo_data(folder: Path) -> tuple[Path, Path]:
     files: dict[str, bytes] = {}
     for image_id in range(1, _IMAGES + 1):
         height, width = random.integers(160, 320, 2).tolist()
-        picture = np.empty((height, width, 3), np.uint8)
-        picture[:] = np.linspace(random.integers(20, 90, 3), random.integers(20, 90, 3), width)
-        drawn = [_draw_crowd(picture, random)] if image_id % 8 == 0 else []
+        image = np.empty((height, width, 3), np.uint8)
+        image[:] = np.linspace(random.integers(20, 90, 3), random.integers(20, 90, 3), width)
+        drawn = [_draw_crowd(image, random)] if image_id % 8 == 0 else []
         # Large shapes are drawn first, as the default overlap rule paints them.
         radii = np.sort(random.uniform(14, 60, random.integers(1, 6)))[::-1]
-        drawn += [_draw_shape(picture, radius, random) for radius in radii]
+        drawn += [_draw_shape(image, radius, random) for radius in radii]
         for annotation in drawn:
             annotations.append({"id": len(annotations) + 1, "image_id": image_id, **annotation})
         name = f"{image_id:04}.jpg"
         images.append({"id": image_id, "file_name": name, "height": height, "width": width})
-        files[f"images/{name}"] = cv2.imencode(".jpg", picture)[1].tobytes()
+        files[f"images/{name}"] = cv2.imencode(".jpg", image)[1].tobytes()
     document = {
         "info": {"description": _DESCRIPTION},
         "images": images,
@@ -63,7 +63,7 @@ def write_demo_data(folder: Path) -> tuple[Path, Path]:
     return folder / _ANNOTATIONS, folder / "images"
 
 
-def what_to_try(folder: Path, store: str, sheet: Path) -> str:
+def next_steps(folder: Path, store: str, sheet: Path) -> str:
     return f"""
 Open {sheet} to see the result. Try next:
   mask-workflow info {shlex.quote(store)}
@@ -85,17 +85,17 @@ def _require_free(folder: Path) -> None:
 
 
 def _draw_shape(
-    picture: NDArray[np.uint8], radius: float, random: np.random.Generator
+    image: NDArray[np.uint8], radius: float, random: np.random.Generator
 ) -> dict[str, Any]:
     category, corners, inner, colour = list(_SHAPES.values())[random.integers(len(_SHAPES))]
-    centre = random.uniform(0.2, 0.8, 2) * picture.shape[1::-1]
+    centre = random.uniform(0.2, 0.8, 2) * image.shape[1::-1]
     angles = random.uniform(0, 2 * np.pi) + np.arange(corners) * 2 * np.pi / corners
     radii = radius * np.where(np.arange(corners) % 2, inner, 1)
     outline = centre + radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)
     outline = outline.round(2)
     # OpenCV puts whole coordinates at pixel centres, and takes them here in sixteenths.
     sixteenths = ((outline - 0.5) * 16).round().astype(np.int32)
-    cv2.fillPoly(picture, [sixteenths], colour, cv2.LINE_AA, shift=4)
+    cv2.fillPoly(image, [sixteenths], colour, cv2.LINE_AA, shift=4)
     return {
         "category_id": category,
         "iscrowd": 0,
@@ -104,13 +104,13 @@ def _draw_shape(
     }
 
 
-def _draw_crowd(picture: NDArray[np.uint8], random: np.random.Generator) -> dict[str, Any]:
+def _draw_crowd(image: NDArray[np.uint8], random: np.random.Generator) -> dict[str, Any]:
     """A swarm of small discs, annotated as one uncompressed RLE."""
     category, _, _, colour = _SHAPES["disc"]
-    mask = np.zeros(picture.shape[:2], np.uint8)
-    for x, y in (random.uniform(0.25, 0.75, (30, 2)) * picture.shape[1::-1]).astype(int).tolist():
+    mask = np.zeros(image.shape[:2], np.uint8)
+    for x, y in (random.uniform(0.25, 0.75, (30, 2)) * image.shape[1::-1]).astype(int).tolist():
         cv2.circle(mask, (x, y), 6, 1, cv2.FILLED)
-    picture[mask > 0] = colour
+    image[mask > 0] = colour
     edges = np.flatnonzero(np.diff(mask.ravel(order="F"), prepend=0))
     runs = np.diff(edges, prepend=0, append=mask.size)
     return {

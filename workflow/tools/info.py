@@ -44,7 +44,7 @@ def info_as_data(manifest: Manifest) -> dict[str, Any]:
 
 
 def info_as_text(store: str, manifest: Manifest) -> str:
-    """store: its name, as it may be shown."""
+    """Format what `info` prints. store: its name, without credentials."""
     job, arrays = manifest.job, manifest.layout.arrays
     lines = [
         f"{store} ({describe_size(manifest.size)}, format {manifest.format_version})",
@@ -53,7 +53,7 @@ def info_as_text(store: str, manifest: Manifest) -> str:
     ]
     if job.images:
         lines.append(f"Images: {', '.join(map(shown, job.images))}")
-    lines += _figures(manifest)
+    lines += _statistics_lines(manifest)
     lines += [
         f"{path}: {arrays[path].dtype} {arrays[path].shape}"
         for path in (SEMANTIC, INSTANCE)
@@ -71,7 +71,7 @@ def info_as_text(store: str, manifest: Manifest) -> str:
     return "\n".join(["\n  ".join(map(printable, lines)), *_class_table(manifest)])
 
 
-def _figures(manifest: Manifest) -> list[str]:
+def _statistics_lines(manifest: Manifest) -> list[str]:
     counts, statistics = manifest.counts, manifest.counts.statistics
     if statistics is None:
         return [f"No figures by class: {NOT_GATHERED}"]
@@ -92,7 +92,7 @@ def _figures(manifest: Manifest) -> list[str]:
 
 
 def _class_table(manifest: Manifest) -> list[str]:
-    """The name is last, so that wide and right-to-left scripts cannot upset the columns."""
+    """Format the table. Names come last, where wide or right-to-left text shifts no column."""
     rows = class_rows(manifest)
     if not rows:
         return []

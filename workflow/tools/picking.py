@@ -1,4 +1,4 @@
-"""Which of a store's images a sheet shows."""
+"""Choose the images that a contact sheet shows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -12,17 +12,17 @@ from workflow.errors import ConfigError, StoreError, suggest
 from workflow.ids import Id, canonical
 from workflow.problems import Kind
 
-# These follow from a setting or a format. The other kinds are faults of the input, and come first.
+# These follow from a setting or a format. The other kinds are errors in the input, and come first.
 _ROUTINE = {
     Kind.CROWD, Kind.CROWD_DROPPED, Kind.OTHER_CLASS, Kind.TOO_SMALL, Kind.LOW_SCORE,
     Kind.STUFF_OTHER, Kind.REPLACED, Kind.REPEATED, Kind.SIZE_FROM_HEADER,
 }  # fmt: skip
 
-Troubles = dict[int, Counter[Kind]]
+ProblemCounts = dict[int, Counter[Kind]]
 
 
 def with_ids(dataset: Dataset, ids: Sequence[Id]) -> NDArray[np.int64]:
-    """Positions (K,), in the order given. Text that is no id is taken as several, with commas."""
+    """Find the positions (K,) of `ids`, in their order. Text that is no id is split at commas."""
     positions = _positions_by_id(dataset)
     found = []
     for given in ids:
@@ -36,7 +36,7 @@ def with_ids(dataset: Dataset, ids: Sequence[Id]) -> NDArray[np.int64]:
 
 
 def with_classes(dataset: Dataset, classes: Sequence[str | int]) -> NDArray[np.int64]:
-    """The positions (K,) of images with an object of any of these, each a name or else a label."""
+    """Find the positions (K,) of images with any of `classes`, each a name or else a label."""
     known, wanted = dataset.reader.manifest.classes, []
     for given in classes:
         labels = [entry.label for entry in known if entry.name == given]
@@ -49,8 +49,8 @@ def with_classes(dataset: Dataset, classes: Sequence[str | int]) -> NDArray[np.i
     return np.unique(images[np.isin(stored, wanted)])
 
 
-def with_problems(dataset: Dataset, kinds: Sequence[str]) -> Troubles:
-    """By position, how many problems of each of `kinds` an image has; of any, without `kinds`."""
+def with_problems(dataset: Dataset, kinds: Sequence[str]) -> ProblemCounts:
+    """Count each image's problems by kind, for `kinds` or else all. The keys are positions."""
     known = [kind.value for kind in Kind]
     for kind in set(kinds) - set(known):
         hint = suggest(kind, known) or f" The kinds are: {', '.join(known)}."
@@ -67,17 +67,19 @@ def with_problems(dataset: Dataset, kinds: Sequence[str]) -> Troubles:
         if not kinds or problem.kind in kinds
     )
     positions = _positions_by_id(dataset)
-    troubles: Troubles = defaultdict(Counter)
+    problem_counts: ProblemCounts = defaultdict(Counter)
     for (id_, kind), count in found.items():
         for position in positions.get(None if id_ is None else canonical(id_), []):
             if dataset._image_ids[position] == id_:
-                troubles[position][kind] = count
-    return dict(troubles)
+                problem_counts[position][kind] = count
+    return dict(problem_counts)
 
 
-def faults_first(positions: NDArray[np.int64], troubles: Troubles) -> NDArray[np.int64]:
-    """positions: (K,), each in `troubles`. Their order is otherwise kept."""
-    is_routine = [_ROUTINE.issuperset(troubles[position]) for position in positions.tolist()]
+def input_errors_first(
+    positions: NDArray[np.int64], problem_counts: ProblemCounts
+) -> NDArray[np.int64]:
+    """Move images with only routine problems to the end. positions: (K,), in `problem_counts`."""
+    is_routine = [_ROUTINE.issuperset(problem_counts[position]) for position in positions.tolist()]
     return positions[np.argsort(is_routine, kind="stable")]
 
 

@@ -24,15 +24,15 @@ from workflow.tools import picking
 from workflow.viz.panels import PAPER, SOFTWARE, Panels, as_png
 from workflow.wording import counted, printable
 
-_USUAL_COUNT = 12
-_SMALLEST_SIZE = 160
-_MOST_PIXELS = 80_000_000  # of the images together; viewers refuse much more
+_DEFAULT_COUNT = 12
+_MIN_SIZE = 160
+_MAX_PIXELS = 80_000_000  # of the images together; viewers refuse much more
 _GAP = 16
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """image_ids: of those shown, row by row. matching: how many there were to choose from."""
+    """The result of `preview`. image_ids: row by row. matching: how many met the conditions."""
 
     output: str
     image_ids: list[Id]
@@ -63,22 +63,22 @@ def preview(
 
     classes: names or labels, of which an image needs one. problems: True, or some kinds.
     count: how many to draw at random; by default 12, or all of `ids`, in their order.
-    size: the most that an image takes in width, in pixels.
+    size: an image's greatest width, in pixels.
     images: the images' folder, as for `open`. plain: leave the images out.
     overwrite: replace `output` even if it is not an earlier sheet.
     """
-    if size < _SMALLEST_SIZE or seed < 0 or (count is not None and count < 1):
-        raise ConfigError(f"Give a size from {_SMALLEST_SIZE}, a count from 1 and a seed from 0.")
+    if size < _MIN_SIZE or seed < 0 or (count is not None and count < 1):
+        raise ConfigError(f"Give a size from {_MIN_SIZE}, a count from 1 and a seed from 0.")
     dataset = workflow.open(store, images, storage_options)
     reader = dataset.reader
     dataset = Dataset(reader) if plain else dataset
     path = output_path(output, reader.location)
     if path.suffix.lower() != ".png":
         raise ConfigError(f"{output}: a sheet is a PNG. Give a name that ends in .png.")
-    ids, classes, problems = map(_listed, (ids, classes, problems))
-    positions, troubles = _pick(dataset, ids, classes, problems, seed)
-    chosen = positions[: count or (None if len(ids) else _USUAL_COUNT)].tolist()
-    if len(chosen) * size**2 > _MOST_PIXELS:
+    ids, classes, problems = map(_as_list, (ids, classes, problems))
+    positions, problem_counts = _pick(dataset, ids, classes, problems, seed)
+    chosen = positions[: count or (None if len(ids) else _DEFAULT_COUNT)].tolist()
+    if len(chosen) * size**2 > _MAX_PIXELS:
         raise ConfigError(
             f"A sheet of {counted(len(chosen), 'image')} at size {size:,} would be too large to "
             "open. Choose a smaller count or size."
@@ -86,15 +86,15 @@ def preview(
     panels = Panels(dataset, size)
     with new_file(path, overwrite or _is_a_sheet(path)) as file, reader.mapping() as each:
         drawn = each(
-            lambda at: panels.draw(dataset[at], describe_counts(troubles.get(at, {}))), chosen
+            lambda at: panels.draw(dataset[at], describe_counts(problem_counts.get(at, {}))), chosen
         )
         file.write(as_png(_in_a_grid(list(drawn))))
     shown = [dataset[position].image_id for position in chosen]
     return Sheet(os.fspath(output), shown, len(positions), _notes(panels))
 
 
-def _listed(given: Any) -> Any:
-    """One id, class or kind may be given without a list."""
+def _as_list(given: Any) -> Any:
+    """Wrap a single id, class or kind in a list."""
     is_one = isinstance(given, str | int | np.integer) and type(given) is not bool
     return [given] if is_one else given
 
@@ -105,30 +105,32 @@ def _pick(
     classes: Sequence[str | int],
     problems: bool | Sequence[str],
     seed: int,
-) -> tuple[NDArray[np.int64], picking.Troubles]:
-    """The positions (K,) of all that match, those to show first; and the problems asked for."""
-    positions, troubles = np.random.default_rng(seed).permutation(len(dataset)), {}
+) -> tuple[NDArray[np.int64], picking.ProblemCounts]:
+    """Returns the positions (K,) of matching images, in drawing order, and their problem counts."""
+    positions, problem_counts = np.random.default_rng(seed).permutation(len(dataset)), {}
     if len(ids):
         positions = picking.with_ids(dataset, ids)
     if len(classes):
         positions = positions[np.isin(positions, picking.with_classes(dataset, classes))]
     if problems:
-        troubles = picking.with_problems(dataset, [] if problems is True else problems)
-        positions = picking.faults_first(positions[np.isin(positions, list(troubles))], troubles)
+        problem_counts = picking.with_problems(dataset, [] if problems is True else problems)
+        positions = picking.input_errors_first(
+            positions[np.isin(positions, list(problem_counts))], problem_counts
+        )
     if not len(positions):
         asked = (("an id", len(ids)), ("a class", len(classes)), ("a problem", problems))
         raise ConfigError(
             f"{dataset.location}: no image has {' and '.join(n for n, given in asked if given)} "
             "that you asked for, so there is nothing to draw. `info` counts classes and problems."
         )
-    return positions, troubles
+    return positions, problem_counts
 
 
 def _is_a_sheet(path: Path) -> bool:
     with suppress(OSError):
         if path.is_file():
-            with open_picture(path, ["PNG"]) as picture:
-                return picture.info.get("Software") == SOFTWARE
+            with open_picture(path, ["PNG"]) as image:
+                return image.info.get("Software") == SOFTWARE
     return False
 
 
@@ -148,7 +150,7 @@ def _notes(panels: Panels) -> list[str]:
     notes = []
     if panels.unread:
         without = counted(len(panels.unread), "image")
-        notes.append(f"Drawn on a plain ground: {without}. {panels.unread[0]}")
+        notes.append(f"Drawn on a plain background: {without}. {panels.unread[0]}")
     if undrawn := sorted(panels.lettering.undrawn):
         remedy = "a font that has them" if features.check("raqm") else "FriBiDi and a font"
         notes.append(

@@ -1,7 +1,7 @@
 """Compare a store's merged masks with pycocotools', as stock Zarr reads them.
 
 This shares no code with the reader of annotations, the renderer or the store's own reader, so a
-fault of theirs cannot hide itself. It takes from the store only its settings, its classes, and
+bug in those cannot hide itself. It takes from the store only its settings, its classes, and
 which annotations it reports as left out.
 """
 
@@ -27,14 +27,14 @@ from workflow.wording import counted, some_of
 
 @dataclass(frozen=True)
 class Comparison:
-    """By image id. skipped: those with geometry in a form that pycocotools does not render."""
+    """Image ids, by outcome. skipped: images with geometry that pycocotools cannot render."""
 
     equal: list[Any]
     different: list[Any]
     skipped: list[Any]
 
-    def verdict(self, annotations: str) -> str:
-        """That the masks are equal. It raises if some differ, or none was compared."""
+    def summary(self, annotations: str) -> str:
+        """Return a message that the masks are equal. Raise if some differ, or none was compared."""
         if self.different:
             raise StoreError(
                 f"The masks differ from pycocotools' in {counted(len(self.different), 'image')} "
@@ -48,7 +48,7 @@ class Comparison:
 
 
 def compare_with_pycocotools(store: str, annotations: str, count: int | None) -> Comparison:
-    """count: how many images to draw at random; None for all. annotations: one COCO file."""
+    """Compare `count` random images, or all if None. annotations: the path of one COCO file."""
     try:
         from pycocotools import mask as coco_mask
     except ImportError:
@@ -76,7 +76,7 @@ def compare_with_pycocotools(store: str, annotations: str, count: int | None) ->
             continue
         try:
             masks = [_render(coco_mask, entry, *size, settings) for entry in own]
-        except Exception:  # pycocotools raises no narrower kind.
+        except Exception:  # pycocotools raises no narrower type.
             outcome.skipped.append(ids[index])
             continue
         expected = _paint(masks, own, classes, settings, size, arrays["semantic"].fill_value)
@@ -104,7 +104,7 @@ def _reading(store: str) -> Iterator[None]:
 
 
 def _key(value: Any) -> str:
-    """The same for 7, 7.0 and "7"."""
+    """Normalise an id, so that 7, 7.0 and "7" are equal."""
     return str(value).removesuffix(".0")
 
 
@@ -116,7 +116,7 @@ def _json_lists(column: Any) -> list[Any]:
 def _load(
     path: str, left_out: set[int]
 ) -> tuple[dict[str, tuple[int, int]], dict[str, list[dict]]]:
-    """By image id: its size, and its annotations."""
+    """Read a COCO file. Returns each image's size and its annotations, both by image id."""
     if "://" in path:
         raise InputError("--against takes a file on this machine. Download it first.")
     try:
@@ -170,13 +170,13 @@ def _paint(
         for entry, is_thing in zip(entries, things, strict=True)
     ]
 
-    def height_in_the_pile(index: int) -> tuple:
+    def painting_priority(index: int) -> tuple:
         if overlap == "smallest":
             return things[index], not crowds[index], -int(masks[index].sum())
         return things[index], own[index]["label"] if overlap == "highest-label" else 0
 
     semantic, instance, depth = np.full(size, fill, np.int64), *np.zeros((2, *size), np.int64)
-    for index in sorted(range(len(masks)), key=height_in_the_pile):
+    for index in sorted(range(len(masks)), key=painting_priority):
         is_ignored = crowds[index] and crowd_rule == "ignore"
         semantic[masks[index]] = -1 if is_ignored else own[index]["label"]
         instance[masks[index]] = (index + 1) * things[index]

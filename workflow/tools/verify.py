@@ -28,8 +28,9 @@ _READERS = 8
 
 @dataclass(frozen=True)
 class Damage:
-    """files: what is wrong with each, by its key. partition: None for the arrays' metadata.
+    """The damage to one partition, or to the arrays' metadata if `partition` is None.
 
+    files: what is wrong with each, by its key.
     images: the positions of those affected. image_ids: their ids, unless those are lost too.
     """
 
@@ -50,9 +51,9 @@ class Damage:
 def verify(
     store: Location, *, repair: bool = False, storage_options: dict[str, Any] | None = None
 ) -> list[Damage]:
-    """Read all of a finished store. The list is empty if it is whole.
+    """Read all of a finished store. Returns its damage, or an empty list.
 
-    repair: if it is not, mark it unfinished and drop the damaged partitions, for `run` to redo.
+    repair: if it is damaged, mark it unfinished and drop the damaged partitions, for `run` to redo.
     """
     root = absolute(store)
     manifest = read_manifest(root, storage_options)
@@ -60,20 +61,22 @@ def verify(
     partitions = range(manifest.layout.partitions)
     try:
         with ThreadPoolExecutor(_READERS) as readers:
-            faults = readers.map(lambda index: _faults_of(files, manifest, index), partitions)
-            damage = [_describe(reader, index, each) for index, each in enumerate(faults) if each]
-        if lost := _faults_of_metadata(files, manifest):
+            damaged = readers.map(
+                lambda index: _check_partition(files, manifest, index), partitions
+            )
+            damage = [_describe(reader, index, each) for index, each in enumerate(damaged) if each]
+        if lost := _check_metadata(files, manifest):
             damage.append(Damage(None, lost, [], []))
     except OSError as error:  # That is not known to be damage, so nothing is dropped for it.
         raise unreadable(reader.root, error) from None
     if repair and damage:
-        damaged = [each.partition for each in damage if each.partition is not None]
-        StoreWriter(root, storage_options).reopen(manifest.job, manifest.layout, damaged)
+        dropped = [each.partition for each in damage if each.partition is not None]
+        StoreWriter(root, storage_options).reopen(manifest.job, manifest.layout, dropped)
     return damage
 
 
-def verdict(store: str) -> str:
-    """What may be said of a store in which `verify` found no damage."""
+def intact_message(store: str) -> str:
+    """Word the result for a store in which `verify` found no damage."""
     if read_manifest(absolute(store)).format_version > 1:
         return f"{shown(store)} is whole."
     return (
@@ -83,7 +86,8 @@ def verdict(store: str) -> str:
     )
 
 
-def _faults_of(files: Files, manifest: Manifest, partition: int) -> dict[str, str]:
+def _check_partition(files: Files, manifest: Manifest, partition: int) -> dict[str, str]:
+    """Returns what is wrong with each of a partition's damaged files, by key."""
     key = record_key(partition)
     try:
         record = msgspec.json.decode(files.read(key), type=Record)
@@ -93,7 +97,7 @@ def _faults_of(files: Files, manifest: Manifest, partition: int) -> dict[str, st
         return {key: "is another job's"}
     if f"images/height/c.{partition}" not in record.shards:
         return {key: "is another partition's"}
-    faults = {}
+    damaged = {}
     for key, recorded in record.shards.items():
         try:
             shard, slots = files.read(key), manifest.layout.arrays[key.rpartition("/")[0]].slots
@@ -101,28 +105,28 @@ def _faults_of(files: Files, manifest: Manifest, partition: int) -> dict[str, st
             if Shard(len(shard), codec.check_shard(shard, slots, place)) != recorded:
                 raise codec.Damaged
         except (codec.Damaged, KeyError):
-            faults[key] = "is not what was written"
+            damaged[key] = "is not what was written"
         except MISSING:
-            faults[key] = "is missing"
-    return faults
+            damaged[key] = "is missing"
+    return damaged
 
 
-def _faults_of_metadata(files: Files, manifest: Manifest) -> dict[str, str]:
-    faults = {}
-    for key, due in metadata_documents(manifest).items():
-        faults[key] = "is missing or altered"
+def _check_metadata(files: Files, manifest: Manifest) -> dict[str, str]:
+    damaged = {}
+    for key, expected in metadata_documents(manifest).items():
+        damaged[key] = "is missing or altered"
         with suppress(*UNDECODABLE, LookupError, TypeError, *MISSING):
-            if _meaning(files.read(key)) == _meaning(due):
-                del faults[key]
-    faults[OWNER_KEY] = "is missing or altered"
+            if _decoding_fields(files.read(key)) == _decoding_fields(expected):
+                del damaged[key]
+    damaged[OWNER_KEY] = "is missing or altered"
     with suppress(*UNDECODABLE, *MISSING):
         if msgspec.json.decode(files.read(OWNER_KEY), type=Job).id == manifest.job.id:
-            del faults[OWNER_KEY]
-    return faults
+            del damaged[OWNER_KEY]
+    return damaged
 
 
-def _meaning(document: bytes) -> list[Any]:
-    """What decides how a reader finds and decodes chunks. Zarr's releases spell the rest apart."""
+def _decoding_fields(document: bytes) -> list[Any]:
+    """Pick the fields of a zarr.json that decide decoding. The rest vary between Zarr releases."""
     node = msgspec.json.decode(document)
     if node["node_type"] == "group":
         return []
@@ -132,20 +136,20 @@ def _meaning(document: bytes) -> list[Any]:
     return [*(node[key] for key in keys), codecs, sharding.get("chunk_shape")]
 
 
-def _describe(reader: StoreReader, partition: int, faults: dict[str, str]) -> Damage:
+def _describe(reader: StoreReader, partition: int, damaged: dict[str, str]) -> Damage:
     layout = reader.manifest.layout
     first = partition * layout.partition_size
     images = list(range(first, first + layout.images_in(partition)))
-    if all(key.startswith((SEMANTIC, INSTANCE)) for key in faults):
-        images = [index for index in images if not _masks_read(reader, index)] or images
+    if all(key.startswith((SEMANTIC, INSTANCE)) for key in damaged):
+        images = [index for index in images if not _masks_are_readable(reader, index)] or images
     try:
         ids = reader.text("images/id", partition)
     except StoreError:
-        return Damage(partition, faults, images, [])
-    return Damage(partition, faults, images, [ids[index - first] for index in images])
+        return Damage(partition, damaged, images, [])
+    return Damage(partition, damaged, images, [ids[index - first] for index in images])
 
 
-def _masks_read(reader: StoreReader, index: int) -> bool:
+def _masks_are_readable(reader: StoreReader, index: int) -> bool:
     sample = Dataset(reader)[index]
     try:
         for path in {SEMANTIC, INSTANCE} & set(reader.arrays):

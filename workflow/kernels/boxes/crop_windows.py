@@ -1,4 +1,4 @@
-"""SSD's batch samplers: draw windows until they meet their constraints; and its emit rules."""
+"""SSD's random crops: Caffe's `batch_sampler` draws windows, and `emit_constraint` keeps boxes."""
 
 import math
 from typing import Any
@@ -20,7 +20,7 @@ def sample_windows(
     width: int,
     random: np.random.Generator,
 ) -> NDArray[np.int64]:
-    """Every sampler's successes: (K, 4), left, top, width and height in whole pixels.
+    """Draw windows that meet the samplers' constraints: (K, 4), left, top, width and height.
 
     samplers: (S, 13), rows as above. boxes: (M, 4), corners in pixels.
     """
@@ -32,7 +32,7 @@ def sample_windows(
 def emitted(
     boxes: NDArray[np.float32], window: tuple[int, int, int, int], min_overlap: float | None
 ) -> NDArray[np.bool_]:
-    """(M,), the boxes with more than `min_overlap` of them in the window, or else their centre.
+    """Mark the boxes (M,) with over `min_overlap` of their area in the window; if None, the centre.
 
     boxes: (M, 4), corners. window: left, top, width and height.
     """
@@ -42,7 +42,7 @@ def emitted(
 
 
 @scalar
-def _shared_and_area(box: NDArray, window: NDArray) -> tuple[float, float]:
+def _intersection_and_area(box: NDArray, window: NDArray) -> tuple[float, float]:
     x1, y1, x2, y2 = f64(box[0]), f64(box[1]), f64(box[2]), f64(box[3])
     across = max(min(x2, window[0] + window[2]) - max(x1, window[0]), 0.0)
     down = max(min(y2, window[1] + window[3]) - max(y1, window[1]), 0.0)
@@ -53,7 +53,7 @@ def _shared_and_area(box: NDArray, window: NDArray) -> tuple[float, float]:
 def _emit(boxes: NDArray, window: Any, by_centre: bool, min_overlap: float, keep: NDArray) -> None:
     for index in range(len(boxes)):
         box = boxes[index]
-        shared, area = _shared_and_area(box, window)
+        shared, area = _intersection_and_area(box, window)
         x, y = (f64(box[0]) + box[2]) / 2 - window[0], (f64(box[1]) + box[3]) / 2 - window[1]
         holds_centre = 0 <= x <= window[2] and 0 <= y <= window[3]
         keep[index] = holds_centre if by_centre else shared > min_overlap * area
@@ -73,7 +73,7 @@ def _within(sampler: NDArray, bounds: int, part: float, whole: float) -> bool:
 def _some_box_passes(sampler: NDArray, boxes: NDArray, window: NDArray) -> bool:
     width, height = window[2], window[3]
     for index in range(len(boxes)):
-        shared, area = _shared_and_area(boxes[index], window)
+        shared, area = _intersection_and_area(boxes[index], window)
         if (
             _within(sampler, _JACCARD, shared, area + width * height - shared)
             and _within(sampler, _SAMPLE_COVERAGE, shared, width * height)

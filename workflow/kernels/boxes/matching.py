@@ -76,7 +76,7 @@ def _area(box: tuple) -> float:
 
 
 @scalar
-def _shared(one: tuple, other: tuple) -> float:
+def _intersection(one: tuple, other: tuple) -> float:
     # min() and max() would spend instructions on NaN.
     width = (one[2] if one[2] < other[2] else other[2]) - (
         one[0] if one[0] > other[0] else other[0]
@@ -89,18 +89,18 @@ def _shared(one: tuple, other: tuple) -> float:
 
 @scalar
 def iou_of(one: tuple, other: tuple) -> float:
-    shared = _shared(one, other)
+    shared = _intersection(one, other)
     iou = shared / (_area(one) + _area(other) - shared)
     return iou if shared > f32(0) else f32(0)
 
 
 @scalar
-def beats(iou: float, best: float, last_wins: bool) -> bool:
+def is_better(iou: float, best: float, last_wins: bool) -> bool:
     return (iou > best) | (last_wins & (iou == best))
 
 
 @scalar
-def verdict(best: float, nearest: int, low: float, high: float) -> int:
+def threshold_match(best: float, nearest: int, low: float, high: float) -> int:
     """The match of a candidate whose `best` IoU is with the box `nearest`."""
     unmatched = BACKGROUND if best < low else IGNORED
     return nearest if best >= high else unmatched
@@ -118,7 +118,7 @@ def _extent_of_block(block: NDArray, size: int) -> tuple[float, float, float, fl
 
 @scalar
 def _largest(block: NDArray, start: int, size: int, sign: float) -> float:
-    """Of sign * one coordinate. Folding it vectorises, which a running maximum would not."""
+    """Find the maximum of sign * one coordinate. Folding vectorises; a running one would not."""
     if size < _BLOCK:
         return f32(np.inf)
     largest = f32(-np.inf)
@@ -135,9 +135,9 @@ def _largest(block: NDArray, start: int, size: int, sign: float) -> float:
 
 @scalar
 def _compare_block(
-    box: tuple, number: float, record: float, last_wins: bool, block: NDArray, size: int
+    box: tuple, number: float, max_iou: float, last_wins: bool, block: NDArray, size: int
 ) -> bool:
-    """Update a block's best boxes with one more. Returns whether any IoU reaches its `record`."""
+    """Compare a block of candidates with one box. Returns whether any IoU reaches `max_iou`."""
     reached = False
     for lane in range(size):
         iou = iou_of(
@@ -146,19 +146,23 @@ def _compare_block(
         best, nearest = block[_BEST + lane], block[_NEAREST + lane]
         block[_IOU + lane] = iou
         # As arithmetic: a choice would become a masked store, which is slow on many processors.
-        block[_NEAREST + lane] = nearest + (number - nearest) * f32(beats(iou, best, last_wins))
+        block[_NEAREST + lane] = nearest + (number - nearest) * f32(is_better(iou, best, last_wins))
         block[_BEST + lane] = (iou if iou > best else best) + f32(0)
-        reached |= (iou >= record) & (iou > f32(0))
+        reached |= (iou >= max_iou) & (iou > f32(0))
     return reached
 
 
 @scalar
 def _threshold(
     boxes: NDArray, candidates: NDArray, low: float, high: float, last_wins: bool, block: NDArray,
-    records: NDArray, holders: NDArray, matches: NDArray,
+    max_ious: NDArray, argmax: NDArray, matches: NDArray,
 ) -> None:  # fmt: skip
-    """Also note each box's best IoU in `records`, and its first and last holder in `holders`."""
-    records[:] = 0
+    """Match each candidate to its best box, by the thresholds.
+
+    Also fills max_ious (M,), each box's best IoU, and argmax (M, 2), the first and the
+    last candidate with that IoU.
+    """
+    max_ious[:] = 0
     flat = candidates.reshape(-1)
     for start in range(0, len(candidates), _BLOCK):
         size = min(len(candidates) - start, _BLOCK)
@@ -171,20 +175,24 @@ def _threshold(
             block[_BEST + lane] = block[_NEAREST + lane] = 0
         extent = _extent_of_block(block, size)
         for index in range(len(boxes)):
-            if _shared(corners_of(boxes, index), extent) == 0:  # as for most, among anchors
+            if _intersection(corners_of(boxes, index), extent) == 0:  # the usual case, with anchors
                 continue
-            record = records[index]
-            if _compare_block(corners_of(boxes, index), f32(index), record, last_wins, block, size):
+            max_iou = max_ious[index]
+            if _compare_block(
+                corners_of(boxes, index), f32(index), max_iou, last_wins, block, size
+            ):
                 for lane in range(size):
-                    if block[_IOU + lane] >= record:
-                        if block[_IOU + lane] > record:
-                            record = block[_IOU + lane]
-                            holders[index, 0] = start + lane
-                        holders[index, 1] = start + lane
-                records[index] = record
+                    if block[_IOU + lane] >= max_iou:
+                        if block[_IOU + lane] > max_iou:
+                            max_iou = block[_IOU + lane]
+                            argmax[index, 0] = start + lane
+                        argmax[index, 1] = start + lane
+                max_ious[index] = max_iou
         results = matches[start:]
         for lane in range(size):
-            results[lane] = verdict(block[_BEST + lane], i64(block[_NEAREST + lane]), low, high)
+            results[lane] = threshold_match(
+                block[_BEST + lane], i64(block[_NEAREST + lane]), low, high
+            )
 
 
 @scalar
@@ -200,41 +208,45 @@ def _nearest_box(boxes: NDArray, candidate: tuple) -> int:
 
 @scalar
 def _restore_ties(
-    boxes: NDArray, candidates: NDArray, records: NDArray, holders: NDArray, matches: NDArray
+    boxes: NDArray, candidates: NDArray, max_ious: NDArray, argmax: NDArray, matches: NDArray
 ) -> None:
+    """Give each candidate that ties for some box's best IoU its own best box."""
     for index in range(len(boxes)):
-        if records[index] > 0:
+        if max_ious[index] > 0:
             box = corners_of(boxes, index)
-            for other in range(u64(holders[index, 0]), u64(holders[index, 1] + 1)):
+            for other in range(u64(argmax[index, 0]), u64(argmax[index, 1] + 1)):
                 candidate = corners_of(candidates, other)
-                if iou_of(box, candidate) == records[index] and matches[other] < 0:
+                if iou_of(box, candidate) == max_ious[index] and matches[other] < 0:
                     matches[other] = _nearest_box(boxes, candidate)
 
 
 @scalar
 def _pair_greedily(
-    boxes: NDArray, candidates: NDArray, records: NDArray, holders: NDArray, matches: NDArray
+    boxes: NDArray, candidates: NDArray, max_ious: NDArray, argmax: NDArray, matches: NDArray
 ) -> None:
-    """Ties go to the lowest candidate, then the lowest box. A taken match is below IGNORED."""
+    """Match boxes and candidates one to one, best IoU first.
+
+    Ties go to the lowest candidate, then the lowest box. Meanwhile a taken match is below IGNORED.
+    """
     while True:
         best = 0
         for index in range(1, len(boxes)):
-            if records[index] > records[best] or (
-                records[index] == records[best] and holders[index, 0] < holders[best, 0]
+            if max_ious[index] > max_ious[best] or (
+                max_ious[index] == max_ious[best] and argmax[index, 0] < argmax[best, 0]
             ):
                 best = index
-        if records[best] <= _SMALLEST_BIPARTITE_IOU:
+        if max_ious[best] <= _SMALLEST_BIPARTITE_IOU:
             break
-        records[best] = 0
-        if matches[holders[best, 0]] >= IGNORED:
-            matches[holders[best, 0]] = IGNORED - 1 - best
+        max_ious[best] = 0
+        if matches[argmax[best, 0]] >= IGNORED:
+            matches[argmax[best, 0]] = IGNORED - 1 - best
             continue
         box = corners_of(boxes, best)
         for other in range(len(candidates)):
             iou = iou_of(box, corners_of(candidates, other))
-            if iou > records[best] and matches[other] >= IGNORED:
-                records[best] = iou
-                holders[best, 0] = other
+            if iou > max_ious[best] and matches[other] >= IGNORED:
+                max_ious[best] = iou
+                argmax[best, 0] = other
     for other in range(len(matches)):
         matches[other] = (
             IGNORED - 1 - matches[other] if matches[other] < IGNORED else matches[other]
@@ -242,47 +254,47 @@ def _pair_greedily(
 
 
 @scalar
-def give_each_box_a_candidate(
-    boxes: NDArray, candidates: NDArray, rule: int, records: NDArray, holders: NDArray,
+def force_matches(
+    boxes: NDArray, candidates: NDArray, rule: int, max_ious: NDArray, argmax: NDArray,
     matches: NDArray,
 ) -> None:  # fmt: skip
-    """Apply one of the last three rules. `_threshold` explains `records` and `holders`."""
+    """Give each box a candidate, by one of the last three rules. Call `_threshold` first."""
     if rule == BIPARTITE:
-        _pair_greedily(boxes, candidates, records, holders, matches)
+        _pair_greedily(boxes, candidates, max_ious, argmax, matches)
         return
     for index in range(len(boxes)):
-        if records[index] > 0:
-            matches[holders[index, int(rule == LAST_BEST)]] = index
+        if max_ious[index] > 0:
+            matches[argmax[index, int(rule == LAST_BEST)]] = index
 
 
 @kernel
 def _match_images(
     all_boxes: NDArray, box_ranges: NDArray, all_candidates: NDArray, candidate_ranges: NDArray,
-    low: float, high: float, rule: int, block: NDArray, all_records: NDArray, holders: NDArray,
-    all_matches: NDArray,
+    low: float, high: float, rule: int, block: NDArray, all_max_ious: NDArray,
+    argmax: NDArray, all_matches: NDArray,
 ) -> None:  # fmt: skip
     done = 0
     for image in range(len(box_ranges)):
         boxes = all_boxes[box_ranges[image, 0] : box_ranges[image, 1]]
         candidates = all_candidates[candidate_ranges[image, 0] : candidate_ranges[image, 1]]
         matches = all_matches[done : done + len(candidates)]
-        records = all_records[: len(boxes)]
+        max_ious = all_max_ious[: len(boxes)]
         done += len(candidates)
         if len(boxes) == 0:
             matches[:] = BACKGROUND
             continue
         _threshold(
-            boxes, candidates, low, high, rule == LAST_BEST, block, records, holders, matches
+            boxes, candidates, low, high, rule == LAST_BEST, block, max_ious, argmax, matches
         )
         if rule == LOW_QUALITY:
-            _restore_ties(boxes, candidates, records, holders, matches)
+            _restore_ties(boxes, candidates, max_ious, argmax, matches)
         elif rule != THRESHOLD:
-            give_each_box_a_candidate(boxes, candidates, rule, records, holders, matches)
+            force_matches(boxes, candidates, rule, max_ious, argmax, matches)
 
 
 @kernel
 def fill_ious(boxes: NDArray, others: NDArray, ious: NDArray) -> None:
-    """boxes: (M, 4). others: (4, N), one coordinate after another. ious: (M, N)."""
+    """Compute all IoUs (M, N) of `boxes` (M, 4) and the transposed `others` (4, N)."""
     for index in range(len(boxes)):
         box = corners_of(boxes, index)
         for other in range(others.shape[1]):
@@ -296,7 +308,7 @@ def is_false_background(candidate: tuple, match: int, crowds: NDArray) -> bool:
     if not (candidate[2] > candidate[0] and candidate[3] > candidate[1]):
         return True
     for crowd in range(len(crowds)):
-        if 2 * _shared(candidate, corners_of(crowds, crowd)) > _area(candidate):
+        if 2 * _intersection(candidate, corners_of(crowds, crowd)) > _area(candidate):
             return match == BACKGROUND
     return False
 

@@ -9,7 +9,7 @@ from workflow.kernels.compiler import f32, kernel
 def move_boxes(
     boxes: NDArray, x_scale: float, y_scale: float, x_offset: float, y_offset: float
 ) -> NDArray[np.float32]:
-    """boxes: float (M, 4), corners. Returns a new array; a negative `x_scale` mirrors them."""
+    """Scale and shift a copy of `boxes`, float (M, 4) corners. A negative `x_scale` mirrors."""
     moved = np.empty(boxes.shape, np.float32)
     _move(boxes, float(x_scale), float(y_scale), float(x_offset), float(y_offset), moved)
     return moved
@@ -18,7 +18,7 @@ def move_boxes(
 def clip_boxes(
     boxes: NDArray[np.float32], left: float, top: float, right: float, bottom: float
 ) -> NDArray[np.float32]:
-    """boxes: (M, 4), corners. Returns a new array."""
+    """Clip a copy of `boxes`, (M, 4) corners, to a rectangle."""
     clipped = np.empty(boxes.shape, np.float32)
     _clip(boxes, float(left), float(top), float(right), float(bottom), clipped)
     return clipped

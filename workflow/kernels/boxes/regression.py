@@ -1,4 +1,4 @@
-"""Boxes to regression targets and back. Boxes are x1 y1 x2 y2, and a width is x2 - x1."""
+"""Encode and decode box regression targets. Boxes are x1 y1 x2 y2, and a width is x2 - x1."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +66,7 @@ def _saturate(value: float, limit: float) -> float:
 
 
 def _log32(value: float) -> float:
-    """Unlike a library's, this vectorises, and gives the same bits on every processor and GPU."""
+    """The natural logarithm. Unlike libm's, it vectorises, and every device gives the same bits."""
     exponent = i32(i32(bits_of(value) - _SQRT_HALF_BITS) >> 23)
     near_one = float_of(i32(bits_of(value) - (exponent << 23)))
     odd = (near_one - f32(1)) / (near_one + f32(1))
@@ -94,7 +94,7 @@ def is_index(match: float, end: float) -> bool:
 
 
 @scalar
-def _is_proper(low: float, high: float) -> bool:
+def _is_valid(low: float, high: float) -> bool:
     return (low < high) & (low >= f32(-LARGEST_VALUE)) & (high <= f32(LARGEST_VALUE))
 
 
@@ -109,7 +109,7 @@ def _encode_axis(
 ) -> tuple[float, float, bool]:
     roi_side, side = _side(roi_low, roi_high), _side(low, high)
     shift = (low - roi_low + f32(0.5) * (side - roi_side)) / roi_side
-    return shift, _log(side / roi_side), _is_proper(roi_low, roi_high) & _is_proper(low, high)
+    return shift, _log(side / roi_side), _is_valid(roi_low, roi_high) & _is_valid(low, high)
 
 
 @scalar
@@ -119,7 +119,7 @@ def _normalise(value: float, mean: float, std: float) -> float:
 
 @scalar
 def encode_box(roi: tuple, box: tuple, means: tuple, stds: tuple) -> tuple[float, ...]:
-    """dx, dy, dw and dh. dx is NaN unless both boxes are proper."""
+    """Compute dx, dy, dw and dh. dx is NaN unless both boxes are finite and have an area."""
     dx, dw, wide = _encode_axis(roi[0], roi[2], box[0], box[2])
     dy, dh, high = _encode_axis(roi[1], roi[3], box[1], box[3])
     dx = _normalise(dx, means[0], stds[0])

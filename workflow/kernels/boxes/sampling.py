@@ -1,4 +1,4 @@
-"""Random choices that are a pure function of a seed, so that no worker or order changes them."""
+"""Random sampling as a pure function of a seed, so that no worker or order changes it."""
 
 import hashlib
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ NEGATIVE = -1
 
 
 def derive_seeds(seed: object, keys: Iterable[object]) -> NDArray[np.uint64]:
-    """An unrelated seed for each key. Seeds and keys count by their text."""
+    """Hash the text of `seed` with that of each key, to give each an independent seed."""
     hashes = (hashlib.blake2b(f"{seed}/{key}".encode(), digest_size=8).digest() for key in keys)
     return np.frombuffer(b"".join(hashes), "<u8")
 

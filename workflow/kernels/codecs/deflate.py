@@ -18,7 +18,7 @@ _END_OF_BLOCK, _LAST_SYMBOL = 256, 285
 _ADLER_MODULUS = 65_521
 _ZLIB_HEADER = 0x0178
 _LONGEST_CODE = 10  # bits to a byte
-_ROOM_A_STREAM = 256  # bytes, for its header and its end
+_ROOM_PER_STREAM = 256  # bytes, for its header and its end
 
 
 def _code_lengths() -> list[int]:
@@ -68,7 +68,7 @@ def deflate_images(images: Sequence[NDArray[np.uint8]]) -> list[memoryview]:
     heights, widths = shapes = tuple(zip(*(image.shape for image in images), strict=True))
     pixels = np.concatenate(images, axis=None) if len(images) > 1 else images[0].ravel()
     filtered = len(pixels) + sum(heights)
-    out = np.empty(filtered * _LONGEST_CODE // 8 + _ROOM_A_STREAM * len(images), np.uint8)
+    out = np.empty(filtered * _LONGEST_CODE // 8 + _ROOM_PER_STREAM * len(images), np.uint8)
     zeros, edges = np.zeros(max(widths), np.uint8), np.zeros(len(images) + 1, np.int64)
     _deflate_images(pixels, np.array(shapes), zeros, _HEADER, _SYMBOLS, _MATCHES, out, edges)
     streams = out.data

@@ -1,4 +1,4 @@
-"""A PNG's filtered rows to the runs of each value, without undoing the filter pixel by pixel.
+"""Find each value's runs in a PNG's filtered rows, without undoing the filter for every pixel.
 
 Nearly every pixel of a mask equals the one above it. The filtered bytes show that eight at a time,
 so only the pixels along the outlines are worked out.
@@ -18,8 +18,9 @@ _MALFORMED = -1
 def runs_by_value(
     lines: NDArray[np.uint8], height: int, width: int, values: list[int]
 ) -> tuple[list[NDArray[np.int64]], list[int]]:
-    """COCO's run lengths for each of the distinct `values`; and those with any that occur, sorted.
+    """Returns COCO's run lengths for each of the distinct `values`, and a sorted list of values.
 
+    That list has `values` and every other value in the image.
     lines: read-only (height * (1 + width * size),), each row after its filter's number. A pixel
     has a size of one to four bytes, of which the first three are its little-endian value.
     Raises ValueError on an unknown filter.
@@ -34,7 +35,7 @@ def runs_by_value(
 
 
 def _edges(lines: NDArray[np.uint8], height: int, width: int) -> NDArray[np.int64]:
-    """Both ends of each vertical run: its value << _PLACE_BITS | the place, down the columns."""
+    """List both ends of each vertical run, as value << _PLACE_BITS | column-major index."""
     size, room = (len(lines) // height - 1) // width, 32 * (height + width)
     while True:
         row, tops = np.zeros(width * size + 2 * _MARGIN, np.uint8), np.zeros(width, np.int64)
@@ -91,9 +92,9 @@ def _add_run(pixel: int, size: int, start: int, stop: int, edges: NDArray, count
 def _find_edges(
     lines: NDArray, height: int, size: int, row: NDArray, tops: NDArray, edges: NDArray
 ) -> int:
-    """Fill `edges` as far as there is room, and return the room that is needed.
+    """Fill `edges` as far as it goes, and return the length that it needs.
 
-    row: the row above, which turns into each row from the left. tops: of each column's last run.
+    row: the row above, overwritten from the left. tops: where each column's last run starts.
     """
     width, count = len(tops), 0
     for y in range(height):

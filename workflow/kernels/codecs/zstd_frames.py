@@ -1,9 +1,9 @@
-"""Merged masks to standard zstd frames (RFC 8878), without painting a pixel.
+"""Encode merged masks as standard zstd frames (RFC 8878), without painting a pixel.
 
 A compressor would spend most of the job searching a mask for repeats that are already known: all
 but its changes is a copy of the row above. So changed pixels become literals, and the stretches
 between them become matches at a distance of one row. Two masks of the same changes, such as the
-semantic and the instance mask, then differ only in their literals, and are encoded as twins.
+semantic and the instance mask, then differ only in their literals, and are encoded in one pass.
 """
 
 from collections.abc import Sequence
@@ -33,33 +33,39 @@ TABLES = (
 
 
 def encode_frames(changes: Changes, palettes: Sequence[NDArray]) -> list[list[bytes]]:
-    """For each of one or two palettes, a frame of each tile's little-endian pixels.
+    """Encode each tile's little-endian pixels as a frame, for each of one or two palettes.
 
-    A palette has each owner's value, in the pixels' dtype. NOBODY's is 0 or the dtype's maximum.
+    A palette has each owner's value, in the pixels' dtype. NO_OBJECT's is 0 or the dtype's maximum.
     Tiles are at most 4,096 pixels wide.
     """
     height, width = changes.tile_shape
     size = palettes[0].itemsize
     if size != palettes[-1].itemsize:
         return [encode_frames(changes, [palette])[0] for palette in palettes]
-    room = frame_room(np.diff(changes.offsets), height, width, size).sum()
-    frames, twins = np.empty(room, np.uint8), np.empty(room * (len(palettes) - 1), np.uint8)
-    offsets, block = np.zeros_like(changes.offsets), block_room(width)
+    capacity = frame_bound(np.diff(changes.offsets), height, width, size).sum()
+    frames, frames2 = (
+        np.empty(capacity, np.uint8),
+        np.empty(capacity * (len(palettes) - 1), np.uint8),
+    )
+    offsets, block = np.zeros_like(changes.offsets), block_capacity(width)
     _encode_frames(
         changes.packed, changes.offsets, palettes[0].astype(np.uint32),
         palettes[-1].astype(np.uint32), size, height, np.empty(width, np.uint32),
-        np.empty(block, np.uint32), np.empty((block, 2), np.uint32), TABLES, frames, twins, offsets,
+        np.empty(block, np.uint32), np.empty((block, 2), np.uint32), TABLES, frames, frames2,
+        offsets,
     )  # fmt: skip
-    return [split_frames(content, offsets) for content in (frames, twins)[: len(palettes)]]
+    return [split_frames(content, offsets) for content in (frames, frames2)[: len(palettes)]]
 
 
-def frame_room(changes: NDArray[np.int64], height: int, width: int, size: int) -> NDArray[np.int64]:
-    """The most bytes in the frames of tiles with so many `changes` (T,). size: of a pixel."""
+def frame_bound(
+    changes: NDArray[np.int64], height: int, width: int, size: int
+) -> NDArray[np.int64]:
+    """Bound the bytes in the frames of tiles with `changes` (T,) changes. size: of a pixel."""
     blocks = height * width * size // _BLOCK_BYTES + 2
     return 64 + width * size + 64 * blocks + changes * (3 * size + 8)
 
 
-def block_room(width: int) -> int:
+def block_capacity(width: int) -> int:
     """The length of `encode_frame`'s `literals` and `sequences`."""
     return _BLOCK_LITERALS + width + 2 * _SHORTEST_MATCH
 
@@ -134,7 +140,7 @@ def _put_sequences(
 def _put_literals(
     literals: NDArray, count: int, palette: NDArray, size: int, out: NDArray, end: int
 ) -> int:
-    """literals: the pixels' owners."""
+    """Append a literals section. literals: the pixels' owners."""
     end = _put(out, end, count * size << 4 | 0b1100, 3)  # raw, with a 20-bit size
     if size == 1:
         for index in range(count):
@@ -146,8 +152,8 @@ def _put_literals(
 
 
 @scalar
-def _put_opening(total: int, blank: int, fill: int, out: NDArray, end: int) -> int:
-    """The header of a frame of `total` bytes, and its first `blank` bytes, which are `fill`."""
+def _put_frame_header(total: int, blank: int, fill: int, out: NDArray, end: int) -> int:
+    """Append the header of a frame of `total` bytes, and its first `blank` bytes, all `fill`."""
     end = _put(out, end, _FRAME_START, 6)
     end = _put(out, end, total, 4)
     if blank == 0:
@@ -168,13 +174,14 @@ def _next_column(column: int, width: int) -> int:
 
 @scalar
 def encode_frame(
-    packed: NDArray, change: int, last_change: int, palette: NDArray, twin_palette: NDArray,
+    packed: NDArray, change: int, last_change: int, palette: NDArray, palette2: NDArray,
     size: int, height: int, row: NDArray, literals: NDArray, sequences: NDArray, tables: tuple,
-    out: NDArray, twin: NDArray, end: int,
+    out: NDArray, out2: NDArray, end: int,
 ) -> int:  # fmt: skip
-    """Append one tile's frame to `out`; and to `twin` in its own palette, unless that is empty.
+    """Append one tile's frame to `out`, and return its end.
 
-    `row` holds each column's latest owner as the changes go by.
+    out2: unless it is empty, gets the frame in `palette2`, at the same offsets.
+    row: scratch, for each column's current owner.
     """
     width = len(row)
     total = height * width
@@ -184,9 +191,9 @@ def encode_frame(
     done = width
     if change < last_change:
         done = min(done, _position(packed[change], width))
-    if len(twin) > 0:
-        _put_opening(total * size, done * size, i64(twin_palette[0]), twin, end)
-    end = _put_opening(total * size, done * size, i64(palette[0]), out, end)
+    if len(out2) > 0:
+        _put_frame_header(total * size, done * size, i64(palette2[0]), out2, end)
+    end = _put_frame_header(total * size, done * size, i64(palette[0]), out, end)
 
     offset = width * size + 3
     while done < total:
@@ -231,11 +238,11 @@ def encode_frame(
         middle = _put_literals(literals, literal_count, palette, size, out, header + 3)
         end = _put_sequences(sequences, sequence_count, offset, tables, out, middle)
         _put_block_header(out, header, _COMPRESSED_BLOCK, end - header - 3, done == total)
-        if len(twin) > 0:
-            _put_block_header(twin, header, _COMPRESSED_BLOCK, end - header - 3, done == total)
-            _put_literals(literals, literal_count, twin_palette, size, twin, header + 3)
+        if len(out2) > 0:
+            _put_block_header(out2, header, _COMPRESSED_BLOCK, end - header - 3, done == total)
+            _put_literals(literals, literal_count, palette2, size, out2, header + 3)
             for byte in range(u64(middle), u64(end)):
-                twin[byte] = out[byte]
+                out2[byte] = out[byte]
         if sequence_count > 0:
             offset = _REPEAT_OFFSET
     return end
@@ -243,12 +250,12 @@ def encode_frame(
 
 @kernel
 def _encode_frames(
-    packed: NDArray, change_offsets: NDArray, palette: NDArray, twin_palette: NDArray, size: int,
+    packed: NDArray, change_offsets: NDArray, palette: NDArray, palette2: NDArray, size: int,
     height: int, row: NDArray, literals: NDArray, sequences: NDArray, tables: tuple, out: NDArray,
-    twin: NDArray, offsets: NDArray,
+    out2: NDArray, offsets: NDArray,
 ) -> None:  # fmt: skip
     for tile in range(len(offsets) - 1):
         offsets[tile + 1] = encode_frame(
-            packed, change_offsets[tile], change_offsets[tile + 1], palette, twin_palette, size,
-            height, row, literals, sequences, tables, out, twin, offsets[tile],
+            packed, change_offsets[tile], change_offsets[tile + 1], palette, palette2, size,
+            height, row, literals, sequences, tables, out, out2, offsets[tile],
         )  # fmt: skip

@@ -17,7 +17,7 @@ def _length_codes(first: int, extra_bits: list[int]) -> NDArray[np.uint32]:
 
 
 def _transitions(frequencies: list[int]) -> NDArray[np.uint32]:
-    """The decoder's state table turned round, because sequences are written last to first.
+    """Invert the decoder's state table, because sequences are written last to first.
 
     Entry [symbol, next state] is bits' value << 16 | number of bits << 8 | the state that holds
     the symbol and leads there. A frequency of -1 means less than one in 64.

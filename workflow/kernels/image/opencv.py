@@ -1,4 +1,4 @@
-"""OpenCV, from whichever package gave it. Importing this says how to mend one that is unfit."""
+"""Import OpenCV, with an error that says how to repair a missing, broken or old install."""
 
 from workflow.errors import WorkflowError
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from workflow.kernels.compiler import f32, i32, kernel, scalar
 
-_HUES_A_SECTOR = f32(30)  # OpenCV's hues run from 0 to 179.
+_HUES_PER_SECTOR = f32(30)  # OpenCV's hues run from 0 to 179.
 _FULL = f32(255)
 
 
@@ -17,12 +17,13 @@ def distort(
     hue: float,
     last_contrast: float,
 ) -> NDArray[np.uint8]:
-    """Returns a new array. pixels: (H, W, 3), RGB. The changes are made in the order given.
+    """Apply Caffe's photometric distortions, in the arguments' order, to a copy of `pixels`.
 
+    pixels: (H, W, 3), RGB.
     Every value is rounded where Caffe stores it in a byte, hue and saturation included.
     """
     values, result = np.ascontiguousarray(pixels).reshape(-1), np.empty(pixels.shape, np.uint8)
-    values.flags.writeable = False  # One compiled form then serves every caller.
+    values.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
     levels = f32(round(brightness)), f32(first_contrast), f32(last_contrast)
     if saturation != 1 or hue != 0:
         _change_all(values, *levels, f32(saturation), f32(hue), result.reshape(-1))
@@ -32,29 +33,29 @@ def distort(
 
 
 @scalar
-def _least(one: float, other: float) -> float:
+def _min(one: float, other: float) -> float:
     return one if one < other else other  # min() would spend instructions on NaN.
 
 
 @scalar
-def _most(one: float, other: float) -> float:
+def _max(one: float, other: float) -> float:
     return one if one > other else other
 
 
 @scalar
 def _level(value: float) -> float:
-    return np.rint(_least(_most(value, f32(0)), _FULL))
+    return np.rint(_min(_max(value, f32(0)), _FULL))
 
 
 @scalar
 def _brightened(byte: int, brightness: float, contrast: float) -> float:
-    """brightness: a whole number."""
-    return _contrasted(_least(_most(f32(byte) + brightness, f32(0)), _FULL), contrast)
+    """Add `brightness`, a whole number, and then apply `contrast`."""
+    return _contrasted(_min(_max(f32(byte) + brightness, f32(0)), _FULL), contrast)
 
 
 @scalar
 def _contrasted(level: float, contrast: float) -> float:
-    return np.rint(_least(level * contrast, _FULL))
+    return np.rint(_min(level * contrast, _FULL))
 
 
 @kernel
@@ -67,9 +68,9 @@ def _change_levels(
 
 @scalar
 def _channel(distance: float, value: float, chroma: float) -> float:
-    """distance: from the channel's own hue, in sectors, within ±6."""
-    distance = _least(abs(distance), f32(6) - abs(distance))
-    return np.floor(value - chroma * _least(_most(distance - f32(1), f32(0)), f32(1)) + f32(0.5))
+    """Convert HSV to one of R, G and B. distance: from its own hue, in sectors, within ±6."""
+    distance = _min(abs(distance), f32(6) - abs(distance))
+    return np.floor(value - chroma * _min(_max(distance - f32(1), f32(0)), f32(1)) + f32(0.5))
 
 
 @kernel
@@ -77,21 +78,21 @@ def _change_all(
     values: NDArray, brightness: float, first: float, last: float, factor: float, shift: float,
     result: NDArray,
 ) -> None:  # fmt: skip
-    """first, last: the contrasts. factor: of the saturation. shift: of the hue."""
-    turn = f32(6) * _HUES_A_SECTOR
+    """Distort through HSV. first, last: the contrasts. factor: saturation's. shift: hue's."""
+    turn = f32(6) * _HUES_PER_SECTOR
     for index in range(len(values) // 3):
         red = _brightened(values[3 * index], brightness, first)
         green = _brightened(values[3 * index + 1], brightness, first)
         blue = _brightened(values[3 * index + 2], brightness, first)
-        value = _most(_most(red, green), blue)
-        chroma = value - _least(_least(red, green), blue)
+        value = _max(_max(red, green), blue)
+        chroma = value - _min(_min(red, green), blue)
         sectors = blue - red + f32(2) * chroma if value == green else red - green + f32(4) * chroma
         sectors = green - blue if value == red else sectors
-        hue = np.floor(sectors * _HUES_A_SECTOR / _most(chroma, f32(1)) + f32(0.5))
-        # As in Caffe, a hue stops at 0 but goes round at the top.
+        hue = np.floor(sectors * _HUES_PER_SECTOR / _max(chroma, f32(1)) + f32(0.5))
+        # As in Caffe, a hue is clipped at 0 but wraps at the top.
         hue = _level((hue + turn if hue < f32(0) else hue) + shift)
-        hue = (hue - turn if hue >= turn else hue) * (f32(1) / _HUES_A_SECTOR)
-        saturation = _level(np.floor(chroma * _FULL / _most(value, f32(1)) + f32(0.5)) * factor)
+        hue = (hue - turn if hue >= turn else hue) * (f32(1) / _HUES_PER_SECTOR)
+        saturation = _level(np.floor(chroma * _FULL / _max(value, f32(1)) + f32(0.5)) * factor)
         chroma = value * saturation * (f32(1) / _FULL)
         result[3 * index] = i32(_contrasted(_channel(hue, value, chroma), last))
         result[3 * index + 1] = i32(_contrasted(_channel(hue - f32(2), value, chroma), last))

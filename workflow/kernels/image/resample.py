@@ -1,4 +1,4 @@
-"""Resize pictures along one axis, with OpenCV's filters but from any window, whole or not."""
+"""Resize images along one axis, with OpenCV's filters, from a window with fractional edges."""
 
 import math
 from typing import Literal, get_args
@@ -19,7 +19,7 @@ _Pair = tuple[int, int, float, float]  # where two rows start, and their weights
 def resample_rows(
     pixels: NDArray[np.uint8], first: float, step: float, count: int, interpolation: Interpolation
 ) -> NDArray[np.uint8]:
-    """Returns (count, W, 3), whose row k is centred `first + k * step` below the top edge.
+    """Resample to (count, W, 3). Row k is centred `first + k * step` below the top edge.
 
     pixels: (H, W, 3), with contiguous rows. Its first and last rows repeat beyond it.
     interpolation: any but "nearest", for which there is `pick_pixels`.
@@ -35,12 +35,12 @@ def resample_rows(
 
 
 def _area_taps(step: float) -> int:
-    """Enough for the rows that a new one can touch, and 2 or a multiple of 4 for `_blend`."""
+    """Count the rows that a new row can touch, rounded up to 2 or a multiple of 4 for `_blend`."""
     return 2 if step <= 1 else (math.ceil(step) + 4) // 4 * 4
 
 
 def pixels_under(first: float, step: float, count: int, start: int, stop: int) -> NDArray[np.int64]:
-    """(count,), the pixel in start..stop that is nearest to each place `first + k * step`."""
+    """Find the pixel in start..stop nearest to each position `first + k * step`: (count,)."""
     pixels = np.empty(max(count, 0), np.int64)
     _place_nearest(first, step, start, stop, pixels)
     return pixels
@@ -75,19 +75,19 @@ def _pick(flat: NDArray, row_starts: NDArray, column_starts: NDArray, result: ND
 
 
 def _flat(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """A crop's bytes with those between its rows, because only contiguous arrays vectorise."""
+    """View a crop and the gaps between its rows as 1-D: only contiguous arrays vectorise."""
     if pixels.flags.c_contiguous:
         flat = pixels.reshape(-1)
     else:
         size = (len(pixels) - 1) * pixels.strides[0] + pixels[0].size
         flat = np.lib.stride_tricks.as_strided(pixels, (size,), (1,))
-    flat.flags.writeable = False  # One compiled form then serves every caller.
+    flat.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
     return flat
 
 
 @scalar
 def _weight(distance: float, width: float, method: int) -> float:
-    """Of a pixel whose centre is `distance` from that of a new one, which is `width` wide."""
+    """The weight of a pixel whose centre is `distance` from that of a new one, `width` wide."""
     if method == _AREA:
         return max(min(distance + 0.5, width / 2) - max(distance - 0.5, -width / 2), 0.0)
     if method == _LINEAR:

@@ -1,4 +1,4 @@
-"""Many objects' spans to one merged mask, kept as its changes from each row to the next."""
+"""Merge objects' spans into one mask, kept as its changes from each row to the next."""
 
 from dataclasses import dataclass
 
@@ -10,10 +10,10 @@ from workflow.kernels.compiler import allocating_kernel, i64, kernel, leading_ze
 from workflow.kernels.masks.spans import Spans
 
 # A pixel's owner is one of these, or FIRST_OBJECT plus the index of the object on top.
-NOBODY = 0
-SEVERAL = 1
+NO_OBJECT = 0
+OVERLAP = 1
 FIRST_OBJECT = 2
-NO_RIVALS = np.zeros(0, np.bool_)
+KEEP_OVERLAPS = np.zeros(0, np.bool_)
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Changes:
     """The merged masks of T tiles of one shape: every pixel whose owner is not the one above it.
 
     packed: int64 (C,), row << 48 | column << 32 | owner, in row-major order within each tile.
-        Above the first row, and outside the image, the owner is NOBODY.
+        Above the first row, and outside the image, the owner is NO_OBJECT.
     offsets: int64 (T + 1,), each tile's part of `packed`.
     """
 
@@ -36,28 +36,31 @@ def merge(
     object_offsets: NDArray[np.int64],
     tiles: NDArray[np.int64],
     tile_shape: tuple[int, int],
-    rivals: NDArray[np.bool_],
+    ignore_overlaps: NDArray[np.bool_],
 ) -> Changes:
     """Paint each image's objects over one another.
 
     order: (M,), the objects in painting order, image by image as in `object_offsets` (N + 1,).
     tiles: (T, 3), each an image and the row and column of the tile's corner.
-    rivals: (M,) or NO_RIVALS. The owner is SEVERAL wherever two objects that it marks overlap.
+    ignore_overlaps: (M,) or KEEP_OVERLAPS. Where two objects that it marks overlap, the owner is
+        OVERLAP.
     """
     masks = spans.table, spans.start, spans.stop
-    return Changes(*_merge(*masks, order, object_offsets, tiles, *tile_shape, rivals), tile_shape)
+    return Changes(
+        *_merge(*masks, order, object_offsets, tiles, *tile_shape, ignore_overlaps), tile_shape
+    )
 
 
 def merged_pixels(
     spans: Spans,
     order: NDArray[np.int64],
     size: tuple[int, int],
-    rivals: NDArray[np.bool_],
+    ignore_overlaps: NDArray[np.bool_],
     palette: NDArray,
 ) -> NDArray:
-    """`merge` for one whole image: (H, W, 1), of the palette's dtype. palette: by owner."""
+    """Merge one whole image, and paint it: (H, W, 1), of the palette's dtype. palette: by owner."""
     pixels = np.empty((*size, 1), palette.dtype)
-    _merge_and_paint(spans.table, spans.start, spans.stop, order, rivals, palette, pixels)
+    _merge_and_paint(spans.table, spans.start, spans.stop, order, ignore_overlaps, palette, pixels)
     return pixels
 
 
@@ -68,7 +71,7 @@ def count_spans(
     tiles: NDArray[np.int64],
     tile_shape: tuple[int, int],
 ) -> tuple[NDArray[np.int64], int]:
-    """A bound on the spans in each tile (T,), and the most objects that a tile's image has."""
+    """Returns an upper bound on each tile's spans (T,), and the most objects in a tile's image."""
     counts = np.empty(len(tiles), np.int64)
     return counts, _count_spans(
         spans.table, spans.start, spans.stop, order, object_offsets, tiles, *tile_shape, counts
@@ -77,7 +80,7 @@ def count_spans(
 
 @scalar
 def first_span_from(table: NDArray, start: int, stop: int, column: int) -> int:
-    """The first of an object's spans that is not left of `column`."""
+    """Find the first of an object's spans that is not left of `column`."""
     if start == stop or table[start, 0] >= column:
         return start
     if table[stop - 1, 0] < column:
@@ -92,7 +95,13 @@ def first_span_from(table: NDArray, start: int, stop: int, column: int) -> int:
 
 
 @scalar
+def pack_change(row: int, column: int, owner: int) -> int:
+    return row << 48 | column << 32 | owner
+
+
+@scalar
 def _to_starts(counts: NDArray) -> None:
+    """Replace bucket sizes by their exclusive prefix sums."""
     total = 0
     for index in range(len(counts)):
         count = counts[index]
@@ -148,9 +157,9 @@ def _sort_span_ends(
 
 @scalar
 def _sweep(
-    ends: NDArray, count: int, height: int, words: int, mark_overlaps: bool, rivals: NDArray,
-    owner_of_rank: NDArray, covering: NDArray, depths: NDArray, owners: NDArray, packed: NDArray,
-    end: int,
+    ends: NDArray, count: int, height: int, words: int, mark_overlaps: bool,
+    ignore_overlaps: NDArray, owner_of_rank: NDArray, covering: NDArray, depths: NDArray,
+    owners: NDArray, packed: NDArray, end: int,
 ) -> int:  # fmt: skip
     """Go through sorted span ends, and append a change wherever a column's owner changes.
 
@@ -159,7 +168,7 @@ def _sweep(
     """
     if mark_overlaps:
         depths[:] = 0
-    owners[:] = NOBODY
+    owners[:] = NO_OBJECT
     ends[count] = -1
     following = ends[0]
     for index in range(count):
@@ -175,12 +184,12 @@ def _sweep(
         unused = i64(leading_zeros(covering[u64(column * words + word)]))
         owner = owner_of_rank[u64(64 * word + 64 - unused)]
         if mark_overlaps:
-            if rivals[owner_of_rank[rank + 1] - FIRST_OBJECT]:
+            if ignore_overlaps[owner_of_rank[rank + 1] - FIRST_OBJECT]:
                 depths[column] += 1 if covering[column * words + (rank >> 6)] & bit else -1
             if depths[column] > 1:
-                owner = SEVERAL
+                owner = OVERLAP
         if following >> 16 != place and place >> 16 < height:
-            packed[u64(end)] = place << 32 | owner
+            packed[u64(end)] = pack_change(place >> 16, column, owner)
             end += int(owner != owners[column])
             owners[column] = owner
     return end
@@ -189,22 +198,22 @@ def _sweep(
 @scalar
 def merge_tile(
     table: NDArray, start: NDArray, stop: NDArray, objects: NDArray, top: int, left: int,
-    rivals: NDArray, row_cursors: NDArray, columns: NDArray, by_column: NDArray, ends: NDArray,
-    covering: NDArray, owner_of_rank: NDArray, packed: NDArray, end: int,
+    ignore_overlaps: NDArray, row_cursors: NDArray, columns: NDArray, by_column: NDArray,
+    ends: NDArray, covering: NDArray, owner_of_rank: NDArray, packed: NDArray, end: int,
 ) -> int:  # fmt: skip
     """Append the changes of the tile at `top`, `left` to `packed`, and return their end.
 
     objects: those of its image, in painting order. `_merge` shows the sizes of the other arrays.
     """
-    owner_of_rank[0] = NOBODY
+    owner_of_rank[0] = NO_OBJECT
     for rank in range(len(objects)):
         owner_of_rank[rank + 1] = FIRST_OBJECT + objects[rank]
     count = _sort_span_ends(
         table, start, stop, objects, top, left, row_cursors, columns[0], by_column, ends
     )
     height = len(row_cursors) - 1
-    mark_overlaps = len(rivals) > 0
-    state = (rivals, owner_of_rank, covering, columns[1], columns[2], packed, end)
+    mark_overlaps = len(ignore_overlaps) > 0
+    state = (ignore_overlaps, owner_of_rank, covering, columns[1], columns[2], packed, end)
     if len(objects) <= 64 and not mark_overlaps:  # The usual case compiles to a tighter loop.
         return _sweep(ends, count, height, 1, False, *state)
     return _sweep(ends, count, height, len(objects) // 64 + 1, mark_overlaps, *state)
@@ -213,7 +222,7 @@ def merge_tile(
 @allocating_kernel
 def _merge(
     table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
-    tiles: NDArray, height: int, width: int, rivals: NDArray,
+    tiles: NDArray, height: int, width: int, ignore_overlaps: NDArray,
 ) -> tuple[NDArray, NDArray]:  # fmt: skip
     counts = np.empty(len(tiles), np.int64)
     objects = _count_spans(table, start, stop, order, object_offsets, tiles, height, width, counts)
@@ -222,8 +231,8 @@ def _merge(
         most, total = max(most, i64(count)), total + i64(count)
     packed, offsets = np.empty(2 * total, np.int64), np.empty(len(tiles) + 1, np.int64)
     _merge_tiles(
-        table, start, stop, order, object_offsets, tiles, rivals, np.empty(height + 1, np.int64),
-        np.empty((3, width), np.int64), np.empty(most, np.int64),
+        table, start, stop, order, object_offsets, tiles, ignore_overlaps,
+        np.empty(height + 1, np.int64), np.empty((3, width), np.int64), np.empty(most, np.int64),
         np.empty(2 * most + 1, np.int64), np.zeros(width * (objects // 64 + 1), np.uint64),
         np.empty(objects + 1, np.int64), packed, offsets,
     )  # fmt: skip
@@ -233,15 +242,16 @@ def _merge(
 @kernel
 def _merge_tiles(
     table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
-    tiles: NDArray, rivals: NDArray, row_cursors: NDArray, columns: NDArray, by_column: NDArray,
-    ends: NDArray, covering: NDArray, owner_of_rank: NDArray, packed: NDArray, offsets: NDArray,
+    tiles: NDArray, ignore_overlaps: NDArray, row_cursors: NDArray, columns: NDArray,
+    by_column: NDArray, ends: NDArray, covering: NDArray, owner_of_rank: NDArray, packed: NDArray,
+    offsets: NDArray,
 ) -> None:  # fmt: skip
     offsets[0] = 0
     for tile in range(len(tiles)):
         image = tiles[tile, 0]
         offsets[tile + 1] = merge_tile(
             table, start, stop, order[object_offsets[image] : object_offsets[image + 1]],
-            tiles[tile, 1], tiles[tile, 2], rivals, row_cursors, columns, by_column, ends,
+            tiles[tile, 1], tiles[tile, 2], ignore_overlaps, row_cursors, columns, by_column, ends,
             covering, owner_of_rank, packed, offsets[tile],
         )  # fmt: skip
 
@@ -284,7 +294,7 @@ def _copy_last_row(pixels: NDArray, start: int, stop: int) -> int:
 def _paint(packed: NDArray, palette: NDArray, pixels: NDArray) -> None:
     """Keep the last row up to date with the changes, and copy it to each row in its turn."""
     values = pixels[len(pixels) - 1]
-    values[:] = palette[NOBODY]
+    values[:] = palette[NO_OBJECT]
     painted = 0
     for change in packed:
         painted = _copy_last_row(pixels, painted, change >> 48 & 0xFFFF)
@@ -294,10 +304,12 @@ def _paint(packed: NDArray, palette: NDArray, pixels: NDArray) -> None:
 
 @allocating_kernel
 def _merge_and_paint(
-    table: NDArray, start: NDArray, stop: NDArray, order: NDArray, rivals: NDArray,
+    table: NDArray, start: NDArray, stop: NDArray, order: NDArray, ignore_overlaps: NDArray,
     palette: NDArray, pixels: NDArray,
 ) -> None:  # fmt: skip
     objects, whole = np.array([0, len(order)]), np.zeros((1, 3), np.int64)
     height, width, _ = pixels.shape
-    packed, offsets = _merge(table, start, stop, order, objects, whole, height, width, rivals)
+    packed, offsets = _merge(
+        table, start, stop, order, objects, whole, height, width, ignore_overlaps
+    )
     _paint(packed[: offsets[1]], palette, pixels.reshape(height, width))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import f64, i64, kernel, scalar, u64
+from workflow.kernels.compiler import kernel, u64
 from workflow.kernels.masks.spans import Spans
 
 
@@ -14,10 +14,10 @@ def move_spans(
     columns: NDArray[np.int64],
     corner: tuple[int, int],
 ) -> Spans:
-    """Masks whose pixel (top + i, left + j) is the pixel (rows[i], columns[j]) of the given ones.
+    """Resample masks: the new pixel (top + i, left + j) is the old pixel (rows[i], columns[j]).
 
     size: the given masks' height and width. corner: top and left.
-    rows: (h,), never falling. columns: (w,), in any order.
+    rows: (h,), in ascending order. columns: (w,), in any order.
     """
     height, width = size
     capacity = np.zeros(len(spans), np.int64)
@@ -36,18 +36,22 @@ def scale_areas(
     before: tuple[Spans, NDArray[np.float32]],
     after: tuple[Spans, NDArray[np.float32]],
 ) -> NDArray[np.float32]:
-    """Returns (K,): the areas, changed in step with each object's mask, or else with its box.
+    """Scale each area as its object's mask was scaled, or its box if it has no mask. Returns (K,).
 
     areas: (M,). objects: (K,), each in [0, M).
     before: the masks and boxes (M, 4) that the areas go with. after: those of the K objects now.
     """
     (old, old_boxes), (new, new_boxes) = before, after
-    scaled = areas[objects].astype(np.float32, copy=False)
-    _scale_areas(
-        (old.table, old.start, old.stop), old_boxes, (new.table, new.start, new.stop), new_boxes,
-        objects, scaled,
-    )  # fmt: skip
-    return scaled
+    old_pixels = old.select(objects).measure()[0]
+    has_mask = old_pixels > 0
+    old_sizes = np.where(has_mask, old_pixels, _box_areas(old_boxes[objects]))
+    new_sizes = np.where(has_mask, new.measure()[0], _box_areas(new_boxes))
+    ratios = np.divide(new_sizes, old_sizes, out=np.ones(len(objects)), where=old_sizes > 0)
+    return (areas[objects] * ratios).astype(np.float32)
+
+
+def _box_areas(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
 def spans_of_bitmaps(masks: NDArray[np.bool_]) -> Spans:
@@ -63,39 +67,12 @@ def spans_of_bitmaps(masks: NDArray[np.bool_]) -> Spans:
     return Spans(np.concatenate(tables).astype(np.uint16), stop - counts, stop)
 
 
-@scalar
-def _pixels(spans: tuple[NDArray, NDArray, NDArray], index: int) -> float:
-    table, start, stop = spans
-    total = 0
-    for span in range(u64(start[index]), u64(stop[index])):
-        total += i64(table[span, 2]) - i64(table[span, 1])
-    return f64(total)
-
-
-@scalar
-def _box_area(boxes: NDArray, index: int) -> float:
-    return f64((boxes[index, 2] - boxes[index, 0]) * (boxes[index, 3] - boxes[index, 1]))
-
-
-@kernel
-def _scale_areas(
-    old: tuple[NDArray, NDArray, NDArray], old_boxes: NDArray,
-    new: tuple[NDArray, NDArray, NDArray], new_boxes: NDArray, objects: NDArray, areas: NDArray,
-) -> None:  # fmt: skip
-    for index in range(len(objects)):
-        before, after = _pixels(old, objects[index]), _pixels(new, index)
-        if before == 0:
-            before, after = _box_area(old_boxes, objects[index]), _box_area(new_boxes, index)
-        if before > 0:
-            areas[index] *= after / before
-
-
 @kernel
 def _count(
     table: NDArray, start: NDArray, stop: NDArray, columns: NDArray, copies: NDArray,
     capacity: NDArray,
 ) -> None:  # fmt: skip
-    """copies: zeros, one for each old column."""
+    """Count the spans that each moved mask can have. copies: zeros, one for each old column."""
     for column in columns:
         copies[column] += 1
     for index in range(len(start)):

@@ -1,4 +1,4 @@
-"""Polygons to spans, with exactly the pixels of pycocotools.
+"""Rasterise polygons to spans, with exactly the pixels of pycocotools.
 
 pycocotools walks every edge on a grid five times finer than the pixels, and notes where the walk
 passes the middle of a pixel column. Those crossings are computed directly here, with the same
@@ -16,7 +16,7 @@ from workflow.kernels.compiler import allocating_kernel, kernel, scalar, u64
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of, owners_of, take_lists
 
-_HANDFUL = 16
+_SHORT_SORT = 16
 
 
 @dataclass(slots=True)
@@ -33,7 +33,7 @@ class Polygons:
     ring_offsets: NDArray[np.int64]
 
     def joined(self, other: Self) -> Self:
-        """The same M objects, each with its rings here and then those in `other`."""
+        """Add to each object the rings that it has in `other`, after its own."""
         if not len(other.vertices):
             return self
         owners = np.append(owners_of(self.ring_offsets), owners_of(other.ring_offsets))
@@ -45,7 +45,7 @@ class Polygons:
         return type(self)(vertices, vertex_offsets, self.ring_offsets + other.ring_offsets)
 
     def select(self, keep: NDArray[np.bool_]) -> Self:
-        """Only the objects that `keep` (M,) marks."""
+        """Keep only the objects that `keep` (M,) marks."""
         rings = keep[owners_of(self.ring_offsets)]
         ring_offsets = offsets_of(np.diff(self.ring_offsets)[keep])
         if rings.all():
@@ -65,16 +65,16 @@ class Polygons:
         return capacity, extents
 
     def rasterise(
-        self, heights: NDArray[np.int64], widths: NDArray[np.int64], into: Spans, room: NDArray
+        self, heights: NDArray[np.int64], widths: NDArray[np.int64], into: Spans, capacity: NDArray
     ) -> None:
-        """Fill `into`, which was reserved with at least `room` (M,), the capacity from `measure`.
+        """Fill `into`, which was reserved with at least `capacity` (M,), from `measure`.
 
-        heights, widths: (M,), of each object's image. Objects with no room are left as they are.
+        heights, widths: (M,), of each object's image. Objects with a capacity of 0 are skipped.
         """
         cursors = np.empty(widths.max(initial=0) + 2, np.int64)
-        crossings = np.empty(2 * room.max(initial=0), np.int64)
+        crossings = np.empty(2 * capacity.max(initial=0), np.int64)
         _rasterise(
-            self.vertices, self.vertex_offsets, self.ring_offsets, heights, widths, room,
+            self.vertices, self.vertex_offsets, self.ring_offsets, heights, widths, capacity,
             cursors, crossings, into.table, into.start, into.stop,
         )  # fmt: skip
 
@@ -89,6 +89,7 @@ class Polygons:
 
 @scalar
 def _fine(coordinate: float) -> int:
+    """Round a coordinate to pycocotools' fine grid."""
     return int(5.0 * coordinate + 0.5)
 
 
@@ -137,7 +138,7 @@ def _cross_edge(
     for column in range(first, last):
         middle = 5 * column + 2
         step = int((middle + 0.5 - x0) * steps_per_x)
-        # Rounding can leave that estimate of the last step before the middle one out.
+        # Rounding can leave that estimate of the last step before the middle off by one.
         while (_along(x0, slope, step) > middle) == rightwards:
             step -= 1
         while (_along(x0, slope, step + 1) > middle) != rightwards:
@@ -147,8 +148,8 @@ def _cross_edge(
 
 @scalar
 def _sort(values: NDArray, start: int, stop: int) -> None:
-    """Sort the usual handful without a branch on their values, and thousands by Shell's method."""
-    if stop - start <= _HANDFUL:
+    """Sort a short range without branching on its values, and a long one by Shell sort."""
+    if stop - start <= _SHORT_SORT:
         for index in range(u64(start + 1), u64(stop)):
             value = values[index]
             for slot in range(u64(start), index):
@@ -257,11 +258,11 @@ def rasterise_rings(
 @kernel
 def _rasterise(
     vertices: NDArray, vertex_offsets: NDArray, ring_offsets: NDArray, heights: NDArray,
-    widths: NDArray, room: NDArray, cursors: NDArray, crossings: NDArray, table: NDArray,
+    widths: NDArray, capacity: NDArray, cursors: NDArray, crossings: NDArray, table: NDArray,
     start: NDArray, stop: NDArray,
 ) -> None:  # fmt: skip
-    for index in range(len(room)):
-        if room[index] > 0:
+    for index in range(len(capacity)):
+        if capacity[index] > 0:
             stop[index] = rasterise_rings(
                 vertices, vertex_offsets, ring_offsets[index], ring_offsets[index + 1],
                 heights[index], widths[index], cursors, crossings, table, start[index],
@@ -304,17 +305,17 @@ def _rasterise_on_one_image(
     count, outside = len(ring_offsets) - 1, 0
     for coordinate in vertices.ravel():
         outside += int(not abs(coordinate) <= farthest)
-    room, widths = np.zeros(count, np.int64), np.full(count, width)
+    capacity, widths = np.zeros(count, np.int64), np.full(count, width)
     if not outside:
-        _measure(vertices, vertex_offsets, ring_offsets, widths, room, np.empty((count, 4)))
+        _measure(vertices, vertex_offsets, ring_offsets, widths, capacity, np.empty((count, 4)))
     starts, most = np.zeros(count + 1, np.int64), 0
     for index in range(count):
-        starts[index + 1], most = starts[index] + room[index], max(most, room[index])
+        starts[index + 1], most = starts[index] + capacity[index], max(most, capacity[index])
     if outside or most > most_spans:
-        return False, np.empty((0, 3), np.uint16), room, room
+        return False, np.empty((0, 3), np.uint16), capacity, capacity
     table, stop = np.empty((starts[count], 3), np.uint16), starts[:count].copy()
     _rasterise(
-        vertices, vertex_offsets, ring_offsets, np.full(count, height), widths, room,
+        vertices, vertex_offsets, ring_offsets, np.full(count, height), widths, capacity,
         np.empty(width + 2, np.int64), np.empty(2 * most, np.int64), table, starts, stop,
     )  # fmt: skip
     return True, table, starts[:count], stop

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from workflow.kernels.compiler import allocating_kernel, i64, kernel, scalar, u64
 from workflow.kernels.masks.spans import Spans
 
-_MOST_CHARACTERS = 7  # of one run: 35 bits hold any difference within 2**30 pixels
+_MAX_CHARACTERS = 7  # of one run: 35 bits hold any difference within 2**30 pixels
 MALFORMED = -1
 
 
@@ -31,7 +31,7 @@ class Runs:
 
     @classmethod
     def from_text(cls, text: NDArray[np.uint8], offsets: NDArray[np.int64]) -> Self:
-        """text: (T,). offsets: (M + 1,). Text that is not RLE gives one negative run."""
+        """Decode compressed RLEs; an invalid one gives a negative run. offsets: (M + 1,)."""
         runs = cls(np.empty(len(text), np.int64), offsets[:-1].copy(), offsets[1:].copy())
         _read_texts(text, runs.lengths, runs.start, runs.stop)
         return runs
@@ -46,20 +46,29 @@ class Runs:
         _measure(self.lengths, self.start, self.stop, heights, capacity, covered)
         return capacity, covered
 
-    def rasterise(self, heights: NDArray[np.int64], into: Spans, room: NDArray[np.int64]) -> None:
-        """Fill `into`, which was reserved with at least `room` (M,), the capacity from `measure`.
+    def rasterise(
+        self, heights: NDArray[np.int64], into: Spans, capacity: NDArray[np.int64]
+    ) -> None:
+        """Fill `into`, which was reserved with at least `capacity` (M,), from `measure`.
 
-        Objects with no room are left as they are. The others' runs must cover their image exactly.
+        Objects with a capacity of 0 are skipped. The others' runs must cover their image exactly.
         """
         _rasterise(
-            self.lengths, self.start, self.stop, heights, room, into.table, into.start, into.stop
+            self.lengths,
+            self.start,
+            self.stop,
+            heights,
+            capacity,
+            into.table,
+            into.start,
+            into.stop,
         )
 
 
 def spans_from_text(
     text: NDArray[np.uint8], offsets: NDArray[np.int64], height: int, width: int
 ) -> Spans | None:
-    """The inverse of `spans_to_text`, for one image's objects; None unless each covers the image.
+    """Decode one image's RLEs, undoing `spans_to_text`. None unless each fits the image.
 
     text: (T,). offsets: (M + 1,), rising from 0 to T.
     """
@@ -70,9 +79,9 @@ def spans_from_text(
 def spans_to_text(
     spans: Spans, heights: NDArray[np.int64], widths: NDArray[np.int64]
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """Each mask as pycocotools would encode it: the text (T,) and its offsets (M + 1,)."""
+    """Encode each mask as pycocotools would. Returns the text (T,) and its offsets (M + 1,)."""
     most_runs = 2 * (spans.stop - spans.start) + 1
-    text = np.empty(_MOST_CHARACTERS * most_runs.sum(), np.uint8)
+    text = np.empty(_MAX_CHARACTERS * most_runs.sum(), np.uint8)
     offsets = np.zeros(len(spans) + 1, np.int64)
     lengths = np.empty(most_runs.max(initial=0), np.int64)
     _write_texts(spans.table, spans.start, spans.stop, heights, widths, lengths, text, offsets)
@@ -86,7 +95,7 @@ def _read_text(text: NDArray, start: int, stop: int, lengths: NDArray) -> int:
     value = shift = 0
     for position in range(start, stop):
         code = i64(text[u64(position)]) - 48
-        if code < 0 or code > 63 or shift == 5 * _MOST_CHARACTERS:
+        if code < 0 or code > 63 or shift == 5 * _MAX_CHARACTERS:
             return MALFORMED
         value |= (code & 31) << shift
         shift += 5
@@ -137,6 +146,7 @@ def _measure(
 def rasterise_runs(
     lengths: NDArray, start: int, stop: int, height: int, table: NDArray, end: int
 ) -> int:
+    """Append one object's spans at row `end` of `table`, and return the new end."""
     column = row = 0
     for run in range(start, stop - 1, 2):
         row += lengths[u64(run)]
@@ -160,11 +170,11 @@ def rasterise_runs(
 
 @kernel
 def _rasterise(
-    lengths: NDArray, first: NDArray, last: NDArray, heights: NDArray, room: NDArray,
+    lengths: NDArray, first: NDArray, last: NDArray, heights: NDArray, capacity: NDArray,
     table: NDArray, start: NDArray, stop: NDArray,
 ) -> None:  # fmt: skip
-    for index in range(len(room)):
-        if room[index] > 0:
+    for index in range(len(capacity)):
+        if capacity[index] > 0:
             stop[index] = rasterise_runs(
                 lengths, first[index], last[index], heights[index], table, start[index]
             )
@@ -181,16 +191,20 @@ def _rasterise_texts(
         if not 0 <= first[index] < last[index] <= len(text):
             return np.empty((0, 3), np.uint16), last[:0], last[:0]
     _read_texts(text, lengths, first, last)
-    heights, room, covered = np.full(count, height), np.empty(count, np.int64), np.empty_like(last)
-    _measure(lengths, first, last, heights, room, covered)
+    heights, capacity, covered = (
+        np.full(count, height),
+        np.empty(count, np.int64),
+        np.empty_like(last),
+    )
+    _measure(lengths, first, last, heights, capacity, covered)
     for index in range(count):
         if covered[index] != height * width:
             return np.empty((0, 3), np.uint16), last[:0], last[:0]
     starts = np.zeros(count + 1, np.int64)
     for index in range(count):
-        starts[index + 1] = starts[index] + room[index]
+        starts[index + 1] = starts[index] + capacity[index]
     table, stop = np.empty((starts[count], 3), np.uint16), starts[:count].copy()
-    _rasterise(lengths, first, last, heights, room, table, starts, stop)
+    _rasterise(lengths, first, last, heights, capacity, table, starts, stop)
     return table, starts[:count], stop
 
 

@@ -22,7 +22,7 @@ from workflow.kernels.masks.spans import Spans
 
 _LANES = 32  # Short loops are padded to whole vectors, which spares them a scalar tail.
 _X, _Y = 0, 1
-_NOTHING = f32(-0.0)  # Adding to this zero compiles to no instruction.
+_ZERO = f32(-0.0)  # Adding to this zero compiles to no instruction.
 
 # The stored value is floor(target * scale + bias); float32 keeps the target itself. A target of
 # exactly a half can be computed a little under it.
@@ -33,12 +33,12 @@ class _Taps(NamedTuple):
     """One RoI's samples along each axis. Sample s of bin b is entry s * bins + b.
 
     pixels: uint32 (2, T), the pixel at or before each sample.
-    weights, beyond: float32 (2, T), that pixel's weight, and the next pixel's.
+    weights, next_weights: float32 (2, T), that pixel's weight, and the next pixel's.
     """
 
     pixels: NDArray[np.uint32]
     weights: NDArray[np.float32]
-    beyond: NDArray[np.float32]
+    next_weights: NDArray[np.float32]
 
 
 def _reserve_taps(rois: NDArray[np.float32], bins: int, sample_ratio: int) -> _Taps:
@@ -109,7 +109,7 @@ def bitmap_targets(
 def cut_into_bins(
     low: float, high: float, bins: int, sample_ratio: int, aligned: bool
 ) -> tuple[float, float, int]:
-    """One axis of a RoI: where its bins start, their length, and the samples in each."""
+    """Divide one axis of a RoI. Returns where its bins start, their length, and their samples."""
     shift = f32(0.5) if aligned else f32(0)
     start = low - shift
     length = high - shift - start
@@ -127,34 +127,34 @@ def place_sample(
     position = start + f32(bin_index) * step + (f32(sample) + f32(0.5)) * step / f32(samples)
     whole = f32(1) if (position >= f32(-1)) & (position <= f32(size)) else f32(0)
     position = min(max(position, f32(0)), f32(size - 1))
-    # Adding the largest sum and taking it away again does the rounding.
-    beyond = (position - np.floor(position) + f32(samples) - f32(samples)) * whole
-    return i32(position), whole - beyond, beyond
+    # Adding and subtracting the largest possible sum rounds the weight.
+    next_weight = (position - np.floor(position) + f32(samples) - f32(samples)) * whole
+    return i32(position), whole - next_weight, next_weight
 
 
 @scalar
-def share_of_a_sample(across: int, down: int) -> float:
+def sample_weight(across: int, down: int) -> float:
     return f32(1) / f32(max(across * down, 1))
 
 
 @scalar
 def quantise(total: float, share: float, scale: float, bias: float) -> float:
-    """A bin's summed samples to the value that is stored. See QUANTISERS."""
+    """Convert a bin's summed samples to the value that is stored. See QUANTISERS."""
     value = min(total * share, f32(1))
     return np.floor(value * scale + bias) if scale else value
 
 
 @scalar
 def weigh_two_spans(
-    spans: NDArray, one: int, stop: int, column: int, weight: float, beyond: float
+    spans: NDArray, one: int, stop: int, column: int, weight: float, next_weight: float
 ) -> tuple[float, int, float]:
     """A sample's weight on span `one`; then the next span before `stop` and the weight on that.
 
     Spans are added two at a time, because most samples have one in each of their two columns.
     """
     other = u64(min(one + 1, stop - 1))
-    on_one = weight if spans[u64(one), 0] == column else beyond
-    on_other = weight if spans[other, 0] == column else beyond
+    on_one = weight if spans[u64(one), 0] == column else next_weight
+    on_other = weight if spans[other, 0] == column else next_weight
     return on_one, other, on_other if one + 1 < stop else f32(0)
 
 
@@ -164,18 +164,20 @@ def _place_samples(
 ) -> tuple[int, int, int]:
     """Fill one axis of `taps`.
 
-    Returns the samples in each bin, and the half-open range within 0..size + 1 that they weigh.
+    Returns the samples in each bin, and the half-open range within 0..size + 1 that they read.
     """
     start, step, samples = cut_into_bins(roi[axis], roi[axis + 2], bins, sample_ratio, aligned)
     if samples == 0:
         return 0, 0, 0
     for sample in range(samples):
         for bin_index in range(-(-bins // _LANES) * _LANES):
-            pixel, weight, beyond = place_sample(start, step, samples, i32(bin_index), sample, size)
+            pixel, weight, next_weight = place_sample(
+                start, step, samples, i32(bin_index), sample, size
+            )
             tap = u64(sample * bins) + u64(bin_index)
             taps.pixels[axis, tap] = pixel
             taps.weights[axis, tap] = weight
-            taps.beyond[axis, tap] = beyond
+            taps.next_weights[axis, tap] = next_weight
     first, last = i64(taps.pixels[axis, 0]), i64(taps.pixels[axis, samples * bins - 1])
     # One more on each side, as rounding can put a sample a little out of order.
     return samples, max(min(first, last) - 1, 0), min(max(first, last) + 3, size + 1)
@@ -188,7 +190,7 @@ def _sum_row_weights(
 ) -> None:  # fmt: skip
     """Make summed[entry_of_row[y]] each bin's weight on the rows above y, for top <= y <= bottom.
 
-    Rows that no sample weighs share an entry, so a tall RoI costs little more than a short one.
+    Rows that no sample reads share an entry, so a tall RoI costs little more than a short one.
     """
     for row in range(u64(top), u64(bottom + 1)):
         entry_of_row[row] = 0
@@ -205,7 +207,7 @@ def _sum_row_weights(
             tap = u64(sample * bins + bin_index)
             entry = entry_of_row[taps.pixels[_Y, tap] + u64(1)]
             summed[entry, bin_index] += taps.weights[_Y, tap]
-            summed[entry + u64(1), bin_index] += taps.beyond[_Y, tap]
+            summed[entry + u64(1), bin_index] += taps.next_weights[_Y, tap]
     for entry in range(entries):
         for lane in range(summed.shape[1]):
             summed[entry + 1, lane] += summed[entry, lane]
@@ -243,10 +245,10 @@ def _add_spans(
         for bin_index in range(len(transposed)):
             tap = u64(sample * len(transposed) + bin_index)
             column = taps.pixels[_X, tap]
-            weight, beyond = taps.weights[_X, tap], taps.beyond[_X, tap]
+            weight, next_weight = taps.weights[_X, tap], taps.next_weights[_X, tap]
             one, stop = i64(first_span[column]), i64(first_span[column + u64(2)])
             while one < stop:
-                a, other, b = weigh_two_spans(spans, one, stop, column, weight, beyond)
+                a, other, b = weigh_two_spans(spans, one, stop, column, weight, next_weight)
                 a_top = _entry(spans[u64(one), 1], top, bottom, entry_of_row)
                 a_end = _entry(spans[u64(one), 2], top, bottom, entry_of_row)
                 b_top = _entry(spans[other, 1], top, bottom, entry_of_row)
@@ -275,13 +277,13 @@ def _store_target(
 
 @kernel
 def _span_targets(
-    table: NDArray, start: NDArray, stop: NDArray, heights: NDArray, widths: NDArray,
-    rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool, scale: float, bias: float,
-    pixels: NDArray, weights: NDArray, beyond: NDArray, summed: NDArray, entry_of_row: NDArray,
+    table: NDArray, start: NDArray, stop: NDArray, heights: NDArray, widths: NDArray, rois: NDArray,
+    matches: NDArray, sample_ratio: int, aligned: bool, scale: float, bias: float, pixels: NDArray,
+    weights: NDArray, next_weights: NDArray, summed: NDArray, entry_of_row: NDArray,
     first_span: NDArray, transposed: NDArray, targets: NDArray,
 ) -> None:  # fmt: skip
     _, rows, columns = targets.shape
-    taps = _Taps(pixels, weights, beyond)
+    taps = _Taps(pixels, weights, next_weights)
     indexed = -1
     for index in range(len(rois)):
         match, roi = matches[index], rois[index]
@@ -302,7 +304,7 @@ def _span_targets(
                 table[start[match] :], first_span, taps, across, top, bottom, entry_of_row, summed,
                 transposed,
             )  # fmt: skip
-        _store_target(transposed, share_of_a_sample(across, down), scale, bias, targets[index])
+        _store_target(transposed, sample_weight(across, down), scale, bias, targets[index])
 
 
 @scalar
@@ -318,39 +320,39 @@ def _blend_rows(
 ) -> None:
     """Set `line` to one bin's weighted sum of the mask's rows, from column `left` on."""
     last = len(mask) - 1
-    for sample in range(0, samples, 2):  # Two samples a turn halve the traffic through `line`.
+    for sample in range(0, samples, 2):  # Two samples at a time halve the traffic through `line`.
         one = u64(sample * bins + bin_index)
         other = u64(min(sample + 1, samples - 1) * bins + bin_index)
-        if_real = share * f32(sample + 1 < samples)
-        w0, w1 = taps.weights[_Y, one] * share, taps.beyond[_Y, one] * share
-        w2, w3 = taps.weights[_Y, other] * if_real, taps.beyond[_Y, other] * if_real
+        other_share = share * f32(sample + 1 < samples)
+        w0, w1 = taps.weights[_Y, one] * share, taps.next_weights[_Y, one] * share
+        w2, w3 = taps.weights[_Y, other] * other_share, taps.next_weights[_Y, other] * other_share
         r0, r2 = taps.pixels[_Y, one], taps.pixels[_Y, other]
         r1, r3 = u64(min(i64(r0) + 1, last)), u64(min(i64(r2) + 1, last))
         for x in range(len(line)):
             column = u64(left) + u64(x)
             from_one = w0 * mask[r0, column] + w1 * mask[r1, column]
             from_other = w2 * mask[r2, column] + w3 * mask[r3, column]
-            line[x] = (line[x] if sample > 0 else _NOTHING) + (from_one + from_other)
+            line[x] = (line[x] if sample > 0 else _ZERO) + (from_one + from_other)
 
 
 @scalar
 def _blend_columns(
     lines: NDArray, taps: _Taps, samples: int, first_row: int, target: NDArray
 ) -> None:
-    """Fill four rows from four lines, reading each tap once. The last row stands for any beyond."""
+    """Fill four rows from four lines, reading each tap once. Extra lines go to the last row."""
     last, bins = len(target) - 1, target.shape[1]
     row0, row1 = target[u64(first_row)], target[u64(min(first_row + 1, last))]
     row2, row3 = target[u64(min(first_row + 2, last))], target[u64(min(first_row + 3, last))]
     for bin_index in range(bins):
-        total0 = total1 = total2 = total3 = _NOTHING
+        total0 = total1 = total2 = total3 = _ZERO
         for sample in range(samples):
             tap = u64(sample * bins + bin_index)
             left, right = taps.pixels[_X, tap], taps.pixels[_X, tap] + u64(1)
-            weight, beyond = taps.weights[_X, tap], taps.beyond[_X, tap]
-            total0 += weight * lines[0, left] + beyond * lines[0, right]
-            total1 += weight * lines[1, left] + beyond * lines[1, right]
-            total2 += weight * lines[2, left] + beyond * lines[2, right]
-            total3 += weight * lines[3, left] + beyond * lines[3, right]
+            weight, next_weight = taps.weights[_X, tap], taps.next_weights[_X, tap]
+            total0 += weight * lines[0, left] + next_weight * lines[0, right]
+            total1 += weight * lines[1, left] + next_weight * lines[1, right]
+            total2 += weight * lines[2, left] + next_weight * lines[2, right]
+            total3 += weight * lines[3, left] + next_weight * lines[3, right]
         row0[bin_index], row1[bin_index] = total0, total1
         row2[bin_index], row3[bin_index] = total2, total3
 
@@ -358,11 +360,11 @@ def _blend_columns(
 @kernel
 def _bitmap_targets(
     masks: NDArray, rois: NDArray, matches: NDArray, sample_ratio: int, aligned: bool,
-    pixels: NDArray, weights: NDArray, beyond: NDArray, lines: NDArray, targets: NDArray,
+    pixels: NDArray, weights: NDArray, next_weights: NDArray, lines: NDArray, targets: NDArray,
 ) -> None:  # fmt: skip
     _, height, width = masks.shape
     _, rows, columns = targets.shape
-    taps = _Taps(pixels, weights, beyond)
+    taps = _Taps(pixels, weights, next_weights)
     lines[:, width] = 0
     for index in range(len(rois)):
         roi = rois[index]
@@ -373,16 +375,16 @@ def _bitmap_targets(
             continue
         length = min(-((left - min(right, width)) // _LANES) * _LANES, width)
         left = min(left, width - length)
-        mask, share = masks[matches[index]], share_of_a_sample(across, down)
-        is_usual = across == 2 and down == 2  # It compiles to tighter loops.
+        mask, share = masks[matches[index]], sample_weight(across, down)
+        is_ratio_2 = across == 2 and down == 2  # It compiles to tighter loops.
         for first_row in range(0, rows, 4):
             for step in range(4):
                 row, line = min(first_row + step, rows - 1), lines[step, left : left + length]
-                if is_usual:
+                if is_ratio_2:
                     _blend_rows(mask, left, taps, 2, share, rows, row, line)
                 else:
                     _blend_rows(mask, left, taps, down, share, rows, row, line)
-            if is_usual:
+            if is_ratio_2:
                 _blend_columns(lines, taps, 2, first_row, targets[index])
             else:
                 _blend_columns(lines, taps, across, first_row, targets[index])

@@ -25,7 +25,7 @@ class Spans:
 
     @classmethod
     def reserve(cls, capacity: NDArray[np.int64]) -> Self:
-        """Empty masks with room for `capacity` (M,) spans each."""
+        """Allocate empty masks that can hold `capacity` (M,) spans each."""
         edges = offsets_of(capacity)
         return cls(np.empty((edges.item(-1), 3), np.uint16), edges[:-1], edges[:-1].copy())
 
@@ -37,7 +37,7 @@ class Spans:
         return type(self)(self.table, self.start[objects], self.stop[objects])
 
     def window(self, first: int, last: int) -> Self:
-        """The same M masks with a table that holds only objects first..last, to send to a GPU."""
+        """Cut the table down to the spans of objects first..last, to send it to a GPU. M stays."""
         if first >= last:
             return type(self)(self.table[:0], self.start, self.stop)
         begins, ends = self.start[first:last].min(), self.stop[first:last].max()
@@ -51,7 +51,7 @@ class Spans:
         return pixels, boxes
 
     def to_bitmaps(self, height: int, width: int) -> NDArray[np.bool_]:
-        """Returns bool (M, height, width). Every span must lie within that size."""
+        """Paint the masks: bool (M, height, width). Every span must lie within that size."""
         bitmaps = np.zeros((len(self), height, width), np.uint8)
         _paint(self.table, self.start, self.stop, bitmaps)
         return bitmaps.view(np.bool_)
