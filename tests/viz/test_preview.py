@@ -103,7 +103,7 @@ def test_a_class_keeps_its_colour_whatever_else_is_there(build):
 
 def test_a_missing_image_is_said(build, tmp_path):
     dataset = build(document(((9, 9), [rectangle(0, 0, 5, 5)])), images=tmp_path)
-    assert "plain ground: 1 image" in str(preview(dataset.path, tmp_path / "sheet.png"))
+    assert "plain background: 1 image" in str(preview(dataset.path, tmp_path / "sheet.png"))
     assert preview(dataset.path, tmp_path / "sheet.png", plain=True).notes == []
 
 
