@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import cupy
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from workflow.errors import DeviceError
 from workflow.gpu.backend import COMPILER_OPTIONS, Gpu
-from workflow.gpu.entries import WORDS
+from workflow.gpu.cuda_kernels import WORDS
+from workflow.io.filesystems import Files
 
 _FAILURES = (
     cupy.cuda.compiler.CompileException,
@@ -31,13 +32,13 @@ _LARGEST_BLOCK = 128
 
 
 class CudaGpu(Gpu):
-    """Memory comes from CuPy's allocator, which is the worker's RMM pool if it was given one."""
+    """A GPU whose memory comes from CuPy's allocator: the worker's RMM pool, if it has one."""
 
     xp = cupy
 
     def __init__(self, number: int) -> None:
         super().__init__()
-        source = (resources.files("workflow.gpu") / "kernels.cu").read_text(encoding="utf-8")
+        source = Files(str(Path(__file__).parent)).read("kernels.cu").decode()
         self._number = number
         self._threads = threading.local()
         try:
@@ -103,7 +104,7 @@ class CudaGpu(Gpu):
 
 
 class _Handle(int):
-    """A stream's handle, in the CUDA stream protocol, which not every release of torch speaks."""
+    """A stream's handle with the CUDA stream protocol, which some releases of torch lack."""
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, int(self)

@@ -224,7 +224,7 @@ class StoreWriter:
         self.discard(partitions)
 
     def clear(self) -> None:
-        """Remove the store. It stops opening before any data goes, and its owner's file goes last."""
+        """Remove the store. It stops opening before any data goes, and job.json goes last."""
         remover = StoreWriter(self._location, self._options)  # This run's tasks stay shut out.
         with self._explained():
             remover._uncommit()

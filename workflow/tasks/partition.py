@@ -14,7 +14,7 @@ from workflow.config import Config
 from workflow.formats.documents import Role
 from workflow.kernels.backend import Backend
 from workflow.kernels.masks.coverage import Coverage
-from workflow.kernels.masks.merge import NO_RIVALS
+from workflow.kernels.masks.merge import KEEP_OVERLAPS
 from workflow.kernels.masks.rle import spans_to_text
 from workflow.kernels.ragged import offsets_of
 from workflow.ops.painting import make_palette, painting_order
@@ -138,7 +138,7 @@ def _mask_shards(
         palettes[INSTANCE] = make_palette(numbers, arrays[INSTANCE].dtype)
     frames, coverage = backend.mask_frames(
         objects.spans, order, objects.offsets, tiles, (height, width),
-        is_thing if overlap == "ignore" else NO_RIVALS, list(palettes.values()),
+        is_thing if overlap == "ignore" else KEEP_OVERLAPS, list(palettes.values()),
     )  # fmt: skip
     shards = [
         (path, each)
