@@ -1,8 +1,10 @@
 """Set up ./.venv if need be, then run `mask-workflow` with these arguments, or the tests.
 
 python scripts/start.py demo
-python scripts/start.py test [PYTEST ARGUMENTS]
+python scripts/start.py test [--quick | --all] [PYTEST ARGUMENTS]
 python scripts/start.py lint
+
+--quick leaves out the slow tests. --all also installs PyTorch and Lightning, and runs their tests.
 """
 
 import os
@@ -18,18 +20,19 @@ CHECKS = {
     "test": [["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]],
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]],
 }
+TEST_FLAGS = {"--quick": ["-m", "not slow"], "--all": ["--require-torch"]}
 
 
-def install(extra: str) -> None:
-    """Install the project with `extra`, unless that was done for this pyproject.toml."""
-    stamp = ENVIRONMENT / f"installed-{extra or 'base'}"
+def install(extras: str) -> None:
+    """Install the project with these extras, unless that was done for this pyproject.toml."""
+    stamp = ENVIRONMENT / f"installed-{extras or 'base'}"
     wanted = (ROOT / "pyproject.toml").read_bytes()
     if stamp.exists() and stamp.read_bytes() == wanted:
         return
-    print(f"Installing into {ENVIRONMENT}. This takes a minute, once.", file=sys.stderr)
+    print(f"Installing into {ENVIRONMENT}. This takes a few minutes, once.", file=sys.stderr)
     if not any(PROGRAMS.glob("pip*")):
         venv.create(ENVIRONMENT, with_pip=True)
-    run("pip", "install", "--quiet", "--editable", f".[{extra}]" if extra else ".", folder=ROOT)
+    run("pip", "install", "--quiet", "--editable", f".[{extras}]" if extras else ".", folder=ROOT)
     stamp.write_bytes(wanted)
 
 
@@ -41,7 +44,11 @@ def run(*module_and_arguments: str, folder: Path | None = None) -> None:
 def main(command: str = "--help", *arguments: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("mask-workflow needs Python 3.11 or later. Run this script with one.")
-    install(command if command in CHECKS else "")
+    extras = command if command in CHECKS else ""
+    if command == "test":
+        extras += ",test-torch" * ("--all" in arguments)
+        arguments = tuple(part for each in arguments for part in TEST_FLAGS.get(each, [each]))
+    install(extras)
     if command in CHECKS:
         for check in CHECKS[command]:
             run(*check, *arguments, folder=ROOT)

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,16 @@ from workflow.tasks.partition import write_partition
 REAL_DATA = Path(
     os.environ.get("MASK_WORKFLOW_SAMPLES", Path(__file__).parents[2] / "shared" / "data")
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-torch", action="store_true", help="fail where its tests would skip")
+
+
+def pytest_configure(config):
+    if config.getoption("--require-torch"):
+        for name in ("torch", "torchvision", "lightning"):
+            import_module(name)
 
 
 @pytest.fixture(scope="session")

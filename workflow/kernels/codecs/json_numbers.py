@@ -49,10 +49,13 @@ def read_numbers(text: NDArray[np.uint8], places: NDArray[np.int64]) -> list[NDA
     integers, floats = np.empty(places.shape[:2], np.int64), np.empty(places.shape[:2])
     kinds = np.empty(len(places), np.int64)
     _read_columns(text, places, integers, floats, kinds)
-    return [
-        (integers[number, :0], integers[number], floats[number], None)[kind]
-        for number, kind in enumerate(kinds.tolist())
-    ]
+    for column, row in zip(
+        *np.nonzero(np.isnan(floats) & (kinds == _FLOATS)[:, None]), strict=True
+    ):
+        floats[column, row] = float(text[slice(*places[column, row])].data)
+    kinds[(kinds == _FLOATS) & np.isinf(floats).any(axis=1)] = _OTHER
+    columns = integers[:, :0], integers, floats
+    return [None if kind == _OTHER else columns[kind][n].copy() for n, kind in enumerate(kinds)]
 
 
 def read_boxes(text: NDArray[np.uint8], places: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -180,7 +183,7 @@ def _read_columns(
             integers[column, row], floats[column, row] = i64(digits), f64(digits)
             if end != stop or dropped or i64(digits) < 0:
                 floats[column, row] = _any_number(text, start)[0]
-                kind = max(kind, _FLOATS if np.isfinite(floats[column, row]) else _OTHER)
+                kind = max(kind, _FLOATS)
         kinds[column] = _MISSING if missing == places.shape[1] else kind
 
 
