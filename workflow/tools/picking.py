@@ -45,7 +45,7 @@ def with_classes(dataset: Dataset, classes: Sequence[str | int]) -> NDArray[np.i
             hint = suggest(str(given), dataset.classes) or " `info` lists the classes."
             raise ConfigError(f"No class has the name or label {given!r}.{hint}")
         wanted += labels
-    images, stored = object_columns(dataset, "labels")
+    images, stored = object_columns(dataset.reader, "labels")
     return np.unique(images[np.isin(stored, wanted)])
 
 
