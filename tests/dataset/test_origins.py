@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import scenes
+from scenes import geometry_of
 
 from workflow import InputError, ops, training
-from workflow.dataset.origins import pack_origin, unpack_origin
+from workflow.dataset.samples.origins import pack_origin, unpack_origin
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("torchvision")
@@ -35,7 +36,7 @@ def test_no_batch_has_a_float64(samples, name):
 
 def test_an_origin_loses_nothing(samples):
     for index, sample in zip([0, 2**24 + 1, 2**40 - 1, 2**40], samples, strict=False):
-        y, x = map(list, sample.geometry)
+        y, x = map(list, geometry_of(sample))
         origin = torch.from_numpy(pack_origin(2**60 - 1, index, y, x))
         assert unpack_origin(origin.numpy()) == (2**60 - 1, index, y, x)
         assert unpack_origin(sample.origin)[1:] == (sample.index, y, x)

@@ -28,7 +28,7 @@ LONG = 5000
 
 def attributes(owner):
     names = [name for name in dir(owner) if not name.startswith("_") and name not in NOT_VALUES]
-    values = {name: getattr(owner, name) for name in names}
+    values = {name: value for name in names if (value := getattr(owner, name)) is not owner}
     return {name: value for name, value in values.items() if not callable(value)}
 
 

@@ -10,6 +10,7 @@ import pytest
 import scenes
 from documents import document, rectangle
 from numpy.testing import assert_array_equal
+from scenes import geometry_of
 
 import workflow
 from workflow import ConfigError, InputError, Loader, training
@@ -304,7 +305,7 @@ def test_a_pair_of_loaders(painted):
     assert [len(batch) for batch in islice(train.forever(), 9)] == [5] * 9
     samples = flat(validation)
     assert indices(samples) == list(range(COUNT))
-    assert all(sample.geometry.x.offset == 0 and sample.width == 300 for sample in samples)
+    assert all(geometry_of(sample).x.offset == 0 and sample.width == 300 for sample in samples)
 
 
 def test_other_classes_are_refused_with_a_remedy_that_works(painted, build):

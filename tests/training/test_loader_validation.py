@@ -6,6 +6,7 @@ import shutil
 import pytest
 import scenes
 from numpy.testing import assert_array_equal
+from scenes import geometry_of
 
 from workflow import ConfigError, InputError, Loader
 from workflow.training import (
@@ -64,7 +65,7 @@ def samples(loader):
 
 
 def mirrored(loader):
-    return [transformable(sample).geometry.x.scale < 0 for sample in samples(loader)]
+    return [geometry_of(transformable(sample)).x.scale < 0 for sample in samples(loader)]
 
 
 def test_every_step_is_covered():
@@ -86,7 +87,7 @@ def test_training_still_draws_and_validation_pickles(painted):
     train, validation = pickle.loads(pickle.dumps(loaders(painted, painted, transform=transform)))
     assert set(mirrored(train)) == {True, False} and set(mirrored(validation)) == {False}
     for sample in samples(validation):
-        x, width = sample.geometry.x, fitted(sample.stored, 128).width
+        x, width = geometry_of(sample).x, fitted(sample.stored, 128).width
         assert abs(-2 * x.offset - max(width - 64, 0)) <= 1
 
 

@@ -9,7 +9,7 @@ import scenes
 from documents import document, random_document, rectangle
 from numpy.testing import assert_allclose, assert_array_equal
 from pycocotools import mask as coco_mask
-from scenes import COLOURS, make_store, painted_store, seeded
+from scenes import COLOURS, geometry_of, make_store, painted_store, seeded
 
 from workflow import InputError, ops
 from workflow.training import (
@@ -80,7 +80,7 @@ def test_an_object_stays_under_its_box_and_its_mask(painted, interpolation):
         sample = transform(seeded(painted[seed % len(painted)], seed))
         assert sample.image.shape == (sample.height, sample.width, 3)
         # A filter blurs over one old pixel, and each resize but the last rounds to its own pixels.
-        slack = 2 + int(2 * max(1, *(abs(axis.scale) for axis in sample.geometry)))
+        slack = 2 + int(2 * max(1, *(abs(axis.scale) for axis in geometry_of(sample))))
         disc = np.ones((2 * slack + 1,) * 2, np.uint8)
         for index, (box, mask) in enumerate(zip(sample.boxes, sample.masks, strict=True)):
             coloured, bitmap = has_colour(sample, index), mask.view(np.uint8)
@@ -270,7 +270,7 @@ def test_sampled_crops_meet_their_constraints(painted, bounds):
         if (sample.height, sample.width) == (stored.height, stored.width):
             continue
         cropped += 1
-        low = -np.array([sample.geometry.x.offset, sample.geometry.y.offset])
+        low = -np.array([geometry_of(sample).x.offset, geometry_of(sample).y.offset])
         size, whole = np.array([sample.width, sample.height]), [stored.width, stored.height]
         assert (low >= 0).all() and (low + size <= whole).all()
         assert ((size + 1) / whole).prod() >= 0.3**2 and (size / whole).prod() <= 0.8**2
@@ -435,11 +435,12 @@ def test_assignments_that_the_rest_would_not_follow_are_refused(painted, before)
         ("labels", sample.labels + 0.5, "int64"),
         ("boxes", sample.boxes * np.nan, "finite"),
         ("height", sample.height // 2, "Resize"),
-        ("semantic", sample.semantic[1:], "Resize"),
     ]:
         with pytest.raises(InputError, match=message):
             setattr(sample, name, value)
-    for name in ("has_mask", "areas", "planes"):
+    with pytest.raises(InputError, match="Resize"):
+        sample.stored.semantic = sample.stored.semantic[1:]
+    for name in ("has_mask", "areas", "planes", "semantic", "masks"):
         with pytest.raises(AttributeError, match="collate"):
             setattr(transformable(sample), name, None)
     sample.is_crowd, sample.boxes = [1] * len(sample.labels), sample.boxes.tolist()

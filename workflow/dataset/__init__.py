@@ -2,7 +2,7 @@
 
 from workflow.dataset.dataset import Dataset
 from workflow.dataset.opening import open
-from workflow.dataset.rois import Rois
-from workflow.dataset.sample import Sample
+from workflow.dataset.samples.rois import Rois
+from workflow.dataset.samples.sample import Sample
 
 __all__ = ["Dataset", "Rois", "Sample", "open"]

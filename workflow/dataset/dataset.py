@@ -1,8 +1,7 @@
 """A store as a sequence of samples."""
 
 import operator
-import pickle
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, overload
@@ -10,37 +9,23 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.class_statistics import ClassStatistics, Measure, Weighting
+from workflow.dataset.class_statistics import Measure, Weighting
 from workflow.dataset.class_table import table_as_html
-from workflow.dataset.copies import Copies
-from workflow.dataset.evaluation.coco_ids import CocoIds
+from workflow.dataset.dataset_info import DatasetInfo
 from workflow.dataset.evaluation.ground_truth import coco_document
-from workflow.dataset.images.image_files import ImageFiles
 from workflow.dataset.lazy import lazy
 from workflow.dataset.mask_arrays import masks_as_dask
-from workflow.dataset.sample import Sample
-from workflow.errors import StoreError
+from workflow.dataset.samples.sample import Sample
+from workflow.dataset.samples.sources import Source
 from workflow.ids import Id, Positions
-from workflow.problems import Problem
-from workflow.store.layout import SEMANTIC, mask_dtype
-from workflow.store.reader import StoreReader
+from workflow.store.layout import SEMANTIC
 
 
-class Dataset:
+class Dataset(DatasetInfo):
     """The images of a finished store. It can be pickled, forked and shared between threads.
 
     Every list, dict and array that it returns is the caller's own.
     """
-
-    def __init__(self, reader: StoreReader, image_files: ImageFiles | None = None) -> None:
-        self.reader = reader
-        self._image_files = image_files or ImageFiles(reader, [])
-        self._manifest = reader.manifest
-        self._layout = reader.manifest.layout
-        self._copies: dict[str, Copies] = defaultdict(Copies)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.reader, self._image_files)
 
     def __repr__(self) -> str:
         counts = self._manifest.counts
@@ -65,7 +50,8 @@ class Dataset:
                 f"There is no image at position {index}: the store has {count:,}. "
                 "To look up an image id, use by_id."
             )
-        return Sample(self, index % count)
+        index %= count
+        return Sample(Source(self, index, {}), {"dataset": self, "index": index})
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, range(len(self)))
@@ -122,7 +108,7 @@ class Dataset:
     def to_coco(self) -> dict[str, Any]:
         """The ground truth for COCOeval: a new COCO dict, the same as `export` writes.
 
-        Ids that pycocotools would misread are numbered anew, and kept as `original_id`.
+        Ids that pycocotools would misread are renumbered, and kept as `original_id`.
         """
         return coco_document(self)
 
@@ -140,7 +126,7 @@ class Dataset:
         origins: those images' samples, their targets, or a batch's `origins`.
         normalised: the boxes are fractions of that frame, as SSD's are.
 
-        A class without objects here is left out if its id is also another's, which it would harm.
+        A class without objects here is left out if its id is also another class's.
         """
         from workflow.dataset.evaluation.predictions import coco_results
 
@@ -160,130 +146,6 @@ class Dataset:
         """(num_classes,), to balance a loss; 0 for a label that does not occur."""
         return self._statistics.weights(method, by)
 
-    @property
-    def statistics(self) -> ClassStatistics:
-        return self._statistics.copy()
-
-    @property
-    def image_ids(self) -> list[Id]:
-        return self._copies["image_ids"].of(self._image_ids)
-
-    @property
-    def file_names(self) -> list[str]:
-        return self._copies["file_names"].of(self._file_names)
-
-    @property
-    def image_folders(self) -> list[str]:
-        """Where `Sample.image` looks for the images; empty if that is not known."""
-        return [folder.location for folder in self._image_files.folders]
-
-    @property
-    def has_masks(self) -> bool:
-        """False for a store of boxes alone."""
-        return SEMANTIC in self.reader.arrays
-
-    def require_masks(self) -> None:
-        if not self.has_masks:
-            raise StoreError(
-                f"{self.location}: the store has no masks, because its input had none. To fill the "
-                'boxes instead, rebuild it with objects.missing_mask = "box".'
-            )
-
-    @property
-    def location(self) -> str:
-        """The store's path or URL, without credentials."""
-        return self.reader.root
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether the store or any of its images is at a URL."""
-        return self.reader.is_remote or any(
-            folder.is_remote for folder in self._image_files.folders
-        )
-
-    @property
-    def classes(self) -> list[str]:
-        """Each label's name: `classes[label]`. A label that no category has is named ""."""
-        return self._copies["classes"].of(self._classes)
-
-    @property
-    def num_classes(self) -> int:
-        """One more than the highest label, so background counts where there is one."""
-        return self._manifest.num_classes
-
-    @property
-    def category_ids(self) -> dict[int, Id]:
-        """Each label's category id in the annotation file; the first, if several share it."""
-        return self._copies["category_ids"].of(self._category_ids)
-
-    @property
-    def ignore_index(self) -> int:
-        """The value of ignored pixels in `semantic`. No class ever has it."""
-        return int(np.iinfo(mask_dtype(self.num_classes - 1)).max)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The settings that the store was made with, by dotted key."""
-        return pickle.loads(self._pickled_settings)
-
-    @property
-    def problems(self) -> list[Problem]:
-        """Every annotation that was left out or noted, in file order."""
-        return self._copies["problems"].of(self._problems)
-
-    @property
-    def has_background(self) -> bool:
-        """Whether label 0 is background, and not a class."""
-        return self._manifest.job.settings["masks.unlabelled"] == "background"
-
-    @lazy
-    def _statistics(self) -> ClassStatistics:
-        stored = self._manifest.counts.statistics
-        return ClassStatistics.of(self.reader.root, stored, self.num_classes)
-
-    @lazy
-    def _image_ids(self) -> list[Id]:
-        return self._gather("images/id")
-
-    @lazy
-    def _file_names(self) -> list[str]:
-        return self._gather("images/file_name")
-
-    @lazy
-    def _classes(self) -> list[str]:
-        names = [""] * self.num_classes
-        if self.has_background:
-            names[0] = "background"
-        for entry in self._manifest.classes:
-            names[entry.label] = entry.name
-        return names
-
-    @lazy
-    def _category_ids(self) -> dict[int, Id]:
-        ids: dict[int, Id] = {}
-        for entry in self._manifest.classes:
-            ids.setdefault(entry.label, entry.category_id)
-        return ids
-
-    @lazy
-    def _problems(self) -> list[Problem]:
-        found = self._gather("input/problems")
-        return sorted(found, key=lambda problem: (problem.file, problem.position))
-
-    @lazy
-    def _pickled_settings(self) -> bytes:
-        """Loading these is several times quicker than `copy.deepcopy`."""
-        return pickle.dumps(self._manifest.job.settings)
-
-    @lazy
-    def _stamp(self) -> int:
-        """Tells stores apart, in few enough bits for an int64."""
-        return int(self._manifest.job.id[:15], 16)
-
-    @lazy
-    def _coco_ids(self) -> CocoIds:
-        return CocoIds(self)
-
     @lazy
     def _positions(self) -> Positions:
         return Positions(self._image_ids)
@@ -291,9 +153,3 @@ class Dataset:
     @lazy
     def _shared_ids(self) -> Counter[Id]:
         return Counter(self._image_ids)
-
-    def _gather(self, path: str) -> list[Any]:
-        partitions = range(self._layout.partitions)
-        with self.reader.mapping() as each:
-            texts = each(lambda index: self.reader.text(path, index), partitions)
-            return [item for text in texts for item in text]

@@ -1,35 +1,28 @@
 """Attributes that are computed on first use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 
 
 class lazy(Generic[Value]):
-    """functools.cached_property, which in Python 3.11 makes all instances share one lock."""
+    """functools.cached_property without its lock, which all instances share in Python 3.11."""
 
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute = compute
+    def __init__(self, compute: Callable[[Any], Value], name: str | None = None) -> None:
+        self._compute, self._name = compute, name or compute.__name__
         self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        value = instance.__dict__[self._name] = self._compute(instance)
         return value
 
 
-class derived(lazy[Value]):
-    """A lazy attribute that refuses assignment, which what is made from it would not follow."""
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Value:
-        if instance is not None and self._compute.__name__ in instance.__dict__:
-            return instance.__dict__[self._compute.__name__]
-        return super().__get__(instance, owner)
-
-    def __set__(self, instance: Any, value: Value) -> None:
-        raise AttributeError(
-            f"{self._compute.__name__} cannot be assigned, because transforms and collations "
-            "compute it from the store. Change it in your collate function."
-        )
+def add_columns(owner: type, names: Iterable[str], read: Callable[..., Any]) -> None:
+    """Give a class a lazy attribute, `read(self, name=name)`, for each name that it lacks."""
+    for name in names:
+        if not hasattr(owner, name):
+            setattr(owner, name, lazy(partial(read, name=name), name))

@@ -1,17 +1,14 @@
-"""Whole columns of a store, for choices that look at every image."""
-
-from typing import TYPE_CHECKING
+"""Read a column for every image or object of a store."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from workflow.dataset.dataset import Dataset
+from workflow.store.reader import StoreReader
 
 
-def image_column(dataset: "Dataset", name: str) -> NDArray:
-    """(images,), such as "height"."""
-    reader, layout = dataset.reader, dataset._layout
+def image_column(reader: StoreReader, name: str) -> NDArray:
+    """Returns (images, ...). name: such as "height"."""
+    layout = reader.manifest.layout
 
     def read(partition: int) -> NDArray:
         return reader.rows(f"images/{name}", partition, 0, layout.images_in(partition))
@@ -20,9 +17,9 @@ def image_column(dataset: "Dataset", name: str) -> NDArray:
         return np.concatenate(list(each(read, range(layout.partitions))))
 
 
-def object_columns(dataset: "Dataset", *names: str) -> list[NDArray]:
+def object_columns(reader: StoreReader, *names: str) -> list[NDArray]:
     """Each object's image's index, and then the named columns; all (objects,)."""
-    reader, layout = dataset.reader, dataset._layout
+    layout = reader.manifest.layout
 
     def read(partition: int) -> list[NDArray]:
         offsets = reader.rows("objects/offsets", partition, 0, layout.images_in(partition) + 1)

@@ -17,8 +17,7 @@ from workflow.training.transforms.crops import Expand, FixedCrop, SampledCrop, S
 from workflow.training.transforms.photometric import Distort, Normalise
 from workflow.training.transforms.recipes import Recipe, load_recipe
 from workflow.training.transforms.resizes import LargeScaleJitter, Mirror, Resize, ShortestSide
-from workflow.training.transforms.steps import Compose
-from workflow.training.transforms.transformed import TransformedSample, transformable
+from workflow.training.transforms.steps import Compose, transformable
 
 __all__ = [
     "ClassificationCollation",
@@ -42,7 +41,6 @@ __all__ = [
     "SsdCollation",
     "Timings",
     "TransformAndCollate",
-    "TransformedSample",
     "TvTensorCollation",
     "load_recipe",
     "loaders",

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.sample import Sample
 from workflow.viz.class_colours import Colour
+from workflow.viz.drawable import DrawableSample
 
 IGNORED: Colour = (235, 235, 235)
 _OPACITY = 0.45
@@ -25,7 +25,7 @@ class Overlay:
     in_crowd: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, sample: Sample, height: int, width: int, has_instance: bool) -> Self:
+    def of(cls, sample: DrawableSample, height: int, width: int, has_instance: bool) -> Self:
         rows = ((np.arange(height) + 0.5) * sample.height / height).astype(np.int64)
         columns = ((np.arange(width) + 0.5) * sample.width / width).astype(np.int64)
         labels = sample.semantic[rows][:, columns, 0]

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps, PngImagePlugin
 
-from workflow.dataset.dataset import Dataset
-from workflow.dataset.sample import Sample
 from workflow.errors import InputError
 from workflow.viz.class_colours import Colour, class_colour, luminance
+from workflow.viz.drawable import DrawableDataset, DrawableSample
 from workflow.viz.fonts import Lettering
 from workflow.viz.overlay import IGNORED, Overlay
 from workflow.wording import counted
@@ -40,10 +39,11 @@ class Panels:
     unread: why each image that was wanted could not be shown.
     """
 
-    def __init__(self, dataset: Dataset, width: int) -> None:
+    def __init__(self, dataset: DrawableDataset, width: int) -> None:
         self.lettering = Lettering()
         self.unread: list[str] = []
         self._dataset, settings = dataset, dataset.settings
+        self._classes = dataset.classes
         self._first_label = int(dataset.has_background)
         self._ignored = dataset.ignore_index
         self._has_instance = settings["masks.instance"]
@@ -51,7 +51,7 @@ class Panels:
         self._room = width, width * 3 // 4
         self._width = width + self._has_targets * _TARGET_COLUMNS * _TARGET_STEP
 
-    def draw(self, sample: Sample, alerts: Sequence[str] = ()) -> Image.Image:
+    def draw(self, sample: DrawableSample, alerts: Sequence[str] = ()) -> Image.Image:
         """RGB, as wide as the others and as high as it needs. alerts: lines to put under it."""
         scale = min(self._room[0] / sample.width, self._room[1] / sample.height)
         size = max(round(sample.width * scale), 1), max(round(sample.height * scale), 1)
@@ -90,7 +90,9 @@ class Panels:
         text = self.lettering.shortened(text, size, room)
         return self.lettering.write(pen, x, top, text, size, ink)
 
-    def _ground(self, sample: Sample, size: tuple[int, int]) -> tuple[Image.Image, list[str]]:
+    def _ground(
+        self, sample: DrawableSample, size: tuple[int, int]
+    ) -> tuple[Image.Image, list[str]]:
         excuses = []
         if self._dataset.image_folders:
             try:
@@ -100,7 +102,7 @@ class Panels:
                 excuses = ["The image is missing, unreadable or of another size"]
         return Image.new("RGB", size, _GROUND), excuses
 
-    def _draw_boxes(self, pen: ImageDraw.ImageDraw, sample: Sample, scale: float) -> None:
+    def _draw_boxes(self, pen: ImageDraw.ImageDraw, sample: DrawableSample, scale: float) -> None:
         boxes = _corners(sample, scale)
         for index in np.flatnonzero(~sample.is_stuff).tolist():
             left, top, right, bottom = boxes[index]
@@ -115,7 +117,7 @@ class Panels:
                 for x in (left, right):
                     pen.line((x, y, x, min(y + _DASH, bottom)), colour)
 
-    def _write_caption(self, pen: ImageDraw.ImageDraw, sample: Sample) -> None:
+    def _write_caption(self, pen: ImageDraw.ImageDraw, sample: DrawableSample) -> None:
         facts = f"{sample.height} x {sample.width}, {counted(len(sample.labels), 'object')}"
         room = self._width - self.lettering.width(facts, _SMALL_TEXT) - 2 * _MARGIN
         x = self._write(pen, 0, 0, f"id {sample.image_id}", _TEXT, _FAINT, room / 2)
@@ -123,8 +125,8 @@ class Panels:
         self.lettering.write(pen, x + _MARGIN, _TEXT - _SMALL_TEXT, facts, _SMALL_TEXT, _FAINT)
 
     def _write_tags(
-        self, pen: ImageDraw.ImageDraw, sample: Sample, overlay: Overlay | None, scale: float,
-        frame: Box,
+        self, pen: ImageDraw.ImageDraw, sample: DrawableSample, overlay: Overlay | None,
+        scale: float, frame: Box,
     ) -> None:  # fmt: skip
         """A tag that would hide much is left out, unless it is the first of its kind."""
         boxes, labels = _corners(sample, scale), sample.labels.tolist()
@@ -135,7 +137,7 @@ class Panels:
         taken: list[Box] = []
         for index in sorted(order, key=lambda index: index not in leaders)[:_MOST_TAGS]:
             mark = " (crowd)" * bool(sample.is_crowd[index])
-            name = self._dataset._classes[labels[index]]
+            name = self._classes[labels[index]]
             name = self.lettering.shortened(name, _SMALL_TEXT, self._room[0] / 2)
             width = sum(self.lettering.width(text, _SMALL_TEXT) for text in (name, mark)) + 6
             if index not in leaders and areas[index] < 2 * width * _TAG_HEIGHT:
@@ -153,7 +155,7 @@ class Panels:
                 for text in (name, mark):
                     x = self.lettering.write(pen, x, tag[1], text, _SMALL_TEXT, ink)
 
-    def _draw_targets(self, panel: Image.Image, sample: Sample, left: int, top: int) -> int:
+    def _draw_targets(self, panel: Image.Image, sample: DrawableSample, left: int, top: int) -> int:
         """Returns the y at which they end."""
         pen, rois = ImageDraw.Draw(panel), sample.rois
         targets, step = rois.mask_targets, _TARGET + _LINE - 3
@@ -171,16 +173,16 @@ class Panels:
             pen.rectangle((x, y, x + _TARGET + 1, y + _TARGET + 1), outline=self._colour(label))
             grey = Image.fromarray((targets[index] * 255).round().astype(np.uint8))
             panel.paste(grey.resize((_TARGET, _TARGET), Image.Resampling.NEAREST), (x + 1, y + 1))
-            name = self._dataset._classes[label]
+            name = self._classes[label]
             self._write(pen, x, y + _TARGET + 2, name, _SMALL_TEXT - 1, _FAINT, _TARGET_STEP - 3)
         return top + -(-min(len(targets), room) // columns) * step
 
     def _write_legend(
-        self, pen: ImageDraw.ImageDraw, sample: Sample, overlay: Overlay | None, top: int
+        self, pen: ImageDraw.ImageDraw, sample: DrawableSample, overlay: Overlay | None, top: int
     ) -> int:
         """Each class with its number of objects. Returns the y at which that ends."""
         entries = [
-            (label, self._dataset._classes[label], f" {count:,}")
+            (label, self._classes[label], f" {count:,}")
             for label, count in Counter(sample.labels.tolist()).most_common()
         ]
         if overlay and (overlay.labels == self._ignored).any():
@@ -200,7 +202,7 @@ class Panels:
         return top + _LINE
 
 
-def _corners(sample: Sample, scale: float) -> list[list[int]]:
+def _corners(sample: DrawableSample, scale: float) -> list[list[int]]:
     """Each box's first and last pixels as drawn, within the image."""
     last = np.tile([round(sample.width * scale) - 1, round(sample.height * scale) - 1], 2)
     corners = (sample.boxes.astype(np.float64) * scale).round() - [0, 0, 1, 1]
@@ -229,5 +231,5 @@ def as_png(picture: Image.Image) -> bytes:
     return encoded.getvalue()
 
 
-def as_notebook_png(dataset: Dataset, sample: Sample) -> bytes:
+def as_notebook_png(dataset: DrawableDataset, sample: DrawableSample) -> bytes:
     return as_png(ImageOps.expand(Panels(dataset, _NOTEBOOK_WIDTH).draw(sample), _MARGIN, PAPER))

@@ -1,29 +1,27 @@
 """Decide the ids that `to_coco`, the COCO export and `to_coco_results` give.
 
 Each kind of id stays as the input has it if pycocotools can use all of that kind. Otherwise the
-whole kind is numbered anew.
+whole kind is renumbered.
 """
 
 from array import array
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workflow.dataset.lazy import lazy
 from workflow.dataset.whole_columns import object_columns
 from workflow.ids import Id, canonical
-
-if TYPE_CHECKING:
-    from workflow.dataset.dataset import Dataset
+from workflow.store.reader import StoreReader
 
 _LARGEST_EXACT_FLOAT = 2**53
 
 
 class Numbering(NamedTuple):
-    """originals: the input's id for each of `ids`, or empty if they are the input's."""
+    """Ids for COCO output. originals: the input's id for each, or empty if they are unchanged."""
 
     ids: Sequence[int]
     originals: Sequence[Id | None] = ()
@@ -35,17 +33,19 @@ class Numbering(NamedTuple):
 class CocoIds:
     """A data set's ids in COCO output."""
 
-    def __init__(self, dataset: "Dataset") -> None:
-        self._dataset = dataset
+    def __init__(
+        self, reader: StoreReader, image_ids: list[Id], category_ids: dict[int, Id]
+    ) -> None:
+        self._reader, self._image_ids, self._category_ids = reader, image_ids, category_ids
 
     @lazy
     def images(self) -> Numbering:
-        """By position."""
-        return _numbering(self._dataset._image_ids)
+        """The images' ids, by position."""
+        return _numbering(self._image_ids)
 
     def annotations(self) -> list[Numbering]:
         """For each partition, its objects' ids."""
-        reader = self._dataset.reader
+        reader = self._reader
         with reader.mapping() as each:
             partitions = range(reader.manifest.layout.partitions)
             stored = list(each(partial(reader.text, "objects/id"), partitions))
@@ -58,31 +58,32 @@ class CocoIds:
 
     @lazy
     def categories(self) -> dict[int, int]:
-        """By label, in rising order. Where the input's ids are of no use, the labels stand in."""
-        given: dict[int, Any] = dict(sorted(self._dataset._category_ids.items()))
-        taken = (entry.category_id for entry in self._dataset._manifest.classes)
+        """Category ids by label, in rising order: the input's if they are usable, or the labels."""
+        given: dict[int, Any] = dict(sorted(self._category_ids.items()))
+        taken = (entry.category_id for entry in self._reader.manifest.classes)
         unused = count(max((id_ for id_ in taken if isinstance(id_, int)), default=0) + 1)
-        ids = given | dict(zip(sorted(self.foreign_labels), unused, strict=False))
+        ids = given | dict(zip(sorted(self.clashing_labels), unused, strict=False))
         return ids if _are_usable(list(ids.values())) else {label: label for label in given}
 
     @lazy
     def has_new_categories(self) -> bool:
-        return self.categories != self._dataset._category_ids
+        return self.categories != self._category_ids
 
     @lazy
-    def foreign_labels(self) -> set[int]:
-        """Classes without objects whose id is also another's, as `masks.labels` may bring.
+    def clashing_labels(self) -> set[int]:
+        """Classes without objects whose id is also another class's, as `masks.labels` may bring.
 
-        They give way, so that the others keep the ids of the annotation file.
+        They get new ids, so that the others keep the ids of the annotation file.
         """
-        dataset = self._dataset
         owners: dict[Id, set[int]] = {}
-        for entry in dataset._manifest.classes:
+        for entry in self._reader.manifest.classes:
             owners.setdefault(canonical(entry.category_id), set()).add(entry.label)
         shared = {
-            label for label, id_ in dataset._category_ids.items() if len(owners[canonical(id_)]) > 1
+            label for label, id_ in self._category_ids.items() if len(owners[canonical(id_)]) > 1
         }
-        return shared and shared - set(np.unique(object_columns(dataset, "labels")[1]).tolist())
+        return shared and shared - set(
+            np.unique(object_columns(self._reader, "labels")[1]).tolist()
+        )
 
 
 def _numbering(ids: list[Any], are_matched: bool = False) -> Numbering:

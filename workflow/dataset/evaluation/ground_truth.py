@@ -1,21 +1,20 @@
 """Build the entries of a COCO instances document, for `to_coco` and for the export."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 import workflow
+from workflow.dataset.dataset_info import DatasetInfo
 from workflow.dataset.evaluation.coco_ids import Numbering
 from workflow.dataset.whole_columns import image_column
-from workflow.ids import Id
+from workflow.schema import Column, Level, input_columns
 from workflow.store.reader import StoreReader
-
-if TYPE_CHECKING:
-    from workflow.dataset.dataset import Dataset
 
 # What `annotation_entries` needs of a partition: its images' ids, its objects', and the labels'.
 PartitionIds = tuple[Sequence[int], Numbering, dict[int, int]]
@@ -26,22 +25,28 @@ class _Rle(msgspec.Struct, gc=False):
     counts: str
 
 
-class Annotation(msgspec.Struct, gc=False, omit_defaults=True):
-    """segmentation: an empty list for an object that has only a box."""
+# COCO requires these two, so they are written even where they have the missing value.
+_REQUIRED = ("iscrowd", "area")
+_OPTIONAL = {
+    level: [each for each in input_columns(level).values() if each.coco not in (None, *_REQUIRED)]
+    for level in (Level.IMAGE, Level.OBJECT)
+}
+# segmentation: an empty list for an object that has only a box. A field that is None is left out.
+_Annotation: Any = msgspec.defstruct(
+    "_Annotation",
+    [
+        *("id", "image_id", "category_id", *_REQUIRED, "bbox", "segmentation"),
+        *((each.name, Any, None) for each in _OPTIONAL[Level.OBJECT]),
+        ("original_id", Any, None),
+    ],
+    rename={each.name: str(each.coco) for each in _OPTIONAL[Level.OBJECT]},
+    omit_defaults=True,
+    gc=False,
+)
 
-    id: int
-    image_id: int
-    category_id: int
-    iscrowd: int
-    area: float
-    bbox: list[float]
-    segmentation: _Rle | list[float]
-    difficult: int = 0
-    original_id: Id | None = None
 
-
-def coco_document(dataset: "Dataset") -> dict[str, Any]:
-    """What `json.load` would give for the exported file. It shares nothing with the data set."""
+def coco_document(dataset: DatasetInfo) -> dict[str, Any]:
+    """Build a new COCO dict, equal to what `json.load` gives for the exported file."""
 
     def entries(partition: int) -> list[dict[str, Any]]:
         return msgspec.to_builtins(annotation_entries(dataset.reader, partition, *ids[partition]))
@@ -52,8 +57,8 @@ def coco_document(dataset: "Dataset") -> dict[str, Any]:
     return document_head(dataset) | {"annotations": annotations}
 
 
-def document_head(dataset: "Dataset") -> dict[str, Any]:
-    """All of the document but its annotations."""
+def document_head(dataset: DatasetInfo) -> dict[str, Any]:
+    """The COCO document without its annotations."""
     return {
         "info": {"description": f"Exported by mask-workflow {workflow.__version__}"},
         "licenses": [],
@@ -62,7 +67,7 @@ def document_head(dataset: "Dataset") -> dict[str, Any]:
     }
 
 
-def partition_ids(dataset: "Dataset") -> list[PartitionIds]:
+def partition_ids(dataset: DatasetInfo) -> list[PartitionIds]:
     ids, size = dataset._coco_ids, dataset._layout.partition_size
     return [
         (ids.images.ids[partition * size : (partition + 1) * size], objects, ids.categories)
@@ -76,58 +81,81 @@ def annotation_entries(
     image_ids: Sequence[int],
     objects: Numbering,
     category_ids: dict[int, int],
-) -> list[Annotation]:
-    """One for each of the partition's objects, with its whole mask as RLE."""
+) -> list[Any]:
+    """A COCO annotation for each of the partition's objects, with its whole mask as RLE."""
     ids, originals = objects
 
     def column(name: str, length: int = len(ids)) -> NDArray:
         return reader.rows(f"objects/{name}", partition, 0, length)
 
     sizes = list(map(list, reader.sizes(partition)))
-    images = np.repeat(np.arange(len(image_ids)), np.diff(column("offsets", len(image_ids) + 1)))
+    counts = np.diff(column("offsets", len(image_ids) + 1))
+    images = np.repeat(np.arange(len(image_ids)), counts).tolist()
     edges = column("rle_offsets", len(ids) + 1).tolist()
     text = column("rle", edges[-1]).tobytes().decode()
     corners = column("boxes")
     near = _shortest(corners[:, :2], 0)
     boxes = np.hstack([near, _shortest(corners[:, 2:], near)])
-    columns = (
-        images, column("labels"), column("is_crowd").view(np.uint8), _shortest(column("areas"), 0),
-        boxes, column("has_mask"), column("is_difficult").view(np.uint8),
+    masks: list[Any] = [
+        _Rle(sizes[image], text[start:stop]) if has_mask else []
+        for image, (start, stop), has_mask in zip(
+            images, pairwise(edges), column("has_mask").tolist(), strict=True
+        )
+    ]
+    fields = (
+        ids, [image_ids[image] for image in images],
+        [category_ids[label] for label in column("labels").tolist()],
+        column("is_crowd").view(np.uint8).tolist(), _shortest(column("areas"), 0).tolist(),
+        boxes.tolist(), masks,
+        *(_json_values(each, column(each.name)) for each in _OPTIONAL[Level.OBJECT]),
     )  # fmt: skip
-    entries = [
-        Annotation(
-            id_, image_ids[image], category_ids[label], crowd, area, box,
-            _Rle(sizes[image], text[start:stop]) if has_mask else [], difficult,
-        )
-        for id_, (start, stop), image, label, crowd, area, box, has_mask, difficult in zip(
-            ids, pairwise(edges), *(each.tolist() for each in columns), strict=True
-        )
-    ]  # fmt: skip
+    entries = list(map(_Annotation, *fields))
     for entry, original in zip(entries, originals, strict=False):
         entry.original_id = original
     return entries
 
 
+def _json_values(column: Column, rows: NDArray) -> list[Any]:
+    """Each row as a number, or as a flat list if the column has a shape; None if it is missing."""
+    rows = rows.reshape(len(rows), math.prod(column.shape.values()))
+    is_nan = rows != rows
+    present = np.flatnonzero(~(is_nan | (rows == column.missing)).all(axis=1))
+    kept = rows[present]
+    if kept.dtype == np.float32:
+        kept = _shortest(kept, 0)
+    kept = (kept.view(np.uint8) if kept.dtype == np.bool_ else kept).astype(object)
+    kept[is_nan[present]] = None  # JSON has no NaN.
+    values = [None] * len(rows)
+    for row, value in zip(present.tolist(), kept.tolist(), strict=True):
+        values[row] = value if column.shape else value[0]
+    return values
+
+
 def _shortest(stored: NDArray[np.float32], base: NDArray | int) -> NDArray[np.float64]:
-    """What gives `stored` again when added to `base`, of its shape: to two decimals if it can."""
+    """`stored - base`, rounded to two decimals wherever adding `base` still gives `stored`."""
     exact = stored.astype(np.float64) - base
     short = exact.round(2)
     return np.where((base + short).astype(np.float32) == stored, short, exact)
 
 
-def _images(dataset: "Dataset") -> list[dict[str, Any]]:
+def _images(dataset: DatasetInfo) -> list[dict[str, Any]]:
     ids, originals = dataset._coco_ids.images
-    heights, widths = (image_column(dataset, side).tolist() for side in ("height", "width"))
+    heights, widths = (image_column(dataset.reader, side).tolist() for side in ("height", "width"))
     images = [
         {"id": id_, "file_name": name, "height": height, "width": width}
         for id_, name, height, width in zip(ids, dataset._file_names, heights, widths, strict=True)
     ]
+    for column in _OPTIONAL[Level.IMAGE]:
+        values = _json_values(column, image_column(dataset.reader, column.name))
+        for image, value in zip(images, values, strict=True):
+            if value is not None:
+                image[str(column.coco)] = value
     for image, original in zip(images, originals, strict=False):
         image["original_id"] = original
     return images
 
 
-def _categories(dataset: "Dataset") -> list[dict[str, Any]]:
+def _categories(dataset: DatasetInfo) -> list[dict[str, Any]]:
     classes = {entry.label: entry for entry in reversed(dataset._manifest.classes)}
     ids, originals = dataset._coco_ids.categories, dataset._category_ids
     return [

@@ -1,24 +1,22 @@
-"""A model's predictions as COCO results, in the coordinates and ids of `to_coco`."""
+"""Convert a model's predictions to COCO results, in the coordinates and ids of `to_coco`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.geometry import Axis, Geometry
-from workflow.dataset.origins import ORIGIN_SHAPE, unpack_origin
-from workflow.dataset.rles import as_rles, encode_spans
-from workflow.dataset.sample import Sample
+from workflow.dataset.dataset_info import DatasetInfo
+from workflow.dataset.samples.geometry import Axis, AxisAligned
+from workflow.dataset.samples.origins import ORIGIN_SHAPE, unpack_origin
+from workflow.dataset.samples.rles import as_rles, encode_spans
+from workflow.dataset.samples.sources import Source
 from workflow.kernels.masks.moved_spans import spans_of_bitmaps
 from workflow.ops.arrays import Call
 
-if TYPE_CHECKING:
-    from workflow.dataset.dataset import Dataset
-
 
 def coco_results(
-    dataset: "Dataset",
+    dataset: DatasetInfo,
     predictions: Sequence[Mapping[str, Any]],
     origins: Sequence[Any],
     normalised: bool,
@@ -43,19 +41,24 @@ def _on_host(value: Any) -> Any:
     return value.cpu() if hasattr(value, "cpu") else value
 
 
-def _read_origin(call: Call, dataset: "Dataset", given: Any) -> tuple[Sample, Geometry]:
+def _read_origin(call: Call, dataset: DatasetInfo, given: Any) -> tuple[Source, AxisAligned]:
     origin = given.get("origin") if isinstance(given, Mapping) else getattr(given, "origin", given)
     origin = call.shaped("an origin", _on_host(origin), ORIGIN_SHAPE)
     if origin.dtype != np.int64:
         raise call.error(
-            f"an origin was cast to {origin.dtype}, which spoils it. Keep it as int64, and cast "
-            "only floating tensors."
+            f"an origin was cast to {origin.dtype}, which corrupts it. Keep it as int64, and "
+            "cast only floating tensors."
         )
-    stamp, index, *axes = unpack_origin(origin)
-    if stamp != dataset._stamp:
+    fingerprint, index, *axes = unpack_origin(origin)
+    if fingerprint != dataset._fingerprint:
         raise call.error(
             f"these images are not from {dataset.location}. Call it on the dataset that they were "
             "loaded from."
+        )
+    if np.isnan(axes).any():
+        raise call.error(
+            f"dataset[{index}] was rotated, sheared or combined with other images, which cannot be "
+            "undone. Evaluate with crops, pads, resizes and mirrors only."
         )
     y, x = (Axis(int(size), *rest) for size, *rest in axes)
     canvas = (
@@ -66,27 +69,27 @@ def _read_origin(call: Call, dataset: "Dataset", given: Any) -> tuple[Sample, Ge
             f"the image went from {y.size} x {x.size} to {canvas[0]} x {canvas[1]} after it was "
             "collated, which cannot be undone. Resize it with the loader's transform instead."
         )
-    return dataset[index], Geometry(y, x)
+    return Source(dataset, index, {}), AxisAligned(y, x)
 
 
 def _of_image(
-    call: Call, sample: Sample, geometry: Geometry, prediction: dict[str, Any], normalised: bool
+    call: Call, source: Source, geometry: AxisAligned, prediction: dict[str, Any], normalised: bool
 ) -> list[dict[str, Any]]:
     boxes = _boxes(call, prediction["boxes"]) if "boxes" in prediction else None
     count = call.array("labels", prediction["labels"]).size if boxes is None else len(boxes)
     labels = call.whole("labels", call.shaped("labels", prediction["labels"], (count,))).tolist()
     scores = call.finite("scores", call.shaped("scores", prediction["scores"], (count,))).tolist()
-    ids = sample.dataset._coco_ids
+    ids = source.dataset._coco_ids
     if unknown := set(labels) - ids.categories.keys():
         raise call.error(
             f"no category has the label {min(unknown)}. Leave out background and padding."
         )
-    image_id = ids.images.ids[sample.index]
+    image_id = ids.images.ids[source.index]
     results: list[dict[str, Any]] = [
         {"image_id": image_id, "category_id": ids.categories[label], "score": score}
         for label, score in zip(labels, scores, strict=True)
     ]
-    back = Geometry(geometry.y.inverse(sample.height), geometry.x.inverse(sample.width))
+    back = AxisAligned(*map(Axis.inverse, geometry, source.size))
     # Without a bbox, `loadRes` takes both the box and the area from the mask.
     if boxes is not None:
         corners = back.move_boxes(boxes * (geometry.size[::-1] * 2) if normalised else boxes)
@@ -99,12 +102,12 @@ def _of_image(
         rles = as_rles(*encode_spans(spans, *back.size), *back.size)
         for result, rle in zip(results, rles, strict=True):
             result["segmentation"] = rle
-    foreign = ids.foreign_labels
-    return [r for r, label in zip(results, labels, strict=True) if label not in foreign]
+    clashing = ids.clashing_labels
+    return [r for r, label in zip(results, labels, strict=True) if label not in clashing]
 
 
 def _boxes(call: Call, given: Any) -> NDArray:
-    """(K, 4), finite."""
+    """Check predicted boxes. Returns (K, 4), finite."""
     boxes = call.finite("boxes", call.boxes("boxes", given))
     if boxes.size != 4 * len(boxes):
         raise call.error(f"give each image's boxes in the shape (K, 4), not {boxes.shape}.")
@@ -112,7 +115,7 @@ def _boxes(call: Call, given: Any) -> NDArray:
 
 
 def _bitmaps(call: Call, given: Any, count: int, size: tuple[int, int]) -> NDArray[np.bool_]:
-    """(count, *size), from masks in 0..1 that may have an axis for one channel."""
+    """Threshold masks in 0..1, which may have an axis for one channel. Returns (count, *size)."""
     masks = call.array("masks", given)
     if masks.ndim == 4 and masks.shape[1] == 1:
         masks = masks[:, 0]

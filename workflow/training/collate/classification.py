@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset import Dataset
+from workflow.dataset import Dataset, Sample
 from workflow.ops.arrays import Array
 from workflow.training.collate.collation import Collation
-from workflow.training.transforms.transformed import TransformedSample
 
 
 class ClassificationBatch(NamedTuple):
@@ -31,11 +30,11 @@ class ClassificationCollation(Collation):
     def reads(self, dataset: Dataset) -> list[str]:
         return [] if self.multi_hot else ["areas", "masks"]
 
-    def collate(self, samples: list[TransformedSample]) -> ClassificationBatch:
+    def collate(self, samples: list[Sample]) -> ClassificationBatch:
         labels = np.array([self._label(sample) for sample in samples])
         return ClassificationBatch(self._images_of_one_size(samples), self._placed(labels))
 
-    def _label(self, sample: TransformedSample) -> int | NDArray[np.float32]:
+    def _label(self, sample: Sample) -> int | NDArray[np.float32]:
         keep, dataset = self._presented(sample, with_masks=False), sample.dataset
         if self.multi_hot:
             return np.isin(np.arange(dataset.num_classes), sample.labels[keep]).astype(np.float32)

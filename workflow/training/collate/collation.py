@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.objects import has_area
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
+from workflow.kernels.boxes.extents import has_area
 from workflow.ops.arrays import Array, Call
 from workflow.training.collate.recycling import Recycler
-from workflow.training.transforms.transformed import TransformedSample, transformable
+from workflow.training.transforms.steps import transformable
 
 
 class Collation:
@@ -34,9 +34,9 @@ class Collation:
     def __call__(self, samples: Sequence[Sample]) -> Any:
         if len(samples) == 0:
             raise InputError(f"{type(self).__name__}: the batch is empty. Give it a sample.")
-        return self.collate(list(map(_up_to_date, samples)))
+        return self.collate(list(map(_with_edits, samples)))
 
-    def collate(self, samples: list[TransformedSample]) -> Any:
+    def collate(self, samples: list[Sample]) -> Any:
         raise NotImplementedError
 
     def reads(self, dataset: Dataset) -> list[str]:
@@ -48,9 +48,9 @@ class Collation:
         collation.training = is_training if self.training is None else self.training
         return collation
 
-    def _presented(self, sample: TransformedSample, *, with_masks: bool) -> NDArray[np.bool_]:
+    def _presented(self, sample: Sample, *, with_masks: bool) -> NDArray[np.bool_]:
         """(M,), the sample's objects that go into the batch."""
-        boxes = sample.geometry.clip_boxes(sample.boxes)
+        boxes = sample.clipped_boxes()
         keep = self._is_presented(boxes, sample.is_stuff, sample.is_crowd)
         return keep & sample.has_mask if with_masks and self.training is not False else keep
 
@@ -68,10 +68,10 @@ class Collation:
         tensor = import_torch().from_numpy(array)
         return tensor if self._is_on_cpu else tensor.to(self.device)
 
-    def _origins(self, samples: list[TransformedSample]) -> Array:
+    def _origins(self, samples: list[Sample]) -> Array:
         return self._placed(np.stack([sample.origin for sample in samples]))
 
-    def _images_of_one_size(self, samples: list[TransformedSample]) -> Array:
+    def _images_of_one_size(self, samples: list[Sample]) -> Array:
         sizes = sorted({(sample.height, sample.width) for sample in samples})
         if len(sizes) > 1:
             raise InputError(
@@ -80,7 +80,7 @@ class Collation:
             )
         return self._images(samples, sizes[0])
 
-    def _images(self, samples: list[TransformedSample], size: tuple[int, int]) -> Array:
+    def _images(self, samples: list[Sample], size: tuple[int, int]) -> Array:
         """(B, 3, *size), padded with zeros at the right and below."""
         images = self._recycler.empty(len(samples), 3, *size)
         for sample, planes in zip(samples, images, strict=True):
@@ -104,17 +104,19 @@ class PaddingCollation(Collation):
         super().__init__(**options)
         self.multiple = Call(type(self).__name__).integer("multiple", multiple, 1)
 
-    def _padded_size(self, samples: list[TransformedSample]) -> tuple[NDArray, tuple[int, int]]:
+    def _padded_size(self, samples: list[Sample]) -> tuple[NDArray, tuple[int, int]]:
         """Each sample's height and width (B, 2), and the batch's."""
         sizes = np.array([(sample.height, sample.width) for sample in samples])
         height, width = (-(-sizes.max(axis=0) // self.multiple) * self.multiple).tolist()
         return sizes, (height, width)
 
 
-def _up_to_date(given: Sample) -> TransformedSample:
-    """A sample's own `spans` do not follow edits within its `masks`, but its successor's do."""
+def _with_edits(given: Sample) -> Sample:
+    """The sample, with `spans` that follow any edits within its `masks`."""
     sample = transformable(given, shares_image=True)
-    return TransformedSample(sample, shares_image=True) if "masks" in vars(sample) else sample
+    return (
+        sample.derive(sample.composition(shares_image=True)) if "masks" in vars(sample) else sample
+    )
 
 
 @cache

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset import Dataset
+from workflow.dataset import Dataset, Sample
 from workflow.ops.arrays import Array, Call
 from workflow.training.collate.collation import PaddingCollation
-from workflow.training.transforms.transformed import TransformedSample
 
 
 class DenseBatch(NamedTuple):
@@ -47,12 +46,12 @@ class DenseCollation(PaddingCollation):
     def reads(self, dataset: Dataset) -> list[str]:
         return ["masks", "rois.boxes", "rois.matches", "rois.labels"]
 
-    def collate(self, samples: list[TransformedSample]) -> DenseBatch:
+    def collate(self, samples: list[Sample]) -> DenseBatch:
         dataset, (sizes, size) = samples[0].dataset, self._padded_size(samples)
         dataset.require_masks()
         images = self._images(samples, size)
         # Otherwise `select` would copy each image.
-        samples = [TransformedSample(sample, shares_image=True) for sample in samples]
+        samples = [sample.derive(sample.composition(shares_image=True)) for sample in samples]
         samples = [sample.select(self._presented(sample, with_masks=True)) for sample in samples]
         count = max(1, *(len(sample.boxes) for sample in samples))
         masks = np.zeros((len(samples), count, *size), np.bool_)
@@ -71,7 +70,7 @@ class DenseCollation(PaddingCollation):
             *(self._rois(samples) if has_rois else []),
         )
 
-    def _rois(self, samples: list[TransformedSample]) -> list[Array]:
+    def _rois(self, samples: list[Sample]) -> list[Array]:
         call, tables = Call("DenseCollation"), [sample.rois for sample in samples]
         count = max(1, *map(len, tables))
         if self.num_rois is not None:

@@ -11,7 +11,6 @@ from workflow.errors import ConfigError
 from workflow.ops.arrays import Array
 from workflow.training.collate.collation import Collation
 from workflow.training.transforms.steps import Transform, outputs_of
-from workflow.training.transforms.transformed import TransformedSample
 
 
 class DetectionBatch(NamedTuple):
@@ -35,16 +34,16 @@ class DetectionCollation(Collation):
     def reads(self, dataset: Dataset) -> list[str]:
         return ["image_id", "areas", "masks"]
 
-    def collate(self, samples: list[TransformedSample]) -> DetectionBatch:
+    def collate(self, samples: list[Sample]) -> DetectionBatch:
         self._require_background(samples[0].dataset)
         return DetectionBatch(list(map(self._image, samples)), list(map(self._target, samples)))
 
-    def _image(self, sample: TransformedSample) -> Array:
+    def _image(self, sample: Sample) -> Array:
         planes = self._recycler.empty(3, sample.height, sample.width)
         sample.write_planes(planes)
         return self._placed(planes)
 
-    def _target(self, sample: TransformedSample) -> dict[str, Any]:
+    def _target(self, sample: Sample) -> dict[str, Any]:
         with_masks = sample.dataset.has_masks if self.masks is None else self.masks
         [objects] = self._presented(sample, with_masks=with_masks).nonzero()
         arrays: dict[str, Array] = {
@@ -70,14 +69,14 @@ class TvTensorCollation(DetectionCollation):
         if self.device is None:
             raise ConfigError('TvTensorCollation: give a device, such as "cpu".')
 
-    def _image(self, sample: TransformedSample) -> Array:
+    def _image(self, sample: Sample) -> Array:
         from torchvision import tv_tensors
 
-        if sample.normalisation:
+        if sample.unedited().normalisation:
             return tv_tensors.Image(super()._image(sample))
         return tv_tensors.Image(self._placed(sample.image).permute(2, 0, 1))
 
-    def _target(self, sample: TransformedSample) -> dict[str, Any]:
+    def _target(self, sample: Sample) -> dict[str, Any]:
         from torchvision import tv_tensors
 
         target, size = super()._target(sample), (sample.height, sample.width)

@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workflow.dataset import Dataset
+from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
 from workflow.ops.arrays import Array
 from workflow.training.collate.collation import PaddingCollation
-from workflow.training.transforms.transformed import TransformedSample
 
 
 class SemanticBatch(NamedTuple):
@@ -28,7 +27,7 @@ class SemanticCollation(PaddingCollation):
     def reads(self, dataset: Dataset) -> list[str]:
         return ["semantic"]
 
-    def collate(self, samples: list[TransformedSample]) -> SemanticBatch:
+    def collate(self, samples: list[Sample]) -> SemanticBatch:
         dataset, (_, size) = samples[0].dataset, self._padded_size(samples)
         ignored = dataset.ignore_index if self.ignore_index is None else self.ignore_index
         if int(dataset.has_background) <= ignored < dataset.num_classes:
@@ -47,8 +46,9 @@ class SemanticCollation(PaddingCollation):
         return SemanticBatch(self._images(samples, size), self._placed(labels))
 
 
-def _require_stored_labels(sample: TransformedSample) -> None:
-    if not np.array_equal(sample.labels, sample.stored._column("labels")[sample.stored_objects]):
+def _require_stored_labels(sample: Sample) -> None:
+    stored = np.concatenate([source.column("labels") for source, _ in sample.unedited().layers])
+    if not np.array_equal(sample.labels, stored[sample.stored_objects]):
         raise InputError(
             f"SemanticCollation: image {sample.image_id!r} was given other labels, which its "
             "semantic mask does not follow. Map the batch's labels instead, or set masks.labels."

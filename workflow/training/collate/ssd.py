@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import ops
-from workflow.dataset import Dataset
+from workflow.dataset import Dataset, Sample
 from workflow.ops.arrays import Array, Call
 from workflow.training.collate.collation import Collation
-from workflow.training.transforms.transformed import TransformedSample
 
 
 class SsdBatch(NamedTuple):
@@ -38,7 +37,7 @@ class SsdCollation(Collation):
     def reads(self, dataset: Dataset) -> list[str]:
         return ["is_difficult"]
 
-    def collate(self, samples: list[TransformedSample]) -> SsdBatch:
+    def collate(self, samples: list[Sample]) -> SsdBatch:
         images = self._images_of_one_size(samples)
         rows, is_crowd = self._rows(samples)
         blob = (rows if len(rows) else np.full((1, 8), -1, np.float32))[None, None]
@@ -51,7 +50,7 @@ class SsdCollation(Collation):
         )
         return batch._replace(prior_labels=labels, prior_targets=targets)
 
-    def _rows(self, samples: list[TransformedSample]) -> tuple[NDArray[np.float32], NDArray]:
+    def _rows(self, samples: list[Sample]) -> tuple[NDArray[np.float32], NDArray]:
         """The blob's rows (K, 8), and which of them are crowds (K,)."""
 
         def column(name: str) -> NDArray:
@@ -59,7 +58,7 @@ class SsdCollation(Collation):
 
         items = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
         sizes = np.array([(sample.width, sample.height) * 2 for sample in samples], np.float32)
-        boxes = np.concatenate([sample.geometry.clip_boxes(sample.boxes) for sample in samples])
+        boxes = np.concatenate([sample.clipped_boxes() for sample in samples])
         boxes /= sizes[items]
         places = [place for sample in samples for place in _places(sample)]
         groups, numbers = np.array(places).reshape(-1, 2).T
@@ -84,14 +83,14 @@ class SsdCollation(Collation):
         return labels, targets.astype(np.float32, copy=False)  # also for float64 priors
 
 
-def _places(sample: TransformedSample) -> list[tuple[int, int]]:
+def _places(sample: Sample) -> list[tuple[int, int]]:
     """Each object's group, by its label's first appearance, and its number within that.
 
     The stored objects are counted, so that dropping one renumbers no other.
     """
     groups: dict[int, tuple[int, int]] = {}
     places = []
-    for label in sample.stored.labels.tolist():
+    for label in sample.unedited().stored_column("labels").tolist():
         group, number = groups.get(label) or (len(groups), 0)
         groups[label] = group, number + 1
         places.append((group, number))

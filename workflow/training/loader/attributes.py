@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, suggest
+from workflow.schema import Level, input_columns
 from workflow.training.collate.collation import Collation
 
 Getter = Callable[[Sample], Any]
 
 _COLUMNS = ("boxes", "labels", "is_crowd", "is_stuff")
+_INPUT_COLUMNS = (*input_columns(Level.OBJECT), *input_columns(Level.IMAGE))
 # What is read from storage for an attribute, where that is not the attribute itself.
 _SOURCES = {
     "image": "photograph.encoded",
@@ -38,7 +40,7 @@ def choose_attributes(
     else:
         usual = ["image_id", *["image"] * bool(dataset.image_folders)]
         usual += ["semantic", "spans"] * dataset.has_masks
-        fetched = ["is_difficult", *(usual if load is None else ["image_id"])]
+        fetched = [*_INPUT_COLUMNS, *(usual if load is None else ["image_id"])]
         if collate:  # It runs in the background, and computes what it uses.
             usual = []
     sources = (_SOURCES.get(name, name) for name in (*_COLUMNS, *fetched, *(load or ())))
@@ -52,7 +54,7 @@ def choose_attributes(
 
 
 def _require_known(names: Sequence[str]) -> None:
-    known = ["planes", *(name for name in dir(Sample) if not name.startswith("_"))]
+    known = [name for name in dir(Sample) if not name.startswith("_")]
     for name in names:
         if name.partition(".")[0] not in known:
             raise ConfigError(f"Loader: samples have no {name!r} to load.{suggest(name, known)}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workflow.dataset import Dataset, Sample
-from workflow.dataset.sample import SEEDED
+from workflow.dataset.samples.sources import SEEDED
 from workflow.errors import ConfigError, ImageError, InputError, WorkflowError
 from workflow.training.loader import random_streams
 from workflow.training.loader.attributes import Attributes

@@ -25,8 +25,7 @@ from workflow.training.loader.position import Batches, EpochSetter, Place, Progr
 from workflow.training.loader.prefetch import ahead, in_background
 from workflow.training.loader.ranks import check_rank, default_threads, find_rank
 from workflow.training.transforms.recipes import Recipe, load_recipe
-from workflow.training.transforms.steps import Transform, for_validation, is_function
-from workflow.training.transforms.transformed import transformable
+from workflow.training.transforms.steps import Transform, for_validation, is_function, transformable
 
 TransformOrRecipe = Transform | Recipe | str | os.PathLike[str]
 

@@ -62,12 +62,14 @@ class Order:
 
     @lazy
     def _is_wide(self) -> NDArray[np.bool_]:
-        return image_column(self.dataset, "width") > image_column(self.dataset, "height")
+        return image_column(self.dataset.reader, "width") > image_column(
+            self.dataset.reader, "height"
+        )
 
     @lazy
     def _by_class(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
         """The images that hold each class, class after class; each class's start, and count."""
-        images, labels, is_crowd = object_columns(self.dataset, "labels", "is_crowd")
+        images, labels, is_crowd = object_columns(self.dataset.reader, "labels", "is_crowd")
         pairs = labels.astype(np.int64) * len(self.dataset) + images
         labels, images = np.divmod(np.unique(pairs[~is_crowd]), len(self.dataset))
         if len(labels) == 0:

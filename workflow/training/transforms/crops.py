@@ -8,11 +8,16 @@ from msgspec import Meta
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from workflow.dataset import Sample
 from workflow.errors import InputError
 from workflow.kernels.boxes.crop_windows import emitted, sample_windows
 from workflow.training.transforms.settings import Colour, Fraction, Positive, Settings, Side
-from workflow.training.transforms.steps import Augmentation, Step, Transform, draw_one
-from workflow.training.transforms.transformed import TransformedSample
+from workflow.training.transforms.steps import (
+    Augmentation,
+    Step,
+    Transform,
+    draw_one,
+)
 
 _Scale = Annotated[float, Meta(gt=0, le=1)]
 _Count = Annotated[int, Meta(ge=1, le=100_000)]
@@ -29,7 +34,7 @@ class Expand(Augmentation, frozen=True):
     max_ratio: Annotated[float, Meta(ge=1)] = 4.0
     fill: Colour = (123, 117, 104)
 
-    def apply(self, sample: TransformedSample) -> TransformedSample:
+    def apply(self, sample: Sample) -> Sample:
         coin, stretch, across, down = sample.random.random(4).tolist()
         if coin >= self.probability:
             return sample
@@ -82,9 +87,7 @@ class _Emitting(Step, frozen=True, kw_only=True):
         if self.min_overlap and self.emit != "overlap":
             raise self._refusal("min_overlap", 'It needs emit = "overlap".')
 
-    def _crop(
-        self, sample: TransformedSample, left: int, top: int, width: int, height: int
-    ) -> TransformedSample:
+    def _crop(self, sample: Sample, left: int, top: int, width: int, height: int) -> Sample:
         window, overlap = (left, top, width, height), self.min_overlap
         keep = emitted(sample.boxes, window, overlap if self.emit == "overlap" else None)
         return sample.crop(*window, keep)
@@ -95,7 +98,7 @@ class SampledCrop(_Emitting, Augmentation, frozen=True):
 
     samplers: Annotated[tuple[Sampler, ...], Meta(min_length=1)]
 
-    def apply(self, sample: TransformedSample) -> TransformedSample:
+    def apply(self, sample: Sample) -> Sample:
         boxes = sample.boxes.compress(~sample.is_stuff, axis=0)
         size = sample.height, sample.width
         windows = sample_windows(_table(self.samplers), boxes, *size, sample.random).tolist()
@@ -112,7 +115,7 @@ class FixedCrop(_Emitting, frozen=True):
     def for_validation(self) -> Transform:
         return replace(self, position="centre")
 
-    def apply(self, sample: TransformedSample) -> TransformedSample:
+    def apply(self, sample: Sample) -> Sample:
         spare = sample.width - self.width, sample.height - self.height
         if min(spare) < 0:
             raise InputError(

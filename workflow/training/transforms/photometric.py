@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
+from workflow.dataset import Sample
+from workflow.dataset.samples.composition import Normalisation
+from workflow.dataset.samples.resampling import Rgb
 from workflow.kernels.image.pixel_values import distort
-from workflow.training.transforms.resampling import Pixels
 from workflow.training.transforms.settings import THREE, Fraction, Positive
 from workflow.training.transforms.steps import Augmentation, Step
-from workflow.training.transforms.transformed import Normalisation, TransformedSample
 
 _Factor = Annotated[float, Meta(ge=0)]
 
@@ -33,7 +34,7 @@ class Distort(Augmentation, frozen=True):
     hue_probability: Fraction = 0.5
     shuffle_probability: Fraction = 0.0
 
-    def apply(self, sample: TransformedSample) -> TransformedSample:
+    def apply(self, sample: Sample) -> Sample:
         return sample.recolour(self.draw(sample.random))
 
     def draw(self, random: np.random.Generator) -> "Distortion":
@@ -64,7 +65,7 @@ class Distortion:
     is_contrast_last: bool
     channels: list[int] | None
 
-    def __call__(self, pixels: Pixels) -> Pixels:
+    def __call__(self, pixels: Rgb) -> Rgb:
         first, last = (1.0, self.contrast) if self.is_contrast_last else (self.contrast, 1.0)
         result = distort(pixels, self.brightness, first, self.saturation, self.hue, last)
         return result.take(self.channels, axis=2) if self.channels else result
@@ -80,7 +81,7 @@ class Normalise(Step, frozen=True):
     scale: Positive | Annotated[tuple[Positive, ...], THREE] = 1.0
     channels: Literal["rgb", "bgr"] = "rgb"
 
-    def apply(self, sample: TransformedSample) -> TransformedSample:
+    def apply(self, sample: Sample) -> Sample:
         return sample.normalise(_normalisation(self))
 
 

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 from msgspec import Meta
 from msgspec.structs import replace
 
+from workflow.dataset import Sample
 from workflow.kernels.image.resample import Interpolation
 from workflow.training.transforms.settings import Colour, Fraction, Positive, Side
-from workflow.training.transforms.steps import Compose, Step, Transform, draw_one
-from workflow.training.transforms.transformed import TransformedSample, transformable
+from workflow.training.transforms.steps import Compose, Step, Transform, draw_one, transformable
 
 
 class _Resizing(Step, frozen=True, kw_only=True):
@@ -31,7 +31,7 @@ class _Resizing(Step, frozen=True, kw_only=True):
             return self
         return replace(self, interpolation="linear" if "linear" in listed else listed[0])
 
-    def _resize(self, sample: TransformedSample, height: int, width: int) -> TransformedSample:
+    def _resize(self, sample: Sample, height: int, width: int) -> Sample:
         chosen = self.interpolation
         if isinstance(chosen, tuple):
             chosen = draw_one(chosen, sample)
@@ -56,7 +56,7 @@ class Resize(_Resizing, frozen=True):
     def needs_batch_of_one(self) -> bool:
         return self.mode == "fit-small-size"
 
-    def apply(self, sample: TransformedSample) -> TransformedSample:
+    def apply(self, sample: Sample) -> Sample:
         height, width = self.height, self.width
         if self.mode == "warp":
             return self._resize(sample, height, width)
@@ -84,7 +84,7 @@ class ShortestSide(_Resizing, frozen=True):
         size = max(self.size) if isinstance(self.size, tuple) else self.size
         return replace(self._with_one_interpolation(), size=size)
 
-    def apply(self, sample: TransformedSample) -> TransformedSample:
+    def apply(self, sample: Sample) -> Sample:
         size, sides = self.size, (sample.height, sample.width)
         if isinstance(size, tuple):
             size = draw_one(size, sample)
@@ -106,14 +106,12 @@ class LargeScaleJitter(_Resizing, frozen=True):
         place = partial(self._with_one_interpolation()._place, scale=scale, across=0.5, down=0.5)
         return Compose([transformable, place])
 
-    def apply(self, sample: TransformedSample) -> TransformedSample:
+    def apply(self, sample: Sample) -> Sample:
         stretch, across, down = sample.random.random(3).tolist()
         scale = self.scale[0] + stretch * (self.scale[1] - self.scale[0])
         return self._place(sample, scale, across, down)
 
-    def _place(
-        self, sample: TransformedSample, scale: float, across: float, down: float
-    ) -> TransformedSample:
+    def _place(self, sample: Sample, scale: float, across: float, down: float) -> Sample:
         """across, down: where the crop lies in the room that it has, from 0 to under 1."""
         scale *= min(self.height / sample.height, self.width / sample.width)
         sample = self._resize(sample, round(sample.height * scale), round(sample.width * scale))
@@ -133,7 +131,7 @@ class Mirror(Step, frozen=True):
     def for_validation(self) -> Transform:
         """Left out, unless it always mirrors."""
         is_fixed = self.probability == 1
-        return Compose([transformable, TransformedSample.mirror]) if is_fixed else transformable
+        return Compose([transformable, Sample.mirror]) if is_fixed else transformable
 
-    def apply(self, sample: TransformedSample) -> TransformedSample:
+    def apply(self, sample: Sample) -> Sample:
         return sample.mirror() if sample.random.random() < self.probability else sample

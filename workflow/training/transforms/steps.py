@@ -5,21 +5,32 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from workflow.dataset import Sample
-from workflow.errors import ConfigError
+from workflow.errors import ConfigError, InputError
 from workflow.training.transforms.settings import Settings
-from workflow.training.transforms.transformed import TransformedSample, transformable
 
 Transform = Callable[[Any], Any]
 Option = TypeVar("Option")
 
 
+def transformable(sample: Any, *, shares_image: bool = False) -> Sample:
+    """A transformed sample as it is, or a stored one after a step that changes nothing."""
+    if not isinstance(sample, Sample):
+        raise InputError(
+            f"Transforms and collations take samples, not a {type(sample).__name__}. Return "
+            "samples from your transform, or give a collate function of your own."
+        )
+    if sample.is_transformed:
+        return sample
+    return sample.derive(sample.composition(shares_image=shares_image))
+
+
 class Step(Settings, frozen=True):
     """A transform of one sample to one sample. It draws from `sample.random`."""
 
-    def __call__(self, sample: Sample) -> TransformedSample:
+    def __call__(self, sample: Sample) -> Sample:
         return self.apply(transformable(sample))
 
-    def apply(self, sample: TransformedSample) -> TransformedSample:
+    def apply(self, sample: Sample) -> Sample:
         raise NotImplementedError
 
     def for_validation(self) -> Transform:
@@ -31,7 +42,7 @@ class Augmentation(Step, frozen=True):
     """A step that validation leaves out."""
 
     def for_validation(self) -> Transform:
-        return transformable  # Later steps get the kind of sample that they get in training.
+        return transformable  # Later steps get a transformed sample, as in training.
 
 
 def for_validation(transform: Transform) -> Transform:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.geometry import TIE, Axis
+from workflow.dataset.samples.geometry import TIE, Axis
 from workflow.kernels.image.opencv import cv2
 from workflow.kernels.image.resample import Interpolation, pick_pixels, pixels_under, resample_rows
 
-Pixels = NDArray[np.uint8]  # (H, W, 3), RGB
+Rgb = NDArray[np.uint8]  # (H, W, 3), RGB
 
 # OpenCV's other filters are several times slower than ours, or differ from the labels' `nearest`.
 _OPENCV_FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
@@ -46,9 +46,7 @@ class Centres(NamedTuple):
         return abs(middle - size / 2) < TIE and abs(abs(self.step) * self.length - size) < TIE
 
 
-def resample(
-    pixels: Pixels, down: Centres, across: Centres, interpolation: Interpolation
-) -> Pixels:
+def resample(pixels: Rgb, down: Centres, across: Centres, interpolation: Interpolation) -> Rgb:
     """Returns C-contiguous (down.length, across.length, 3), which may be `pixels` itself."""
     height, width, _ = pixels.shape
     size = across.length, down.length
@@ -57,7 +55,7 @@ def resample(
             return mirrored_if(across.step < 0, pixels)
         if interpolation in _OPENCV_FILTERS:
             resized = cv2.resize(pixels, size, interpolation=_OPENCV_FILTERS[interpolation])
-            return mirrored_if(across.step < 0, as_pixels(resized))
+            return mirrored_if(across.step < 0, typed(resized))
     if interpolation == "nearest":
         return pick_pixels(pixels, down.nearest(height), across.nearest(width))
     # Columns are resampled as rows, between two transpositions of as few pixels as can be.
@@ -66,16 +64,16 @@ def resample(
     return resample_rows(_resample_columns(pixels, across, interpolation), *down, interpolation)
 
 
-def mirrored_if(is_mirrored: bool, pixels: Pixels) -> Pixels:
+def mirrored_if(is_mirrored: bool, pixels: Rgb) -> Rgb:
     """The result is C-contiguous, and may be `pixels` itself."""
-    return as_pixels(cv2.flip(pixels, 1)) if is_mirrored else np.ascontiguousarray(pixels)
+    return typed(cv2.flip(pixels, 1)) if is_mirrored else np.ascontiguousarray(pixels)
 
 
-def _resample_columns(pixels: Pixels, across: Centres, interpolation: Interpolation) -> Pixels:
-    columns = resample_rows(as_pixels(cv2.transpose(pixels)), *across, interpolation)
-    return as_pixels(cv2.transpose(columns))
+def _resample_columns(pixels: Rgb, across: Centres, interpolation: Interpolation) -> Rgb:
+    columns = resample_rows(typed(cv2.transpose(pixels)), *across, interpolation)
+    return typed(cv2.transpose(columns))
 
 
-def as_pixels(result: NDArray) -> Pixels:
+def typed(result: NDArray) -> Rgb:
     """OpenCV's annotations lose the dtype."""
     return result

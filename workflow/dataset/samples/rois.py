@@ -3,13 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.lazy import lazy
+from workflow.dataset.lazy import add_columns, lazy
+from workflow.schema import Level, plain_columns
 from workflow.store.layout import MASK_TARGETS
 from workflow.store.reader import StoreReader
 
+_COLUMNS = plain_columns(Level.ROI)
+
 
 def as_fractions(targets: NDArray) -> NDArray[np.float32]:
-    """Mask targets of any `targets.dtype`, in 0..1."""
+    """Convert mask targets of any `targets.dtype` to float32 in 0..1."""
     if targets.dtype == np.uint8:
         return targets / np.float32(255)
     return targets.astype(np.float32, copy=False)
@@ -38,7 +41,7 @@ class Rois:
     @lazy
     def matches(self) -> NDArray[np.int64]:
         """(R,), the index of each RoI's object in the sample; -1 for background."""
-        matches = self._column("matches").astype(np.int64)
+        matches = self._column("matches")
         first, last = self._reader.bounds("objects/offsets", self._partition, self._row)
         if matches.max(initial=-1) >= last - first:
             raise self._reader.damaged("rois/matches", self._partition, "a RoI has no such object")
@@ -47,7 +50,7 @@ class Rois:
     @lazy
     def labels(self) -> NDArray[np.int64]:
         """(R,). Background is 0 or, where 0 is a class, the number of classes."""
-        return self._column("labels").astype(np.int64)
+        return self._column("labels")
 
     @lazy
     def box_targets(self) -> NDArray[np.float32]:
@@ -69,4 +72,9 @@ class Rois:
         return as_fractions(self._reader.rows(MASK_TARGETS, self._partition, *self._target_rows))
 
     def _column(self, name: str) -> NDArray:
-        return self._reader.rows(f"rois/{name}", self._partition, *self._rows)
+        column = _COLUMNS[name]
+        rows = self._reader.rows(column.path, self._partition, *self._rows)
+        return rows.astype(column.read_as) if column.read_as else rows
+
+
+add_columns(Rois, _COLUMNS, lambda rois, name: rois._column(name))

@@ -1,4 +1,7 @@
-"""Where an image lies in a frame, after any crops, pads, resizes and mirrors."""
+"""An image's affine map into a frame, and the part of the frame that shows the image.
+
+Pixel k spans k to k + 1. A mask's new pixel is the old pixel under its centre.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,7 +11,7 @@ from numpy.typing import NDArray
 
 from workflow.kernels.boxes.moved_boxes import clip_boxes, move_boxes
 from workflow.kernels.image.resample import pixels_under
-from workflow.kernels.masks.moved_spans import move_spans
+from workflow.kernels.masks.moved_spans import move_spans, spans_of_bitmaps
 from workflow.kernels.masks.spans import Spans
 
 # A centre on the edge between two pixels takes the later one, however it was rounded.
@@ -32,7 +35,7 @@ class Axis(NamedTuple):
         return cls(size, 1.0, 0.0, 0.0, size)
 
     def then(self, later: "Axis") -> "Axis":
-        """later: takes this frame for its image."""
+        """Compose two maps. later: from this one's frame to the next."""
         size, scale, offset, low, high = later
         one, other = self.low * scale + offset, self.high * scale + offset
         if scale < 0:
@@ -44,7 +47,7 @@ class Axis(NamedTuple):
         return Axis(size, self.scale * scale, self.offset * scale + offset, low, high)
 
     def inverse(self, size: int) -> "Axis":
-        """The frame within the image, which has `size` pixels."""
+        """The map from the frame back to the image, which has `size` pixels."""
         return self._replace(scale=1.0, offset=0.0).then(
             Axis(size, 1 / self.scale, -self.offset / self.scale, 0.0, size)
         )
@@ -76,18 +79,39 @@ class Axis(NamedTuple):
         return pixels_under(first, 1 / self.scale, count, shown.start, shown.stop)
 
 
-class Geometry(NamedTuple):
-    """Only x is ever mirrored."""
+class AxisAligned(NamedTuple):
+    """A map that only scales, shifts, and mirrors x: any series of crops, pads and resizes."""
 
     y: Axis
     x: Axis
 
     @classmethod
-    def whole(cls, height: int, width: int) -> "Geometry":
+    def whole(cls, height: int, width: int) -> "AxisAligned":
         return cls(Axis.whole(height), Axis.whole(width))
 
     def then(self, later: "Geometry") -> "Geometry":
-        return Geometry(self.y.then(later.y), self.x.then(later.x))
+        """Compose two maps. later: from this one's frame to the next."""
+        if isinstance(later, AxisAligned):
+            return AxisAligned(self.y.then(later.y), self.x.then(later.x))
+        return GeneralAffine(self.matrix, self.size, self.edges).then(later)
+
+    @property
+    def matrix(self) -> NDArray[np.float64]:
+        """(2, 3), from the image's x, y, 1 to the frame's x, y."""
+        y, x = self
+        return np.array([[x.scale, 0, x.offset], [0, y.scale, y.offset]], np.float64)
+
+    @property
+    def edges(self) -> NDArray[np.float64]:
+        """(4, 3), as `GeneralAffine.edges`."""
+        y, x = self
+        return np.array([[1, 0, -x.low], [-1, 0, x.high], [0, 1, -y.low], [0, -1, y.high]], float)
+
+    def coverage(self) -> NDArray[np.bool_]:
+        """(H, W), the frame's pixels whose centres show the image."""
+        is_covered = np.zeros(self.size, np.bool_)
+        is_covered[self.covered] = True
+        return is_covered
 
     @property
     def size(self) -> tuple[int, int]:
@@ -127,7 +151,7 @@ class Geometry(NamedTuple):
 
     def move_spans(self, spans: Spans, size: tuple[int, int]) -> Spans:
         """As `move_labels`, for the object masks of an image of `size`."""
-        if self == Geometry.whole(*size):
+        if self == AxisAligned.whole(*size):
             return spans
         y, x = self
         return move_spans(spans, size, y.nearest(), x.nearest(), (y.covered.start, x.covered.start))
@@ -147,3 +171,74 @@ class Geometry(NamedTuple):
         frame = np.full((*self.size, *labels.shape[2:]), padding, labels.dtype)
         frame[self.covered] = moved
         return frame
+
+
+class GeneralAffine(NamedTuple):
+    """Any invertible affine map, such as a rotation. Its methods are those of `AxisAligned`.
+
+    matrix: (2, 3), from the image's x, y, 1 to the frame's x, y. size: the frame's.
+    edges: (K, 3). The frame shows the image where all of `edges @ (x, y, 1)` are positive.
+    """
+
+    matrix: NDArray[np.float64]
+    size: tuple[int, int]
+    edges: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, matrix: NDArray, old: tuple[int, int], new: tuple[int, int]) -> "Geometry":
+        """From a whole image of the `old` height and width to a frame of the `new`."""
+        return AxisAligned.whole(*old).then(cls(matrix, new, AxisAligned.whole(*new).edges))
+
+    def then(self, later: "Geometry") -> "Geometry":
+        edges = np.vstack([self.edges @ np.linalg.inv(_square(later.matrix)), later.edges])
+        return GeneralAffine(later.matrix @ _square(self.matrix), later.size, edges)
+
+    def coverage(self) -> NDArray[np.bool_]:
+        is_covered = np.ones(self.size, np.bool_)
+        for edge in self.edges:
+            is_covered &= self._at_centres(edge) > 0
+        return is_covered
+
+    def move_points(self, points: NDArray) -> NDArray[np.float32]:
+        return (points @ self.matrix[:, :2].T + self.matrix[:, 2]).astype(np.float32)
+
+    def move_boxes(self, boxes: NDArray) -> NDArray[np.float32]:
+        """Returns the boxes that enclose the moved corners."""
+        corners = self.move_points(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
+        return np.hstack([corners.min(axis=1), corners.max(axis=1)])
+
+    def clip_boxes(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Clips them to the frame."""
+        return AxisAligned.whole(*self.size).clip_boxes(boxes)
+
+    def move_spans(self, spans: Spans, size: tuple[int, int]) -> Spans:
+        if not len(spans):
+            return spans
+        masks = self.move_labels(spans.to_bitmaps(*size).transpose(1, 2, 0), False)
+        return spans_of_bitmaps(masks.transpose(2, 0, 1))
+
+    def move_labels(self, labels: NDArray, padding: int) -> NDArray:
+        is_covered, inverse = self.coverage(), np.linalg.inv(_square(self.matrix))
+        columns, rows = (
+            self._at_centres(row)[is_covered].astype(np.int64).clip(0, side - 1)
+            for row, side in zip(inverse, labels.shape[1::-1], strict=False)
+        )
+        frame = np.full((*self.size, *labels.shape[2:]), padding, labels.dtype)
+        frame[is_covered] = labels[rows, columns]
+        return frame
+
+    def _at_centres(self, row: NDArray) -> NDArray[np.float64]:
+        """(H, W), `row @ (x, y, 1)` at each pixel's centre, moved by TIE in the image."""
+        x, y = 0.5 + self.matrix[:, :2] @ (TIE, TIE)
+        height, width = self.size
+        return (
+            row[0] * (np.arange(width) + x) + (row[1] * (np.arange(height) + y) + row[2])[:, None]
+        )
+
+
+Geometry = AxisAligned | GeneralAffine
+
+
+def _square(matrix: NDArray) -> NDArray[np.float64]:
+    """(3, 3), from (2, 3)."""
+    return np.vstack([matrix, (0, 0, 1)])

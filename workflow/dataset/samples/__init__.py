@@ -1,0 +1,1 @@
+"""A sample: its sources, where they lie in its frame, and its objects."""

@@ -1,0 +1,70 @@
+"""Check what is assigned to a sample, so that its boxes, labels and masks stay consistent."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.dataset.samples.sources import IMAGE_COLUMNS, OBJECT_COLUMNS
+from workflow.errors import InputError
+from workflow.ids import Id
+
+_COLUMNS = OBJECT_COLUMNS | IMAGE_COLUMNS
+CHECKED = {*_COLUMNS, "semantic", "instance", "height", "width"}
+_COMPUTED = {"has_mask", "masks", "rles", "planes", "stored_objects"}
+_COMPUTED_AFTER_A_STEP = {"semantic", "instance", "areas", "polygons", "rois"}
+
+
+def require_assignable(name: str, is_transformed: bool) -> None:
+    if name in _COMPUTED or (is_transformed and name in _COMPUTED_AFTER_A_STEP):
+        raise AttributeError(
+            f"{name} cannot be assigned, because transforms and collations compute it from the "
+            "store. Change it in your collate function."
+        )
+
+
+def checked(image_id: Id, name: str, old: Any, value: Any) -> Any:
+    """The value for an attribute in CHECKED, with the shape and dtype of the `old` one."""
+    remedy = "To change its size, use a transform, such as training.Resize"
+    if name in ("height", "width"):
+        if value != old:
+            raise InputError(
+                f"Image {image_id!r} was given another {name}, which its boxes and masks would "
+                f"not follow. {remedy}."
+            )
+        return old
+    given = np.asarray(value)
+    if given.size == old.size == 0:
+        return old
+    if given.shape != old.shape:
+        if name in OBJECT_COLUMNS:
+            remedy = "To drop objects, use training.transformable(sample).select(...)"
+        elif name in IMAGE_COLUMNS:
+            remedy = "Assign that shape"
+        raise InputError(
+            f"Image {image_id!r} was given {name} of the shape {given.shape}, but needs "
+            f"{old.shape}. {remedy}."
+        )
+    with np.errstate(invalid="ignore", over="ignore"):
+        new = given.astype(old.dtype, copy=False)
+    if new.dtype.kind == "f":  # Rounding is harmless, and NaN may mean that there is no value.
+        is_valid = ~np.isinf(new) if _COLUMNS[name].missing is not None else np.isfinite(new)
+    else:
+        is_valid = new == given
+    if not is_valid.all():
+        raise InputError(
+            f"Image {image_id!r} was given {name} that are not finite {old.dtype} values. "
+            "Assign such values, or change them in your collate function."
+        )
+    return new if new.ndim else new[()]
+
+
+def checked_image(image_id: Id, image: Any, size: tuple[int, int]) -> NDArray[np.uint8]:
+    """Returns C-contiguous (*size, 3). The kernels do not check the shape and dtype."""
+    pixels, shape = np.ascontiguousarray(image), (*size, 3)
+    if pixels.shape != shape or pixels.dtype != np.uint8:
+        raise InputError(
+            f"Image {image_id!r} was given {pixels.dtype} pixels of the shape "
+            f"{pixels.shape}. Assign uint8 {shape}; to change its size, use a transform."
+        )
+    return pixels

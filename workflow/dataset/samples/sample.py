@@ -1,0 +1,397 @@
+"""An image with its objects, as stored or after transforms."""
+
+import time
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from workflow.dataset.images.image_files import ImageFile
+from workflow.dataset.lazy import add_columns, lazy
+from workflow.dataset.samples.assignments import CHECKED, checked, checked_image, require_assignable
+from workflow.dataset.samples.rles import as_rles, encode_spans
+from workflow.dataset.samples.rois import Rois
+from workflow.dataset.samples.sources import IMAGE_COLUMNS, OBJECT_COLUMNS, Source
+from workflow.errors import InputError
+from workflow.ids import Id
+
+if TYPE_CHECKING:
+    from workflow.dataset.samples.composition import Composition, Normalisation
+    from workflow.dataset.samples.pixel_plan import Padding, Recolouring
+    from workflow.kernels.image.resample import Interpolation
+    from workflow.kernels.masks.spans import Spans
+
+# The columns that a step takes over from the sample. The other two follow the masks.
+_TABLE = OBJECT_COLUMNS.keys() - {"areas", "has_mask"}
+_MASKS = {"masks", "semantic", "instance"}
+# What the first step takes over from a stored sample, and which of that it copies.
+_COPIED = {*OBJECT_COLUMNS, "semantic", "instance"}
+_ARRAYS = {*_COPIED, "image", "masks", "spans", "polygons", "annotation_ids", "rois"}
+# What each sample computes for itself. Other attributes, such as `random`, go to the next sample.
+_OWN = {
+    *_ARRAYS,
+    *("height", "width", "planes", "rles", "stored_objects", "render_seconds"),
+    *("_content", "_source", "_stored"),
+}
+
+
+class Sample:
+    """An image of H x W pixels with its M objects, in file order. Arrays load on first use.
+
+    It computes its attributes from a `Source` in the store or, after a step, from a `Composition`
+    of sources. Steps return new samples, which follow this one's edits so far. Numba and OpenCV
+    are imported only by what needs them.
+
+    dataset, index: it is, or was made from, `dataset[index]`.
+    render_seconds: what decoding and transforming its pixels took, after a step.
+    """
+
+    dataset: Any  # a Dataset, which imports this module
+    index: int
+    height: int
+    width: int
+    render_seconds = 0.0
+    _content: "Source | Composition"
+    _source: Source
+
+    def __init__(self, content: "Source | Composition", attributes: dict[str, Any]) -> None:
+        """attributes: `dataset`, `index`, and any others that are known already."""
+        state = vars(self)  # Not `__setattr__`, whose checks are for callers.
+        state.update(attributes)
+        state["height"], state["width"] = content.size
+        state["_content"] = content
+        state["_source"] = content if isinstance(content, Source) else content.source
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        require_assignable(name, self.is_transformed)
+        if name in CHECKED:
+            value = checked(self.image_id, name, getattr(self, name), value)
+        object.__setattr__(self, name, value)
+        if name == "image":
+            vars(self).pop("planes", None)
+        elif name in _TABLE and self.is_transformed:
+            for stale in ("rois", "areas"):
+                vars(self).pop(stale, None)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Sample {self.image_id!r} {self.file_name!r}: {self.height} x {self.width}, "
+            f"{len(self.labels)} objects>"
+        )
+
+    def _repr_png_(self) -> bytes:
+        from workflow.viz.panels import as_notebook_png
+
+        return as_notebook_png(self.dataset, self)
+
+    @lazy
+    def image_id(self) -> Id:
+        return self._source.image_id()
+
+    @lazy
+    def file_name(self) -> str:
+        return self._source.file_name()
+
+    @lazy
+    def photograph(self) -> ImageFile:
+        """The stored image's file, whose bytes are `encoded`."""
+        self._source.loaded.setdefault("file_name", self.file_name)  # It may have been assigned.
+        return self._source.get("photograph")
+
+    @lazy
+    def random(self) -> np.random.Generator:
+        """What transforms draw from. A `Loader` seeds it. Otherwise Python's generator does, which
+        differs in each forked process and in each of torch's workers.
+        """
+        return self._source.get("random")
+
+    @property
+    def origin(self) -> NDArray[np.int64]:
+        """(12,), the store, the index and the geometry, for `to_coco_results`."""
+        return self._content.origin()
+
+    @property
+    def is_transformed(self) -> bool:
+        return self._content is not self._source
+
+    @property
+    def stored(self) -> "Sample":
+        """The stored sample that it was made from, as that was at the first step; or itself."""
+        return self._stored if self.is_transformed else self
+
+    @lazy
+    def stored_objects(self) -> NDArray[np.int64]:
+        """(M,), each object's index in `stored`."""
+        if isinstance(self._content, Source):
+            return np.arange(len(self.boxes))
+        return self._content.column("stored_objects")
+
+    @lazy
+    def image(self) -> NDArray[np.uint8]:
+        """(H, W, 3), RGB, before any normalisation."""
+        return self._render()
+
+    @lazy
+    def planes(self) -> NDArray[np.float32]:
+        """(3, H, W): the image as `Normalise` says, or else RGB in 0..1."""
+        planes = np.empty((3, self.height, self.width), np.float32)
+        self.write_planes(planes)
+        return planes
+
+    def write_planes(self, planes: NDArray[np.float32]) -> None:
+        """Fill the top left of C-contiguous `planes` (3, at least H, at least W)."""
+        if len(planes) != 3 or planes.shape[1] < self.height or planes.shape[2] < self.width:
+            raise InputError(f"{self!r} does not fit planes of the shape {planes.shape}.")
+        # The image is not kept, so that the next one reuses its memory while that is in the cache.
+        image = self._checked_image() if "image" in vars(self) else self._render()
+        self.unedited().write_planes(image, planes)
+
+    @lazy
+    def semantic(self) -> NDArray[np.unsignedinteger]:
+        """(H, W, 1), the label of the object on top. Padding is `ignore_index`."""
+        return self._content.semantic()
+
+    @lazy
+    def instance(self) -> NDArray[np.unsignedinteger]:
+        """(H, W, 1), 1 + the index of the object on top, or 0; also 0 on stuff.
+
+        Padding, and objects that were dropped, take the dtype's maximum.
+        """
+        return self._content.instance()
+
+    @lazy
+    def boxes(self) -> NDArray[np.float32]:
+        """(M, 4), x1 y1 x2 y2 in pixels."""
+        return self._content.column("boxes")
+
+    def boxes_as(
+        self, format: Literal["xyxy", "xywh"] = "xyxy", *, normalised: bool = False
+    ) -> NDArray[np.float32]:
+        """(M, 4). normalised: x over the image's width, and y over its height."""
+        if format not in ("xyxy", "xywh"):
+            raise ValueError(f'format must be "xyxy" or "xywh", not {format!r}.')
+        boxes = self.boxes.copy()
+        if format == "xywh":
+            boxes[:, 2:] -= boxes[:, :2]
+        if normalised:
+            boxes /= np.array([self.width, self.height] * 2, np.float32)
+        return boxes
+
+    def clipped_boxes(self) -> NDArray[np.float32]:
+        """(M, 4), the boxes without their parts in padding or outside the frame."""
+        return self.unedited().clip_boxes(self.boxes)
+
+    @lazy
+    def labels(self) -> NDArray[np.int64]:
+        """(M,)."""
+        return self._content.column("labels")
+
+    @property
+    def class_names(self) -> list[str]:
+        return [self.dataset._classes[label] for label in self.labels.tolist()]
+
+    @property
+    def category_ids(self) -> list[Id]:
+        """The annotation file's, as `Dataset.category_ids` gives them."""
+        return [self.dataset._category_ids[label] for label in self.labels.tolist()]
+
+    @lazy
+    def has_mask(self) -> NDArray[np.bool_]:
+        """(M,), False where the annotation is only a box, or a step left no pixel of the mask."""
+        if isinstance(self._content, Source):
+            return self._content.column("has_mask")
+        return self.spans.stop > self.spans.start
+
+    @lazy
+    def areas(self) -> NDArray[np.float32]:
+        """(M,), the file's `area`, or else the mask's pixels. Steps scale it with the mask, or
+        else with the box.
+        """
+        if isinstance(self._content, Source):
+            return self._content.column("areas")
+        return self._content.areas(self.spans, self.boxes)
+
+    @lazy
+    def annotation_ids(self) -> list[Id | None]:
+        return self._content.annotation_ids()
+
+    @lazy
+    def spans(self) -> "Spans":
+        """The objects' masks in the form that the kernels take."""
+        return self._content.spans()
+
+    @lazy
+    def masks(self) -> NDArray[np.bool_]:
+        """(M, H, W), each object whole, with overlaps kept."""
+        return self.spans.to_bitmaps(self.height, self.width)
+
+    @lazy
+    def rles(self) -> list[dict[str, Any]]:
+        """Each object's mask as a compressed COCO RLE."""
+        content, size = self._content, self._content.size
+        text = (
+            content.rle_text() if isinstance(content, Source) else encode_spans(self.spans, *size)
+        )
+        return as_rles(*text, *size)
+
+    @lazy
+    def polygons(self) -> list[list[NDArray[np.float32]]]:
+        """Each object's polygons, (vertices, 2) x and y in pixels, unclipped. An RLE has none."""
+        return self._content.polygons()
+
+    def polygons_as(self, *, normalised: bool = False) -> list[list[NDArray[np.float32]]]:
+        """normalised: x over the image's width, and y over its height."""
+        scale = np.array((self.width, self.height) if normalised else 1, np.float32)
+        return [[polygon / scale for polygon in polygons] for polygons in self.polygons]
+
+    @lazy
+    def rois(self) -> Rois:
+        if isinstance(self._content, Source):
+            return self._content.rois()
+        from workflow.dataset.samples.moved_rois import MovedRois
+
+        return MovedRois(self._with_columns(self._content), self.spans)
+
+    def mask_targets(
+        self,
+        rois: ArrayLike,
+        matches: ArrayLike,
+        *,
+        mask_size: int | tuple[int, int] | None = None,
+        sample_ratio: int | None = None,
+        aligned: bool | None = None,
+    ) -> Any:
+        """`ops.mask_targets` on this image's objects, without painting their masks.
+
+        rois: (R, 4), x1 y1 x2 y2 in pixels. matches: (R,), an object's index, or negative.
+        The other arguments default to the store's settings.
+        Returns float32 (R, h, w), not quantised or thresholded; a tensor if given one. It is zeros
+        for a negative match, and for an object without a mask (see `has_mask`).
+        """
+        from workflow.ops.targets import targets_from_spans
+
+        settings = self._source.dataset.reader.manifest.job.settings
+        return targets_from_spans(
+            self.spans,
+            (self.height, self.width),
+            rois,
+            matches,
+            settings["targets.mask_size"] if mask_size is None else mask_size,
+            settings["targets.sample_ratio"] if sample_ratio is None else sample_ratio,
+            settings["targets.aligned"] if aligned is None else aligned,
+        )
+
+    def select(self, objects: ArrayLike) -> "Sample":
+        """Keep only these objects: bool (M,), or their indices."""
+        chosen = np.asarray(objects)
+        rows = np.arange(len(self.boxes))[chosen if chosen.size else []]  # [] would be floats.
+        return self.derive(self.composition().selected(rows))
+
+    def recolour(self, recolouring: "Recolouring") -> "Sample":
+        """recolouring: takes (h, w, 3) RGB, treats each pixel alone, and returns a new array."""
+        return self.derive(self.composition().recoloured(recolouring))
+
+    def normalise(self, normalisation: "Normalisation") -> "Sample":
+        return self.derive(self.composition().normalised(normalisation))
+
+    def resize(
+        self,
+        height: int,
+        width: int,
+        interpolation: "Interpolation" = "linear",
+        *,
+        reduced_decoding: bool = False,
+    ) -> "Sample":
+        resized = self.composition().resized(height, width, interpolation, reduced_decoding)
+        return self.derive(resized)
+
+    def mirror(self) -> "Sample":
+        return self.derive(self.composition().mirrored())
+
+    def pad(
+        self, left: int, top: int, width: int, height: int, padding: "Padding" = (0, 0, 0)
+    ) -> "Sample":
+        """Place it on a larger canvas. padding: RGB, "reflect" or "replicate"."""
+        return self.derive(self.composition().padded(left, top, width, height, padding))
+
+    def crop(
+        self, left: int, top: int, width: int, height: int, keep: NDArray[np.bool_] | bool = True
+    ) -> "Sample":
+        """Crop to a window, clip the boxes, and drop the objects whose box is then empty.
+
+        keep: (M,), False for further objects to drop.
+        """
+        return self.derive(self.composition().cropped(left, top, width, height, keep))
+
+    def composition(self, *, shares_image: bool = False) -> "Composition":
+        """The sample as an immutable value, with whatever was assigned or edited so far.
+
+        shares_image: do not copy `image`, which will not change while the result is in use.
+        """
+        state, content = vars(self), self._content
+        masks = _MASKS.intersection(state)
+        if isinstance(content, Source):
+            loaded = self._passed_on() | {"photograph": self.photograph}
+            for name in _ARRAYS.intersection(state):
+                loaded[name] = state[name].copy() if name in _COPIED else state[name]
+            value = _composition_of(Source(content.dataset, content.index, loaded))
+            masks &= {"masks"}  # The source has the other two.
+        else:
+            value = self._with_columns(content)
+        if "image" in state:
+            image = self._checked_image()
+            value = value.with_image(image if shares_image else image.copy())
+        if masks:
+            spans = self.spans if "masks" in masks else None
+            value = value.with_masks({name: state[name] for name in masks}, spans)
+        return value
+
+    def unedited(self) -> "Composition":
+        """The value that its attributes are computed from, without edits to this sample."""
+        content = self._content
+        return _composition_of(content) if isinstance(content, Source) else content
+
+    def derive(self, composition: "Composition") -> "Sample":
+        """A new sample of `composition`, with this one's identity, generator and own attributes."""
+        return Sample(composition, self._passed_on())
+
+    def _passed_on(self) -> dict[str, Any]:
+        attributes = {name: value for name, value in vars(self).items() if name not in _OWN}
+        for name in IMAGE_COLUMNS:
+            if name in attributes:
+                attributes[name] = attributes[name].copy()
+        return attributes
+
+    @lazy
+    def _stored(self) -> "Sample":
+        return Sample(self._source, self._source.loaded)
+
+    def _with_columns(self, composition: "Composition") -> "Composition":
+        state = vars(self)
+        columns = {name: state[name].copy() for name in _TABLE if name in state}
+        return composition.with_columns(columns) if columns else composition
+
+    def _checked_image(self) -> NDArray[np.uint8]:
+        return checked_image(self.image_id, self.image, self._content.size)
+
+    def _render(self) -> NDArray[np.uint8]:
+        if isinstance(self._content, Source):
+            return self.photograph.decode()
+        started = time.perf_counter()
+        image = self._content.image()
+        vars(self)["render_seconds"] = time.perf_counter() - started
+        return image
+
+    if TYPE_CHECKING:
+        # The schema's other columns, such as `is_crowd`, `is_stuff` and `is_difficult`.
+        def __getattr__(self, name: str) -> NDArray: ...
+
+
+add_columns(Sample, OBJECT_COLUMNS, lambda sample, name: sample._content.column(name))
+add_columns(Sample, IMAGE_COLUMNS, lambda sample, name: sample._source.image_column(name))
+
+
+def _composition_of(source: Source) -> "Composition":
+    from workflow.dataset.samples.composition import Composition
+
+    return Composition.of(source)

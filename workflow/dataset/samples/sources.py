@@ -1,0 +1,134 @@
+"""Read one stored image: its file, masks, objects and RoIs."""
+
+import random
+from contextvars import ContextVar
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.dataset.dataset_info import DatasetInfo
+from workflow.dataset.images.image_files import ImageFile
+from workflow.dataset.samples.origins import pack_origin
+from workflow.dataset.samples.rois import Rois
+from workflow.errors import StoreError
+from workflow.ids import Id
+from workflow.schema import Level, input_columns, plain_columns
+from workflow.store.layout import INSTANCE, SEMANTIC
+
+if TYPE_CHECKING:
+    from workflow.kernels.masks.spans import Spans
+
+OBJECT_COLUMNS, IMAGE_COLUMNS = plain_columns(Level.OBJECT), input_columns(Level.IMAGE)
+
+# The generator of the transform that a loader is running. Samples that it reads draw from it too.
+SEEDED: ContextVar["np.random.Generator | None"] = ContextVar("seeded", default=None)
+
+
+class Source:
+    """One image of a store. Each method reads the `Sample` attribute of its name, as a new value.
+
+    loaded: the values that `get` gives, by name. It starts with those of the sample that a
+        transform was given, so that it follows their edits and reads nothing twice.
+    """
+
+    def __init__(self, dataset: DatasetInfo, index: int, loaded: dict[str, Any]) -> None:
+        self.dataset, self.index, self.loaded = dataset, index, loaded
+        self._reader = reader = dataset.reader
+        self._partition, self._row = at = divmod(index, reader.manifest.layout.partition_size)
+        self.size = reader.item("images/height", *at), reader.item("images/width", *at)
+        self._object_rows: tuple[int, int] | None = None
+
+    def get(self, name: str) -> Any:
+        """An attribute, read only once. It is shared, so do not edit it."""
+        if name not in self.loaded:
+            is_column = name in OBJECT_COLUMNS
+            self.loaded[name] = self.column(name) if is_column else getattr(self, name)()
+        return self.loaded[name]
+
+    def column(self, name: str) -> NDArray:
+        """(M, ...), one of OBJECT_COLUMNS."""
+        column = OBJECT_COLUMNS[name]
+        rows = self._reader.rows(f"objects/{name}", self._partition, *self._objects())
+        return rows.astype(column.read_as) if column.read_as else rows
+
+    def image_column(self, name: str) -> Any:
+        """This image's row of one of IMAGE_COLUMNS."""
+        column = IMAGE_COLUMNS[name]
+        rows = self._reader.rows(column.path, self._partition, self._row, self._row + 1)
+        return rows.astype(column.read_as or column.dtype)[0]
+
+    def image_id(self) -> Id:
+        return self._reader.text("images/id", self._partition)[self._row]
+
+    def file_name(self) -> str:
+        return self._reader.text("images/file_name", self._partition)[self._row]
+
+    def photograph(self) -> ImageFile:
+        name = self.get("file_name")
+        return self.dataset._image_files.of(self._partition, self._row, name, self.size)
+
+    def random(self) -> np.random.Generator:
+        return SEEDED.get() or np.random.default_rng(random.getrandbits(128))
+
+    def origin(self) -> NDArray[np.int64]:
+        y, x = ([side, 1, 0, 0, side] for side in self.size)
+        return pack_origin(self.dataset._fingerprint, self.index, y, x)
+
+    def semantic(self) -> NDArray[np.unsignedinteger]:
+        self.dataset.require_masks()
+        return self._reader.mask(SEMANTIC, self._partition, self._row, *self.size)
+
+    def instance(self) -> NDArray[np.unsignedinteger]:
+        self.dataset.require_masks()
+        self._require(INSTANCE, "instance masks", "masks.instance")
+        return self._reader.mask(INSTANCE, self._partition, self._row, *self.size)
+
+    def annotation_ids(self) -> list[Id | None]:
+        return self._reader.text("objects/id", self._partition)[slice(*self._objects())]
+
+    def polygons(self) -> list[list[NDArray[np.float32]]]:
+        first, last = self._objects()
+        rings = self._reader.rows("objects/polygon_offsets", self._partition, first, last + 1)
+        vertices, offsets = self._lists("vertices", "vertex_offsets", rings[0], rings[-1])
+        polygons = [vertices[start:stop] for start, stop in pairwise(offsets)]
+        return [polygons[start:stop] for start, stop in pairwise(rings - rings[0])]
+
+    def rois(self) -> Rois:
+        self._require("rois/boxes", "RoIs", "targets.rois")
+        return Rois(self._reader, self._partition, self._row)
+
+    def spans(self) -> "Spans":
+        from workflow.kernels.masks.rle import spans_from_text
+
+        spans = spans_from_text(*self.rle_text(), *self.size)
+        if spans is None:
+            raise self._reader.damaged(
+                "objects/rle", self._partition, "a mask does not fit its image"
+            )
+        return spans
+
+    def rle_text(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """The objects' compressed RLEs end to end (T,), and their offsets (M + 1,)."""
+        return self._lists("rle", "rle_offsets", *self._objects())
+
+    def _objects(self) -> tuple[int, int]:
+        if self._object_rows is None:
+            self._object_rows = self._reader.bounds("objects/offsets", self._partition, self._row)
+        return self._object_rows
+
+    def _lists(self, values: str, offsets: str, first: int, last: int) -> tuple[NDArray, NDArray]:
+        """Lists first..last of a ragged column, with offsets that start at 0."""
+        edges = self._reader.rows(f"objects/{offsets}", self._partition, first, last + 1)
+        rows = self._reader.rows(
+            f"objects/{values}", self._partition, edges.item(0), edges.item(-1)
+        )
+        return rows, edges - edges[0]
+
+    def _require(self, path: str, what: str, setting: str) -> None:
+        if path not in self._reader.arrays:
+            raise StoreError(
+                f"{self._reader.root}: the store has no {what}. Rebuild it with the default "
+                f"{setting}."
+            )
