@@ -1,4 +1,4 @@
-"""A store's figures for each class, and the loss weights that follow from them."""
+"""A store's statistics for each class, and the loss weights that follow from them."""
 
 from copy import copy
 from dataclasses import dataclass
@@ -24,8 +24,8 @@ _ENET_OFFSET = 1.02
 class ClassStatistics:
     """Each array is int64 (num_classes,), by label.
 
-    objects, crowds: the second are among the first. images: those with such an object; for the
-        background, those with such a pixel. rois: the positive ones.
+    objects: crowds included. images: those with an object of the class; for the background, those
+        with a pixel of it. rois: the positive ones.
     small, medium, large: objects of under 32 x 32 pixels, between, and of 96 x 96 or more.
     pixels: in `semantic`. image_pixels: all pixels of the images whose `semantic` has the label.
     """
@@ -55,16 +55,16 @@ class ClassStatistics:
         return cls(**dense, ignored_pixels=stored.ignored_pixels, total_pixels=stored.pixels)
 
     def copy(self) -> Self:
-        """The same figures, in new arrays."""
+        """The same statistics, in new arrays."""
         return type(self)(*map(copy, vars(self).values()))
 
     @property
     def pixel_share(self) -> NDArray[np.float64]:
-        """(num_classes,), of all pixels, ignored ones included."""
+        """(num_classes,), each class's fraction of all pixels, ignored ones included."""
         return self.pixels / self.total_pixels
 
     def weights(self, method: Weighting, by: Measure) -> NDArray[np.float32]:
-        """(num_classes,), 0 for a label that does not occur. docs/tools.md has the formulas."""
+        """Loss weights (num_classes,), 0 for an absent label. docs/tools.md has the formulas."""
         for name, value, kind in (("method", method, Weighting), ("by", by, Measure)):
             if value not in get_args(kind):
                 raise ValueError(f"{name} must be one of {get_args(kind)}, not {value!r}.")

@@ -19,7 +19,7 @@ Row = dict[str, Any]
 
 
 def class_rows(manifest: Manifest) -> list[Row]:
-    """A row for each label that has a name, with the figures that the store has."""
+    """A row for each label that has a name, with the statistics that the store has."""
     names = {entry.label: entry.name for entry in manifest.classes}
     has_masks = SEMANTIC in manifest.layout.arrays
     if has_masks and manifest.job.settings["masks.unlabelled"] == "background":
@@ -27,13 +27,13 @@ def class_rows(manifest: Manifest) -> list[Row]:
     rows: list[Row] = [{"label": label, "name": name} for label, name in names.items()]
     if manifest.counts.statistics is None:
         return rows
-    figures = ClassStatistics.of("", manifest.counts.statistics, max(names, default=0) + 1)
-    lacking = ["pixels"] * (not has_masks) + ["rois"] * ("rois/boxes" not in manifest.layout.arrays)
+    statistics = ClassStatistics.of("", manifest.counts.statistics, max(names, default=0) + 1)
+    absent = ["pixels"] * (not has_masks) + ["rois"] * ("rois/boxes" not in manifest.layout.arrays)
     for row in rows:
-        row |= {key: getattr(figures, key).item(row["label"]) for key in _COUNTS}
+        row |= {key: getattr(statistics, key).item(row["label"]) for key in _COUNTS}
         if has_masks:
-            row["pixel_share"] = row["pixels"] / figures.total_pixels
-        for key in lacking:
+            row["pixel_share"] = row["pixels"] / statistics.total_pixels
+        for key in absent:
             del row[key]
     return rows
 
@@ -51,19 +51,19 @@ def cells(rows: list[Row], keys: list[str]) -> list[list[str]]:
 
 
 def table_as_html(manifest: Manifest) -> str:
-    """The contents, and the classes with the most objects."""
+    """Describe the store, and list the classes with the most objects."""
     rows = class_rows(manifest)
     shown = sorted(rows, key=lambda row: -row.get("objects", 0))[:_NOTEBOOK_ROWS]
     headings, *body = cells(shown, [key for key in _NOTEBOOK_COLUMNS if rows and key in rows[0]])
     notes = [f"and {len(rows) - len(shown):,} more labels"] * (len(rows) > len(shown))
-    notes += [f"No figures: {NOT_GATHERED}."] * (manifest.counts.statistics is None)
+    notes += [f"No statistics: {NOT_GATHERED}."] * (manifest.counts.statistics is None)
 
-    def marked(tag: str, texts: list[str]) -> str:
+    def tagged(tag: str, texts: list[str]) -> str:
         return "".join(f'<{tag} dir="auto">{html.escape(text)}</{tag}>' for text in texts)
 
-    lines = [marked("th", headings), *(marked("td", row) for row in body)]
-    # The classes keep Jupyter from taking the text between two dollar signs for a formula.
+    lines = [tagged("th", headings), *(tagged("td", row) for row in body)]
+    # These CSS classes keep Jupyter from taking the text between two dollar signs for a formula.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore">{marked("div", describe_contents(manifest))}'
-        f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>{marked('div', notes)}</div>"
+        f'<div class="tex2jax_ignore mathjax_ignore">{tagged("div", describe_contents(manifest))}'
+        f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>{tagged('div', notes)}</div>"
     )

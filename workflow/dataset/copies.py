@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 Container = TypeVar("Container", list[Any], dict[Any, Any])
 
 _SHORT = 2048  # entries, which take a few microseconds to copy
-_PLAIN_COPIES = 16  # of a longer one, before the look-ups are taken for a loop
+_PLAIN_COPIES = 16  # of a longer one, before copies are reused
 _KEPT = 4
 _EDITS = (
     "__init__", "__setitem__", "__delitem__", "__iadd__", "__imul__", "__ior__", "append", "clear",
@@ -20,8 +20,8 @@ class Copies:
 
     A copy for each `ds.image_ids[i]` would make a loop quadratic. So in a loop, a long one's copy
     is given out again, provided that nobody still holds it and nobody has edited it. Only a
-    subclass can notice edits. Since YAML writers refuse subclasses, and `heapq` goes around their
-    methods, all other copies are plain.
+    subclass can notice edits. YAML writers refuse subclasses and `heapq` bypasses their methods,
+    so all other copies are plain lists and dicts.
     """
 
     def __init__(self) -> None:
@@ -33,10 +33,10 @@ class Copies:
         if len(original) <= _SHORT or self._made < _PLAIN_COPIES:
             self._made += 1
             return original.copy()
-        unheld = object()
+        unreferenced = object()
         for copy in self._kept:
-            # `_kept` has the one further reference. Without a holder, no edit can come after this.
-            is_free = sys.getrefcount(copy) == sys.getrefcount(unheld) + 1
+            # One more reference is `_kept`'s. If there is no other, nobody can edit the copy later.
+            is_free = sys.getrefcount(copy) == sys.getrefcount(unreferenced) + 1
             if is_free and not copy.is_edited and len(copy) == len(original):
                 return copy
         copy = _WATCHED[type(original)](original)
@@ -48,7 +48,7 @@ class Copies:
 def _watched(base: type) -> type:
     """A subclass of `base` whose edits set `is_edited`. It is pickled and copied as a `base`."""
 
-    def noting(edit: Callable[..., Any]) -> Callable[..., Any]:
+    def flagging(edit: Callable[..., Any]) -> Callable[..., Any]:
         def method(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
             self.is_edited = True
             return edit(self, *arguments, **keywords)
@@ -58,7 +58,7 @@ def _watched(base: type) -> type:
     members: dict[str, Any] = {
         "__slots__": ("is_edited",),
         "__reduce__": lambda self: (base, (self.copy(),)),
-        **{name: noting(vars(base)[name]) for name in _EDITS if name in vars(base)},
+        **{name: flagging(vars(base)[name]) for name in _EDITS if name in vars(base)},
     }
     return type(f"Watched{base.__name__.title()}", (base,), members)
 

@@ -57,7 +57,7 @@ class Dataset(DatasetInfo):
         return map(self.__getitem__, range(len(self)))
 
     def read(self, indices: Iterable[int], *attributes: str) -> list[Sample]:
-        """These samples, with the named attributes loaded. From a URL they are fetched together.
+        """Read these samples and load the named attributes. From a URL they are fetched together.
 
         attributes: such as "semantic" or "rois.mask_targets".
         """
@@ -119,7 +119,7 @@ class Dataset(DatasetInfo):
         *,
         normalised: bool = False,
     ) -> list[dict[str, Any]]:
-        """What `COCO.loadRes` takes: predictions in the coordinates and ids of `to_coco`.
+        """Convert predictions for `COCO.loadRes`, to the coordinates and ids of `to_coco`.
 
         predictions: for each image, `labels` (K,), `scores` (K,), and `boxes` (K, 4) or `masks`
             (K, H, W) or (K, 1, H, W) in 0..1 or both, in the frame that the model saw.
@@ -143,7 +143,7 @@ class Dataset(DatasetInfo):
     def class_weights(
         self, method: Weighting = "median-frequency", by: Measure = "pixels"
     ) -> NDArray[np.float32]:
-        """(num_classes,), to balance a loss; 0 for a label that does not occur."""
+        """Weights (num_classes,) that balance a loss; 0 for a label that does not occur."""
         return self._statistics.weights(method, by)
 
     @lazy

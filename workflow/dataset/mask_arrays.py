@@ -15,10 +15,10 @@ CHUNK_BYTES = 32 << 20
 
 
 def mask_array(reader: StoreReader, path: str) -> ArraySpec:
-    offered = [each for each in (SEMANTIC, INSTANCE) if each in reader.arrays]
-    if path not in offered:
-        remedy = f"Choose from: {', '.join(offered)}."
-        if not offered:
+    available = [each for each in (SEMANTIC, INSTANCE) if each in reader.arrays]
+    if path not in available:
+        remedy = f"Choose from: {', '.join(available)}."
+        if not available:
             remedy = 'Its input had no masks; objects.missing_mask = "box" fills the boxes instead.'
         raise StoreError(f"{reader.root}: it has no mask array {path!r}. {remedy}")
     return reader.arrays[path]
@@ -82,7 +82,10 @@ class _Masks:
 
 
 def _by_tile(wanted: NDArray[np.int64], side: int) -> list[tuple[int, slice, slice]]:
-    """Each tile that has some of the evenly spaced `wanted` (K,): which those are, and where."""
+    """Group evenly spaced rows or columns (K,) by tile.
+
+    Returns each tile's number, its slice of `wanted`, and their slice of the tile.
+    """
     step = int(wanted[1] - wanted[0]) if len(wanted) > 1 else 1
     found = []
     for tile, first, count in zip(

@@ -44,7 +44,7 @@ def open(
     if exif not in get_args(Exif):
         raise ConfigError(f'exif cannot be {exif!r}. Choose "ignore" or "apply".')
     if pixel_range is not None:
-        with suppress(TypeError, ValueError):  # NumPy's numbers, such as percentiles, are welcome.
+        with suppress(TypeError, ValueError):  # Accept NumPy's numbers, such as percentiles.
             pixel_range = np.asarray(pixel_range).tolist()
         pixel_range = load_config({"images.pixel_range": pixel_range}).images.pixel_range
     root = absolute(store)

@@ -18,7 +18,7 @@ def image_column(reader: StoreReader, name: str) -> NDArray:
 
 
 def object_columns(reader: StoreReader, *names: str) -> list[NDArray]:
-    """Each object's image's index, and then the named columns; all (objects,)."""
+    """Returns the index of each object's image, and then the named columns; all (objects,)."""
     layout = reader.manifest.layout
 
     def read(partition: int) -> list[NDArray]:

@@ -1,4 +1,4 @@
-"""Draw users' text in any script. What no font has is spelled out, never left an empty box."""
+"""Draw users' text in any script. A character that no font has is written as its escape."""
 
 import os
 import string
@@ -26,7 +26,7 @@ _MOST_CHARACTERS = 300
 
 
 class Lettering:
-    """undrawn: the characters that had to be spelled out so far."""
+    """Measures and draws text. undrawn: the characters that were written as escapes so far."""
 
     def __init__(self) -> None:
         self.undrawn: set[str] = set()
@@ -35,7 +35,7 @@ class Lettering:
         return sum(_font(path, size).getlength(run) for path, run in self._runs(text))
 
     def shortened(self, text: str, size: int, room: float) -> str:
-        """Without its middle, if it is wider than `room`: names tend to differ at their ends."""
+        """Cut out the text's middle until it fits `room`. Names tend to differ at their ends."""
         kept = min(len(text), _MOST_CHARACTERS)
         while True:
             short = f"{text[: kept - kept // 2]}…{text[len(text) - kept // 2 :]}"
@@ -46,17 +46,23 @@ class Lettering:
             kept = max(min(kept - 1, int(kept * room / width)), 0)
 
     def write(
-        self, pen: ImageDraw.ImageDraw, x: float, top: float, text: str, size: int, ink: Colour
+        self,
+        canvas: ImageDraw.ImageDraw,
+        x: float,
+        top: float,
+        text: str,
+        size: int,
+        colour: Colour,
     ) -> float:
-        """The line is about 1.3 times `size` high. Returns the x at which it ends."""
+        """Draw a line, about 1.3 times `size` high. Returns the x at which it ends."""
         for path, run in self._runs(text):
             font = _font(path, size)
-            pen.text((round(x), top + size), run, ink, font, anchor="ls")
+            canvas.text((round(x), top + size), run, colour, font, anchor="ls")
             x += font.getlength(run)
         return x
 
     def _runs(self, text: str) -> list[tuple[str, str]]:
-        """Each a font's path and its text. One font is best: only a run is ordered and joined."""
+        """Split text by font, into (path, text). Shaping works only within a run, so use few."""
         text = unicodedata.normalize("NFC", printable(text))
         usual = _font_with(_ASCII) or _PILLOWS_FONT
         if text.isascii():
@@ -108,7 +114,7 @@ def _glyph(path: str, character: str) -> tuple[tuple[int, int], bytes]:
 
 @cache
 def _system_fonts() -> list[str]:
-    """The plainest first. Apple's LastResort has a box for every character."""
+    """Font files, plain sans-serif first. Not Apple's LastResort, which draws only boxes."""
     folders = (Path(os.path.expanduser(os.path.expandvars(each))) for each in _FONT_FOLDERS)
     files = [
         file
@@ -117,8 +123,8 @@ def _system_fonts() -> list[str]:
         if file.suffix.lower() in (".ttf", ".otf", ".ttc") and file.stem != "LastResort"
     ]
 
-    def oddness(file: Path) -> tuple[bool, int, Path]:
+    def preference(file: Path) -> tuple[bool, int, Path]:
         name = file.stem.lower().removesuffix("-regular")
         return "sans" not in name and "arial" not in name, len(name), file
 
-    return list(map(str, sorted(files, key=oddness)))
+    return list(map(str, sorted(files, key=preference)))

@@ -12,13 +12,13 @@ from workflow.viz.drawable import DrawableSample
 
 IGNORED: Colour = (235, 235, 235)
 _OPACITY = 0.45
-_OUTLINE_PALING = 0.45  # so that it shows between two objects of one class
+_OUTLINE_WHITENING = 0.45  # so that it shows between two objects of one class
 _STRIPE_PERIOD, _STRIPE_WIDTH = 8, 2
 
 
 @dataclass(frozen=True)
 class Overlay:
-    """At the size that is drawn. Each is (h, w). numbers: `instance`, or zeros without one."""
+    """Masks (h, w) at the size that is drawn. numbers: `instance`, or zeros without one."""
 
     labels: NDArray[np.unsignedinteger]
     numbers: NDArray[np.unsignedinteger]
@@ -35,9 +35,9 @@ class Overlay:
         return cls(labels, numbers, is_crowd.take(numbers, mode="clip"))
 
     def paint(
-        self, ground: NDArray[np.uint8], colour_of: Callable[[int], Colour], first_label: int
+        self, background: NDArray[np.uint8], colour_of: Callable[[int], Colour], first_label: int
     ) -> NDArray[np.uint8]:
-        """ground: (h, w, 3), RGB. Crowds are striped one way, and ignored pixels the other."""
+        """Tint an RGB image (h, w, 3). Crowds are striped one way, and ignored pixels the other."""
         marked = self.labels >= first_label
         labels = self.labels[marked]
         present = np.unique(labels)
@@ -52,9 +52,9 @@ class Overlay:
         )
         opacity = np.where(is_solid, np.float32(1), np.float32(_OPACITY))[:, None]
         tint = colours.reshape(-1, 3)[np.searchsorted(present, labels)]
-        tint[is_outline] += (255 - tint[is_outline]) * _OUTLINE_PALING
-        painted = ground.copy()
-        painted[marked] = ground[marked] * (1 - opacity) + tint * opacity
+        tint[is_outline] += (255 - tint[is_outline]) * _OUTLINE_WHITENING
+        painted = background.copy()
+        painted[marked] = background[marked] * (1 - opacity) + tint * opacity
         return painted
 
     def middle_of(self, label: int) -> tuple[int, int] | None:

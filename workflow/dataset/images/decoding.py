@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from tifffile import TiffPage
 
 _JPEG, _PNG = b"\xff\xd8", b"\x89PNG"
-_JPEG_END, _FILLING = b"\xff\xd9", 128
+_JPEG_END, _MISSING_DATA_GREY = b"\xff\xd9", 128
 _JPEG_2000, _CODESTREAM = b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"
-_NETPBM = re.compile(rb"P[2356](?:(?:\s|#[^\n]*\n)+(\d{1,9})){3}")  # The last is white's value.
+_NETPBM = re.compile(rb"P[2356](?:(?:\s|#[^\n]*\n)+(\d{1,9})){3}")  # The last number is white.
 _PNG_DEPTH_AT, _PNG_COLOUR_AT, _PNG_GREYS = 24, 25, (0, 4)
 _CODESTREAM_DEPTH_AT = 42
 _MAX_SAMPLE_VALUE, _SENSOR_MAXIMA = 281, (2**10 - 1, 2**12 - 1, 2**14 - 1)
@@ -39,7 +39,7 @@ class Undecodable(Exception):
     """The bytes are not a whole image. Its text is the cause, if one is known."""
 
     def message(self, place: str) -> str:
-        """For the user, about the file at `place`."""
+        """The error message for the file at `place`."""
         cause = f" ({self})" if str(self) else ""
         return f"{place}: not an image that can be decoded{cause}. Replace the file."
 
@@ -79,15 +79,15 @@ def _jpeg_header(encoded: bytes) -> tuple[tuple[int, int], int]:
     from PIL.JpegImagePlugin import JpegImageFile
 
     try:
-        with JpegImageFile(io.BytesIO(encoded)) as picture:
-            picture.info.pop("xmp", None)  # Pillow would take an orientation from there too.
-            return (picture.height, picture.width), picture.getexif().get(ORIENTATION, 1)
+        with JpegImageFile(io.BytesIO(encoded)) as image:
+            image.info.pop("xmp", None)  # Pillow would take an orientation from there too.
+            return (image.height, image.width), image.getexif().get(ORIENTATION, 1)
     except DAMAGED_HEADER:
         return (0, 0), 1
 
 
 def _decode_jpeg(encoded: bytes, factor: int) -> NDArray[np.uint8]:
-    """Returns (H, W, 3), as stored.
+    """Decode a JPEG to (H, W, 3), without its orientation.
 
     libjpeg only warns of missing data, and fills the rest of the image with grey. simplejpeg
     raises its warnings. OpenCV, which gives the same pixels, prints them and goes on.
@@ -108,7 +108,7 @@ def _decode_jpeg(encoded: bytes, factor: int) -> NDArray[np.uint8]:
     values = _with_opencv(encoded, False, factor=factor)
     # libjpeg gives only its first warning, so a harmless one can hide missing data. Without the
     # end marker, OpenCV fails on that in place of filling it.
-    if (values[-1, -1] == _FILLING).all():
+    if (values[-1, -1] == _MISSING_DATA_GREY).all():
         _with_opencv(encoded.removesuffix(_JPEG_END) + bytes(16), False, factor=8)
     return values
 
@@ -137,7 +137,7 @@ def _with_opencv(
 
 
 def _declared_white(encoded: bytes) -> int:
-    """From the header of a PNG, JPEG 2000 or Netpbm file. OpenCV brings the others to 8 bits."""
+    """White's value by a PNG, JPEG 2000 or Netpbm header. OpenCV gives other formats 8 bits."""
     if encoded.startswith(_PNG) and len(encoded) > _PNG_COLOUR_AT:
         return 2 ** encoded[_PNG_DEPTH_AT] - 1
     if encoded.startswith((_JPEG_2000, _CODESTREAM)):
@@ -181,13 +181,13 @@ def _decode_tiff(encoded: bytes, is_oriented: bool) -> Pixels:
         raise Undecodable(str(error)) from None
     if pixels is None:  # OpenCV orients a TIFF whatever its flags say.
         values = _with_opencv(encoded, True)
-        undoing = {6: 8, 8: 6}.get(orientation, orientation)
-        return Pixels(values if is_oriented else _oriented(values, undoing))
+        inverse = {6: 8, 8: 6}.get(orientation, orientation)
+        return Pixels(values if is_oriented else _oriented(values, inverse))
     return replace(pixels, values=_oriented(pixels.values, orientation)) if is_oriented else pixels
 
 
 def _needs_tifffile(page: "TiffPage") -> bool:
-    """OpenCV converts palettes, CMYK and YCbCr, and is quicker with plain 8-bit grey and RGB."""
+    """False for palettes, CMYK and YCbCr, which OpenCV converts, and for 8-bit grey and RGB."""
     colours = {_MIN_IS_WHITE: 1, _MIN_IS_BLACK: 1, _RGB: 3}.get(page.photometric)
     if not colours or not isinstance(page.bitspersample, int) or page.bitspersample < 8:
         return False

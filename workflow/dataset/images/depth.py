@@ -1,4 +1,4 @@
-"""Judge whether the depth that a data set's files declare leaves anything to see in 8 bits."""
+"""Detect data sets whose declared bit depth would give almost blank 8-bit images."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +19,7 @@ _FLOAT_NO_DATA = -9999, 1e30
 
 
 class Spread(NamedTuple):
-    """How one deep image's colours lie in the range that it declares.
+    """The values of one image of over 8 bits, beside the range that its file declares.
 
     low, high: its values, without outliers and no-data values.
     clipped: the share of its values, other than 0, that are well outside the range.
@@ -45,7 +45,7 @@ class Spread(NamedTuple):
 
 
 def measure(pixels: Pixels) -> Spread | None:
-    """None for an image that says nothing about depth: one of 8 bits, or a blank one."""
+    """Measure an image's range of values. Returns None for an 8-bit or a blank image."""
     if not pixels.is_deep:
         return None
     colours, (black, white) = pixels.colours, pixels.declared
@@ -67,8 +67,8 @@ def measure(pixels: Pixels) -> Spread | None:
 
 
 def sampled(count: int, name_of: Callable[[int], str]) -> Iterator[int]:
-    """The positions of the images that a data set is judged by. They are spread over all of it,
-    always the same, and without JPEGs, which have 8 bits.
+    """The positions of the images to measure. They are spread over the data set, always the same,
+    and without JPEGs, which have 8 bits.
     """
     step = round(count * 0.618)
     while math.gcd(step, count) != 1:
@@ -79,22 +79,22 @@ def sampled(count: int, name_of: Callable[[int], str]) -> Iterator[int]:
 
 
 def complaint(declared: PixelRange, sample: Iterable[Spread | None], count: int) -> str | None:
-    """Why the files that declare this range cannot be shown by it, and the remedy; or None.
+    """The error message if the files that declare this range hardly use it; else None.
 
     sample: of the `sampled` images. It is read only up to the first that uses the range.
     count: how many images the data set has.
     """
-    lost = []
+    faint = []
     for spread in sample:
         if spread and spread.declared == declared:
             if not spread.is_lost:
                 return None
-            lost.append(spread)
-    if not lost:
+            faint.append(spread)
+    if not faint:
         return None
-    whole = Spread(declared, min(s.low for s in lost), max(s.high for s in lost), 0)
-    # One image may be a dark frame. Only if there is no other, and it is rich in values, is it not.
-    if len(lost) == 1 and (count > 1 or whole.high - whole.low < 255):
+    whole = Spread(declared, min(s.low for s in faint), max(s.high for s in faint), 0)
+    # A single image may be a dark frame, unless it is the only one and has a wide range of values.
+    if len(faint) == 1 and (count > 1 or whole.high - whole.low < 255):
         return None
     black, white = _suggested_range(whole.low, whole.high)
     return (
@@ -105,7 +105,7 @@ def complaint(declared: PixelRange, sample: Iterable[Spread | None], count: int)
 
 
 def _suggested_range(low: float, high: float) -> tuple[str, str]:
-    """A whole number of bits if the values fill much of one; else the values' own range."""
+    """The range of a bit depth if the values fill much of it; else their own range."""
     white = 2 ** math.ceil(max(high, 255)).bit_length() - 1
     if low >= 0 and high - low > white / 4:
         return "0", str(white)

@@ -31,47 +31,49 @@ class ImageFiles:
         self._reader, self.folders = reader, folders
         self.exif, self._pixel_range = exif, pixel_range
         # Threads that fill these at once get the same values. A lock could be held across a fork.
-        self._spreads: dict[int, depth.Spread | None] = {}
-        self._complaints: dict[PixelRange, str | None] = {}
+        self._ranges: dict[int, depth.Spread | None] = {}
+        self._range_errors: dict[PixelRange, str | None] = {}
 
     def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "ImageFile":
-        """That of a partition's image `row`. size: its declared height and width."""
+        """The file of a partition's image `row`. size: its declared height and width."""
         number = self._reader.item("images/folder", partition, row) if len(self.folders) > 1 else 0
         return ImageFile(self, self.folders[number] if self.folders else None, name, size)
 
     def as_rgb(self, pixels: Pixels) -> NDArray[np.uint8]:
-        """Returns (H, W, 3). Raises ConfigError if the data set needs a pixel range."""
+        """Convert to (H, W, 3). Raises ConfigError if the data set needs a pixel range."""
         if pixels.is_deep and self._pixel_range is None:
-            if pixels.declared not in self._complaints:
+            if pixels.declared not in self._range_errors:
                 count = self._reader.manifest.layout.images
-                sample = map(self._spread, depth.sampled(count, self._name))
-                self._complaints[pixels.declared] = depth.complaint(pixels.declared, sample, count)
-            if complaint := self._complaints[pixels.declared]:
-                raise ConfigError(f"{self._reader.root}: {complaint}")
+                sample = map(self._measure, depth.sampled(count, self._name))
+                self._range_errors[pixels.declared] = depth.complaint(
+                    pixels.declared, sample, count
+                )
+            if error := self._range_errors[pixels.declared]:
+                raise ConfigError(f"{self._reader.root}: {error}")
         return pixels.as_rgb(self._pixel_range)
 
     def _name(self, position: int) -> str:
         partition, row = divmod(position, self._reader.manifest.layout.partition_size)
         return self._reader.text("images/file_name", partition)[row]
 
-    def _spread(self, position: int) -> depth.Spread | None:
-        if position not in self._spreads:
+    def _measure(self, position: int) -> depth.Spread | None:
+        if position not in self._ranges:
             at = divmod(position, self._reader.manifest.layout.partition_size)
             try:
                 encoded = self.of(*at, self._name(position), (0, 0)).encoded
-                self._spreads[position] = depth.measure(decoding.decode(encoded, False))
+                self._ranges[position] = depth.measure(decoding.decode(encoded, False))
             except (InputError, decoding.Undecodable):  # It is raised where that image is used.
-                self._spreads[position] = None
-        return self._spreads[position]
+                self._ranges[position] = None
+        return self._ranges[position]
 
 
 class ImageFile:
     """One image's file, which is read on first use. size: its declared height and width."""
 
     def __init__(
-        self, owner: ImageFiles, folder: ImageFolder | None, name: str, size: tuple[int, int]
+        self, files: ImageFiles, folder: ImageFolder | None, name: str, size: tuple[int, int]
     ) -> None:
-        self._owner, self._folder, self._name, self._size = owner, folder, name, size
+        self._files, self._folder, self._name, self._size = files, folder, name, size
 
     @lazy
     def encoded(self) -> bytes:
@@ -84,40 +86,40 @@ class ImageFile:
 
     def decode(self) -> NDArray[np.uint8]:
         """Returns a new array (height, width, 3), RGB."""
-        return self._owner.as_rgb(self.pixels())
+        return self._files.as_rgb(self.pixels())
 
     def pixels(self) -> Pixels:
         """The values that the file stores, at the declared size."""
         sizes = []
-        for is_oriented in (self._owner.exif == "apply", self._owner.exif != "apply"):
+        for is_oriented in (self._files.exif == "apply", self._files.exif != "apply"):
             pixels = self._decode(is_oriented)
             if pixels.values.shape[:2] == self._size:
                 return pixels
             sizes.append(pixels.values.shape)
-        raise self._refusal(
+        raise self._bad_file(
             f"{self._place}: the image is {sizes[0][0]} x {sizes[0][1]} (height x width), but it "
             f"was annotated as {self._size[0]} x {self._size[1]}. Use the images that the "
             "annotations were made on."
         )
 
     def decode_reduced(self, most: float) -> tuple[NDArray[np.uint8], int]:
-        """The pixels, shrunk by a factor of up to `most` if that is quicker, and that factor.
+        """Decode, shrunk by a factor of up to `most` if that is quicker. Returns the factor too.
 
-        A side that does not divide ends in a pixel that stands for fewer.
+        If the factor does not divide a side, the last pixel covers fewer stored ones.
         """
         factor = next((factor for factor in (8, 4, 2) if factor <= most), 1)
-        is_oriented = self._owner.exif == "apply"
+        is_oriented = self._files.exif == "apply"
         if factor > 1 and decoding.reducible_size(self.encoded, is_oriented) == self._size:
-            return self._owner.as_rgb(self._decode(False, factor)), factor
+            return self._files.as_rgb(self._decode(False, factor)), factor
         return self.decode(), 1
 
     def _decode(self, is_oriented: bool, factor: int = 1) -> Pixels:
         try:
             return decoding.decode(self.encoded, is_oriented, factor)
         except decoding.Undecodable as error:
-            raise self._refusal(error.message(self._place)) from None
+            raise self._bad_file(error.message(self._place)) from None
 
-    def _refusal(self, message: str) -> ImageError:
+    def _bad_file(self, message: str) -> ImageError:
         if self._folder:
             self._folder.forget(self._name)
         return ImageError(message)

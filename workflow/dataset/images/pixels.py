@@ -12,11 +12,13 @@ _VALUES_AT_ONCE = 2**16
 
 @dataclass(frozen=True, slots=True)
 class Pixels:
-    """values: (H, W, bands), of the file's dtype. The first three bands are the colours; of one or
+    """A decoded image.
+
+    values: (H, W, bands), of the file's dtype. The first three bands are the colours; of one or
         two bands, the first is grey.
     declared: the range that the file declares.
     shift: how many low bits to drop to bring that range to 8 bits; None to scale and round it.
-        Each format does as it does in OpenCV.
+        The choice for each format is OpenCV's.
     is_inverted: the least value is white.
     """
 
@@ -59,15 +61,14 @@ class Pixels:
         shown = ~shown if self.is_inverted else shown
         if shown.shape[2] == 3:
             return np.ascontiguousarray(shown)
-        from workflow.kernels.image.opencv import (
-            cv2,
-        )  # NumPy repeats a last axis many times more slowly.
+        from workflow.kernels.image.opencv import cv2
 
+        # NumPy repeats a last axis many times more slowly.
         return cv2.cvtColor(shown, cv2.COLOR_GRAY2RGB).astype(np.uint8, copy=False)
 
 
 def _scaled(values: NDArray, pixel_range: PixelRange) -> NDArray[np.uint8]:
-    """values: (H, W, bands). Converted a few rows at a time, to bound the memory."""
+    """Scale (H, W, bands) from the range to 0..255, a few rows at a time to bound the memory."""
     black, white = pixel_range
     if values.dtype == np.uint16 and pixel_range == (0, 65535):  # The usual case, more quickly.
         from workflow.kernels.image.opencv import cv2

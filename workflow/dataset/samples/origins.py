@@ -1,6 +1,6 @@
-"""A sample's origin: its store, its index and its geometry, as an array that travels with a batch.
+"""A sample's origin: its store, its index and its geometry, as an array to put in a batch.
 
-It is int64 (12,): the store's stamp, the index, and the bits of ten float64s, the y and x `Axis`.
+It is int64 (12,): the store's fingerprint, the index, and the bits of two `Axis` as float64.
 Apple's MPS has no float64, and trainers cast floating tensors to half precision, but every device
 and trainer keeps integers as they are.
 """
@@ -17,15 +17,15 @@ _FIELDS = struct.Struct("=2q10d")
 
 
 def pack_origin(
-    stamp: int, index: int, y: Sequence[float], x: Sequence[float]
+    fingerprint: int, index: int, y: Sequence[float], x: Sequence[float]
 ) -> NDArray[np.int64]:
     """Returns (12,). y, x: each the five numbers of an `Axis`."""
     origin: Any = np.empty(ORIGIN_SHAPE, np.int64)
-    _FIELDS.pack_into(origin, 0, stamp, index, *y, *x)
+    _FIELDS.pack_into(origin, 0, fingerprint, index, *y, *x)
     return origin
 
 
 def unpack_origin(origin: NDArray[np.int64]) -> tuple[int, int, list[float], list[float]]:
     """The exact inverse of `pack_origin`."""
-    stamp, index, *axes = _FIELDS.unpack(origin.tobytes())
-    return stamp, index, axes[:5], axes[5:]
+    fingerprint, index, *axes = _FIELDS.unpack(origin.tobytes())
+    return fingerprint, index, axes[:5], axes[5:]

@@ -25,9 +25,9 @@ class Centres(NamedTuple):
 
     @classmethod
     def place(cls, axis: Axis, support: slice, reduction: int) -> tuple[slice, "Centres"]:
-        """The old pixels that are needed, and the new ones' places among them.
+        """Returns the slice of old pixels to read, and the new pixels' centres within it.
 
-        support: the image's pixels that a filter may read. reduction: by which it was shrunk.
+        support: the image's pixels that a filter may read. reduction: its factor in decoding.
         """
         covered, shown, step = axis.covered, axis.shown, 1 / axis.scale
         reach = _WIDEST_FILTER * reduction + int(abs(step))
@@ -37,11 +37,11 @@ class Centres(NamedTuple):
         return slice(start, stop), cls(first, step / reduction, covered.stop - covered.start)
 
     def nearest(self, size: int) -> NDArray[np.int64]:
-        """The old pixel, of `size`, under each."""
+        """The old pixel under each centre. size: how many old pixels there are."""
         return pixels_under(self.first + TIE, self.step, self.length, 0, size)
 
-    def tile(self, size: int) -> bool:
-        """Whether they tile exactly `size` old pixels."""
+    def spans_all(self, size: int) -> bool:
+        """Whether the new pixels cover exactly `size` old pixels."""
         middle = self.first + self.step * (self.length - 1) / 2
         return abs(middle - size / 2) < TIE and abs(abs(self.step) * self.length - size) < TIE
 
@@ -50,7 +50,7 @@ def resample(pixels: Rgb, down: Centres, across: Centres, interpolation: Interpo
     """Returns C-contiguous (down.length, across.length, 3), which may be `pixels` itself."""
     height, width, _ = pixels.shape
     size = across.length, down.length
-    if down.tile(height) and across.tile(width):
+    if down.spans_all(height) and across.spans_all(width):
         if size == (width, height):
             return mirrored_if(across.step < 0, pixels)
         if interpolation in _OPENCV_FILTERS:
@@ -65,7 +65,7 @@ def resample(pixels: Rgb, down: Centres, across: Centres, interpolation: Interpo
 
 
 def mirrored_if(is_mirrored: bool, pixels: Rgb) -> Rgb:
-    """The result is C-contiguous, and may be `pixels` itself."""
+    """Mirror left to right, or not. The result is C-contiguous, and may be `pixels` itself."""
     return typed(cv2.flip(pixels, 1)) if is_mirrored else np.ascontiguousarray(pixels)
 
 
@@ -75,5 +75,5 @@ def _resample_columns(pixels: Rgb, across: Centres, interpolation: Interpolation
 
 
 def typed(result: NDArray) -> Rgb:
-    """OpenCV's annotations lose the dtype."""
+    """Cast a result of OpenCV for type checkers, as its annotations lack the dtype."""
     return result

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def encode_spans(
     spans: "Spans", height: int, width: int
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """The text (T,) and its offsets (M + 1,)."""
+    """Encode masks as compressed RLE. Returns the text (T,) and its offsets (M + 1,)."""
     from workflow.kernels.masks.rle import spans_to_text
 
     return spans_to_text(spans, np.full(len(spans), height), np.full(len(spans), width))

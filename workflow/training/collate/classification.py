@@ -32,10 +32,10 @@ class ClassificationCollation(Collation):
 
     def collate(self, samples: list[Sample]) -> ClassificationBatch:
         labels = np.array([self._label(sample) for sample in samples])
-        return ClassificationBatch(self._images_of_one_size(samples), self._placed(labels))
+        return ClassificationBatch(self._images_of_one_size(samples), self._on_device(labels))
 
     def _label(self, sample: Sample) -> int | NDArray[np.float32]:
-        keep, dataset = self._presented(sample, with_masks=False), sample.dataset
+        keep, dataset = self._included(sample, with_masks=False), sample.dataset
         if self.multi_hot:
             return np.isin(np.arange(dataset.num_classes), sample.labels[keep]).astype(np.float32)
         if not keep.any():

@@ -1,4 +1,4 @@
-"""What the collations share: the objects to present, stacked images, and the device."""
+"""What the collations share: the objects to include, stacked images, and the device."""
 
 import copy
 from collections.abc import Sequence
@@ -12,12 +12,12 @@ from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
 from workflow.kernels.boxes.extents import has_area
 from workflow.ops.arrays import Array, Call
-from workflow.training.collate.recycling import Recycler
+from workflow.training.collate.buffers import BufferPool
 from workflow.training.transforms.steps import transformable
 
 
 class Collation:
-    """From a list of samples to a batch.
+    """Turns a list of samples into a batch.
 
     training: whether crowds, and objects that lack a needed mask, are left out. By default a
         `Loader` decides, and elsewhere they are.
@@ -25,7 +25,7 @@ class Collation:
     """
 
     def __init__(self, *, training: bool | None = None, device: Any = None) -> None:
-        self.training, self.device, self._recycler = training, device, Recycler()
+        self.training, self.device, self._buffers = training, device, BufferPool()
         if device is not None:
             # "cuda" is the current device, which is not the same in the loader's threads.
             self.device = import_torch().empty(0, device=device).device
@@ -48,28 +48,28 @@ class Collation:
         collation.training = is_training if self.training is None else self.training
         return collation
 
-    def _presented(self, sample: Sample, *, with_masks: bool) -> NDArray[np.bool_]:
+    def _included(self, sample: Sample, *, with_masks: bool) -> NDArray[np.bool_]:
         """(M,), the sample's objects that go into the batch."""
         boxes = sample.clipped_boxes()
-        keep = self._is_presented(boxes, sample.is_stuff, sample.is_crowd)
+        keep = self._is_included(boxes, sample.is_stuff, sample.is_crowd)
         return keep & sample.has_mask if with_masks and self.training is not False else keep
 
-    def _is_presented(self, boxes: NDArray, is_stuff: NDArray, is_crowd: NDArray) -> NDArray:
-        """Stuff is no object, and no model can take a box that shows nothing.
+    def _is_included(self, boxes: NDArray, is_stuff: NDArray, is_crowd: NDArray) -> NDArray:
+        """Leave out stuff and empty boxes, and in training also crowds.
 
         boxes: (M, 4), clipped to the image. The flags and the result are bool (M,).
         """
         keep = has_area(boxes) & ~is_stuff
         return keep if self.training is False else keep & ~is_crowd
 
-    def _placed(self, array: NDArray) -> Array:
+    def _on_device(self, array: NDArray) -> Array:
         if self.device is None:
             return array
         tensor = import_torch().from_numpy(array)
         return tensor if self._is_on_cpu else tensor.to(self.device)
 
     def _origins(self, samples: list[Sample]) -> Array:
-        return self._placed(np.stack([sample.origin for sample in samples]))
+        return self._on_device(np.stack([sample.origin for sample in samples]))
 
     def _images_of_one_size(self, samples: list[Sample]) -> Array:
         sizes = sorted({(sample.height, sample.width) for sample in samples})
@@ -81,13 +81,13 @@ class Collation:
         return self._images(samples, sizes[0])
 
     def _images(self, samples: list[Sample], size: tuple[int, int]) -> Array:
-        """(B, 3, *size), padded with zeros at the right and below."""
-        images = self._recycler.empty(len(samples), 3, *size)
+        """Stack the images as (B, 3, *size), padded with zeros at the right and below."""
+        images = self._buffers.empty(len(samples), 3, *size)
         for sample, planes in zip(samples, images, strict=True):
             sample.write_planes(planes)
             if (sample.height, sample.width) != size:
                 planes[:, sample.height :] = planes[:, : sample.height, sample.width :] = 0
-        return self._placed(images)
+        return self._on_device(images)
 
     def _require_background(self, dataset: Dataset) -> None:
         if not dataset.has_background:
@@ -98,7 +98,7 @@ class Collation:
 
 
 class PaddingCollation(Collation):
-    """multiple: the batch's height and width are rounded up to it."""
+    """Pads images to one size. multiple: the batch's height and width are rounded up to it."""
 
     def __init__(self, *, multiple: int = 1, **options: Any) -> None:
         super().__init__(**options)

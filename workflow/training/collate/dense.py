@@ -52,7 +52,7 @@ class DenseCollation(PaddingCollation):
         images = self._images(samples, size)
         # Otherwise `select` would copy each image.
         samples = [sample.derive(sample.composition(shares_image=True)) for sample in samples]
-        samples = [sample.select(self._presented(sample, with_masks=True)) for sample in samples]
+        samples = [sample.select(self._included(sample, with_masks=True)) for sample in samples]
         count = max(1, *(len(sample.boxes) for sample in samples))
         masks = np.zeros((len(samples), count, *size), np.bool_)
         for sample, bitmaps in zip(samples, masks, strict=True):
@@ -64,9 +64,9 @@ class DenseCollation(PaddingCollation):
         has_rois = dataset.reader.manifest.job.settings["targets.rois"] != "none"
         return DenseBatch(
             images,
-            self._placed(sizes),
+            self._on_device(sizes),
             self._origins(samples),
-            *map(self._placed, [*objects, masks]),
+            *map(self._on_device, [*objects, masks]),
             *(self._rois(samples) if has_rois else []),
         )
 
@@ -77,7 +77,7 @@ class DenseCollation(PaddingCollation):
             positives = max(int((rois.matches >= 0).sum()) for rois in tables)
             count = call.integer("num_rois, to hold every positive,", self.num_rois, positives)
         columns = [
-            self._placed(_padded([getattr(rois, name) for rois in tables], count, padding))
+            self._on_device(_padded([getattr(rois, name) for rois in tables], count, padding))
             for name, padding in (
                 ("boxes", -1),
                 ("matches", -1),
@@ -86,18 +86,18 @@ class DenseCollation(PaddingCollation):
             )
         ]
         dense = samples[0].dataset.dense_mask_targets(samples, count)
-        return [*columns, *map(self._placed_view, dense)]
+        return [*columns, *map(self._view_on_device, dense)]
 
-    def _placed_view(self, view: NDArray) -> Array:
-        """A broadcast view on the device, to which only its distinct values travel."""
+    def _view_on_device(self, view: NDArray) -> Array:
+        """Move a broadcast view to the device, copying only its distinct values."""
         if self.device is None:
             return view
         distinct = view[tuple(slice(None if stride else 1) for stride in view.strides)]
-        return self._placed(distinct.copy()).expand(view.shape)
+        return self._on_device(distinct.copy()).expand(view.shape)
 
 
 def _padded(arrays: list[NDArray], count: int, padding: Any) -> NDArray:
-    """(len(arrays), count, ...), of each array's first `count` rows."""
+    """Stack the arrays, each cut or padded to `count` rows."""
     result = np.full((len(arrays), count, *arrays[0].shape[1:]), padding, arrays[0].dtype)
     for rows, array in zip(result, arrays, strict=True):
         rows[: len(array)] = array[:count]

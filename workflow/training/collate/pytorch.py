@@ -39,13 +39,13 @@ class DetectionCollation(Collation):
         return DetectionBatch(list(map(self._image, samples)), list(map(self._target, samples)))
 
     def _image(self, sample: Sample) -> Array:
-        planes = self._recycler.empty(3, sample.height, sample.width)
+        planes = self._buffers.empty(3, sample.height, sample.width)
         sample.write_planes(planes)
-        return self._placed(planes)
+        return self._on_device(planes)
 
     def _target(self, sample: Sample) -> dict[str, Any]:
         with_masks = sample.dataset.has_masks if self.masks is None else self.masks
-        [objects] = self._presented(sample, with_masks=with_masks).nonzero()
+        [objects] = self._included(sample, with_masks=with_masks).nonzero()
         arrays: dict[str, Array] = {
             "boxes": sample.boxes.take(objects, 0),
             "labels": sample.labels[objects],
@@ -57,7 +57,7 @@ class DetectionCollation(Collation):
             sample.dataset.require_masks()
             bitmaps = sample.spans.select(objects).to_bitmaps(sample.height, sample.width)
             arrays["masks"] = bitmaps.view(np.uint8)
-        placed = {name: self._placed(array) for name, array in arrays.items()}
+        placed = {name: self._on_device(array) for name, array in arrays.items()}
         return {"image_id": sample.image_id, **placed}
 
 
@@ -74,7 +74,7 @@ class TvTensorCollation(DetectionCollation):
 
         if sample.unedited().normalisation:
             return tv_tensors.Image(super()._image(sample))
-        return tv_tensors.Image(self._placed(sample.image).permute(2, 0, 1))
+        return tv_tensors.Image(self._on_device(sample.image).permute(2, 0, 1))
 
     def _target(self, sample: Sample) -> dict[str, Any]:
         from torchvision import tv_tensors
@@ -87,7 +87,7 @@ class TvTensorCollation(DetectionCollation):
 
 
 def _with_images(samples: list[Any]) -> list[Any]:
-    """Otherwise they would be decoded after their journey, in the main process."""
+    """Decode the images in the worker, or else the main process would."""
     for sample in samples:
         getattr(sample, "image", None)
     return samples

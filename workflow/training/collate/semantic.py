@@ -43,7 +43,7 @@ class SemanticCollation(PaddingCollation):
                 True if ignored == dataset.ignore_index else semantic != dataset.ignore_index
             )
             np.copyto(plane[: sample.height, : sample.width], semantic, where=is_labelled)
-        return SemanticBatch(self._images(samples, size), self._placed(labels))
+        return SemanticBatch(self._images(samples, size), self._on_device(labels))
 
 
 def _require_stored_labels(sample: Sample) -> None:

@@ -41,12 +41,12 @@ class SsdCollation(Collation):
         images = self._images_of_one_size(samples)
         rows, is_crowd = self._rows(samples)
         blob = (rows if len(rows) else np.full((1, 8), -1, np.float32))[None, None]
-        batch = SsdBatch(images, self._placed(blob), None, None, self._origins(samples))
+        batch = SsdBatch(images, self._on_device(blob), None, None, self._origins(samples))
         if self.priors is None:
             return batch
         self._require_background(samples[0].dataset)
         labels, targets = map(
-            self._placed, self._encode(rows[~is_crowd], len(samples), self.priors)
+            self._on_device, self._encode(rows[~is_crowd], len(samples), self.priors)
         )
         return batch._replace(prior_labels=labels, prior_targets=targets)
 
@@ -60,13 +60,13 @@ class SsdCollation(Collation):
         sizes = np.array([(sample.width, sample.height) * 2 for sample in samples], np.float32)
         boxes = np.concatenate([sample.clipped_boxes() for sample in samples])
         boxes /= sizes[items]
-        places = [place for sample in samples for place in _places(sample)]
-        groups, numbers = np.array(places).reshape(-1, 2).T
+        pairs = [pair for sample in samples for pair in _instance_ids(sample)]
+        groups, numbers = np.array(pairs).reshape(-1, 2).T
         is_crowd = column("is_crowd")
         is_difficult = column("is_difficult") | is_crowd
         rows = np.column_stack([items, column("labels"), numbers, boxes, is_difficult])
         order = np.lexsort((groups, items))
-        order = order[self._is_presented(boxes, column("is_stuff"), is_crowd)[order]]
+        order = order[self._is_included(boxes, column("is_stuff"), is_crowd)[order]]
         return rows[order].astype(np.float32), is_crowd[order]
 
     def _encode(self, rows: NDArray, images: int, priors: NDArray) -> tuple[NDArray, NDArray]:
@@ -83,15 +83,15 @@ class SsdCollation(Collation):
         return labels, targets.astype(np.float32, copy=False)  # also for float64 priors
 
 
-def _places(sample: Sample) -> list[tuple[int, int]]:
-    """Each object's group, by its label's first appearance, and its number within that.
+def _instance_ids(sample: Sample) -> list[tuple[int, int]]:
+    """Each object's annotation group and instance id, as in Caffe: a group is one label's objects.
 
     The stored objects are counted, so that dropping one renumbers no other.
     """
     groups: dict[int, tuple[int, int]] = {}
-    places = []
+    pairs = []
     for label in sample.unedited().stored_column("labels").tolist():
         group, number = groups.get(label) or (len(groups), 0)
         groups[label] = group, number + 1
-        places.append((group, number))
-    return [places[index] for index in sample.stored_objects.tolist()]
+        pairs.append((group, number))
+    return [pairs[index] for index in sample.stored_objects.tolist()]

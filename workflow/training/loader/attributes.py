@@ -32,7 +32,7 @@ class Attributes(NamedTuple):
 def choose_attributes(
     dataset: Dataset, load: Sequence[str] | None, collate: Any, is_threaded: bool, skips: bool
 ) -> Attributes:
-    """load, collate: the `Loader`'s. skips: bad images must be found before collating."""
+    """load, collate: the `Loader`'s. skips: whether it skips bad images, before collating."""
     _require_known(load or ())
     if isinstance(collate, Collation):
         fetched = ["image", *collate.reads(dataset)]

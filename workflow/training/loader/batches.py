@@ -16,12 +16,12 @@ from workflow.training.transforms.steps import Transform, outputs_of
 
 _QUICK_DRAWS = 64  # of replacements, before all images are shuffled
 
-Read = tuple[Sample, float]  # with what it needs from storage, and the seconds that took
+Read = tuple[Sample, float]  # a sample with its stored data loaded, and the seconds that took
 
 
 @dataclass
 class Timings:
-    """Seconds, summed over threads, for the `batches` handed over so far.
+    """Seconds, summed over threads, for the `batches` yielded so far.
 
     read: the store's arrays and the images' bytes. transform: with decoding and painting.
     waited: by the caller, for a batch that was not ready.
@@ -41,7 +41,7 @@ class Timings:
 
 @dataclass
 class Task:
-    """One step of an epoch. end: the epoch's position after it. reads: those begun already.
+    """One step of an epoch. end: the epoch's position after it. reads: those started already.
 
     skipped: the errors of the bad images that were left out of its batch.
     """
@@ -55,7 +55,7 @@ class Task:
 
 
 class _NoRandom:
-    """Takes the generator's place in `SEEDED`, whose truth `Sample.random` tests."""
+    """The value of `SEEDED` in validation. It raises when `Sample.random` tests its truth."""
 
     def __bool__(self) -> bool:
         raise ConfigError(
@@ -67,7 +67,7 @@ class _NoRandom:
 
 @dataclass(frozen=True)
 class BatchMaker:
-    """Safe to share between threads. It raises CancelledError soon after `stopped` is set."""
+    """Makes batches, on any thread. It raises CancelledError soon after `stopped` is set."""
 
     dataset: Dataset
     seed: int
@@ -76,7 +76,7 @@ class BatchMaker:
     attributes: Attributes
     is_training: bool
     is_in_background: bool
-    may_draw: bool
+    allows_random: bool
     max_bad_images: int
 
     def read(self, index: int) -> Read:
@@ -92,7 +92,7 @@ class BatchMaker:
         return sample, time.perf_counter() - started
 
     def make(self, task: Task, stopped: threading.Event) -> tuple[Task, Any, Timings]:
-        """The batch is None if the timings count no samples."""
+        """Make the task's batch, which is None if no sample is left."""
         timings = Timings()
         reads = map(Future.result, task.reads) if task.reads else map(self.read, task.indices)
         places = [(task.epoch, position) for position in task.positions]
@@ -156,16 +156,16 @@ class BatchMaker:
 
     def _transform(self, sample: Sample, place: tuple[int, ...]) -> list[Any]:
         random = random_streams.for_augmentation(self.seed, *place)
-        if self.may_draw:
+        if self.allows_random:
             vars(sample)["random"] = random
         if self.transform is None:
             return [sample]
-        outer = SEEDED.set(random if self.may_draw else _NoRandom())  # type: ignore[arg-type]
+        outer = SEEDED.set(random if self.allows_random else _NoRandom())  # type: ignore[arg-type]
         try:
             outputs = outputs_of(self.transform, sample)
         finally:
             SEEDED.reset(outer)
-        if not self.may_draw:  # What the caller draws afterwards still follows the seed.
+        if not self.allows_random:  # What the caller draws afterwards still follows the seed.
             for each in (each for each in (sample, *outputs) if isinstance(each, Sample)):
                 vars(each).setdefault("random", random)
         return outputs
@@ -178,7 +178,7 @@ class BatchMaker:
         return outputs
 
     def _replace(self, task: Task, timings: Timings, stopped: threading.Event) -> list[Any]:
-        """A rank that skipped a step would leave the others waiting for it."""
+        """Draw an image for an empty batch. A rank that skipped a step would block the others."""
         place = task.epoch, task.positions[0]
 
         def candidates() -> Iterator[int]:

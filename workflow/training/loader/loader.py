@@ -16,12 +16,12 @@ from workflow.dataset import Dataset
 from workflow.errors import ConfigError, ImageError, InputError
 from workflow.io.threads import REQUESTS_AT_ONCE
 from workflow.ops.arrays import Call
+from workflow.training.collate.buffers import keep_freed_memory
 from workflow.training.collate.collation import Collation
-from workflow.training.collate.recycling import keep_freed_memory
 from workflow.training.loader.attributes import choose_attributes
 from workflow.training.loader.batches import BatchMaker, Task, Timings
-from workflow.training.loader.order import Order, Remainder, Selection, Sharing
-from workflow.training.loader.position import Batches, EpochSetter, Place, Progress
+from workflow.training.loader.order import Order, Remainder, Selection, Sharding
+from workflow.training.loader.position import Batches, EpochSetter, Position, Progress
 from workflow.training.loader.prefetch import ahead, in_background
 from workflow.training.loader.ranks import check_rank, default_threads, find_rank
 from workflow.training.transforms.recipes import Recipe, load_recipe
@@ -86,7 +86,7 @@ class Loader:
         seed = call.integer("seed", seed, 0)
         self._order = Order(ds, selection, seed, self.batch_size if group_by_aspect else 0)
         self._remainder, self._replicate = remainder, replicate
-        transform, may_draw = self._choose_transform(transform, val_transform)
+        transform, allows_random = self._choose_transform(transform, val_transform)
         load = [load] if isinstance(load, str) else load
         if transform is None and (isinstance(collate, Collation) or "planes" in (load or ())):
             transform = transformable
@@ -101,7 +101,7 @@ class Loader:
             choose_attributes(ds, load, collate, is_threaded, max_bad_images > 0),
             self.is_training,
             is_threaded,
-            may_draw,
+            allows_random,
             min(max_bad_images, max(len(ds) - 1, 0)),  # If all are bad, the folder is wrong.
         )
         self._refuse_conflicts(shuffle, remainder, replicate)
@@ -116,12 +116,12 @@ class Loader:
 
     @property
     def world_size(self) -> int:
-        """Found as `rank` is."""
+        """As given, or else found in the same way as `rank`."""
         return find_rank(*self._given_rank)[1]
 
     def __len__(self) -> int:
         """This rank's batches in an epoch, unless some come out empty in validation."""
-        steps = self._sharing().steps(0, len(self._order))
+        steps = self._sharding().steps(0, len(self._order))
         return sum(len(positions) > 0 for positions, _ in steps)
 
     def __iter__(self) -> Generator[Any, None, None]:
@@ -142,21 +142,21 @@ class Loader:
         return self._progress.epoch(start, self._rest_of_epoch(start))
 
     def forever(self) -> Generator[Any, None, None]:
-        """Epoch after epoch without end, from the place that `state_dict` gives."""
+        """Epoch after epoch without end, from the position that `state_dict` gives."""
         if not len(self):
             raise InputError("Loader: this rank has no images to repeat. Use fewer ranks.")
         epoch, position = self._progress.reached
         return self._progress.stream(self._batches(itertools.count(epoch), position))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was handed over, in plain numbers and text."""
-        return self._progress.reached._asdict() | self._identity
+        """The position after the last batch that was yielded, in plain numbers and text."""
+        return self._progress.reached._asdict() | self._order_settings
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Any rank's state serves every rank, of this world size or another."""
+        """Resume from a state of any rank, of this world size or another."""
         if missing := sorted(self.state_dict().keys() - state.keys()):
             raise ConfigError(f"Loader: the state lacks {missing}. Give what state_dict returned.")
-        for key, ours in self._identity.items():
+        for key, ours in self._order_settings.items():
             if state[key] != ours:
                 raise ConfigError(
                     f"Loader: the state has {key} = {state[key]!r} and this loader {ours!r}, so "
@@ -165,10 +165,10 @@ class Loader:
         call = Call("load_state_dict")
         epoch = call.integer("epoch", state["epoch"], 0)
         position = call.integer("position", state["position"], 0, len(self._order))
-        self._progress.restore(Place(epoch, position))
+        self._progress.restore(Position(epoch, position))
 
     @property
-    def _identity(self) -> dict[str, Any]:
+    def _order_settings(self) -> dict[str, Any]:
         order = self._order
         return {
             "images": len(self.dataset),
@@ -192,18 +192,18 @@ class Loader:
             return chosen, True
         return for_validation(chosen), False
 
-    def _sharing(self) -> Sharing:
-        """Found anew for each use, as a process group may start after the loader is built."""
+    def _sharding(self) -> Sharding:
+        """This rank's share. It is not kept: a process group may start after the loader."""
         rank, world_size = (0, 1) if self._replicate else find_rank(*self._given_rank)
         self._require_a_step(world_size)
         remainder = self._remainder if self.is_training else None
         unit = 2 if self._order.selection == "pairs" else 1
-        return Sharing(self.batch_size, rank, world_size, remainder, unit)
+        return Sharding(self.batch_size, rank, world_size, remainder, unit)
 
     def _has_steps(self, position: int) -> bool:
-        return any(self._sharing().steps(position, len(self._order)))
+        return any(self._sharding().steps(position, len(self._order)))
 
-    def _rest_of_epoch(self, start: Place) -> Batches:
+    def _rest_of_epoch(self, start: Position) -> Batches:
         return self._batches([start.epoch], start.position)
 
     def _batches(self, epochs: Iterable[int], start: int) -> Batches:
@@ -234,7 +234,7 @@ class Loader:
                 raise
 
     def _delivered(self, results: Iterator[tuple[Task, Any, Timings]]) -> Batches:
-        """The batches that are not empty. Their timings and skipped images are counted in turn."""
+        """Yield the batches that are not empty, and count their timings and skipped images."""
         asked, empty_steps = time.perf_counter(), 0
         for task, batch, timings in results:
             timings.waited = time.perf_counter() - asked
@@ -243,7 +243,7 @@ class Loader:
                 self._count_skipped(error)
             empty_steps = 0 if timings.batches else empty_steps + 1
             if timings.batches:
-                yield Place(task.epoch, task.end), batch
+                yield Position(task.epoch, task.end), batch
             elif empty_steps > len(self._order):  # Only `forever` has so many steps.
                 raise InputError("Loader: no image gives a sample to repeat. Check the transform.")
             asked = time.perf_counter()
@@ -256,10 +256,10 @@ class Loader:
         self.skipped[error] += 1
 
     def _tasks(self, epochs: Iterable[int], start: int) -> Iterator[Task]:
-        sharing = self._sharing()
+        sharding = self._sharding()
         for epoch in epochs:
             order = self._order.indices(epoch)
-            for positions, end in sharing.steps(start, len(order)):
+            for positions, end in sharding.steps(start, len(order)):
                 yield Task(epoch, positions, order.take(positions, mode="wrap").tolist(), end)
             start = 0
 

@@ -19,7 +19,7 @@ Remainder = Literal["pad", "fill", "drop"]
 
 @dataclass
 class Order:
-    """group_size: of the runs of images that are all wide or all tall; 0 for none."""
+    """Each epoch's images. group_size: of the groups that are all wide or all tall; 0 for none."""
 
     dataset: Dataset
     selection: Selection
@@ -50,14 +50,14 @@ class Order:
         return images[starts[classes] + random.integers(counts[classes])]
 
     def _group(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Runs follow in the order in which they fill. What is left over comes last."""
+        """Group by aspect. Groups follow in the order in which they fill; leftovers come last."""
         filled = np.full(len(indices), len(indices))
         for side in (True, False):
             places = np.flatnonzero(self._is_wide[indices] == side)
-            runs = places[: len(places) - len(places) % self.group_size].reshape(
+            groups = places[: len(places) - len(places) % self.group_size].reshape(
                 -1, self.group_size
             )
-            filled[runs] = runs[:, -1:]
+            filled[groups] = groups[:, -1:]
         return indices[np.lexsort((self._is_wide[indices], filled))]
 
     @lazy
@@ -80,10 +80,10 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Sharing:
+class Sharding:
     """Each step gives every rank the next `batch_size` positions, rank 0 first.
 
-    remainder: what becomes of a last step that is short; None shares it out as it is.
+    remainder: what becomes of a last step that is short; None splits it as it is.
     unit: how many positions stay together.
     """
 

@@ -24,10 +24,10 @@ def loaders(
     replicate: bool = False,
     **options: Any,
 ) -> tuple[Loader, Loader]:
-    """Reshuffled training, and validation in order.
+    """Make a shuffled training loader, and a validation loader that goes in order.
 
     transform: a function; or a recipe, its name or its file. Validation runs a recipe's `test`, or
-        the function with its random steps left out or fixed. A pair is it and `val_transform`.
+        the function with its random steps left out or fixed. A pair is one for each loader.
     val_transform: for validation instead. It runs as it is.
     options: `Loader`'s, of which those that choose an order apply to training alone; and
         `workflow.open`'s, each one value for both stores or a tuple of one for each.
@@ -58,7 +58,7 @@ def loaders(
 
 
 def _one_for_each(value: Any) -> tuple[Any, Any]:
-    """Two numbers are one value: a range."""
+    """An option's value for each store. A pair of numbers is one value: a range."""
     is_pair = isinstance(value, tuple) and len(value) == 2 and not isinstance(value[0], Number)
     return value if is_pair else (value, value)
 

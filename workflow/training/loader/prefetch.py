@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
-    """The items, of which `count` more have always been taken from `items` already."""
+    """Yield the items, always having taken `count` more from the iterator."""
     items = iter(items)
     taken = deque(islice(items, count))
     for item in items:
@@ -24,6 +24,6 @@ def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
 def in_background(
     work: Callable[[Item], Result], items: Iterable[Item], pool: Executor, depth: int
 ) -> Iterator[Result]:
-    """`map`, with `depth` results on their way. An error is raised in its item's turn."""
+    """`map`, with `depth` items submitted ahead. An error is raised in its item's turn."""
     # Unlike `map`, a generator does not take a StopIteration from `work` for the end.
     return (done.result() for done in ahead((pool.submit(work, item) for item in items), depth))

@@ -10,17 +10,17 @@ _ORDER, _AUGMENTATION, _REPLACEMENT = range(3)
 
 
 def for_order(seed: int, epoch: int) -> np.random.Generator:
-    """Saved states count positions in this order, so it must never change."""
+    """For an epoch's order. Saved states count positions in it, so it must never change."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_ORDER, epoch)))
 
 
 def for_augmentation(seed: int, *place: int) -> np.random.Generator:
-    """place: such as an epoch and a position."""
+    """For a sample's transforms. place: such as an epoch and a position."""
     return _stream(seed, _AUGMENTATION, *place)
 
 
 def for_replacement(seed: int, *place: int) -> np.random.Generator:
-    """To draw the images that stand in for an emptied batch."""
+    """For the image that replaces an empty batch."""
     return _stream(seed, _REPLACEMENT, *place)
 
 
@@ -29,7 +29,7 @@ def _stream(*key: int) -> np.random.Generator:
 
 
 class _HashedSeed(ISpawnableSeedSequence):
-    """NumPy's SeedSequence takes as long as decoding a small image."""
+    """A quick seed sequence. NumPy's takes as long as decoding a small image."""
 
     def __init__(self, key: tuple[int, ...]) -> None:
         self._key, self._spawned = key, 0

@@ -1,4 +1,4 @@
-"""This process's place in a distributed launch."""
+"""Find this process's rank and world size in a distributed launch."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ def check_rank(rank: int | None, world_size: int | None) -> tuple[int | None, in
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """Whichever is None comes from torch's process group, or else from RANK or WORLD_SIZE.
+    """Fill in whichever is None from torch's process group, or else from RANK or WORLD_SIZE.
 
     Alone, a process is rank 0 of 1.
     """
@@ -46,7 +46,7 @@ def default_threads() -> int:
 
 
 def _from_torch() -> tuple[int, int] | tuple[None, None]:
-    """A launch by `torch.multiprocessing.spawn` sets no variables."""
+    """The process group's rank and size. `torch.multiprocessing.spawn` sets no variables."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()

@@ -63,7 +63,7 @@ class Sampler(Settings, frozen=True):
 
 @lru_cache(64)
 def _table(samplers: tuple[Sampler, ...]) -> NDArray[np.float64]:
-    """(S, 13), as `sample_windows` takes them."""
+    """The samplers as the table (S, 13) that `sample_windows` takes."""
 
     def row(sampler: Sampler) -> list[float]:
         bounds = sampler.jaccard, sampler.sample_coverage, sampler.object_coverage
@@ -75,8 +75,10 @@ def _table(samplers: tuple[Sampler, ...]) -> NDArray[np.float64]:
 
 
 class _Emitting(Step, frozen=True, kw_only=True):
-    """emit: which objects a crop keeps. "centre": those whose box's centre it holds.
-    "overlap": those with more than `min_overlap` of their box in it.
+    """A crop with Caffe's emit constraint.
+
+    emit: which objects it keeps. "centre": those whose box's centre it holds.
+        "overlap": those with more than `min_overlap` of their box in it.
     """
 
     emit: Literal["centre", "overlap"] = "centre"
@@ -85,7 +87,7 @@ class _Emitting(Step, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.min_overlap and self.emit != "overlap":
-            raise self._refusal("min_overlap", 'It needs emit = "overlap".')
+            raise self._error("min_overlap", 'It needs emit = "overlap".')
 
     def _crop(self, sample: Sample, left: int, top: int, width: int, height: int) -> Sample:
         window, overlap = (left, top, width, height), self.min_overlap

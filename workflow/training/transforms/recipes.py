@@ -35,7 +35,7 @@ _PRESETS = presets_of("workflow.training")
 
 @dataclass(frozen=True)
 class Recipe:
-    """priors: (A, 4), corners as fractions of the image, if the recipe has any."""
+    """A training and a test transform. priors: (A, 4), corners as fractions of the image."""
 
     train: Compose
     test: Compose
@@ -43,7 +43,7 @@ class Recipe:
 
 
 def load_recipe(source: str | os.PathLike[str]) -> Recipe:
-    """source: a preset's name, or a TOML file's path."""
+    """Load a recipe by a preset's name, or from a TOML file's path."""
     name = os.fspath(source)
     tables = read_toml(name, _PRESETS)
     try:

@@ -13,7 +13,9 @@ from workflow.training.transforms.steps import Compose, Step, Transform, draw_on
 
 
 class _Resizing(Step, frozen=True, kw_only=True):
-    """interpolation: of the image; one is drawn from a list. Labels always take the nearest.
+    """A step that resizes.
+
+    interpolation: of the image; one is drawn from a list. Labels always take the nearest.
     reduced_decoding: a JPEG that shrinks to under a half is decoded at 1/2, 1/4 or 1/8 first.
     """
 
@@ -112,7 +114,7 @@ class LargeScaleJitter(_Resizing, frozen=True):
         return self._place(sample, scale, across, down)
 
     def _place(self, sample: Sample, scale: float, across: float, down: float) -> Sample:
-        """across, down: where the crop lies in the room that it has, from 0 to under 1."""
+        """Scale, crop and pad. across, down: the crop's offset, from 0 to under 1 of its range."""
         scale *= min(self.height / sample.height, self.width / sample.width)
         sample = self._resize(sample, round(sample.height * scale), round(sample.width * scale))
         height, width = min(sample.height, self.height), min(sample.width, self.width)

@@ -24,7 +24,7 @@ _fields = cache(msgspec.structs.fields)
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_hash=True):
-    """Checked alike, whether they come from Python or from TOML. A pair of floats is a range."""
+    """Fields that are checked alike, from Python or from TOML. A pair of floats is a range."""
 
     def __post_init__(self) -> None:
         for field in _fields(type(self)):
@@ -33,16 +33,16 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
                 checked = msgspec.convert(_plain(value), field.type, strict=False)
             except msgspec.ValidationError as error:
                 remedy = f"{error}.{_choices(field.type)}"
-                raise self._refusal(field.name, remedy) from None
+                raise self._error(field.name, remedy) from None
             items = checked if isinstance(checked, tuple) else (checked,)
             floats = [item for item in items if isinstance(item, float)]
             if not all(map(math.isfinite, floats)):
-                raise self._refusal(field.name, "Give finite numbers.")
+                raise self._error(field.name, "Give finite numbers.")
             if len(floats) == 2 and floats[0] > floats[1]:
-                raise self._refusal(field.name, "Give the lesser number first.")
+                raise self._error(field.name, "Give the lesser number first.")
             msgspec.structs.force_setattr(self, field.name, checked)
 
-    def _refusal(self, name: str, remedy: str) -> ConfigError:
+    def _error(self, name: str, remedy: str) -> ConfigError:
         value = getattr(self, name)
         return ConfigError(f"{type(self).__name__}: {name} cannot be {value!r}. {remedy}")
 

@@ -34,7 +34,7 @@ class Step(Settings, frozen=True):
         raise NotImplementedError
 
     def for_validation(self) -> Transform:
-        """What takes this step's place in validation. It must not draw."""
+        """The transform to run instead in validation. It must not use `sample.random`."""
         return self
 
 
@@ -51,17 +51,19 @@ def for_validation(transform: Transform) -> Transform:
 
 
 def is_function(value: Any) -> bool:
-    """A class such as `Mirror` can be called too, but is a slip for `Mirror()`."""
+    """Whether it is callable and not a class, such as `Mirror` in place of `Mirror()`."""
     return callable(value) and not isinstance(value, type)
 
 
 def draw_one(options: Sequence[Option], sample: Sample) -> Option:
-    """`Generator.choice` takes ten times as long."""
+    """Choose one at random. `Generator.choice` takes ten times as long."""
     return options[int(sample.random.random() * len(options))]
 
 
 def outputs_of(transform: Transform, sample: Any) -> list[Any]:
-    """None is no sample, and a list, an iterator or a tuple of samples is several."""
+    """Run a transform, and list its results: none for None, and several for a list, an iterator
+    or a tuple of samples.
+    """
     try:
         result = transform(sample)
     except StopIteration as error:  # Any loop over batches would take it for the epoch's end.

@@ -11,19 +11,19 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-_FEWEST_VALUES = 1 << 18  # Below a megabyte, lending costs more than it saves.
+_FEWEST_VALUES = 1 << 18  # Below a megabyte, reuse costs more than it saves.
 
 
 def keep_freed_memory() -> None:
-    """glibc keeps freed memory up to twice the largest block it has seen, if that is under 32 MB.
+    """Make glibc keep freed memory, so that each image's buffers cause no page faults.
 
-    So one block that is never touched spares every image's buffers their page faults.
+    It keeps up to twice the largest block that it has seen, if that is under 32 MB.
     """
     np.empty(31 << 20, np.uint8)
 
 
-class Recycler:
-    """Safe to share between threads. It keeps up to two spare buffers, and pickles without them."""
+class BufferPool:
+    """Reuses up to two spare buffers. It is thread-safe, and pickles without them."""
 
     def __init__(self) -> None:
         self._spare: deque[NDArray[np.float32]] = deque(maxlen=2)
@@ -40,6 +40,6 @@ class Recycler:
         if buffer is None or not size <= len(buffer) <= 2 * size:
             buffer = np.empty(size, np.float32)
         # Behind a memoryview, this array and not the buffer is the base that every view holds.
-        lent = np.frombuffer(buffer.data, np.float32, size)
-        weakref.finalize(lent, self._spare.append, buffer)
-        return lent.reshape(shape)
+        array = np.frombuffer(buffer.data, np.float32, size)
+        weakref.finalize(array, self._spare.append, buffer)
+        return array.reshape(shape)
