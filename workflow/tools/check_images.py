@@ -25,7 +25,7 @@ def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Prob
     """
     data, images, rows = plan.data, plan.data.table.images, plan.images.tolist()
     problems: list[Problem] = []
-    spreads: dict[int, depth.Spread] = {}
+    spreads: dict[int, depth.ValueRange] = {}
 
     def note(kind: Kind, row: int, detail: str) -> None:
         problems.append(data.image_problem(kind, row, detail))
@@ -64,10 +64,10 @@ def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Prob
         positions = depth.sampled(len(stored), lambda at: images.file_names[stored[at]])
         sample = [spreads.get(stored[at]) for at in positions]
         ranges = {spread.declared for spread in spreads.values()}
-        complaints = {each: depth.complaint(each, sample, len(stored)) for each in ranges}
+        complaints = {each: depth.range_error(each, sample, len(stored)) for each in ranges}
         for row, spread in spreads.items():
             if complaint := complaints[spread.declared]:
                 note(Kind.NEEDS_PIXEL_RANGE, row, complaint)
-            elif spread.is_lost:
+            elif spread.is_low_contrast:
                 note(Kind.LOW_CONTRAST, row, f"{images.file_names[row]!r} has {spread}")
     return problems

@@ -34,7 +34,7 @@ class Inspection(NamedTuple):
     failure: decoding.Undecodable | None
     size: tuple[int, ...] = ()
     is_turned: bool = False
-    spread: depth.Spread | None = None
+    spread: depth.ValueRange | None = None
     warnings: str = ""
 
 

@@ -18,7 +18,7 @@ _MARGIN = 0.1  # of the range: reflectances and filtered images overshoot a litt
 _FLOAT_NO_DATA = -9999, 1e30
 
 
-class Spread(NamedTuple):
+class ValueRange(NamedTuple):
     """The values of one image of over 8 bits, beside the range that its file declares.
 
     low, high: its values, without outliers and no-data values.
@@ -31,7 +31,7 @@ class Spread(NamedTuple):
     clipped: float
 
     @property
-    def is_lost(self) -> bool:
+    def is_low_contrast(self) -> bool:
         """Whether almost nothing is left of the image in 8 bits."""
         black, white = self.declared
         levels = (min(self.high, white) - max(self.low, black)) * 255 / (white - black)
@@ -44,7 +44,7 @@ class Spread(NamedTuple):
         )
 
 
-def measure(pixels: Pixels) -> Spread | None:
+def measure(pixels: Pixels) -> ValueRange | None:
     """Measure an image's range of values. Returns None for an 8-bit or a blank image."""
     if not pixels.is_deep:
         return None
@@ -63,11 +63,11 @@ def measure(pixels: Pixels) -> Spread | None:
         low, high = min(low, 0), max(high, 0)
     margin = _MARGIN * (white - black)
     clipped = np.count_nonzero((values < black - margin) | (values > white + margin))
-    return Spread(pixels.declared, low, high, float(clipped / np.count_nonzero(values)))
+    return ValueRange(pixels.declared, low, high, float(clipped / np.count_nonzero(values)))
 
 
 def sampled(count: int, name_of: Callable[[int], str]) -> Iterator[int]:
-    """The positions of the images to measure. They are spread over the data set, always the same,
+    """The positions of the images to measure. They are measured over the data set, always the same,
     and without JPEGs, which have 8 bits.
     """
     step = round(count * 0.618)
@@ -78,21 +78,23 @@ def sampled(count: int, name_of: Callable[[int], str]) -> Iterator[int]:
     return islice(may_be_deep, _SAMPLED)
 
 
-def complaint(declared: PixelRange, sample: Iterable[Spread | None], count: int) -> str | None:
+def range_error(
+    declared: PixelRange, sample: Iterable[ValueRange | None], count: int
+) -> str | None:
     """The error message if the files that declare this range hardly use it; else None.
 
     sample: of the `sampled` images. It is read only up to the first that uses the range.
     count: how many images the data set has.
     """
     faint = []
-    for spread in sample:
-        if spread and spread.declared == declared:
-            if not spread.is_lost:
+    for measured in sample:
+        if measured and measured.declared == declared:
+            if not measured.is_low_contrast:
                 return None
-            faint.append(spread)
+            faint.append(measured)
     if not faint:
         return None
-    whole = Spread(declared, min(s.low for s in faint), max(s.high for s in faint), 0)
+    whole = ValueRange(declared, min(s.low for s in faint), max(s.high for s in faint), 0)
     # A single image may be a dark frame, unless it is the only one and has a wide range of values.
     if len(faint) == 1 and (count > 1 or whole.high - whole.low < 255):
         return None

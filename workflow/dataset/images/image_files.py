@@ -31,7 +31,7 @@ class ImageFiles:
         self._reader, self.folders = reader, folders
         self.exif, self._pixel_range = exif, pixel_range
         # Threads that fill these at once get the same values. A lock could be held across a fork.
-        self._ranges: dict[int, depth.Spread | None] = {}
+        self._ranges: dict[int, depth.ValueRange | None] = {}
         self._range_errors: dict[PixelRange, str | None] = {}
 
     def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "ImageFile":
@@ -45,7 +45,7 @@ class ImageFiles:
             if pixels.declared not in self._range_errors:
                 count = self._reader.manifest.layout.images
                 sample = map(self._measure, depth.sampled(count, self._name))
-                self._range_errors[pixels.declared] = depth.complaint(
+                self._range_errors[pixels.declared] = depth.range_error(
                     pixels.declared, sample, count
                 )
             if error := self._range_errors[pixels.declared]:
@@ -56,7 +56,7 @@ class ImageFiles:
         partition, row = divmod(position, self._reader.manifest.layout.partition_size)
         return self._reader.text("images/file_name", partition)[row]
 
-    def _measure(self, position: int) -> depth.Spread | None:
+    def _measure(self, position: int) -> depth.ValueRange | None:
         if position not in self._ranges:
             at = divmod(position, self._reader.manifest.layout.partition_size)
             try:
