@@ -14,7 +14,7 @@ from workflow.training import Compose, Mirror, Resize
 
 NEW, KEPT = True, False
 KINDS = ("images", "annotations", "categories")
-# Three ids, and whether they are numbered anew for each of KINDS.
+# Three ids, and whether they are renumbered for each of KINDS.
 IDS = {
     "ordinary": ([30, 7, 2**40], KEPT, KEPT, KEPT),
     "negative": ([-1, 7, -9], KEPT, KEPT, KEPT),

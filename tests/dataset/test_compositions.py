@@ -9,7 +9,7 @@ from documents import document, rectangle
 from numpy.testing import assert_allclose, assert_array_equal
 
 from workflow import InputError, Sample, ops, training
-from workflow.dataset.samples.geometry import GeneralAffine
+from workflow.dataset.samples.affine_maps import GeneralAffine
 
 painted = scenes.painted
 

@@ -23,7 +23,7 @@ from workflow.io.image_folder import ImageFolder, open_picture
 from workflow.training import DetectionCollation, Resize
 
 QUADRANTS = np.uint8([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [120, 120, 120]]])
-PICTURE = Image.fromarray(QUADRANTS.repeat(32, axis=0).repeat(48, axis=1))
+IMAGE = Image.fromarray(QUADRANTS.repeat(32, axis=0).repeat(48, axis=1))
 painted = scenes.painted
 
 
@@ -38,7 +38,7 @@ def naming(*images):
 def test_every_mode_is_read_as_rgb(build, tmp_path):
     names = ["L.jpg", "CMYK.jpg", "RGB.jpg", "L.png", "P.png", "RGBA.png", "1.png"]
     for name in names:
-        PICTURE.convert(Path(name).stem).save(tmp_path / name, quality=98, subsampling=0)
+        IMAGE.convert(Path(name).stem).save(tmp_path / name, quality=98, subsampling=0)
     Image.fromarray(np.full((64, 96), 0x8080, np.uint16)).save(tmp_path / "deep.png")
     dataset = build(naming(*[(name, 64, 96) for name in [*names, "deep.png"]]), images=tmp_path)
     for name, sample in zip(names, dataset, strict=False):
@@ -55,7 +55,7 @@ def test_every_mode_is_read_as_rgb(build, tmp_path):
 def test_exif(build, tmp_path, exif, orientation):
     tags = Image.Exif()
     tags[0x0112] = orientation
-    PICTURE.save(tmp_path / "a.jpg", exif=tags)
+    IMAGE.save(tmp_path / "a.jpg", exif=tags)
     stored = Image.open(tmp_path / "a.jpg")
     upright, is_turned = ImageOps.exif_transpose(stored), orientation > 4
     path = build(naming(("a.jpg", 64, 96), ("./a.jpg", 96, 64))).path
@@ -74,19 +74,19 @@ def test_exif(build, tmp_path, exif, orientation):
 def test_a_tiffs_orientation_follows_the_same_rules(build, tmp_path, options):
     path = build(naming(("a.tif", 64, 96), ("./a.tif", 96, 64))).path
     for orientation in range(1, 9):
-        tagged = PICTURE.copy()
+        tagged = IMAGE.copy()
         tagged.getexif()[0x0112] = orientation
         tagged.save(tmp_path / "a.tif", exif=tagged.getexif(), **options)
         upright, is_turned = ImageOps.exif_transpose(tagged), orientation > 4
         ignoring, applying = (workflow.open(path, tmp_path, exif=e) for e in ("ignore", "apply"))
-        assert_array_equal(ignoring[0].image, PICTURE)
-        assert_array_equal(applying[0].image, PICTURE if is_turned else upright)
+        assert_array_equal(ignoring[0].image, IMAGE)
+        assert_array_equal(applying[0].image, IMAGE if is_turned else upright)
         if is_turned:
             assert_array_equal(ignoring[1].image, upright)
 
 
 def test_zeros_may_follow_a_jpeg_but_not_replace_its_end(build, tmp_path):
-    PICTURE.save(tmp_path / "a.jpg")
+    IMAGE.save(tmp_path / "a.jpg")
     whole = (tmp_path / "a.jpg").read_bytes()
     (tmp_path / "padded.jpg").write_bytes(whole + bytes(5000))
     (tmp_path / "zeroed.jpg").write_bytes(whole[:-30] + bytes(5000))
@@ -99,7 +99,7 @@ def test_zeros_may_follow_a_jpeg_but_not_replace_its_end(build, tmp_path):
 
 
 def test_reduced_decoding_hides_no_fault(build, tmp_path):
-    PICTURE.save(tmp_path / "a.jpg")
+    IMAGE.save(tmp_path / "a.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:-150])
     (tmp_path / "empty.jpg").touch()
     source = naming(("a.jpg", 63, 96), ("cut.jpg", 64, 96), ("empty.jpg", 64, 96))
@@ -128,16 +128,16 @@ def test_images_at_a_url(build, tmp_path, served):
     url, asked = served
     (tmp_path / "val" / "a b").mkdir(parents=True)
     for name in ("val/a b/#1.png", "val/2.png", "outside.png"):
-        PICTURE.save(tmp_path / name)
+        IMAGE.save(tmp_path / name)
     inside = ["a b\\#1.png", "val/2.png", f"{url}/val/2.png"]
     outside = ["..\\outside.png", "/outside.png", "C:\\outside.png", f"{url}/outside.png"]
     names = [*inside, *outside, "%2e%2e/outside.png"]
     path = build(naming(*[(name, 64, 96) for name in names])).path
     dataset = pickle.loads(pickle.dumps(workflow.open(path, f"{url}/val", cache=tmp_path / "kept")))
     for sample in dataset[:3]:
-        assert_array_equal(sample.image, PICTURE)
+        assert_array_equal(sample.image, IMAGE)
     asked.clear()
-    assert_array_equal(dataset[0].image, PICTURE)
+    assert_array_equal(dataset[0].image, IMAGE)
     for sample in dataset[3:-1]:
         with pytest.raises(InputError, match="not inside"):
             _ = sample.image
@@ -147,9 +147,9 @@ def test_images_at_a_url(build, tmp_path, served):
 
 
 def test_run_takes_a_url_and_reads_sizes_from_it(build, tmp_path, served):
-    PICTURE.save(tmp_path / "1.png")
+    IMAGE.save(tmp_path / "1.png")
     source = document(((0, 0), [rectangle(1, 1, 9, 9)]))
-    assert_array_equal(build(source, images=served[0])[0].image, PICTURE)
+    assert_array_equal(build(source, images=served[0])[0].image, IMAGE)
 
 
 class Gathering(LocalFileSystem):
@@ -187,7 +187,7 @@ def test_the_loader_has_many_remote_reads_in_flight(painted):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 def test_a_fork_while_a_thread_reads_a_header_leaves_the_child_able_to(tmp_path):
-    PICTURE.save(tmp_path / "a.jpg")
+    IMAGE.save(tmp_path / "a.jpg")
     has_begun = threading.Event()
 
     class Slow(io.BytesIO):

@@ -73,8 +73,8 @@ def spoil(value):
 def dataset(tmp_path, client):
     entries = [rectangle(1, 1, 7, 8), rectangle(3, 2, 9, 6, category_id=2, iscrowd=1)]
     source = document(((9, 12), entries), ((9, 12), entries[:1]))
-    pictures = [np.full((9, 12, 3), shade, np.uint8) for shade in (40, 90)]
-    return make_store(tmp_path, client, source, pictures, {"targets.rois": "jitter"})
+    arrays = [np.full((9, 12, 3), shade, np.uint8) for shade in (40, 90)]
+    return make_store(tmp_path, client, source, arrays, {"targets.rois": "jitter"})
 
 
 @pytest.mark.parametrize(
@@ -190,5 +190,5 @@ def test_libraries_edit_a_reused_copy(edit):
     copies = in_a_loop(original)
     edit(copies.of(original))
     assert copies.of(original) == original == json.loads(json.dumps(copies.of(original)))
-    for twin in (copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))):
-        assert type(twin(copies.of(original))) is list
+    for duplicate in (copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))):
+        assert type(duplicate(copies.of(original))) is list

@@ -44,8 +44,8 @@ painted = scenes.painted
 
 def awkward_store(folder, client, config=None):
     """Its first image has a crowd, a box without a mask, and a mask whose box has no area."""
-    pictures = [np.full((i["height"], i["width"], 3), 51, np.uint8) for i in SOURCE["images"]]
-    return make_store(folder, client, SOURCE, pictures, config)
+    arrays = [np.full((i["height"], i["width"], 3), 51, np.uint8) for i in SOURCE["images"]]
+    return make_store(folder, client, SOURCE, arrays, config)
 
 
 @pytest.fixture(scope="module")

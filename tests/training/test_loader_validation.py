@@ -23,9 +23,9 @@ from workflow.training import (
     ShortestSide,
     load_recipe,
     loaders,
-    recipes,
     transformable,
 )
+from workflow.training.transforms import recipes
 
 painted = scenes.painted
 

@@ -169,7 +169,7 @@ def test_the_test_transform_is_caffes_to_the_bit(textured):
 
 
 @pytest.mark.parametrize("side", [300, 100, 50])
-def test_reduced_decoding_keeps_the_picture_in_place(textured, side):
+def test_reduced_decoding_keeps_the_image_in_place(textured, side):
     window = transformable(textured[1]).crop(31, 13, 612, 472)
     quick = window.resize(side // 2, side, reduced_decoding=True).image.astype(int)
     exact = window.resize(side // 2, side, "area").image
@@ -412,8 +412,8 @@ def test_a_transformed_sample_pickles(painted):
 
 def test_any_series_of_steps_takes_slivers_and_stray_objects(tmp_path, client):
     source = random_document(5, images=25)
-    pictures = [np.full((i["height"], i["width"], 3), 77, np.uint8) for i in source["images"]]
-    dataset = make_store(tmp_path, client, source, pictures, {"targets.rois": "jitter"})
+    arrays = [np.full((i["height"], i["width"], 3), 77, np.uint8) for i in source["images"]]
+    dataset = make_store(tmp_path, client, source, arrays, {"targets.rois": "jitter"})
     for interpolation in ["nearest", *FILTERS]:
         for seed, transform in enumerate(chains(interpolation, 30)):
             sample = Distort()(transform(seeded(dataset[seed % 25], seed)))

@@ -120,8 +120,8 @@ def test_odd_images(build, tmp_path, config):
 
 def test_a_notebook_shows_a_sample_even_of_boxes(build):
     dataset = build(document(((30, 40), [{"bbox": [5, 5, 20, 20]}])))
-    picture = Image.open(io.BytesIO(dataset[0]._repr_png_()))
-    assert class_colour(0) in {colour for _, colour in picture.getcolors(1 << 20)}
+    drawn = Image.open(io.BytesIO(dataset[0]._repr_png_()))
+    assert class_colour(0) in {colour for _, colour in drawn.getcolors(1 << 20)}
 
 
 def test_a_sheet_needs_neither_dask_nor_numba(dataset, tmp_path):
@@ -133,9 +133,9 @@ def test_a_sheet_needs_neither_dask_nor_numba(dataset, tmp_path):
 
 
 def inked(text):
-    picture, writer = Image.new("RGB", (300, 30)), Lettering()
-    writer.write(ImageDraw.Draw(picture), 0, 0, text, 16, (255, 255, 255))
-    return picture.tobytes(), writer.undrawn
+    drawn, writer = Image.new("RGB", (300, 30)), Lettering()
+    writer.write(ImageDraw.Draw(drawn), 0, 0, text, 16, (255, 255, 255))
+    return drawn.tobytes(), writer.undrawn
 
 
 @pytest.fixture

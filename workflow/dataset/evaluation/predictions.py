@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset.dataset_info import DatasetInfo
-from workflow.dataset.samples.geometry import Axis, AxisAligned
+from workflow.dataset.samples.affine_maps import Axis, AxisAligned
 from workflow.dataset.samples.origins import ORIGIN_SHAPE, unpack_origin
 from workflow.dataset.samples.rles import as_rles, encode_spans
 from workflow.dataset.samples.sources import Source

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.dataset.samples.geometry import Axis, AxisAligned, Geometry
+from workflow.dataset.samples.affine_maps import Axis, AxisAligned, Geometry
 from workflow.dataset.samples.origins import pack_origin
 from workflow.dataset.samples.pixel_plan import Padding, PixelPlan, Recolouring, checked_padding
 from workflow.dataset.samples.resampling import Rgb

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from workflow.dataset.images.image_files import ImageFile
-from workflow.dataset.samples.geometry import AxisAligned, GeneralAffine, Geometry
+from workflow.dataset.samples.affine_maps import AxisAligned, GeneralAffine, Geometry
 from workflow.dataset.samples.resampling import (
     Centres,
     Rgb,

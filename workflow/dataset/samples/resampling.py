@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.samples.geometry import TIE, Axis
+from workflow.dataset.samples.affine_maps import TIE, Axis
 from workflow.kernels.image.opencv import cv2
 from workflow.kernels.image.resample import Interpolation, pick_pixels, pixels_under, resample_rows
 

@@ -1,6 +1,7 @@
 """An image with its objects, as stored or after transforms."""
 
 import time
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -50,13 +51,17 @@ class Sample:
     index: int
     height: int
     width: int
+    # `add_columns`, below, gives these (M,) and the schema's other columns.
+    is_crowd: NDArray[np.bool_]
+    is_stuff: NDArray[np.bool_]  # a region such as sky, which has no instance and no RoI
+    is_difficult: NDArray[np.bool_]
     render_seconds = 0.0
     _content: "Source | Composition"
     _source: Source
 
     def __init__(self, content: "Source | Composition", attributes: dict[str, Any]) -> None:
         """attributes: `dataset`, `index`, and any others that are known already."""
-        state = vars(self)  # Not `__setattr__`, whose checks are for callers.
+        state = self.__dict__  # Not `__setattr__`, whose checks are for callers.
         state.update(attributes)
         state["height"], state["width"] = content.size
         state["_content"] = content
@@ -328,20 +333,21 @@ class Sample:
 
         shares_image: do not copy `image`, which will not change while the result is in use.
         """
-        state, content = vars(self), self._content
-        masks = _MASKS.intersection(state)
+        state, content = self.__dict__, self._content
+        used = _ARRAYS.intersection(state)
         if isinstance(content, Source):
-            loaded = self._passed_on() | {"photograph": self.photograph}
-            for name in _ARRAYS.intersection(state):
+            loaded = self._passed_on()
+            loaded["photograph"] = self.photograph
+            for name in used:
                 loaded[name] = state[name].copy() if name in _COPIED else state[name]
-            value = _composition_of(Source(content.dataset, content.index, loaded))
-            masks &= {"masks"}  # The source has the other two.
+            value = _composition_class().of(Source(content.dataset, content.index, loaded))
+            used -= _COPIED  # The source has these.
         else:
-            value = self._with_columns(content)
-        if "image" in state:
+            value = self._with_columns(content) if used else content
+        if "image" in used:
             image = self._checked_image()
             value = value.with_image(image if shares_image else image.copy())
-        if masks:
+        if masks := used & _MASKS:
             spans = self.spans if "masks" in masks else None
             value = value.with_masks({name: state[name] for name in masks}, spans)
         return value
@@ -349,14 +355,14 @@ class Sample:
     def unedited(self) -> "Composition":
         """The value that its attributes are computed from, without edits to this sample."""
         content = self._content
-        return _composition_of(content) if isinstance(content, Source) else content
+        return _composition_class().of(content) if isinstance(content, Source) else content
 
     def derive(self, composition: "Composition") -> "Sample":
         """A new sample of `composition`, with this one's identity, generator and own attributes."""
         return Sample(composition, self._passed_on())
 
     def _passed_on(self) -> dict[str, Any]:
-        attributes = {name: value for name, value in vars(self).items() if name not in _OWN}
+        attributes = {name: value for name, value in self.__dict__.items() if name not in _OWN}
         for name in IMAGE_COLUMNS:
             if name in attributes:
                 attributes[name] = attributes[name].copy()
@@ -382,16 +388,14 @@ class Sample:
         vars(self)["render_seconds"] = time.perf_counter() - started
         return image
 
-    if TYPE_CHECKING:
-        # The schema's other columns, such as `is_crowd`, `is_stuff` and `is_difficult`.
-        def __getattr__(self, name: str) -> NDArray: ...
-
 
 add_columns(Sample, OBJECT_COLUMNS, lambda sample, name: sample._content.column(name))
 add_columns(Sample, IMAGE_COLUMNS, lambda sample, name: sample._source.image_column(name))
 
 
-def _composition_of(source: Source) -> "Composition":
+@cache
+def _composition_class() -> "type[Composition]":
+    """Imported on first use, as it needs Numba and OpenCV."""
     from workflow.dataset.samples.composition import Composition
 
-    return Composition.of(source)
+    return Composition

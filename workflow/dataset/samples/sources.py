@@ -36,8 +36,8 @@ class Source:
     def __init__(self, dataset: DatasetInfo, index: int, loaded: dict[str, Any]) -> None:
         self.dataset, self.index, self.loaded = dataset, index, loaded
         self._reader = reader = dataset.reader
-        self._partition, self._row = at = divmod(index, reader.manifest.layout.partition_size)
-        self.size = reader.item("images/height", *at), reader.item("images/width", *at)
+        self._partition, self._row = part, row = divmod(index, dataset._layout.partition_size)
+        self.size = reader.item("images/height", part, row), reader.item("images/width", part, row)
         self._object_rows: tuple[int, int] | None = None
 
     def get(self, name: str) -> Any:
@@ -49,8 +49,8 @@ class Source:
 
     def column(self, name: str) -> NDArray:
         """(M, ...), one of OBJECT_COLUMNS."""
-        column = OBJECT_COLUMNS[name]
-        rows = self._reader.rows(f"objects/{name}", self._partition, *self._objects())
+        column, (first, last) = OBJECT_COLUMNS[name], self._objects()
+        rows = self._reader.rows(f"objects/{name}", self._partition, first, last)
         return rows.astype(column.read_as) if column.read_as else rows
 
     def image_column(self, name: str) -> Any:
