@@ -13,6 +13,7 @@ from workflow.config import Config
 from workflow.formats.documents import Role
 from workflow.formats.texts import Texts
 from workflow.kernels.backend import Backend
+from workflow.kernels.boxes.extents import has_area
 from workflow.kernels.masks.polygons import Polygons
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import kept_offsets, owners_of
@@ -63,11 +64,6 @@ class Objects:
         """Without the void regions, which are painted but are not objects."""
         is_object = self.roles != Role.VOID
         return self if is_object.all() else self.select(is_object)
-
-
-def has_area(boxes: NDArray) -> NDArray[np.bool_]:
-    """boxes: (M, 4), x1 y1 x2 y2. Returns (M,)."""
-    return (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
 
 
 def build_objects(

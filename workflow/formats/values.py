@@ -120,7 +120,7 @@ def read_column(column: Column, values: Values) -> tuple[NDArray, dict[int, str]
 def _fill(row: NDArray[np.float64], value: Any) -> bool:
     """Whether the value is missing, or has as many numbers as `row`, which then holds them."""
     try:
-        row[:] = np.nan if value is None else np.reshape(value, row.shape)
+        row[:] = np.nan if value is None else np.array(value, np.float64).reshape(row.shape)
     except (TypeError, ValueError, OverflowError):
         return False
     return True

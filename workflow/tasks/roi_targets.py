@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.objects import Objects, has_area
+from workflow.annotations.objects import Objects
 from workflow.annotations.table import Batch
 from workflow.config import Targets
 from workflow.formats.documents import Role
 from workflow.ids import canonical
 from workflow.kernels.backend import Backend
+from workflow.kernels.boxes.extents import has_area
 from workflow.kernels.boxes.matching import BACKGROUND
 from workflow.kernels.boxes.regression import ALL_ENCODED
 from workflow.kernels.boxes.sampling import derive_seeds
