@@ -84,7 +84,7 @@ _COLUMNS = (
     Column(_OBJECT, "offsets", "int64", rows="image_edge"),
     Column(_OBJECT, "id", "uint8", rows="id_byte", json=Id | None),
     Column(_OBJECT, "rle_offsets", "int64", rows="object_edge"),
-    Column(_OBJECT, "rle", "uint8", rows="rle_byte", bounds=(48, 111), chunks=256),
+    Column(_OBJECT, "rle", "uint8", rows="rle_byte", chunks=256),
     Column(_OBJECT, "polygon_offsets", "int64", rows="object_edge"),
     Column(_OBJECT, "vertex_offsets", "int64", rows="polygon_edge"),
     Column(_OBJECT, "vertices", "float32", {"xy": 2}, rows="vertex", chunks=256),

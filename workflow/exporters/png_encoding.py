@@ -9,10 +9,10 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.io.image_folder import PNG_SIGNATURE
 from workflow.kernels.codecs.deflate import deflate_images
 from workflow.viz.class_colours import Colour, class_colour, luminance
 
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY, _INDEXED = 0, 3
 _BATCH_BYTES = 131_072
 _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
@@ -79,4 +79,4 @@ def _opening(shape: tuple[int, ...], itemsize: int, palette: bytes) -> bytes:
     """All that precedes the pixels."""
     kind, palette = (_INDEXED, palette) if itemsize == 1 else (_GREY, b"")
     header = struct.pack(">IIBBxxx", shape[1], shape[0], 8 * itemsize, kind)
-    return b"".join([_SIGNATURE, _chunk(b"IHDR", header), palette])
+    return b"".join([PNG_SIGNATURE, _chunk(b"IHDR", header), palette])

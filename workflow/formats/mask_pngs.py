@@ -11,10 +11,10 @@ from zlib_ng import zlib_ng
 from workflow.formats.documents import Attachment
 from workflow.formats.outlines import Rle
 from workflow.formats.values import Invalid
-from workflow.io.image_folder import open_picture
+from workflow.io.image_folder import PNG_SIGNATURE, open_picture
 from workflow.kernels.codecs.png_regions import runs_by_value
 
-_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_START = PNG_SIGNATURE + b"\0\0\0\rIHDR"
 _HEADER, _CHUNK = struct.Struct(">16sIIBB2xB4x"), struct.Struct(">I4s")
 _GREY, _RGB, _INDEXED, _RGBA = 0, 2, 3, 6
 _PIXEL_BYTES = {_GREY: 1, _RGB: 3, _INDEXED: 1, _RGBA: 4}

@@ -32,8 +32,8 @@ class FileSystem(Protocol):
     def read_array(self, path: str) -> NDArray[np.uint8]:
         """The same bytes as a writable array."""
 
-    def read_range(self, path: str, start: int, size: int) -> tuple[bytes, Hashable]:
-        """The bytes, and a stamp that changes if a local file is replaced."""
+    def read_range(self, path: str, start: int, size: int, stamped: bool) -> tuple[bytes, Hashable]:
+        """The bytes and, if asked for, a stamp that changes when a local file is replaced."""
 
     def open(self, path: str) -> IO[bytes]:
         """To read parts of it. Only those are fetched."""
@@ -82,8 +82,8 @@ class Files:
         if self._cache:
             self._cache.forget(f"{self._identity}/{key}")
 
-    def read_range(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
-        return self._system.read_range(self._system.path(key), start, size)
+    def read_range(self, key: str, start: int, size: int, stamped: bool) -> tuple[bytes, Hashable]:
+        return self._system.read_range(self._system.path(key), start, size, stamped)
 
     def open(self, key: str) -> IO[bytes]:
         return self._system.open(self._system.path(key))

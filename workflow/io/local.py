@@ -41,12 +41,12 @@ class LocalFileSystem:
             rest = file.read()  # all of a pipe
         return np.append(content, np.frombuffer(rest, np.uint8)) if rest else content
 
-    def read_range(self, path: str, start: int, size: int) -> tuple[bytes, Hashable]:
+    def read_range(self, path: str, start: int, size: int, stamped: bool) -> tuple[bytes, Hashable]:
         descriptor = os.open(path, _READ_BYTES)
         try:
-            status = os.fstat(descriptor)
+            status = os.fstat(descriptor) if stamped else None
             os.lseek(descriptor, start, os.SEEK_SET)
-            return os.read(descriptor, size), (status.st_ino, status.st_mtime_ns)
+            return os.read(descriptor, size), status and (status.st_ino, status.st_mtime_ns)
         finally:
             os.close(descriptor)
 

@@ -82,7 +82,7 @@ class RemoteFileSystem:
     def read_array(self, path: str) -> NDArray[np.uint8]:
         return np.frombuffer(self.read(path), np.uint8).copy()
 
-    def read_range(self, path: str, start: int, size: int) -> tuple[bytes, Hashable]:
+    def read_range(self, path: str, start: int, size: int, stamped: bool) -> tuple[bytes, Hashable]:
         content = self.read(path, start, start + size)
         if len(content) > size:
             raise OSError(errno.ENOTSUP, "the server does not serve byte ranges")

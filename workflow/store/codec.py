@@ -123,7 +123,7 @@ def check_shard(shard: bytes, slot_count: int, place: str | None) -> int:
 def decode_chunk(chunk: bytes, into: NDArray) -> None:
     """chunk: as `Footer.check` has passed it. into: C-contiguous, of the chunk's size."""
     try:
-        size = _ZSTD.reader(chunk[:-_CRC]).readinto(into)
+        size = _ZSTD.reader(chunk).readinto(into)  # It stops at the frame's end.
     except zstandard.ZstdError:
         raise Damaged("a chunk is not a zstd frame") from None
     if size != into.nbytes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import msgspec
@@ -20,7 +20,7 @@ from workflow.store.lease import Lease
 from workflow.store.manifest import OWNER_KEY, UNDECODABLE, Job, Manifest, Record, record_key
 
 Result = TypeVar("Result")
-# Whole shards, by key and stamp, for a caller that is going to read all their chunks.
+# Whole shards, by identity and stamp, for a caller that is going to read all their chunks.
 Held = dict[tuple[str, Hashable], tuple[bytes, Hashable]]
 
 _CACHED_RECORDS = 4096
@@ -47,6 +47,8 @@ class ShardReader:
         self.root, self._is_remote = shown(location), is_url(location)
         self._files, self._cache = Files(location, options), cache if self._is_remote else None
         self._manifest, self._job_id = manifest, manifest.job.id
+        # In format 1 only a file's stamp shows that it was replaced. Later, each chunk does.
+        self._is_stamped = manifest.format_version == 1
         self._lease = Lease(lambda: self._require_own(self._read_document(OWNER_KEY, Job).id))
         # A local file shows that it was replaced, and its record is then read again.
         self.record = lru_cache(_CACHED_RECORDS * self._is_remote)(self._read_record)
@@ -59,10 +61,10 @@ class ShardReader:
         """Decode a chunk of the array's shard at `position`. into: of one chunk's shape."""
         try:
             shard = self._shards.get((path, position)) or self._open(path, position)
-            chunk, stamp = self._read_slot(shard, slot, held)
-            if stamp != shard.stamp:  # Touched or replaced: its record says which.
-                chunk, _ = self._read_slot(shard := self._open(path, position), slot, held)
-            shard.footer.check(slot, chunk)
+            try:
+                chunk = self._read_slot(shard, slot, held)
+            except codec.Damaged:  # It may have been replaced since, which its record would say.
+                chunk = self._read_slot(shard := self._open(path, position), slot, held)
             codec.decode_chunk(chunk, into)
         except (codec.Damaged, *MISSING) as error:
             cause = error if isinstance(error, codec.Damaged) else "the file is missing"
@@ -80,19 +82,23 @@ class ShardReader:
     def _key(self, path: str, position: tuple[int, ...]) -> str:
         return f"{path}/{self._manifest.layout.arrays[path].shard_name(*position)}"
 
-    def _read_slot(self, shard: OpenShard, slot: int, held: Held | None) -> tuple[bytes, Hashable]:
+    def _read_slot(self, shard: OpenShard, slot: int, held: Held | None) -> bytes:
         offset, size = shard.footer.ranges[slot].tolist()
         if offset + size > shard.end:
             raise codec.Damaged("a chunk is missing")
         if held is not None:
-            if (name := (shard.key, shard.stamp)) not in held:
+            if (name := (shard.identity, shard.stamp)) not in held:
                 held[name] = self._fetch(shard.key, 0, shard.end)
-            return held[name][0][offset : offset + size], held[name][1]
-        if not self._is_remote:
-            return self._files.read_range(shard.key, offset, size)
-        return self._cached(
-            shard.key, shard.identity, offset, size, lambda chunk: shard.footer.check(slot, chunk)
-        )
+            chunk, stamp = held[name][0][offset : offset + size], held[name][1]
+        elif self._is_remote:
+            check = partial(shard.footer.check, slot)
+            chunk, stamp = self._cached(shard.key, shard.identity, offset, size, check)
+        else:
+            chunk, stamp = self._files.read_range(shard.key, offset, size, self._is_stamped)
+        if stamp != shard.stamp:
+            raise codec.Damaged("it changed while it was read")
+        shard.footer.check(slot, chunk)
+        return chunk
 
     def _open(self, path: str, position: tuple[int, ...]) -> OpenShard:
         key, record = self._key(path, position), self.record(position[0])
@@ -129,7 +135,7 @@ class ShardReader:
         return self._cache.get(f"{identity}/{start}/{size}", fetch), None
 
     def _fetch(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
-        result = self._files.read_range(key, start, size)
+        result = self._files.read_range(key, start, size, self._is_stamped)
         if self._is_remote:
             self._lease.confirm()
         return result

@@ -17,6 +17,7 @@ from workflow.kernels.masks.coverage import Coverage
 from workflow.kernels.masks.merge import KEEP_OVERLAPS
 from workflow.kernels.masks.rle import spans_to_text
 from workflow.kernels.ragged import offsets_of
+from workflow.memory import keep_freed_memory
 from workflow.ops.painting import make_palette, painting_order
 from workflow.problems import Problem
 from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, Layout, list_tiles
@@ -50,6 +51,7 @@ def write_partition(
     """
     config, arrays, writer = context.config, context.layout.arrays, context.writer
     frames, rows = {}, {}
+    keep_freed_memory()
     with worker_backend(context.device) as backend:
         painted, findings = build_objects(context.title, batch, config, backend)
         objects = painted.without_voids()

@@ -92,7 +92,7 @@ def annotation_entries(
     counts = np.diff(column("offsets", len(image_ids) + 1))
     images = np.repeat(np.arange(len(image_ids)), counts).tolist()
     edges = column("rle_offsets", len(ids) + 1).tolist()
-    text = column("rle", edges[-1]).tobytes().decode()
+    text = column("rle", edges[-1]).tobytes().decode("latin-1")
     corners = column("boxes")
     near = _shortest(corners[:, :2], 0)
     boxes = np.hstack([near, _shortest(corners[:, 2:], near)])

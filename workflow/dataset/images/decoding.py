@@ -13,6 +13,7 @@ from workflow.dataset.images.pixels import Pixels
 from workflow.io.image_folder import (
     DAMAGED_HEADER,
     ORIENTATION,
+    PNG_SIGNATURE,
     QUARTER_TURNS,
     TIFF_SIGNATURES,
 )
@@ -20,7 +21,7 @@ from workflow.io.image_folder import (
 if TYPE_CHECKING:
     from tifffile import TiffPage
 
-_JPEG, _PNG = b"\xff\xd8", b"\x89PNG"
+_JPEG = b"\xff\xd8"
 _JPEG_END, _MISSING_DATA_GREY = b"\xff\xd9", 128
 _JPEG_2000, _CODESTREAM = b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"
 _NETPBM = re.compile(rb"P[2356](?:(?:\s|#[^\n]*\n)+(\d{1,9})){3}")  # The last number is white.
@@ -59,7 +60,7 @@ def decode(encoded: bytes, is_oriented: bool, factor: int = 1) -> Pixels:
     values = _with_opencv(encoded, is_oriented, keeps_depth=white > 255)
     if values.dtype == np.uint8:
         return Pixels(values)
-    if encoded.startswith(_PNG):
+    if encoded.startswith(PNG_SIGNATURE):
         return Pixels.of_depth(values, _png_bits(encoded, values))
     if _NETPBM.match(encoded) and white < 65535:
         return Pixels(values, (0, white), None)
@@ -119,7 +120,9 @@ def _with_opencv(
     """Returns uint8 (H, W, 3), RGB. keeps_depth: the file's dtype, and one band of a grey PNG."""
     from workflow.kernels.image.opencv import cv2
 
-    is_grey = keeps_depth and encoded.startswith(_PNG) and encoded[_PNG_COLOUR_AT] in _PNG_GREYS
+    is_grey = (
+        keeps_depth and encoded.startswith(PNG_SIGNATURE) and encoded[_PNG_COLOUR_AT] in _PNG_GREYS
+    )
     flags = cv2.IMREAD_GRAYSCALE if is_grey else cv2.IMREAD_COLOR_RGB
     if not is_oriented:
         flags |= cv2.IMREAD_IGNORE_ORIENTATION
@@ -138,7 +141,7 @@ def _with_opencv(
 
 def _declared_white(encoded: bytes) -> int:
     """White's value by a PNG, JPEG 2000 or Netpbm header. OpenCV gives other formats 8 bits."""
-    if encoded.startswith(_PNG) and len(encoded) > _PNG_COLOUR_AT:
+    if encoded.startswith(PNG_SIGNATURE) and len(encoded) > _PNG_COLOUR_AT:
         return 2 ** encoded[_PNG_DEPTH_AT] - 1
     if encoded.startswith((_JPEG_2000, _CODESTREAM)):
         at = encoded.find(_CODESTREAM) + _CODESTREAM_DEPTH_AT

@@ -23,6 +23,6 @@ def as_rles(
     text: NDArray[np.uint8], offsets: NDArray[np.int64], height: int, width: int
 ) -> list[dict[str, Any]]:
     return [
-        {"size": [height, width], "counts": text[start:stop].tobytes().decode()}
+        {"size": [height, width], "counts": text[start:stop].tobytes().decode("latin-1")}
         for start, stop in pairwise(offsets)
     ]

@@ -14,14 +14,6 @@ from numpy.typing import NDArray
 _FEWEST_VALUES = 1 << 18  # Below a megabyte, reuse costs more than it saves.
 
 
-def keep_freed_memory() -> None:
-    """Make glibc keep freed memory, so that each image's buffers cause no page faults.
-
-    It keeps up to twice the largest block that it has seen, if that is under 32 MB.
-    """
-    np.empty(31 << 20, np.uint8)
-
-
 class BufferPool:
     """Reuses up to two spare buffers. It is thread-safe, and pickles without them."""
 

@@ -15,8 +15,8 @@ from typing import Any, NoReturn, get_args
 from workflow.dataset import Dataset
 from workflow.errors import ConfigError, ImageError, InputError
 from workflow.io.threads import REQUESTS_AT_ONCE
+from workflow.memory import keep_freed_memory
 from workflow.ops.arrays import Call
-from workflow.training.collate.buffers import keep_freed_memory
 from workflow.training.collate.collation import Collation
 from workflow.training.loader.attributes import choose_attributes
 from workflow.training.loader.batches import BatchMaker, Task, Timings
