@@ -1,6 +1,8 @@
 """Every column of a store, declared once. docs/store.md describes them."""
 
 import enum
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -97,6 +99,27 @@ _COLUMNS = (
     Column(Level.PROBLEM, "problems", "uint8", rows="problem_byte", json=Problem),
 )
 COLUMNS = {column.path: column for column in _COLUMNS}
+
+
+# A sample's other attributes, and the other fields of a reader's rows.
+RESERVED_NAMES = {
+    "annotation_ids", "attachment", "box", "category", "category_id", "category_ids",
+    "class_names", "dataset", "file", "ids", "image", "image_id", "index", "instance", "masks",
+    "origin", "photograph", "piece", "pieces", "planes", "polygons", "position", "positions",
+    "random", "rles", "rois", "score", "scores", "segment", "semantic", "spans", "stored",
+}  # fmt: skip
+
+
+def check_names(columns: Iterable[Column]) -> None:
+    """Raise if a column of images or objects would hide another, or something else of its name."""
+    own = [each for each in columns if each.level in (_IMAGE, _OBJECT)]
+    taken = Counter([*RESERVED_NAMES, *(each.name for each in own)])
+    for column in own:
+        if column.rows is None and taken[column.name] > 1:
+            raise ValueError(f"The column {column.path} needs a name that nothing else has.")
+
+
+check_names(_COLUMNS)
 
 
 def plain_columns(level: Level) -> dict[str, Column]:

@@ -275,6 +275,10 @@ def test_what_expands_past_the_limit_is_refused_in_little_memory(tmp_path):
         (folder := tmp_path / make.__name__).mkdir()
         cases.append([str(make(folder)), {}])
     np.savez_compressed(tmp_path / "rpn.npz", ids=[1], boxes=np.zeros((1, 2_000_000, 4)))
+    (big := tmp_path / "big").mkdir()
+    (big / "a.json").write_bytes(CLEAN.read_bytes() + SPACES * 2)
+    cases.append([f"tar://a.json::{shutil.make_archive(big, 'gztar', big, 'a.json')}", {}])
+    cases.append([f"simplecache::zip://a.json::{tmp_path}/zip_bomb/a.zip", {}])
     cases.append([str(CLEAN), {"targets.proposals": str(tmp_path / "rpn.npz")}])
     script = f"""
 import resource, workflow
@@ -314,6 +318,54 @@ workflow.export({str(project / "a.zarr")!r}, {str(tmp_path / "masks")!r}, "png")
     workflow.export(project / "a.zarr", tmp_path / "masks", "png")
     assert not any(tmp_path.glob(".*"))
     assert len(list((tmp_path / "masks").iterdir())) == 48
+
+
+def test_a_copied_project_is_not_taken_to_hold_its_own_images(project, client, tmp_path):
+    copy = shutil.copytree(project, tmp_path / "copy")
+    with pytest.raises(StoreError, match="images folder"):
+        run_in(copy, client)
+
+
+def test_links_lead_where_the_system_takes_them(project, client, tmp_path):
+    (tmp_path / "link").symlink_to(project / "images")
+    (project / "loop").symlink_to("loop")
+    shutil.copy(CLEAN, tmp_path / "a.json")
+    config = {"objects.unusual": "allow"}
+    assert (
+        workflow.run(f"{tmp_path}/link/../a.json", tmp_path / "out", None, config, client).images
+        == 48
+    )
+    workflow.run(project, project / "b.zarr", tmp_path / "link", config, client)
+    assert workflow.open(project.rename(tmp_path / "moved") / "b.zarr")[0].image.any()
+
+
+@pytest.mark.parametrize("url", ["{}", "zip://::{}"])
+def test_files_at_the_top_of_a_zip_keep_their_names(build, tmp_path, url):
+    size = "<size><width>8</width><height>6</height></size>"
+    with zipfile.ZipFile(tmp_path / "labels.zip", "w") as archive:
+        for name in "ab":
+            archive.writestr(f"{name}.xml", f"<annotation>{size}</annotation>")
+    assert build(url.format(tmp_path / "labels.zip")).image_ids == ["a", "b"]
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="it names a pipe by its descriptor")
+def test_results_and_proposals_may_come_from_pipes(build):
+    def piped():
+        reader, writer = os.pipe()
+        os.write(writer, b'[{"image_id": 2, "category_id": 3, "bbox": [1, 2, 8, 7]}]')
+        os.close(writer)
+        return f"/dev/fd/{reader}"
+
+    dataset = build([CLEAN, piped()], {"targets.proposals": piped(), "targets.append_boxes": False})
+    assert dataset[1].boxes.tolist() == dataset[1].rois.boxes.tolist() == [[1, 2, 9, 9]]
+
+
+def test_a_project_that_is_packed_or_served_finds_its_images(project, web, tmp_path):
+    expected = workflow.open(project / "a.zarr")[5].image
+    archive = shutil.make_archive(project, "tar", project)
+    project.rename(tmp_path / "served")
+    for url in (f"tar://a.zarr::{archive}", f"{web.url}/served/a.zarr?sig=dummy"):
+        assert_array_equal(workflow.open(url)[5].image, expected)
 
 
 def test_a_moved_project_finds_its_images_and_continues(project, client, tmp_path):

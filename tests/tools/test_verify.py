@@ -77,6 +77,11 @@ def test_against_pycocotools(build, save, config):
     assert (len(outcome.equal), outcome.different, outcome.skipped) == (40, [], [])
 
 
+def test_against_a_panoptic_file_is_refused(build, real_data, cli):
+    path = real_data / "formats" / "panoptic" / "panoptic_examples.json"
+    assert "it is a panoptic file" in cli("verify", build(path).path, "--against", path).stderr
+
+
 def test_against_other_annotations(build, save, cli):
     source = random_document(32, images=5, sides=(20, 30))
     store = build(source).path

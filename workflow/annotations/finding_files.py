@@ -38,7 +38,7 @@ def _expand(given: InputFile, has_subset: bool) -> list[InputFile]:
     elif not _has_suffix(given.name) and given.is_folder():
         files = _search(given, has_subset)
     else:
-        return [given.measured()]
+        return [given.rereadable()]
     if not files:
         raise InputError(
             f"{given.name}: there is no {' or '.join(suffixes())} file there. Check the path."
@@ -46,8 +46,8 @@ def _expand(given: InputFile, has_subset: bool) -> list[InputFile]:
     return files
 
 
-def _has_suffix(name: str) -> bool:
-    return name.lower().removesuffix(".gz").endswith(suffixes())
+def _has_suffix(name: str, known: tuple[str, ...] = ()) -> bool:
+    return name.lower().removesuffix(".gz").endswith(known or suffixes())
 
 
 def _search(folder: InputFile, has_subset: bool) -> list[InputFile]:
@@ -59,13 +59,14 @@ def _search(folder: InputFile, has_subset: bool) -> list[InputFile]:
 
 def _annotation_files(given: InputFile, listing: dict[str, int]) -> list[InputFile]:
     """Hidden files, and those of our own stores, are passed over."""
+    known = suffixes()
     stores = tuple(
         key.removesuffix(_STORE_MARKER) for key in listing if key.endswith(_STORE_MARKER)
     )
     return [
         given.sibling(key, size)
         for key, size in sorted(listing.items())
-        if _has_suffix(key)
+        if _has_suffix(key, known)
         and not key.startswith(stores)
         and "/." not in "/" + key[shared_folders(key, given.path + "/") :]
     ]

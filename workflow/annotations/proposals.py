@@ -109,7 +109,7 @@ class Proposals:
 
 
 def _read_file(file: InputFile) -> tuple[str, _Groups]:
-    file = file if file.is_local else file.holding(file.read())
+    file = file.rereadable() if file.is_local else file.holding(file.read())
     with file.open() as stream:
         start = stream.read(2)
         stream.seek(0)
@@ -138,7 +138,7 @@ def _from_npz(file: InputFile, stream: IO[bytes]) -> tuple[str, _Groups]:
             hashed = hasher.submit(digest)
             groups = _from_arrays(file.name, arrays)
             return hashed.result(), groups
-    except (EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{file.name}: cannot be read: {error}. Give targets.proposals the path of a whole "
             "results file or .npz."

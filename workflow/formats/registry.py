@@ -1,7 +1,5 @@
 """Every input format, and finding the one that a file has."""
 
-from functools import cache
-
 from workflow.errors import InputError
 from workflow.formats.coco.instances import Coco, CocoResults
 from workflow.formats.protocol import Format
@@ -28,7 +26,6 @@ def format_of(source: Source) -> Format:
     )
 
 
-@cache
 def suffixes() -> tuple[str, ...]:
     """Of the files that a folder is searched for."""
     return tuple(dict.fromkeys(suffix for each in FORMATS for suffix in each.suffixes))

@@ -101,6 +101,8 @@ def read_column(column: Column, values: Values) -> tuple[NDArray, dict[int, str]
         is_wrong, rule = numbers < 0, "is neither 0 nor 1"
     else:
         numbers, is_wrong, rule = read_floats(values), np.zeros(len(values), bool), ""
+        if np.dtype(column.dtype).kind != "f":
+            is_wrong = np.isnan(numbers) & [value is not None for value in values]
     with np.errstate(over="ignore", invalid="ignore"):
         numbers = np.where(np.isnan(numbers), column.missing or 0, numbers)
         rows = numbers.astype(column.dtype)

@@ -8,6 +8,7 @@ from workflow.errors import InputError
 from workflow.formats.documents import VOID, Attachment, Document
 from workflow.formats.protocol import Format
 from workflow.formats.source import Source
+from workflow.io.files import ReadError
 
 CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
@@ -36,7 +37,13 @@ class Voc(Format):
         document.add_image(stem, name, _text(root, "size/height"), _text(root, "size/width"))
         objects = root.findall("object")
         png = source.file.beside("SegmentationObject", f"{stem}.png", up=2)
-        attachment = 0 if png.exists() else None
+        try:
+            attachment = 0 if png.exists() else None
+        except ReadError as error:
+            raise ReadError(
+                f"{error} So it is not known whether {source.name} has masks. If the server "
+                "answers this for any missing file, download the data set first."
+            ) from None
         for segment, each in enumerate(objects, 1):
             document.add_annotation(
                 stem, _text(each, "name"), _box(each.find("bndbox")),

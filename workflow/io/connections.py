@@ -3,6 +3,7 @@
 import errno
 import os
 import threading
+import zlib
 from collections.abc import Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ SILENCE_SECONDS = 120  # A download may take any time, as long as bytes keep com
 
 _LASTING = (
     *MISSING, FileExistsError, PermissionError, ImportError, NotImplementedError, TypeError,
-    ValueError,
+    ValueError, zlib.error,
 )  # fmt: skip
 _LASTING_NUMBERS = (errno.EINVAL, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LASTING_NAMES = (

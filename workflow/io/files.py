@@ -19,7 +19,7 @@ from workflow.errors import InputError
 from workflow.io.compression import gunzip
 from workflow.io.filesystems import FileSystem, file_system
 from workflow.io.local import MISSING, LocalFileSystem
-from workflow.io.locations import absolute, is_url
+from workflow.io.locations import is_url, normalised
 from workflow.io.storage_options import Options, by_protocol, options_for
 from workflow.io.urls import shown
 
@@ -48,8 +48,7 @@ class InputFile:
     @classmethod
     def at(cls, location: str, options: Options | None = None) -> Self:
         """The file or folder there, whether or not it exists."""
-        name, location = shown(location), absolute(location)
-        location = location if is_url(location) else os.path.normpath(location)
+        name, location = shown(location), normalised(location)
         archive = None if "::" in location else _IN_A_ZIP.fullmatch(location)
         with explained(name):
             if archive and not os.path.isdir(archive[1]) and not os.path.isdir(location):
@@ -83,7 +82,11 @@ class InputFile:
         """Another file of the same file system, named as far as possible as the user would."""
         shared = shared_folders(self.path, path)
         ours, name = self.path[shared:], self.name.rstrip("/")
-        name = name.removesuffix(ours) + path[shared:] if name.endswith(ours) else path
+        if not ours:  # This is an archive's top.
+            head, mark, archive = self.name.partition("::")
+            name = f"{head.removesuffix('/')}/{path[shared:]}{mark}{archive}"
+        else:
+            name = name.removesuffix(ours) + path[shared:] if name.endswith(ours) else path
         return type(self)(name, self.system, path, size, self.argument)
 
     def holding(self, content: NDArray[np.uint8]) -> Self:
@@ -119,6 +122,12 @@ class InputFile:
         """With its `size`."""
         with explained(self.name):
             return replace(self, size=self.system.size(self.path))
+
+    def rereadable(self) -> Self:
+        """With its `size`. A pipe, which has none and gives its bytes only once, is read now."""
+        if (file := self.measured()).size or not file.is_local:
+            return file
+        return replace(file.holding(content := file.read()), size=len(content))
 
     def read(self) -> NDArray[np.uint8]:
         if self.content is not None:

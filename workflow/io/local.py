@@ -71,10 +71,12 @@ class LocalFileSystem:
             with os.scandir(folder) as entries:
                 for entry in sorted(entries, key=lambda each: each.name):
                     child = f"{folder.rstrip('/')}/{entry.name}"
-                    if (
-                        not entry.is_dir()
-                    ):  # A broken link is listed, and so reported if it is read.
-                        found[child] = entry.stat(follow_symlinks=entry.is_file()).st_size
+                    try:
+                        is_folder, size = entry.is_dir(), entry.stat().st_size
+                    except OSError:  # A broken link is listed, and so is reported if it is read.
+                        is_folder, size = False, 0
+                    if not is_folder:
+                        found[child] = size
                     elif not entry.name.startswith(".") and entry.name != "lost+found":
                         waiting.append(child)
         return found

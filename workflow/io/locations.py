@@ -1,9 +1,12 @@
 """Paths and URLs as users give them."""
 
 import os
+import posixpath
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
@@ -24,11 +27,26 @@ def absolute(location: Location) -> str:
     return text if is_url(text) else str(Path(text).expanduser().absolute())
 
 
+def normalised(location: Location) -> str:
+    """`absolute`, and without `.` and `..`. After a link, `..` leads where the system takes it."""
+    if is_url(text := absolute(location)):
+        return text
+    climbed, mark, rest = f"{text}{os.sep}".rpartition(f"{os.sep}..{os.sep}")
+    return os.path.normpath(os.path.join(os.path.realpath(climbed + mark), rest) if mark else text)
+
+
+def are_same_folders(ours: list[str], theirs: list[str]) -> bool:
+    real = [[x if is_url(x) else os.path.realpath(x) for x in each] for each in (ours, theirs)]
+    return real[0] == real[1]
+
+
 def relative_to(start: str, location: str) -> str | None:
     """The path from the folder `start` to `location`; None unless both are on one local drive."""
     with suppress(ValueError):
         if not is_url(start) and not is_url(location):
-            return Path(os.path.relpath(location, start)).as_posix()
+            real = map(os.path.realpath, (location, start))
+            paths = os.path.relpath(location, start), os.path.relpath(*real)
+            return Path(min(paths, key=lambda path: path.count(".."))).as_posix()
     return None
 
 
@@ -37,7 +55,22 @@ def find_folder(location: str, start: str, relative: str | None) -> str:
     if relative is None or os.path.isdir(location):
         return location
     if is_url(start):
-        return location
+        return _joined(start, relative) or location
     # The store may be opened through a link to it.
     moved = (os.path.normpath(f"{each}/{relative}") for each in (start, os.path.realpath(start)))
     return next(filter(os.path.isdir, moved), location)
+
+
+def _joined(url: str, relative: str) -> str | None:
+    """The URL that `relative` leads to from a folder's; None if it leaves the server or archive."""
+    parts = re.fullmatch(r"(.*?://)([^?]*?)(::.*|\?.*|)", url, re.DOTALL)
+    if not parts:
+        return None
+    scheme, path, rest = parts.groups()
+    server, _, path = ("", "", path) if rest.startswith("::") else path.partition("/")
+    relative = quote(relative) if scheme in ("http://", "https://") else relative
+    path = posixpath.normpath(f"{path.strip('/') or '.'}/{relative}")
+    if path.split("/")[0] == "..":
+        return None
+    path = "" if path == "." else path
+    return f"{scheme}{server}{'/' * bool(server)}{path}{rest}"

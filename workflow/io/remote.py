@@ -12,11 +12,13 @@ from urllib.parse import quote
 import numpy as np
 from fsspec import AbstractFileSystem
 from fsspec.archive import AbstractArchiveFileSystem
+from fsspec.implementations.cached import CachingFileSystem
+from fsspec.implementations.tar import TarFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 from fsspec.utils import tokenize
 from numpy.typing import NDArray
 
-from workflow.io.compression import read_member
+from workflow.io.compression import is_too_expanded, read_member, require_usual_expansion
 from workflow.io.connections import WEB_PROTOCOLS, Connection, may_pass, process_lock, real_cause
 from workflow.io.fetched_file import FetchedFile
 from workflow.io.local import MISSING
@@ -164,7 +166,14 @@ class RemoteFileSystem:
 
 
 def _read(filesystem: AbstractFileSystem, path: str, start: int | None, end: int | None) -> bytes:
-    if not isinstance(filesystem, ZipFileSystem):
+    inner = filesystem.fs if isinstance(filesystem, CachingFileSystem) else filesystem
+    if isinstance(inner, TarFileSystem):
+        path = f"./{path.lstrip('/')}" if f"./{path.lstrip('/')}" in inner.index else path
+        if is_too_expanded(0, size := inner.index.get(path, [{"size": 0}])[0]["size"]):
+            require_usual_expansion(inner.of.fs.size(inner.of.path), size)
+    elif inner is not filesystem and isinstance(inner, ZipFileSystem) and inner.isfile(path):
+        require_usual_expansion(inner.info(path)["compress_size"], inner.size(path))
+    if type(filesystem) is not ZipFileSystem:
         return filesystem.cat_file(path, start=start, end=end)
     try:
         member = filesystem.zip.getinfo(filesystem._strip_protocol(path))

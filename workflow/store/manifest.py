@@ -10,7 +10,7 @@ import msgspec
 
 from workflow.config import Config
 from workflow.ids import Id
-from workflow.io.locations import find_folder
+from workflow.io.locations import are_same_folders, find_folder
 from workflow.problems import Kind
 from workflow.store.layout import Layout
 from workflow.store.stored_counts import Statistics
@@ -61,17 +61,16 @@ class Job(msgspec.Struct, frozen=True):
         pairs = zip_longest(self.images, self.relative_images[: len(self.images)])
         return [find_folder(str(folder), store, relative) for folder, relative in pairs]
 
-    def differences(self, other: Self) -> list[str]:
-        """How this job differs from `other`, in words. Their formats do not count."""
+    def differences(self, other: Self, store: str) -> list[str]:
+        """How this job, of the store at `store`, differs from `other`. Formats do not count."""
         found = []
         if [source.sha256 for source in self.inputs] != [source.sha256 for source in other.inputs]:
             found.append("other input files")
         # A setting that an earlier release lacked had its default.
         ours, theirs = (Config().flat() | job.settings for job in (self, other))
-        folders = zip_longest(
-            self.images, other.images, self.relative_images, other.relative_images
-        )
-        if not all(old == new or (path and path == same) for old, new, path, same in folders):
+        if self.images != other.images and not are_same_folders(
+            self.image_folders(store), other.images
+        ):
             ours["images folder"], theirs["images folder"] = self.images, other.images
         for key in ours | theirs:
             before, now = (msgspec.json.encode(values.get(key)) for values in (ours, theirs))

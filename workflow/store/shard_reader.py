@@ -1,5 +1,6 @@
 """Read single chunks out of a finished store's shards, each checked for content and place."""
 
+import errno
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -162,6 +163,7 @@ class ShardReader:
 
 
 def unreadable(root: str, error: OSError) -> StoreError:
-    return StoreError(
-        f"{root}: cannot be read: {error.strerror}. Check the permissions, and the connection."
-    )
+    remedy = "Check the permissions, and the connection"
+    if error.errno == errno.ENOTSUP:
+        remedy = "Use a server that does, such as nginx, or copy the store"
+    return StoreError(f"{root}: cannot be read: {error.strerror}. {remedy}.")

@@ -1,6 +1,7 @@
 """Refuse contents that no job writes, whatever their checksums say. Kernels check no bounds."""
 
 import math
+import re
 import zlib
 
 import msgspec
@@ -17,6 +18,7 @@ from workflow.store.manifest import Manifest
 Bounds = dict[str, tuple[float, float]]
 
 _MASK_DTYPES = ("uint8", "uint16", "uint32")
+_DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _MOST_CHUNK_VALUES = _MOST_SLOTS = 2**26
 
 
@@ -69,8 +71,8 @@ def _is_as_declared(path: str, spec: ArraySpec, manifest: Manifest, config: Conf
             and (spec.chunk[0], spec.chunk[3], spec.chunks_per_shard[0]) == (1, 1, size)
             and 0 <= spec.fill <= np.iinfo(spec.dtype).max
         )
-    if path not in COLUMNS and path != MASK_TARGETS:
-        return False
+    if path not in COLUMNS and path != MASK_TARGETS:  # a later release's, which is not read here
+        return spec.dtype in _DTYPES and spec.fill == 0 and bool(re.fullmatch(r"\w+/\w+", path))
     due = column_spec(path, manifest.layout.images, size, config)
     return msgspec.structs.replace(spec, shape=due.shape) == due
 

@@ -51,7 +51,7 @@ class StoreWriter:
 
     def __init__(self, location: str, storage_options: dict[str, Any] | None = None) -> None:
         self.root, self.is_remote = shown(location), is_url(location)
-        self._location, self._options = location, storage_options
+        self.location, self._options = location, storage_options
         self._staging = f"{STAGING}/{uuid.uuid4().hex}"
         self._job_id, self._slots = "", dict[str, int]()
         self._destination: Destination
@@ -77,7 +77,7 @@ class StoreWriter:
                     "Choose another output path, or move it away"
                 )
         with suppress(StoreError):
-            read_manifest(self._location, self._options)
+            read_manifest(self.location, self._options)
             cause = f"{OWNER_KEY} is missing or damaged. `verify --repair` restores it"
         raise StoreError(f"{self.root}: {cause}.")
 
@@ -87,7 +87,7 @@ class StoreWriter:
 
     def result_of(self, job: Job) -> Manifest | None:
         """The manifest, if this is that job's finished store."""
-        manifest = read_manifest(self._location, self._options) if self.is_finished() else None
+        manifest = read_manifest(self.location, self._options) if self.is_finished() else None
         return manifest if manifest and manifest.job.id == job.id else None
 
     def require_present(self, manifest: Manifest) -> None:
@@ -225,7 +225,7 @@ class StoreWriter:
 
     def clear(self) -> None:
         """Remove the store. It stops opening before any data goes, and job.json goes last."""
-        remover = StoreWriter(self._location, self._options)  # This run's tasks stay shut out.
+        remover = StoreWriter(self.location, self._options)  # This run's tasks stay shut out.
         with self._explained():
             remover._uncommit()
             remover.discard(None)

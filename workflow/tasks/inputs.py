@@ -13,7 +13,7 @@ from workflow.config import Config
 from workflow.errors import InputError
 from workflow.io.files import InputFile, Locator
 from workflow.io.image_folder import ImageFolder
-from workflow.io.locations import Locations, absolute, as_list, is_url
+from workflow.io.locations import Locations, absolute, as_list, is_url, normalised
 from workflow.io.storage_options import Options
 from workflow.io.urls import shown, without_credentials
 from workflow.tasks.cluster.client import Cluster
@@ -113,4 +113,4 @@ def _image_folders(given: list[str], arguments: int) -> list[str]:
             raise InputError(
                 f"{folder}: this is not a folder. Give the folder that holds the images."
             )
-    return [each if is_url(each) else os.path.normpath(each) for each in map(absolute, given)]
+    return list(map(normalised, given))

@@ -109,7 +109,7 @@ def _finished_meanwhile(writer: StoreWriter, job: Job) -> Manifest | None:
 
 
 def _refuse_other_job(writer: StoreWriter, owner: Job, job: Job) -> None:
-    if differences := owner.differences(job):
+    if differences := owner.differences(job, writer.location):
         state = "a finished" if writer.is_finished() else "an unfinished"
         raise StoreError(
             f"{writer.root}: this is {state} store, made with {'; '.join(differences)}. "

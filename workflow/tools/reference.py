@@ -125,6 +125,8 @@ def _load(
         sizes = {_key(i["id"]): (int(i["height"]), int(i["width"])) for i in document["images"]}
         entries = defaultdict(list)
         for position, entry in enumerate(document["annotations"]):
+            if "segments_info" in entry:
+                raise ValueError("it is a panoptic file, which pycocotools does not render")
             if position not in left_out:
                 entries[_key(entry["image_id"])].append(entry)
     except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
