@@ -33,6 +33,12 @@ def pytest_configure(config):
             import_module(name)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"real_data", "any_gpu"} & set(item.fixturenames) or item.path.parent.name == "gpu":
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not REAL_DATA.is_dir():

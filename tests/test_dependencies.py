@@ -13,6 +13,8 @@ from oracles import CASES, assert_same_values
 
 import workflow
 
+pytestmark = pytest.mark.slow
+
 CLEAN = CASES / "clean.json"
 PACKAGE = Path(workflow.__file__).parent
 MODULES = {"opencv-python-headless": "cv2", "pillow": "PIL"}

@@ -19,6 +19,8 @@ import workflow
 from workflow.cli import main
 from workflow.tools.demo import write_demo_data
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PAGES = {
     page: MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from documents import random_document
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def fuzz(tmp_path_factory):

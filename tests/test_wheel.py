@@ -4,8 +4,11 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 from oracles import CASES
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_wheel_holds_all_that_a_preset_run_needs(tmp_path):

@@ -19,6 +19,8 @@ from workflow.annotations.finding_files import find_files
 from workflow.annotations.reading import read_input
 from workflow.io.files import InputFile
 
+pytestmark = pytest.mark.slow
+
 CLEAN = CASES / "clean.json"
 ALLOW = {"objects.unusual": "allow"}
 

@@ -10,6 +10,8 @@ from PIL import Image
 
 import workflow
 
+pytestmark = pytest.mark.slow
+
 CLEAN = CASES / "clean.json"
 
 

@@ -18,6 +18,8 @@ from workflow import ConfigError, InputError
 from workflow.io.image_folder import ImageFolder
 from workflow.training import Resize
 
+pytestmark = pytest.mark.slow
+
 
 def rgb(values):
     return values[..., :3] if values.shape[2] >= 3 else values[..., [0, 0, 0]]

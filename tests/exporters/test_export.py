@@ -21,6 +21,8 @@ from workflow.tasks.cluster import client as cluster
 from workflow.tools.preview import preview
 from workflow.viz.class_colours import class_colour
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["dask", "threads"])
 def write(request, client, tmp_path):
@@ -298,13 +300,22 @@ def test_coco_runs_back_to_the_same_store(build, write, tmp_path, config):
         ("coco/instances_with_images.json", None),
         ("coco/instances_with_images.json", "voc21"),
         ("formats/stuff/stuff_examples.json", "stuff171"),
-        ("formats/panoptic/panoptic_examples.json", None),
     ],
 )
 def test_real_files_run_back(build, write, real_data, tmp_path, path, config):
     dataset = build(real_data / path, config)
     write(dataset, "coco")
     assert_same(dataset, build(tmp_path / "out", config))
+
+
+def test_a_panoptic_file_runs_back_but_for_its_void(build, write, real_data, tmp_path):
+    dataset = build(real_data / "formats/panoptic/panoptic_examples.json")
+    assert "void of 2 images" in str(write(dataset, "coco"))
+    for one, other in zip(dataset, build(tmp_path / "out"), strict=True):
+        assert one.rles == other.rles
+        assert_array_equal(other.labels, one.labels)
+        void = ~one.masks.any(axis=0)[..., None]
+        assert_array_equal(np.where(void, dataset.ignore_index, other.semantic), one.semantic)
 
 
 def test_ids_that_repeat_are_replaced(build, save, write, tmp_path):

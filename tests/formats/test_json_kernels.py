@@ -13,6 +13,8 @@ from workflow.formats.texts import Texts
 from workflow.formats.values import as_list
 from workflow.kernels.codecs.json_numbers import read_plain_lists
 
+pytestmark = pytest.mark.slow
+
 
 def random_number(random):
     whole, fraction = (str(random.integers(10 ** random.integers(1, 10))) for _ in "ab")

@@ -25,6 +25,8 @@ from workflow.io.connections import Connection
 from workflow.io.files import InputFile
 from workflow.io.storage_options import by_protocol
 
+pytestmark = pytest.mark.slow
+
 CLEAN = CASES / "clean.json"
 
 

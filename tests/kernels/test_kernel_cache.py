@@ -13,6 +13,8 @@ from oracles import CASES
 
 from workflow import kernels
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_first_run_says_that_it_compiles_and_the_second_does_not(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}

@@ -9,6 +9,8 @@ from oracles import golden
 
 from workflow import InputError, ops
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 INPUTS = golden("inputs")
 SHAPE = {"num_rois": 12, "num_classes": 4, "mask_size": 7}

@@ -17,6 +17,8 @@ from workflow import InputError, StoreError
 from workflow.io.bucket_destination import BucketDestination
 from workflow.tasks import job
 
+pytestmark = pytest.mark.slow
+
 CLEAN = CASES / "clean.json"
 SMALL = {"targets.rois": "none"}
 BY_ID = SMALL | {"masks.labels": "id"}

@@ -16,6 +16,8 @@ from workflow.store.shards import Chunks
 from workflow.store.writer import StoreWriter
 from workflow.tasks import job
 
+pytestmark = pytest.mark.slow
+
 CLEAN = CASES / "clean.json"
 BROKEN = CASES / "stop" / "rle_too_long.json"
 

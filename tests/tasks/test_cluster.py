@@ -24,6 +24,8 @@ from workflow.tasks.cluster.client import Cluster
 from workflow.tasks.cluster.local_clusters import cpu_cluster
 from workflow.tasks.plan import Plan
 
+pytestmark = pytest.mark.slow
+
 CLEAN = CASES / "clean.json"
 
 
@@ -172,4 +174,4 @@ def test_a_task_receives_its_own_annotations_as_text(save):
     own.sort(key=lambda entry: entry["image_id"])
     for row, entry in enumerate(own):
         if isinstance(entry["segmentation"], list):
-            assert batch.annotations.segmentations.decode(row) == entry["segmentation"]
+            assert json.loads(batch.annotations.pieces.text(row)) == entry["segmentation"]

@@ -7,6 +7,8 @@ import sys
 import pytest
 from oracles import CASES, assert_same_values
 
+pytestmark = pytest.mark.slow
+
 CLEAN = CASES / "clean.json"
 PRELUDE = """
 import faulthandler, multiprocessing, os, sys, threading, workflow

@@ -17,6 +17,8 @@ from soak import FAULTS, Soak
 import workflow
 from workflow import ClusterError, StoreError
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = ["--set", "store.partition_size=2", "--set", "objects.unusual=allow"]
 CONFIG = {"store.partition_size": 2, "objects.unusual": "allow"}
 

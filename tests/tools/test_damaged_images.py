@@ -17,6 +17,8 @@ from workflow import InputError
 from workflow.tools import decoder_processes
 from workflow.training import Resize
 
+pytestmark = pytest.mark.slow
+
 END = b"\xff\xd9"
 
 

@@ -9,6 +9,8 @@ import workflow
 from workflow import StoreError
 from workflow.tools.reference import compare_with_pycocotools
 
+pytestmark = pytest.mark.slow
+
 CONFIG = {"store.partition_size": 10, "objects.unusual": "allow"}
 
 

@@ -8,7 +8,7 @@ from workflow import Loader
 torch = pytest.importorskip("torch")
 lightning = pytest.importorskip("lightning")
 painted = scenes.painted
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:::lightning")]
 
 
 def draws(samples):

@@ -12,6 +12,8 @@ from numpy.testing import assert_array_equal
 
 from workflow import InputError, Loader, training
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
 v2 = pytest.importorskip("torchvision.transforms.v2")
