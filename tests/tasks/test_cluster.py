@@ -175,3 +175,12 @@ def test_a_task_receives_its_own_annotations_as_text(save):
     for row, entry in enumerate(own):
         if isinstance(entry["segmentation"], list):
             assert json.loads(batch.annotations.pieces.text(row)) == entry["segmentation"]
+
+
+@pytest.mark.parametrize(("error", "is_logged"), [(TimeoutError, False), (ValueError, True)])
+def test_a_timer_that_ends_with_the_cluster_logs_nothing(caplog, error, is_logged):
+    with cpu_cluster(1) as local:
+        never_awaited = local.loop.asyncio_loop.create_future()
+    never_awaited.set_exception(error())
+    del never_awaited
+    assert ("never retrieved" in caplog.text) == is_logged

@@ -3,6 +3,7 @@
 They listen on loopback only, serve no HTTP, and refuse a peer without the job's certificate.
 """
 
+import asyncio
 import logging
 import multiprocessing
 import os
@@ -58,7 +59,14 @@ class _Worker(_WithoutHttp, Worker):
 class _PrivateCluster(LocalCluster):
     async def _start(self) -> None:
         self.scheduler_spec["cls"] = _Scheduler  # LocalCluster has no argument for it.
+        asyncio.get_running_loop().set_exception_handler(_report_unless_timeout)
         await super()._start()
+
+
+def _report_unless_timeout(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Dask batches its messages by timeouts. One that ends as the loop stops is never awaited."""
+    if not isinstance(context.get("exception"), TimeoutError):
+        loop.default_exception_handler(context)
 
 
 def _options(folder: Path) -> dict[str, Any]:
