@@ -178,9 +178,11 @@ def test_a_task_receives_its_own_annotations_as_text(save):
 
 
 @pytest.mark.parametrize(("error", "is_logged"), [(TimeoutError, False), (ValueError, True)])
-def test_a_timer_that_ends_with_the_cluster_logs_nothing(caplog, error, is_logged):
+def test_a_timer_that_ends_with_the_cluster_logs_nothing(error, is_logged):
     with cpu_cluster(1) as local:
-        never_awaited = local.loop.asyncio_loop.create_future()
+        loop, logged = local.loop.asyncio_loop, []
+    loop.default_exception_handler = logged.append
+    never_awaited = loop.create_future()
     never_awaited.set_exception(error())
     del never_awaited
-    assert ("never retrieved" in caplog.text) == is_logged
+    assert any(isinstance(each.get("exception"), error) for each in logged) == is_logged
