@@ -28,9 +28,11 @@ FORMAT, COLUMNS = re.findall(r"```py\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.fixture
-def outlines(monkeypatch):
+def outlines():
     exec(FORMAT, namespace := {"__name__": __name__})
-    monkeypatch.setattr(registry, "FORMATS", [namespace["Outlines"](), *registry.FORMATS])
+    registry.FORMATS.insert(0, namespace["Outlines"]())
+    yield
+    del registry.FORMATS[0]
 
 
 @pytest.mark.usefixtures("outlines")

@@ -96,9 +96,7 @@ def test_no_folders_import_each_other():
 
 def test_only_io_opens_files_and_urls():
     calls = {"open", "read_bytes", "read_text", "write_bytes", "write_text", "fromfile", "tofile"}
-    # These are not the users' files: the first shares no code on purpose, and the second passes
-    # arguments between processes.
-    exempt = {"workflow.tools.reference", "workflow.tasks.cluster.arguments"}
+    exempt = {"workflow.tools.reference"}  # It shares no code, on purpose.
     found = []
     for name, file in MODULES.items():
         if name.startswith("workflow.io") or name in exempt:

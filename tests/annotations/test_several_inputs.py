@@ -3,7 +3,6 @@ import gzip
 import http.server
 import json
 import threading
-import tracemalloc
 import zipfile
 
 import numpy as np
@@ -15,9 +14,7 @@ from PIL import Image
 
 import workflow
 from workflow import InputError
-from workflow.annotations.finding_files import find_files
-from workflow.annotations.reading import read_input
-from workflow.io.files import InputFile
+from workflow.annotations.index.large_files import Cutting
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +45,7 @@ def assert_same_samples(dataset, expected):
 
 @pytest.mark.parametrize("size", [1, 7])
 def test_a_file_cut_into_many(build, tmp_path, size, monkeypatch):
-    monkeypatch.setattr("workflow.annotations.reading._GROUP_FILES", 2)
+    monkeypatch.setattr("workflow.tasks.inputs.CUTTING", Cutting(files_a_task=2))
     source, folder = random_document(20), tmp_path / "parts"
     for first in range(0, 40, size):
         images = source["images"][first : first + size]
@@ -219,24 +216,6 @@ def test_each_file_is_judged_on_its_own(build, save):
     many = document(*[((9, 9), [rectangle(0, 0, 4, 4)])] * 20)
     with pytest.raises(InputError, match=r"normalised_polygons\.json: most objects \(4 of 4\)"):
         build([save(many), CASES / "stop" / "normalised_polygons.json"])
-
-
-def test_the_driver_keeps_no_files_geometry(tmp_path, monkeypatch):
-    monkeypatch.setattr("workflow.annotations.reading.GROUP_BYTES", 1)
-    entry = {"segmentation": [[1.23456789] * 20_000]}
-    for number in range(40):
-        source = document(((number + 1, 9), [entry]), ((number + 1, 8), [entry]))
-        write(tmp_path / f"{number}.json", source)
-    files = find_files([InputFile.at(str(tmp_path))], False)
-    read_input(files[:2])
-    tracemalloc.start()
-    data = read_input(files)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 6 * files[0].size
-    assert (
-        json.loads(data.table.annotations.pieces[np.array([79])].text(0)) == entry["segmentation"]
-    )
 
 
 @pytest.mark.parametrize("subset", [[3, 1], ["3", "001"], "3, 1", "list.txt"])

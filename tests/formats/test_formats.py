@@ -13,7 +13,8 @@ from PIL import Image
 
 import workflow
 from workflow import InputError, StoreError
-from workflow.io.files import InputFile
+from workflow.annotations.index.large_files import Cutting
+from workflow.io.files import InputFile, ReadError
 from workflow.store.writer import StoreWriter
 from workflow.tasks.plan import Plan
 
@@ -398,48 +399,27 @@ def test_a_png_that_changes_during_a_run_stops_it_and_loses_nothing(
     assert_same_values(store, build(voc[0], config).path)
 
 
-def test_a_file_of_one_image_that_changes_during_a_run_loses_no_work(client, tmp_path, monkeypatch):
-    files = [tmp_path / f"{number}.json" for number in range(2)]
-    for number, file in enumerate(files):
-        image = {"image_id": number, "file_name": f"{number}.jpg", "height": 6, "width": 8}
-        file.write_text(json.dumps({"image": image, "annotations": [rectangle(1, 1, 4, 4)]}))
-
-    def claim(*arguments, original=StoreWriter.claim):
-        original(*arguments)
-        files[1].write_text("{}")
-
-    monkeypatch.setattr(StoreWriter, "claim", claim)
-    with pytest.raises(InputError, match="has changed"):
-        workflow.run(files, tmp_path / "out", client=client)
-    with pytest.raises(StoreError, match="unfinished"):
-        workflow.open(tmp_path / "out")
-
-
 def test_workers_that_cannot_read_the_input_are_sent_it(build, voc, monkeypatch):
-    monkeypatch.setattr("workflow.annotations.reading._GROUP_FILES", 1)
+    monkeypatch.setattr("workflow.tasks.inputs.CUTTING", Cutting(files_a_task=1))
     expected = build(voc[0])
-
-    def cannot_read(cluster, files):
-        return False
 
     def send(batch, original=workflow.tasks.plan.with_attachments_read):
         sent = original(batch)
         shutil.rmtree(voc[0])
         return sent
 
-    monkeypatch.setattr("workflow.tasks.inputs.can_read", cannot_read)
-    monkeypatch.setattr("workflow.tasks.plan.can_read", cannot_read)
+    monkeypatch.setattr("workflow.tasks.input_workers.InputWorkers.can_read", False)
     monkeypatch.setattr("workflow.tasks.plan.with_attachments_read", send)
     assert_same_values(build(voc[0]).path, expected.path)
 
 
 def test_a_late_worker_that_cannot_read_the_input_is_sent_it(build, voc, monkeypatch):
-    monkeypatch.setattr("workflow.annotations.reading._GROUP_FILES", 1)
+    monkeypatch.setattr("workflow.tasks.inputs.CUTTING", Cutting(files_a_task=1))
     expected = build(voc[0])
 
     def blind_on_workers(file, original=InputFile.read):
         if "Dask" in threading.current_thread().name and file.content is None:
-            raise InputError("no such file")
+            raise ReadError("no such file")
         return original(file)
 
     monkeypatch.setattr(InputFile, "read", blind_on_workers)

@@ -86,7 +86,6 @@ def test_a_value_of_the_wrong_type_is_named(build, annotations, place):
 @pytest.mark.parametrize("seed", range(40))
 def test_indexed_columns_equal_pythons_values(seed, monkeypatch):
     monkeypatch.setattr("workflow.kernels.codecs.json_members._OBJECTS_AT_ONCE", 3)
-    monkeypatch.setattr("workflow.formats.coco.records._THREADED_BYTES", seed % 2 * 10**9)
     random = np.random.default_rng(seed)
     ids = [0, -1, 7.0, "7", None, 2**53 + 1, 2**63 - 1, 2**63, 2**64 + 1, 1e300, 'a"}\\']
     entries = random_document(seed, images=4, sides=(5, 23), most=5)["annotations"]

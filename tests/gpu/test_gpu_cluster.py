@@ -24,13 +24,13 @@ PARTITIONS = {"store.partition_size": 2, "objects.unusual": "allow"}
 SCRIPT = """
 import os, sys, listeners, workflow
 from workflow.tasks.cluster import client as cluster
-from workflow.tasks import job
-cluster._INPUT_WITHOUT_HELPERS = 0
+from workflow.tasks import driver
+cluster._INPUT_IN_A_PROCESS = 0
 environment = dict(os.environ)
-def finalise(*arguments, original=job.finalise):
+def finalise(*arguments, original=driver.finalise):
     print(listeners.exposure(listeners.listening(children=True)))
     return original(*arguments)
-job.finalise = finalise
+driver.finalise = finalise
 print(*workflow.run(sys.argv[1], "out.zarr", device="cuda", workers=5).devices)
 assert os.environ == environment
 """

@@ -14,8 +14,8 @@ from soak import Soak
 
 import workflow
 from workflow import InputError, StoreError
-from workflow.io.bucket_destination import BucketDestination
-from workflow.tasks import job
+from workflow.io.destinations.bucket_destination import BucketDestination
+from workflow.tasks import driver
 
 pytestmark = pytest.mark.slow
 
@@ -99,7 +99,7 @@ def test_a_server_without_conditional_writes_is_refused(run, url, s3, monkeypatc
 
 
 def test_a_late_task_on_s3_is_detected_and_undone(run, url, build, late_task, monkeypatch):
-    def render(*arguments, original=job.render):
+    def render(*arguments, original=driver.render):
         with pytest.raises(StoreError, match="no other run may replace"):
             late_task()
         with monkeypatch.context() as patch:  # It saw its permit, and then stalled.
@@ -112,7 +112,7 @@ def test_a_late_task_on_s3_is_detected_and_undone(run, url, build, late_task, mo
     opened = workflow.open(url)
     _ = opened[0].semantic
     expected = build(CLEAN, BY_ID | {"masks.overlap": "last"})
-    monkeypatch.setattr(job, "render", render)
+    monkeypatch.setattr(driver, "render", render)
     for record in ("_workflow/records/0.json", "_workflow/never"):  # noqa: B007
         run(config=BY_ID | {"masks.overlap": "last"}, overwrite=True)
         assert_same_masks(workflow.open(url), expected)

@@ -14,7 +14,7 @@ import workflow
 from workflow import InputError, StoreError
 from workflow.store.shards import Chunks
 from workflow.store.writer import StoreWriter
-from workflow.tasks import job
+from workflow.tasks import driver
 
 pytestmark = pytest.mark.slow
 
@@ -140,7 +140,7 @@ def test_a_mounted_bucket_is_refused_before_any_work(run, store, build, monkeypa
     other = build(CLEAN).path
     monkeypatch.setattr(os, "link", failing(errno.ENOSYS))
     monkeypatch.setattr(os, "rename", rename)
-    monkeypatch.setattr(job, "render", None)
+    monkeypatch.setattr(driver, "render", None)
     with pytest.raises(StoreError, match=r"cannot rename.*give the bucket's URL"):
         run()
     with pytest.raises(workflow.WorkflowError, match=r"cannot rename.*local disk"):
@@ -185,19 +185,19 @@ def test_a_newer_format_is_refused(run, store):
 
 
 def test_a_late_task_cannot_touch_a_newer_store(run, store, late_task, monkeypatch):
-    def render(*arguments, original=job.render):
+    def render(*arguments, original=driver.render):
         with pytest.raises(StoreError, match="no other run may replace"):
             late_task()
         assert not any(store.glob("*/*/c.*"))
         return original(*arguments)
 
     run()
-    monkeypatch.setattr(job, "render", render)
+    monkeypatch.setattr(driver, "render", render)
     assert run(config={"masks.labels": "id"}, overwrite=True).written
 
 
 def test_a_run_whose_twin_finishes_first_succeeds(run, store, monkeypatch):
-    def render(cluster, writer, *rest, original=job.render):
+    def render(cluster, writer, *rest, original=driver.render):
         monkeypatch.undo()
         run()
         (store / "_workflow/records/0.json").rename(store / "away")
@@ -206,7 +206,7 @@ def test_a_run_whose_twin_finishes_first_succeeds(run, store, monkeypatch):
         finally:
             (store / "away").rename(store / "_workflow/records/0.json")
 
-    monkeypatch.setattr(job, "render", render)
+    monkeypatch.setattr(driver, "render", render)
     assert run().images == len(clean()["images"])
     assert workflow.verify(store) == []
 

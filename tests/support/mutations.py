@@ -16,7 +16,7 @@ from documents import random_document
 from oracles import object_mask
 
 import workflow
-from workflow.tasks.cluster.local_clusters import cpu_cluster
+from workflow.tasks.cluster.local_clusters import thread_cluster
 
 ODD_VALUES = [
     None, True, "", "7", "x", -1, 0, 0.5, 1e7, -1e7, 1e300, 2**31, 2**64, float("nan"), [], [[]],
@@ -93,7 +93,7 @@ def compare(dataset, source):
 
 def main(folder, rounds, first=0):
     outcomes = Counter()
-    with cpu_cluster(1) as cluster, Client(cluster) as client:
+    with thread_cluster(1) as cluster, Client(cluster) as client:
         for seed in range(first, first + rounds):
             random = np.random.default_rng(seed)
             text = mutate(random_document(seed, images=3, sides=(1, 5, 23), most=4), random)

@@ -1,13 +1,12 @@
 import asyncio
-import json
 import os
+import shutil
 import ssl
 import subprocess
 import sys
 from pathlib import Path
 
 import dask
-import fsspec
 import pytest
 from distributed import Client, LocalCluster, default_client
 from documents import random_document
@@ -16,13 +15,8 @@ from numpy.testing import assert_array_equal
 from oracles import CASES, assert_same_values
 
 import workflow
-from workflow.annotations.finding_files import find_files
-from workflow.annotations.reading import read_input
-from workflow.config import Config
-from workflow.io.files import InputFile, Locator
 from workflow.tasks.cluster.client import Cluster
-from workflow.tasks.cluster.local_clusters import cpu_cluster
-from workflow.tasks.plan import Plan
+from workflow.tasks.cluster.local_clusters import thread_cluster
 
 pytestmark = pytest.mark.slow
 
@@ -57,7 +51,7 @@ def test_a_local_run_listens_on_loopback_and_refuses_strangers(
 
 
 def test_only_the_jobs_own_certificate_is_let_in():
-    with cpu_cluster(1) as ours, cpu_cluster(1) as other:
+    with thread_cluster(1) as ours, thread_cluster(1) as other:
         address = "127.0.0.1", ours.scheduler.port
         for cluster in (ours, other):
             context = cluster.security.get_connection_args("client")["ssl_context"]
@@ -77,41 +71,43 @@ def test_a_script_needs_no_main_guard(tmp_path):
     assert subprocess.check_output([sys.executable, script], cwd=tmp_path).split() == [b"4"]
 
 
-# Helpers are for large input, so this script lowers the bar. It has no __main__ guard.
-HELPED = """
-import os, sys, psutil, workflow
+# Worker processes are for large input, so this script lowers the bar. It has no __main__ guard.
+PROCESSES = """
+import os, sys, listeners, psutil, workflow
 from workflow.tasks.cluster import client as cluster
-from workflow.tasks import job
-cluster._INPUT_WITHOUT_HELPERS = 0
-def build(*arguments, original=job._build):
-    helpers = [p for p in psutil.Process().children() if "spawn_main" in " ".join(p.cmdline())]
-    print(*(helper.pid for helper in helpers), flush=True)
+from workflow.tasks import driver
+cluster._INPUT_IN_A_PROCESS, cluster._THREADS_IN_A_PROCESS = 0, 1
+environment = dict(os.environ)
+def render(workers, *arguments, original=driver.render):
+    pids = list(workers.cluster().client.run(os.getpid).values())
+    print(len({os.getpid(), *pids}), *set(listeners.exposure(listeners.listening(children=True))))
+    sys.stdout.flush()
     if sys.argv[2] != "nobody":
-        (helpers[0] if sys.argv[2] == "helper" else psutil.Process()).kill()
-    return original(*arguments)
-job._build = build
+        psutil.Process(pids[0] if sys.argv[2] == "worker" else None).kill()
+    return original(workers, *arguments)
+driver.render = render
 config = {"store.partition_size": 3, "objects.unusual": "allow"}
-workflow.run(sys.argv[1], "out.zarr", config=config, workers=5, progress=False)
+workflow.run(sys.argv[1], "out.zarr", config=config, workers=2, progress=False)
+assert os.environ == environment
 """
 
 
-@pytest.mark.parametrize("killed", ["nobody", "helper", "driver"])
-def test_helper_processes(build, save, tmp_path, killed):
+@pytest.mark.parametrize("killed", ["nobody", "worker", "driver"])
+def test_worker_processes(build, save, tmp_path, killed):
     source = random_document(15)
-    (tmp_path / "script.py").write_text(HELPED)
+    (tmp_path / "script.py").write_text(PROCESSES)
+    shutil.copy(Path(__file__).parents[1] / "support" / "listeners.py", tmp_path)
     command = [sys.executable, "script.py", save(source), killed]
     environment = os.environ | {"TMPDIR": str(tmp_path)}
-    result = subprocess.run(
+    result = subprocess.run(  # It returns once all have ended, since each holds the pipes open.
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=100
     )
-    assert len(result.stdout.split()) == 5  # and each has ended, or it would hold the pipes open
-    if killed == "nobody":
-        assert (result.returncode, result.stderr) == (0, "")
-        assert_same_values(tmp_path / "out.zarr", build(source, {"store.partition_size": 3}).path)
-    elif killed == "helper":
-        assert "ClusterError: One of the job's processes was killed" in result.stderr
-    else:
+    assert result.stdout == "3 ('127.0.0.1', 'refuses strangers')\n", result.stderr
+    if killed == "driver":
         assert result.returncode == -9
+        return
+    assert (result.returncode, result.stderr) == (0, "")
+    assert_same_values(tmp_path / "out.zarr", build(source, {"store.partition_size": 3}).path)
 
 
 def test_inside_an_event_loop_as_in_a_notebook(tmp_path):
@@ -138,48 +134,9 @@ def test_worker_processes_need_only_the_output(build, save, tmp_path, monkeypatc
         assert_array_equal(sample.rois.mask_targets, expected.rois.mask_targets)
 
 
-def test_input_that_only_the_driver_can_read(build, tmp_path, monkeypatch):
-    monkeypatch.setattr("workflow.annotations.reading._GROUP_FILES", 2)
-    source = random_document(16, images=6)
-    for image in source["images"]:
-        own = [entry for entry in source["annotations"] if entry["image_id"] == image["id"]]
-        text = json.dumps(source | {"images": [image], "annotations": own})
-        for folder in (f"memory://{tmp_path.name}", tmp_path / "parts"):
-            with fsspec.open(f"{folder}/{image['id']}.json", "w") as file:
-                file.write(text)
-    expected, config = build(source), {"objects.unusual": "allow"}
-    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=1, threads_per_worker=1, **addresses) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        for given, indexed_there in (
-            (f"memory://{tmp_path.name}", False),
-            (tmp_path / "parts", True),
-        ):
-            workflow.run(given, tmp_path / "out", config=config, client=client, overwrite=True)
-            assert ("index_files" in cluster.scheduler.task_prefixes) == indexed_there
-            for sample, due in zip(workflow.open(tmp_path / "out"), expected, strict=True):
-                assert_array_equal(sample.instance, due.instance)
-
-
-def test_a_task_receives_its_own_annotations_as_text(save):
-    source = random_document(14, images=300)
-    plan = Plan.make(
-        read_input(find_files([InputFile.at(str(save(source)))], False)), Config(), Locator()
-    )
-    batch = plan.batch(plan.layout(), 1)
-    own = [entry for entry in source["annotations"] if entry["image_id"] in batch.images.ids]
-    assert 0 < len(own) == len(batch.annotations) < len(source["annotations"])
-    own.sort(key=lambda entry: entry["image_id"])
-    for row, entry in enumerate(own):
-        if isinstance(entry["segmentation"], list):
-            assert json.loads(batch.annotations.pieces.text(row)) == entry["segmentation"]
-
-
 @pytest.mark.parametrize(("error", "is_logged"), [(TimeoutError, False), (ValueError, True)])
 def test_a_timer_that_ends_with_the_cluster_logs_nothing(error, is_logged):
-    with cpu_cluster(1) as local:
+    with thread_cluster(1) as local:
         loop, logged = local.loop.asyncio_loop, []
     loop.default_exception_handler = logged.append
     never_awaited = loop.create_future()

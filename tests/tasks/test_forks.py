@@ -40,11 +40,11 @@ import contextlib, dask.config, dask.tokenize, distributed.utils, time
 from numba.core.compiler_lock import global_compiler_lock
 from workflow.tasks.cluster import client as cluster
 from workflow.tasks.cluster import devices
-from workflow.tasks import job
+from workflow.tasks import driver
 cluster._INPUT_WITHOUT_HELPERS = 0
 holding, forked = threading.Event(), threading.Event()
-def build(*arguments, original=job._build):
-    job._build = original
+def build(*arguments, original=driver._build):
+    driver._build = original
     locks = [dask.config.config_lock, dask.tokenize.tokenize_lock, devices._FIRST_USE]
     with contextlib.ExitStack() as held:
         for lock in [*locks, distributed.utils.LoopRunner._lock]:
@@ -56,7 +56,7 @@ def build(*arguments, original=job._build):
             time.sleep(0.5)
         forked.wait()
     return original(*arguments)
-job._build = build
+driver._build = build
 options = {"progress": False, "workers": 5}
 parent = threading.Thread(None, workflow.run, None, (sys.argv[1], "parent"), options, daemon=True)
 parent.start()

@@ -73,7 +73,7 @@ def test_unfit_workers_are_found_before_anything_is_written(rig, remote, tmp_pat
     refused(r"Worker tcp.* has mask-workflow 0\.0,")
     with monkeypatch.context() as patch:  # as for a worker that joins after the checks
         patch.setattr("workflow.tasks.cluster.client.check_versions", lambda _: None)
-        patch.setattr("workflow.tasks.job.check_output", lambda *_: None)
+        patch.setattr("workflow.tasks.driver.check_output", lambda *_: None)
         with pytest.raises(ClusterError, match=r"has mask-workflow 0\.0,"):
             workflow.run(CASES / "clean.json", tmp_path / "late", client=remote)
     remote.run(lambda: sys.modules.update(workflow=None))
@@ -81,7 +81,7 @@ def test_unfit_workers_are_found_before_anything_is_written(rig, remote, tmp_pat
 
     monkeypatch.setattr("workflow.tasks.cluster.given_clusters.NO_WORKERS_SECONDS", 2)
     monkeypatch.setattr("workflow.tasks.cluster.client.check_versions", lambda _: None)
-    monkeypatch.setattr("workflow.tasks.job.check_output", lambda *_: worker.kill())
+    monkeypatch.setattr("workflow.tasks.driver.check_output", lambda *_: worker.kill())
     with pytest.raises(ClusterError, match="no workers for 2 s"):
         workflow.run(CASES / "clean.json", tmp_path / "out", client=remote, device="cpu")
 
@@ -89,12 +89,12 @@ def test_unfit_workers_are_found_before_anything_is_written(rig, remote, tmp_pat
 def test_a_late_worker_with_another_folder_at_that_path_writes_nothing(
     client, tmp_path, monkeypatch
 ):
-    def elsewhere(cluster, writer, *rest, original=workflow.tasks.job.render):
+    def elsewhere(cluster, writer, *rest, original=workflow.tasks.driver.render):
         (tmp_path / "out").rename(tmp_path / "the driver's")
         (tmp_path / "out").mkdir()
         return original(cluster, writer, *rest)
 
-    monkeypatch.setattr("workflow.tasks.job.render", elsewhere)
+    monkeypatch.setattr("workflow.tasks.driver.render", elsewhere)
     with pytest.raises(StoreError, match="Every worker must see the same storage"):
         workflow.run(CASES / "clean.json", tmp_path / "out", client=client)
     assert not any((tmp_path / "out").iterdir())

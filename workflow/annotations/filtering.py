@@ -1,43 +1,63 @@
 """Leave out the annotations that settings exclude, before any outline is read."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.findings import Findings
-from workflow.annotations.label_maps import LabelMap
 from workflow.annotations.labels import UNLISTED
-from workflow.annotations.reading import MergedInput
-from workflow.config import Config
+from workflow.annotations.repeats import find_repeats, refuse_ambiguous_images
+from workflow.annotations.table import AnnotationTable, ImageTable, Origin
+from workflow.config import Objects
 from workflow.formats.documents import Role
-from workflow.problems import Kind, on_images
+from workflow.problems import Kind
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What decides which annotations are kept. labels, roles: (C,), each category's.
+
+    invalid_classes: what is wrong with an annotation of a category, by its row.
+    has_folders: the user has said where the images are.
+    """
+
+    title: str
+    settings: Objects
+    labels: NDArray[np.int64]
+    roles: NDArray[np.int8]
+    invalid_classes: dict[int, str]
+    has_folders: bool
 
 
 def choose_annotations(
-    data: MergedInput, config: Config, labels: NDArray, roles: NDArray, label_map: LabelMap | None
+    table: AnnotationTable, origins: list[Origin], images: ImageTable, selection: Selection
 ) -> Findings:
-    """Find which annotations go to the workers. labels, roles: each category's."""
-    table, annotations = data.table, data.table.annotations
-    findings = Findings(data.title, config.objects, annotations)
-    findings.kept &= np.append(data.chosen, True)[annotations.image]
-    for kind, where in data.left_out.items():
-        findings.leave_out(kind, where)
+    """Find which of a batch's annotations are read further."""
+    annotations, settings = table.annotations, selection.settings
+    findings = Findings(selection.title, settings, annotations, origins)
+    role = np.append(selection.roles, np.int8(Role.THING))[annotations.category]
+    is_replaced = np.array([origin.is_replaced for origin in origins], np.bool_)
+    findings.leave_out(Kind.REPLACED, is_replaced[annotations.file])
+    if len(origins) > 1:
+        valid = findings.kept & (annotations.image >= 0) & (annotations.category >= 0)
+        if not selection.has_folders:
+            refuse_ambiguous_images(annotations, valid & (role == Role.THING), origins, images)
+        findings.leave_out(Kind.REPEATED, find_repeats(annotations, valid, origins))
     findings.reject(table.invalid.items())
-    role = np.append(roles, np.int8(Role.THING))[annotations.category]
     findings.leave_out(Kind.STUFF_OTHER, role == Role.COVER)
     findings.leave_out(
-        Kind.LOW_SCORE, annotations.scores < np.float32(config.objects.min_score or -np.inf)
+        Kind.LOW_SCORE, annotations.scores < np.float32(settings.min_score or -np.inf)
     )
-    unlisted = (np.append(labels, 0) == UNLISTED)[annotations.category] & (role != Role.VOID)
-    if label_map and not label_map.is_a_selection:
-        complaints = [f"its class {c.name!r} is not in {label_map.name}" for c in table.categories]
-        rows = np.flatnonzero(unlisted).tolist()
-        findings.reject((row, complaints[annotations.category[row]]) for row in rows)
-    findings.leave_out(Kind.OTHER_CLASS, unlisted)
-    if config.objects.crowd == "drop":
+    is_unlisted = (np.append(selection.labels, 0) == UNLISTED)[annotations.category]
+    is_unlisted &= role != Role.VOID
+    if complaints := selection.invalid_classes:
+        rows = np.flatnonzero(is_unlisted).tolist()
+        findings.reject((row, complaints[annotations.category.item(row)]) for row in rows)
+    findings.leave_out(Kind.OTHER_CLASS, is_unlisted)
+    if settings.crowd == "drop":
         findings.leave_out(
             Kind.CROWD_DROPPED, annotations.columns["is_crowd"] & (role == Role.THING)
         )
     findings.reject(table.invalid_boxes.items())
-    ids, images = table.images.ids, annotations.image[findings.rows].tolist()
-    findings.problems = on_images(findings.problems, (ids[i] if i >= 0 else None for i in images))
     return findings

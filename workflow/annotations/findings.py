@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.table import Annotations
+from workflow.annotations.table import Annotations, Origin
 from workflow.config import Objects
 from workflow.errors import InputError
 from workflow.problems import Kind, Problem, file_to_name
@@ -43,8 +43,10 @@ _SUSPICIOUS = {
 class Findings:
     """The problems of M annotations, the row of each, and which annotations are still kept."""
 
-    def __init__(self, title: str, settings: Objects, annotations: Annotations) -> None:
-        self._title = title
+    def __init__(
+        self, title: str, settings: Objects, annotations: Annotations, origins: list[Origin]
+    ) -> None:
+        self._title, self._origins = title, origins
         self._stop = settings.invalid == "stop"
         self._annotations = annotations
         self.kept = np.ones(len(annotations), np.bool_)
@@ -65,7 +67,8 @@ class Findings:
     def reject(self, complaints: Iterable[tuple[Any, str]]) -> None:
         """Stop at the first invalid annotation, or skip them all, as the settings say."""
         first: dict[int, str] = {}
-        for row, complaint in sorted(complaints):
+        files, positions = self._annotations.file, self._annotations.positions
+        for row, complaint in sorted(complaints, key=lambda c: (files[c[0]], positions[c[0]], c)):
             if self.kept[row]:
                 first.setdefault(int(row), complaint)
         rows = np.array(list(first)[: 1 if self._stop else None], np.int64)
@@ -77,7 +80,7 @@ class Findings:
 
     def tally(self) -> Tally:
         annotations = self._annotations
-        groups = ["" if origin.is_per_image else origin.name for origin in annotations.origins]
+        groups = ["" if origin.is_per_image else origin.file.name for origin in self._origins]
         tally: dict[str, Counter[str]] = defaultdict(Counter)
         counts = np.bincount(annotations.file[self.kept & self.is_object], minlength=len(groups))
         for group, count in zip(groups, counts.tolist(), strict=True):
@@ -94,7 +97,7 @@ class Findings:
             annotations.file[rows].tolist(), annotations.positions[rows].tolist(), strict=True
         )
         for (file, position), own_id, detail in zip(places, ids, details, strict=True):
-            name = file_to_name(annotations.origins[file].name, self._title)
+            name = file_to_name(self._origins[file].file.name, self._title)
             self.problems.append(Problem(kind, position, own_id, detail, name))
         self.rows += rows.tolist()
 

@@ -1,10 +1,13 @@
 """Each image's height and width: as declared, or else from its file."""
 
+from collections.abc import Sequence
+
 from workflow import limits
-from workflow.annotations.table import AnnotationTable
+from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.formats.documents import Rows
 from workflow.formats.values import read_floats
+from workflow.io.files import InputFile
 from workflow.io.image_folder import ImageFolder
 from workflow.io.threads import mapping
 from workflow.wording import counted
@@ -30,13 +33,12 @@ def check_declared_sizes(file: str, images: Rows) -> None:
 
 
 def find_missing_sizes(
-    table: AnnotationTable, rows: list[int], folders: list[ImageFolder]
+    images: ImageTable, files: Sequence[InputFile], rows: list[int], folders: list[ImageFolder]
 ) -> tuple[list[int], list[str]]:
     """Fill in these images' sizes from their files. Returns the rows done, and errors."""
-    images = table.images
 
     def lacking(row: int) -> str:
-        file, name = table.files[images.file[row]].name, images.file_names[row]
+        file, name = files[images.file[row]].name, images.file_names[row]
         place = f"{file}: image {images.ids[row]!r} (images[{images.positions[row]}], {name!r})"
         return f"{place} has no declared size"
 

@@ -73,7 +73,7 @@ def build_objects(
     image = owners_of(batch.object_offsets)
     heights, widths = batch.images.heights[image], batch.images.widths[image]
     annotations = batch.annotations
-    findings = Findings(title, settings, annotations)
+    findings = Findings(title, settings, annotations, batch.origins)
     findings.is_object = batch.roles != Role.VOID
     is_thing = batch.roles == Role.THING
 

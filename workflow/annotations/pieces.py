@@ -13,7 +13,6 @@ from workflow.formats.mask_pngs import read_segments
 from workflow.formats.outlines import read_outlines
 from workflow.formats.protocol import Format
 from workflow.formats.segmentations import Segmentations
-from workflow.formats.source import Source
 from workflow.formats.texts import Texts
 from workflow.formats.values import Invalid
 
@@ -28,15 +27,8 @@ def read_segmentations(
 
     annotations = batch.annotations
     values: list[Any] = [None] * len(annotations)
-    recut: dict[int, Any] = {}
     for attachment, rows in _rows_by_attachment(batch):
         segments = annotations.segment[rows].tolist()
-        if attachment.segments is None:
-            format = annotations.origins[annotations.file[rows[0]]].format
-            document = format.cut(Source(attachment.file, attachment.read()))
-            listed = list(document.annotations["piece"])
-            recut.update(zip(rows, (listed[each] for each in segments), strict=True))
-            continue
         try:
             for row, rle in zip(
                 rows, read_segments(attachment, *size_of(rows[0]), segments), strict=True
@@ -44,11 +36,8 @@ def read_segmentations(
                 values[row] = rle
         except Invalid as error:
             findings.reject((row, f"its {attachment.file.name} {error}") for row in rows)
-    pieces = annotations.pieces
-    if recut:
-        pieces = Texts.join([recut.get(row) or pieces.text(row) for row in range(len(pieces))])
     in_bulk = []
-    for format, own in _pieces_by_format(batch, pieces):
+    for format, own in _pieces_by_format(batch):
         is_unread = findings.kept & (np.diff(own.offsets) > 1)
         if (polygons := format.read_polygons(own)) is not None:
             in_bulk.append(polygons)
@@ -65,16 +54,16 @@ def read_segmentations(
 
 
 def _rows_by_attachment(batch: Batch) -> Iterator[tuple[Attachment, list[int]]]:
-    rows: dict[int, list[int]] = {number: [] for number in batch.attachments}
+    rows: dict[int, list[int]] = {}
     numbers = batch.annotations.attachment
     for row in np.flatnonzero(numbers >= 0).tolist():
-        rows[numbers.item(row)].append(row)
+        rows.setdefault(numbers.item(row), []).append(row)
     return ((batch.attachments[number], own) for number, own in rows.items())
 
 
-def _pieces_by_format(batch: Batch, pieces: Texts) -> Iterator[tuple[Format, Texts]]:
+def _pieces_by_format(batch: Batch) -> Iterator[tuple[Format, Texts]]:
     """Each format, with all M pieces. Those of other formats are empty."""
-    origins = batch.annotations.origins
+    origins, pieces = batch.origins, batch.annotations.pieces
     formats = {type(origin.format): origin.format for origin in origins}
     for kind, format in formats.items():
         if len(formats) == 1:

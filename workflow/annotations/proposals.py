@@ -67,12 +67,13 @@ class Proposals:
     def read(cls, file: InputFile, images: ImageTable, settings: Objects) -> Self:
         path, (digest, read) = file.name, _read_file(file)
         usable = _without_invalid_boxes(path, read, settings)
-        if len(set(images.ids)) < len(images):
+        rows = Positions(list(images.ids))
+        if len(rows) < len(images):
             raise InputError(
                 f"{path}: proposals go by image id, but different images of the annotation files "
                 "share ids. Run each file on its own."
             )
-        image = np.fromiter(map(Positions(images.ids).__getitem__, usable.ids), np.int64)
+        image = np.fromiter(map(rows.__getitem__, usable.ids), np.int64)
         counts = np.diff(usable.offsets)
         known = image >= 0
         if not counts[known].any() or (settings.invalid == "stop" and not known.all()):
@@ -120,8 +121,11 @@ def _read_file(file: InputFile) -> tuple[str, _Groups]:
             )
         if start == _ZIP:
             return _from_npz(file, stream)
-    source = Source(file)
-    return source.digest, _from_results(source)
+    content = file.read()
+    with ThreadPoolExecutor(1) as hasher:  # It runs beside the decoder, which holds the GIL.
+        hashed = hasher.submit(hashlib.sha256, content.data)
+        groups = _from_results(Source(file, file.unpacked(content)))
+        return hashed.result().hexdigest(), groups
 
 
 def _from_npz(file: InputFile, stream: IO[bytes]) -> tuple[str, _Groups]:

@@ -1,68 +1,84 @@
 """A data set's annotations as columns. Outlines stay in their format's pieces until a worker."""
 
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.formats.documents import Attachment, Category
+from workflow.annotations.columns import Columns, take
+from workflow.formats.documents import Attachment
 from workflow.formats.protocol import Format
-from workflow.formats.texts import Texts
+from workflow.formats.texts import JsonValues, Texts
 from workflow.ids import Id
 from workflow.io.files import InputFile
+from workflow.problems import Problem
 
 
 class Origin(NamedTuple):
-    """A file of annotations. is_per_image: it is one of many, each of a single image."""
+    """A file of annotations. is_per_image: it is one of many, each of a single image.
 
-    name: str
-    format: Format
+    is_replaced: a results file's annotations take the place of its own.
+    """
+
+    file: InputFile
     is_per_image: bool
+    format: Format
+    has_masks: bool
+    is_replaced: bool
 
 
 @dataclass(frozen=True)
 class ImageTable:
-    """N images. The arrays are int64 (N,).
+    """N images. The arrays are (N,).
 
     heights, widths: 0 until an undeclared size is found.
     file, positions: where each is listed first. folders: which of the job's holds its file.
     columns: the schema's input columns, by name.
     """
 
-    ids: list[Id]
-    file_names: list[str]
+    ids: Sequence[Id]
+    file_names: Sequence[str]
     heights: NDArray[np.int64]
     widths: NDArray[np.int64]
-    file: NDArray[np.int64]
-    positions: NDArray[np.int64]
+    file: NDArray[np.int32]
+    positions: NDArray[np.int32]
     folders: NDArray[np.int64]
     columns: dict[str, NDArray]
+
+    @classmethod
+    def from_arrays(cls, arrays: Columns) -> Self:
+        """The inverse of `arrays`."""
+        rest = dict(arrays)
+        ids, names = (JsonValues(rest.pop(name)) for name in ("ids", "file_names"))
+        heights, widths, file, positions = (rest.pop(each.name) for each in fields(cls)[2:6])
+        folders = np.zeros(len(ids), np.int64)
+        return cls(ids, names, heights, widths, file, positions, folders, rest)
 
     def __len__(self) -> int:
         return len(self.ids)
 
+    def arrays(self) -> Columns:
+        """All but `folders`, by name."""
+        texts = {name: JsonValues.of(getattr(self, name)).texts for name in ("ids", "file_names")}
+        return texts | {f.name: getattr(self, f.name) for f in fields(self)[2:6]} | self.columns
+
     def take(self, rows: NDArray[np.int64]) -> Self:
-        listed = rows.tolist()
-        taken: list[Any] = [getattr(self, each.name)[rows] for each in fields(self)[2:-1]]
-        taken.append({name: column[rows] for name, column in self.columns.items()})
-        return type(self)(
-            [self.ids[row] for row in listed], [self.file_names[row] for row in listed], *taken
-        )
+        return replace(self.from_arrays(take(self.arrays(), rows)), folders=self.folders[rows])
 
 
 @dataclass(frozen=True)
 class Annotations:
     """A annotations. Each array has a row for each.
 
-    file, positions: the index in `origins`, and in that file's list.
-    image, category: rows of the table's images and categories; -1 where invalid.
+    file, positions: the row of its file, and its index in that file's list.
+    image, category: rows of the images and of the categories; -1 where invalid.
     attachment, segment: where the mask is, if it is not in `pieces`. Else the attachment is -1.
     scores, boxes: NaN where the file has none. A box is x, y, width, height.
     ids: as JSON. columns: the schema's input columns, by name.
     """
 
-    origins: list[Origin]
     file: NDArray[np.int32]
     positions: NDArray[np.int32]
     image: NDArray[np.int32]
@@ -76,46 +92,27 @@ class Annotations:
     columns: dict[str, NDArray]
 
     @classmethod
-    def from_arrays(cls, origins: list[Origin], arrays: dict[str, Any]) -> Self:
+    def from_arrays(cls, arrays: Columns) -> Self:
         """The inverse of `arrays`."""
-        own = {each.name: arrays[each.name] for each in fields(cls)[1:-1]}
-        return cls(origins, **own, columns={n: arrays[n] for n in arrays if n not in own})
+        own = {each.name: arrays[each.name] for each in fields(cls)[:-1]}
+        return cls(**own, columns={name: arrays[name] for name in arrays if name not in own})
 
     def __len__(self) -> int:
         return len(self.positions)
 
-    def arrays(self) -> dict[str, Any]:
-        """All that has a row for each annotation, by name."""
-        return {each.name: getattr(self, each.name) for each in fields(self)[1:-1]} | self.columns
-
-    def take(self, rows: NDArray[np.int64]) -> Self:
-        """These rows, with only their own origins."""
-        origins = self.origins
-        taken = {
-            name: each.take(rows, axis=0) if isinstance(each, np.ndarray) else each[rows]
-            for name, each in self.arrays().items()
-        }
-        if len(origins) > 1:
-            used, taken["file"] = np.unique(taken["file"], return_inverse=True)
-            origins = [origins[file] for file in used.tolist()]
-        return self.from_arrays(origins, taken)
+    def arrays(self) -> Columns:
+        return {each.name: getattr(self, each.name) for each in fields(self)[:-1]} | self.columns
 
 
 @dataclass(frozen=True)
 class AnnotationTable:
-    """The content of F files, in their order.
+    """Annotations, with what only a few of them have.
 
-    files, digests, has_masks: (F,). A digest covers the file's attachments too.
+    attachments: by the numbers in `annotations.attachment`.
     invalid: what is wrong with an annotation, by its row. invalid_boxes: the same for its box,
         which matters only if no setting leaves it out.
     """
 
-    files: list[InputFile]
-    digests: list[str]
-    has_masks: list[bool]
-    size: int
-    images: ImageTable
-    categories: list[Category]
     annotations: Annotations
     attachments: list[Attachment]
     invalid: dict[int, str]
@@ -124,11 +121,13 @@ class AnnotationTable:
 
 @dataclass(frozen=True)
 class Batch:
-    """N images with their M annotations and no others: all that one task receives.
+    """N images with their M annotations and no others: all that one task works on.
 
     object_offsets: int64 (N + 1,), each image's annotations, in file order. labels, roles: (M,).
-    attachments: by the numbers in `annotations.attachment`. has_masks: of the whole job.
+    origins, attachments: by the numbers in `annotations.file` and `annotations.attachment`.
+    has_masks: of the whole job.
     proposals: if the job has any, their boxes (T, 4) and offsets by image (N + 1,).
+    problems: of the annotations that were left out. problem_images: each one's image, or -1.
     """
 
     images: ImageTable
@@ -136,6 +135,9 @@ class Batch:
     annotations: Annotations
     labels: NDArray[np.int64]
     roles: NDArray[np.int8]
-    attachments: dict[int, Attachment]
+    origins: list[Origin]
+    attachments: list[Attachment]
     has_masks: bool
     proposals: tuple[NDArray[np.float32], NDArray[np.int64]] | None
+    problems: list[Problem]
+    problem_images: NDArray[np.int32]

@@ -3,7 +3,8 @@
 import enum
 import hashlib
 from array import array
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from workflow.errors import InputError
 from workflow.formats.values import NO_BOX, Invalid, read_box
 from workflow.ids import Id
-from workflow.io.files import InputFile, ReadError
+from workflow.io.files import InputFile, ReadError, has_changed
 
 
 class Role(enum.IntEnum):
@@ -36,21 +37,37 @@ class Category(msgspec.Struct, frozen=True):
     repeat: int = 0
     standard: tuple[str, ...] = ()
 
+    @property
+    def key(self) -> Id:
+        """What its file's annotations call it."""
+        return self.name if self.id is None else self.id
+
 
 VOID = Category(None, "", Role.VOID)
+
+
+def number_repeats(categories: list[Category], used: Container[int]) -> list[Category]:
+    """Set `repeat` for one file's categories. Those whose rows are `used` go first."""
+    seen: Counter[str] = Counter()
+    numbered = list(categories)
+    for row in sorted(range(len(categories)), key=lambda row: row not in used):
+        if (category := categories[row]).id is not None:
+            numbered[row] = msgspec.structs.replace(category, repeat=seen[category.name])
+            seen[category.name] += 1
+    return numbered
 
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
     """A file with one image's masks. It is hashed now, and read when they are rendered.
 
-    segments: the pixel values that a PNG may have; None for the annotation file itself.
+    segments: the pixel values that a PNG may have.
     is_indexed: a PNG's values are palette indices, and its colours stand for VOC's.
     """
 
     file: InputFile
     sha256: str
-    segments: Sequence[int] | None = None
+    segments: Sequence[int]
     is_indexed: bool = False
 
     @classmethod
@@ -64,10 +81,7 @@ class Attachment:
         except InputError as error:
             raise ReadError(f"{error} The same command then continues.") from None
         if hashlib.sha256(content.data).hexdigest() != self.sha256:
-            raise ReadError(
-                f"{self.file.name}: it has changed since the run began. Put it back, and the same "
-                "command continues; or pass --overwrite to start again with it as it is now."
-            )
+            raise has_changed(self.file.name)
         return content
 
 
@@ -90,6 +104,7 @@ class Document:
 
     images, annotations: their fields are the arguments of `add_image` and `add_annotation`.
     boxes: four numbers for each annotation. invalid_boxes: what is wrong with one, by row.
+    missing: files that would have been attached, had they been there.
     is_fully_annotated: an image without annotations is all background, and not unlabelled.
     """
 
@@ -99,6 +114,7 @@ class Document:
     boxes: "array[float]" = field(default_factory=lambda: array("d"))
     invalid_boxes: dict[int, str] = field(default_factory=dict)
     attachments: list[Attachment] = field(default_factory=list)
+    missing: list[InputFile] = field(default_factory=list)
     is_fully_annotated: bool = False
 
     def add_image(

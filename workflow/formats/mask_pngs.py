@@ -36,7 +36,7 @@ def read_segments(png: Attachment, height: int, width: int, segments: list[int])
         raise
     except _BROKEN as error:
         raise Invalid(f"is not a whole PNG ({error})") from None
-    if unlisted := set(values) - {0, *map(value_of, png.segments or ())}:
+    if unlisted := set(values) - {0, *map(value_of, png.segments)}:
         raise Invalid(f"has pixels of a segment {min(unlisted)}, which is not listed")
     return list(map(Rle, runs))
 

@@ -15,12 +15,16 @@ class Format:
     title: for messages. suffixes: in lower case, of the files to take from a folder.
     lists_images: False if its annotations are on the images of other files.
     is_named_by_image: a file's name is its one image's id.
+    long_list: for JSON, the member that lists the annotations, or "" if the file is that list.
+        Workers then share a large file: `cut` gets it with only the list's first entry, and
+        `cut_entries` gets the list, a range at a time.
     """
 
     title: str
     suffixes: tuple[str, ...]
     lists_images = True
     is_named_by_image = False
+    long_list: str | None = None
 
     def recognises(self, source: Source) -> bool:
         """Whether the file has this format. It should look at little more than `source.head`."""
@@ -30,6 +34,13 @@ class Format:
         """List the file's images, categories and annotations, each annotation with its piece.
 
         It raises InputError, naming the file, if that cannot be done.
+        """
+        raise NotImplementedError
+
+    def cut_entries(self, source: Source, first: int, sample: bytes) -> Document:
+        """List the annotations in a part of the long list. source: those entries, as a JSON list.
+
+        first: the number of entries before them. sample: the list's first entry, as a JSON list.
         """
         raise NotImplementedError
 

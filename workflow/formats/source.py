@@ -1,10 +1,7 @@
 """An input file's bytes, and their decoding as text or JSON."""
 
-import hashlib
 import json
 import re
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -14,7 +11,6 @@ from numpy.typing import NDArray
 from workflow.errors import InputError
 from workflow.io.files import InputFile
 
-_HASHED_IN_BACKGROUND = 4_000_000  # bytes, or more
 _HEAD_BYTES = 8192
 _CHARACTER = re.compile(rb"\S")
 
@@ -24,36 +20,30 @@ _UP_TO_NON_FINITE = re.compile(
 )
 
 
+class InvalidJson(InputError):
+    """A text breaks JSON's syntax. is_cut_short: all of it is valid, but it ends early."""
+
+    is_cut_short = False
+
+
 class Source:
-    """size: of the text as UTF-8, in bytes. stored_size: of the file.
+    """size: of the text as UTF-8, in bytes. head: its first kilobytes, after any white space."""
 
-    head: the first few kilobytes of that text, after any white space.
-    """
+    def __init__(
+        self, file: InputFile, text: NDArray[np.uint8] | None = None, lines_before: int = 0
+    ) -> None:
+        """text: the file's, unpacked, if it has been read already; or a part of that.
 
-    def __init__(self, file: InputFile, content: NDArray[np.uint8] | None = None) -> None:
-        """content: the file's, if it has been read already."""
-        self.file, self.name = file, file.name
-        saved = file.read() if content is None else content
-        text, self.stored_size = file.unpacked(saved), len(saved)
-        self._hash: Callable[[], Any]
-        if len(saved) > _HASHED_IN_BACKGROUND:
-            hasher = ThreadPoolExecutor(1)  # It runs beside the decoder, which holds the GIL.
-            self._hash = hasher.submit(hashlib.sha256, saved.data).result
-            hasher.shutdown(wait=False)
-        else:
-            self._hash = hashlib.sha256(saved.data).copy
-        self._encoding = json.detect_encoding(text[:4].tobytes())
-        self._text = text
+        lines_before: in the file, before such a part.
+        """
+        self.file, self.name, self._lines_before = file, file.name, lines_before
+        self._text = file.unpacked(file.read()) if text is None else text
+        self._encoding = json.detect_encoding(self._text[:4].tobytes())
         if self._encoding != "utf-8":
             self._text = _as_array(self._decoded(self._encoding).encode())
         self.size = len(self._text)
         first = _CHARACTER.search(self._text.data)
         self.head = self._text[first.start() :][:_HEAD_BYTES].tobytes() if first else b""
-
-    @property
-    def digest(self) -> str:
-        """The file's SHA-256."""
-        return self._hash().hexdigest()
 
     def text(self) -> str:
         return self._decoded("utf-8")
@@ -95,15 +85,12 @@ class Source:
 
     def _syntax_error(self, text: bytes, reason: str) -> InputError:
         if "truncated" in reason:
-            return InputError(
-                f"{self.name}: the JSON ends early, after {len(text):,} bytes. The file was cut "
-                "short: export or download it again."
-            )
+            return cut_short(self.name, self.size)
         reason, _, byte = reason.removeprefix("JSON is malformed: ").partition(" (byte ")
         position = int(byte.rstrip(")") or 0)
-        line = text.count(b"\n", 0, position) + 1
+        line = self._lines_before + text.count(b"\n", 0, position) + 1
         near = text[max(position - 20, 0) : position + 20].decode(errors="replace")
-        return InputError(
+        return InvalidJson(
             f"{self.name}: not valid JSON at line {line}, near {near!r}: {reason}. "
             "Correct the file there, or export it again."
         )
@@ -121,6 +108,15 @@ def _with_nulls(text: memoryview) -> bytes | None:
         parts += [text[done : found.start(1)], b"null"]
         done = found.end()
     return b"".join([*parts, text[done:]]) if parts else None
+
+
+def cut_short(name: str, size: int) -> InvalidJson:
+    error = InvalidJson(
+        f"{name}: the JSON ends early, after {size:,} bytes. The file was cut short: export or "
+        "download it again."
+    )
+    error.is_cut_short = True
+    return error
 
 
 def encoding_error(name: str, error: Exception) -> InputError:

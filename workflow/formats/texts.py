@@ -44,12 +44,40 @@ class Texts:
     def __getitem__(self, rows: NDArray[np.int64]) -> Self:
         return type(self)(*take_lists(self.content, self.offsets, rows))
 
+    @property
+    def places(self) -> NDArray[np.int64]:
+        """(M, 2), where each text starts and stops."""
+        return np.stack([self.offsets[:-1], self.offsets[1:] - 1], axis=1)
+
     def text(self, row: int) -> bytes:
         return self.content[self.offsets.item(row) : self.offsets.item(row + 1) - 1].tobytes()
 
     def as_list(self) -> bytes:
         """JSON texts, none of them empty, as one JSON list."""
         return b"[" + self.content[:-1].tobytes().replace(SEPARATOR, b",") + b"]"
+
+
+@dataclass(frozen=True)
+class JsonValues(Sequence[Any]):
+    """A list that keeps its values as JSON texts, in a fifth of the memory of Python's objects."""
+
+    texts: Texts
+
+    @classmethod
+    def of(cls, values: Sequence[Any]) -> Self:
+        return values if isinstance(values, cls) else cls(Texts.encode(values))
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __getitem__(self, row: Any) -> Any:
+        return msgspec.json.decode(self.texts.text(row))
+
+    def __iter__(self) -> Iterator[Any]:
+        content, offsets = self.texts.content, self.texts.offsets
+        for first in range(0, len(self), _JOINED_AT_ONCE):
+            own = offsets[first : first + _JOINED_AT_ONCE + 1]
+            yield from msgspec.json.decode(Texts(content[own[0] : own[-1]], own).as_list())
 
 
 @dataclass(frozen=True)

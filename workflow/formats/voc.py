@@ -50,7 +50,9 @@ class Voc(Format):
                 is_difficult=_text(each, "difficult"), attachment=attachment, segment=segment,
             )  # fmt: skip
         document.name_categories(CLASSES)
-        if attachment is not None:
+        if attachment is None:
+            document.missing.append(png)
+        else:
             if len(objects) >= _VOID_INDEX:
                 raise InputError(
                     f"{png.name}: it cannot tell {len(objects)} objects apart. Remove it."

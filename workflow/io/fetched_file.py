@@ -4,8 +4,6 @@ import io
 from collections.abc import Callable
 from typing import Any
 
-_BLOCK_BYTES = 65_536
-
 
 class FetchedFile(io.RawIOBase):
     """Reads in blocks. fsspec's files always ask for the size, and need a server with byte ranges.
@@ -14,8 +12,14 @@ class FetchedFile(io.RawIOBase):
     measure: gives the size, if the server tells it.
     """
 
-    def __init__(self, fetch: Callable[..., bytes], measure: Callable[[], int | None]) -> None:
+    def __init__(
+        self,
+        fetch: Callable[..., bytes],
+        measure: Callable[[], int | None],
+        block_bytes: int = 65_536,
+    ) -> None:
         self._fetch, self._measure, self._position = fetch, measure, 0
+        self._block_bytes = block_bytes
         self._hold_block()
 
     def readable(self) -> bool:
@@ -46,9 +50,9 @@ class FetchedFile(io.RawIOBase):
         return len(part)
 
     def _hold_block(self) -> None:
-        self._held = self._fetch(self._position, self._position + _BLOCK_BYTES)
+        self._held = self._fetch(self._position, self._position + self._block_bytes)
         # A server that ignores byte ranges sends it all, the first time.
-        self._start, self._reaches_end = self._position, len(self._held) != _BLOCK_BYTES
+        self._start, self._reaches_end = self._position, len(self._held) != self._block_bytes
 
     def _hold_all(self) -> bytes:
         if self._start or not self._reaches_end:

@@ -7,7 +7,7 @@ import posixpath
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import IO, Self
@@ -68,6 +68,16 @@ class InputFile:
         return isinstance(self.system, LocalFileSystem)
 
     @property
+    def local_path(self) -> str | None:
+        """Of the file on this machine that holds its bytes: itself, or its archive."""
+        path = self.path if self.is_local else self.system.url.partition("::")[2]
+        return path if path and not is_url(path) and self.content is None else None
+
+    @property
+    def is_gzip(self) -> bool:
+        return self.name.partition("::")[0].lower().endswith(".gz")
+
+    @property
     def is_xml(self) -> bool:
         return self.base_name.lower().endswith(".xml")
 
@@ -108,15 +118,15 @@ class InputFile:
         with explained(self.name):
             return self.system.is_folder(self.path)
 
-    def find(self) -> dict[str, int]:
-        """The size of each file in this folder at any depth, by path."""
+    def find(self) -> Iterator[tuple[str, int]]:
+        """The path and size of each file in this folder, at any depth and in any order."""
         with explained(self.name):
-            return self.system.find(self.path)
+            yield from self.system.find(self.path)
 
-    def glob(self) -> dict[str, int]:
-        """The size of each file or folder that this path matches as a pattern, by path."""
+    def glob(self) -> Iterator[tuple[str, int]]:
+        """The path and size of each file or folder that this path matches as a pattern."""
         with explained(self.name):
-            return self.system.glob(self.path)
+            yield from self.system.glob(self.path)
 
     def measured(self) -> Self:
         """With its `size`."""
@@ -135,18 +145,31 @@ class InputFile:
         with explained(self.name):
             return self.system.read_array(self.path)
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def read_range(self, start: int, size: int) -> bytes:
         with explained(self.name):
-            is_held = self.content is not None
-            with (
-                io.BytesIO(self.content or b"") if is_held else self.system.open(self.path) as file
-            ):
-                yield file
+            return self.system.read_range(self.path, start, size, False)[0]
+
+    def serves_ranges(self) -> bool:
+        """Whether any part of its text can be read without what comes before. It needs `size`."""
+        if self.is_gzip or self.content is not None or "::" in self.system.url:
+            return False
+        with suppress(ReadError):
+            return len(self.read_range(self.size - 1, 2)) == 1
+        return False
+
+    @contextmanager
+    def open(self, is_sequential: bool = False) -> Iterator[IO[bytes]]:
+        """is_sequential: all of it is going to be read."""
+        opener = self.system.stream if is_sequential else self.system.open
+        with (
+            explained(self.name),
+            opener(self.path) if self.content is None else io.BytesIO(self.content) as file,
+        ):
+            yield file
 
     def unpacked(self, content: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """What `read` gave, decompressed if the file's name ends in `.gz`."""
-        if not self.name.partition("::")[0].lower().endswith(".gz"):
+        if not self.is_gzip:
             return content
         with explained(self.name):
             try:
@@ -172,14 +195,21 @@ class Locator:
     def options_for(self, location: str, *, any_host: bool = False) -> Options | None:
         return options_for(location, self.options, self.owner, any_host=any_host)
 
-    def file(self, location: str) -> InputFile:
-        return InputFile.at(location, self.options_for(location))
+    def file(self, location: str, argument: int = 0) -> InputFile:
+        return replace(InputFile.at(location, self.options_for(location)), argument=argument)
 
 
 def shared_folders(one: str, other: str) -> int:
     """The length of the leading folders, with their slashes, that two paths have in common."""
     pairs = zip(one.split("/")[:-1], other.split("/")[:-1], strict=False)
     return sum(len(folder) + 1 for folder, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def has_changed(name: str) -> ReadError:
+    return ReadError(
+        f"{name}: it has changed since the run began. Put it back, and the same command "
+        "continues; or pass --overwrite to start again with it as it is now."
+    )
 
 
 def cause_of(error: OSError) -> str:

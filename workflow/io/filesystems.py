@@ -1,6 +1,6 @@
 """What the rest of the package needs of a file system, and the files in one of its folders."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import IO, Protocol
 
 import numpy as np
@@ -17,9 +17,11 @@ class FileSystem(Protocol):
     """It can be pickled, forked and shared between threads. Failures are OSErrors.
 
     server: equal where equal paths name the same file. root: the path of the location it is for.
+    url: that location, if fsspec opens it; else empty.
     """
 
     server: str
+    url: str
 
     @property
     def root(self) -> str: ...
@@ -38,6 +40,9 @@ class FileSystem(Protocol):
     def open(self, path: str) -> IO[bytes]:
         """To read parts of it. Only those are fetched."""
 
+    def stream(self, path: str) -> IO[bytes]:
+        """To read it from start to end."""
+
     def size(self, path: str) -> int:
         """0 if the server does not tell."""
 
@@ -46,11 +51,11 @@ class FileSystem(Protocol):
 
     def is_folder(self, path: str) -> bool: ...
 
-    def find(self, path: str) -> dict[str, int]:
-        """The size of each file at any depth, by path. Hidden folders may be passed over."""
+    def find(self, path: str) -> Iterable[tuple[str, int]]:
+        """The path and size of each file at any depth. Hidden folders may be passed over."""
 
-    def glob(self, pattern: str) -> dict[str, int]:
-        """The size of each file or folder that matches, by path."""
+    def glob(self, pattern: str) -> Iterable[tuple[str, int]]:
+        """The path and size of each file or folder that matches."""
 
 
 def file_system(location: str, options: Options | None = None) -> FileSystem:

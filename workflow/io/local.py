@@ -1,7 +1,7 @@
 """This machine's file system. fsspec would double the time to read a mask."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import IO
@@ -21,7 +21,7 @@ def read_text(file: str | Traversable) -> str:
 class LocalFileSystem:
     """Nothing is held open, so forking is safe. See `FileSystem` for the methods."""
 
-    server = ""
+    server = url = ""
 
     def __init__(self, root: str) -> None:
         self.root = root.replace(os.sep, "/")
@@ -53,6 +53,8 @@ class LocalFileSystem:
     def open(self, path: str) -> IO[bytes]:
         return open(path, "rb")
 
+    stream = open
+
     def size(self, path: str) -> int:
         return os.stat(path).st_size
 
@@ -62,27 +64,36 @@ class LocalFileSystem:
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
 
-    def find(self, path: str) -> dict[str, int]:
-        found, waiting, seen = {}, [path], set()
+    def find(self, path: str) -> Iterator[tuple[str, int]]:
+        waiting, seen = [path], set()
         for folder in waiting:
             if (real := os.path.realpath(folder)) in seen:
                 continue
             seen.add(real)
+            folders, start = [], folder.rstrip("/")
             with os.scandir(folder) as entries:
-                for entry in sorted(entries, key=lambda each: each.name):
-                    child = f"{folder.rstrip('/')}/{entry.name}"
+                for entry in entries:
                     try:
                         is_folder, size = entry.is_dir(), entry.stat().st_size
                     except OSError:  # A broken link is listed, and so is reported if it is read.
                         is_folder, size = False, 0
                     if not is_folder:
-                        found[child] = size
+                        yield f"{start}/{entry.name}", size
                     elif not entry.name.startswith(".") and entry.name != "lost+found":
-                        waiting.append(child)
-        return found
+                        folders.append(f"{start}/{entry.name}")
+            waiting += sorted(folders)
 
-    def glob(self, pattern: str) -> dict[str, int]:
+    def glob(self, pattern: str) -> Iterator[tuple[str, int]]:
         from fsspec import filesystem
 
         found = filesystem("file").glob(pattern, detail=True)
-        return {path: details["size"] for path, details in found.items()}
+        return ((path, details["size"]) for path, details in found.items())
+
+
+def stamp_of(path: str) -> tuple[int, int] | None:
+    """A file's size and time of change, which differ between copies; None if it is not there."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

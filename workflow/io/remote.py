@@ -3,9 +3,11 @@
 import errno
 import io
 import os
-from collections.abc import Callable, Hashable
+import uuid
+import zipfile
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
-from functools import partial
+from functools import lru_cache, partial
 from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
@@ -28,29 +30,39 @@ from workflow.io.urls import scrubbed
 
 Result = TypeVar("Result")
 
+_STREAMED_BYTES = 8 << 20  # in one request
 _ANSWERS = (*MISSING, FileExistsError)
 
 # For each server and its options, by process: a parent's sockets are of no use after a fork.
 _CONNECTIONS: dict[str, dict[int, Connection]] = {}
 
 
+@lru_cache(4)
+def _archive_connections(identity: str) -> dict[int, Connection]:
+    """Kept between a worker's tasks, each of which would otherwise list the archive again."""
+    return {}
+
+
 class RemoteFileSystem:
     """Every failure is an OSError whose text holds no credentials. See `FileSystem`."""
 
-    def __init__(self, url: str, options: Options | None) -> None:
-        self._url, self._options = url, by_protocol(url, options)
+    def __init__(self, url: str, options: Options | None, identity: str = "") -> None:
+        """identity: of the object that this is a pickled copy of."""
+        self.url, self._options = url, by_protocol(url, options)
         self.protocol = protocols_of(url)[0]
         self.is_web = protocols_of(url)[-1] in WEB_PROTOCOLS and url.count("://") == 1
         self._root: str | None = None
         self._connections: dict[int, Connection] = {}
-        if "::" in url:  # An archive may be replaced, so its index lasts no longer than this does.
+        self._identity = identity or uuid.uuid4().hex
+        if "::" in url:  # An archive may be replaced, so only this object's copies share its index.
             self.server = url.partition("::")[2]
+            self._connections = _archive_connections(identity) if identity else {}
         else:
             self.server = "/".join(url.split("/")[:3])
             self._connections = _CONNECTIONS.setdefault(tokenize(self.server, self._options), {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._url, self._options)
+        return type(self), (self.url, self._options, self._identity)
 
     @property
     def root(self) -> str:
@@ -93,6 +105,16 @@ class RemoteFileSystem:
     def open(self, path: str) -> IO[bytes]:
         return io.BufferedReader(FetchedFile(partial(self.read, path), partial(self.size, path)))
 
+    def stream(self, path: str) -> IO[bytes]:
+        if "::" in self.url:
+            return self.call(partial(_open_member, path))
+        size = self.size(path)
+
+        def fetch(start: int | None = None, end: int | None = None) -> bytes:
+            return b"" if size and start and start >= size else self.read(path, start, end)
+
+        return io.BufferedReader(FetchedFile(fetch, lambda: size, _STREAMED_BYTES))
+
     def size(self, path: str) -> int:
         return self.call(lambda filesystem: filesystem.size(path)) or 0
 
@@ -104,7 +126,7 @@ class RemoteFileSystem:
     def is_folder(self, path: str) -> bool:
         return not path or self.call(lambda filesystem: filesystem.isdir(path))
 
-    def find(self, path: str) -> dict[str, int]:
+    def find(self, path: str) -> Iterator[tuple[str, int]]:
         def listing(filesystem: AbstractFileSystem) -> dict[str, dict]:
             is_bucket = self.protocol in BUCKET_PROTOCOLS
             if is_bucket or isinstance(filesystem, AbstractArchiveFileSystem):
@@ -121,7 +143,7 @@ class RemoteFileSystem:
 
         return _sizes(self.call(listing))
 
-    def glob(self, pattern: str) -> dict[str, int]:
+    def glob(self, pattern: str) -> Iterator[tuple[str, int]]:
         return _sizes(self.call(lambda filesystem: filesystem.glob(pattern, detail=True)))
 
     def call(self, operation: Callable[[AbstractFileSystem], Result]) -> Result:
@@ -137,7 +159,7 @@ class RemoteFileSystem:
                 text = "S3 needs `pip install mask-workflow[s3]`"
             kind = next((kind for kind in _ANSWERS if isinstance(error, kind)), OSError)
             number = errno.EFBIG if getattr(error, "errno", None) == errno.EFBIG else errno.EIO
-            text = scrubbed(text, self._url, self._options)
+            text = scrubbed(text, self.url, self._options)
         raise kind(number, text)  # Out here, it does not carry the library's error along.
 
     def _attempt(self, operation: Callable[[AbstractFileSystem], Result]) -> Result:
@@ -157,12 +179,12 @@ class RemoteFileSystem:
             return connection
         with process_lock():
             if process not in self._connections:
-                self._connections[process] = Connection.to(self._url, self._options)
+                self._connections[process] = Connection.to(self.url, self._options)
             return self._connections[process]
 
     def _find_root(self, filesystem: AbstractFileSystem) -> str:
         first = self._connection()
-        return first.root if first.url == self._url else filesystem._strip_protocol(self._url)
+        return first.root if first.url == self.url else filesystem._strip_protocol(self.url)
 
 
 def _read(filesystem: AbstractFileSystem, path: str, start: int | None, end: int | None) -> bytes:
@@ -184,5 +206,15 @@ def _read(filesystem: AbstractFileSystem, path: str, start: int | None, end: int
     return read_member(filesystem.zip, member)[start:end]
 
 
-def _sizes(listing: dict[str, dict]) -> dict[str, int]:
-    return {path: details.get("size") or 0 for path, details in listing.items()}
+def _open_member(path: str, filesystem: AbstractFileSystem) -> IO[bytes]:
+    """Only a zip's usual methods can be unpacked a little at a time."""
+    if type(filesystem) is ZipFileSystem and filesystem.isfile(path):
+        member = filesystem.zip.getinfo(filesystem._strip_protocol(path))
+        if member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            require_usual_expansion(member.compress_size, member.file_size)
+            return filesystem.zip.open(member)
+    return io.BytesIO(_read(filesystem, path, None, None))
+
+
+def _sizes(listing: dict[str, dict]) -> Iterator[tuple[str, int]]:
+    return ((path, details.get("size") or 0) for path, details in listing.items())

@@ -45,16 +45,24 @@ def take_ranges(
     taken = offsets_of(stops - starts)
     copies = np.empty((taken[-1], *values.shape[1:]), values.dtype)
     row_bytes = values.itemsize * math.prod(values.shape[1:])
-    source = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    source.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
-    _copy(source, starts * row_bytes, taken * row_bytes, copies.reshape(-1).view(np.uint8))
+    sizes = (stops - starts) * row_bytes
+    copy_bytes(values, starts * row_bytes, sizes, copies, taken[:-1] * row_bytes)
     return copies, taken
 
 
+def copy_bytes(
+    source: NDArray, starts: NDArray, sizes: NDArray, target: NDArray, places: NDArray
+) -> None:
+    """Copy K ranges of bytes into the contiguous `target`. starts, sizes, places: int (K,)."""
+    source = np.ascontiguousarray(source).reshape(-1).view(np.uint8)
+    source.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
+    _copy(source, np.array([starts, sizes, places], np.int64), target.reshape(-1).view(np.uint8))
+
+
 @kernel
-def _copy(source: NDArray, starts: NDArray, offsets: NDArray, target: NDArray) -> None:
-    for index in range(len(starts)):
-        copy = target[offsets[index] : offsets[index + 1]]
-        original = source[starts[index] :]
+def _copy(source: NDArray, ranges: NDArray, target: NDArray) -> None:
+    for index in range(ranges.shape[1]):
+        copy = target[ranges[2, index] : ranges[2, index] + ranges[1, index]]
+        original = source[ranges[0, index] :]
         for byte in range(len(copy)):
             copy[byte] = original[byte]

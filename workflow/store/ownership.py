@@ -4,8 +4,9 @@ import json
 import time
 from contextlib import suppress
 
-from workflow.io.destination import Destination
+from workflow.io.destinations.destination import Destination
 from workflow.io.local import MISSING
+from workflow.io.scratch import SCRATCH_FOLDER
 from workflow.store import lease
 from workflow.store.manifest import GROUPS, LAYOUT_KEY, OWN_FOLDER, OWNER_KEY, STAGING
 
@@ -21,7 +22,7 @@ def read_if_there(destination: Destination, key: str) -> bytes | None:
 
 def is_vacant(destination: Destination) -> bool:
     """Whether nothing is there, but for what a run leaves that no longer owns the place."""
-    top = destination.entries("") - {".DS_Store"}
+    top = destination.entries("") - {".DS_Store", SCRATCH_FOLDER}
     if not (released := read_if_there(destination, _RELEASED)):
         return top <= {OWN_FOLDER} and destination.entries(OWN_FOLDER) <= {STAGING}
     if not top <= {OWN_FOLDER, *GROUPS} or read_if_there(destination, OWNER_KEY):

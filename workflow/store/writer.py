@@ -1,20 +1,17 @@
 """Write a store so that a crash, or a task that runs twice or late, loses nothing."""
 
-import errno
 import re
 import uuid
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import msgspec
 
 from workflow.errors import StoreError
-from workflow.io.destination import Destination, Revoked
+from workflow.io.destinations.outputs import destination_at, writing_explained
 from workflow.io.local import MISSING
-from workflow.io.local_destination import LocalDestination
 from workflow.io.locations import is_url
-from workflow.io.staging import NoRenaming
 from workflow.io.threads import mapping
 from workflow.io.urls import shown
 from workflow.store import codec
@@ -54,13 +51,7 @@ class StoreWriter:
         self.location, self._options = location, storage_options
         self._staging = f"{STAGING}/{uuid.uuid4().hex}"
         self._job_id, self._slots = "", dict[str, int]()
-        self._destination: Destination
-        if self.is_remote:
-            from workflow.io.bucket_destination import BucketDestination
-
-            self._destination = BucketDestination(location, storage_options or {}, self._staging)
-        else:
-            self._destination = LocalDestination(location, self._staging)
+        self._destination = destination_at(location, storage_options, self._staging)
 
     def owner(self) -> Job | None:
         """The job whose store this is; None if the place is free. Anything else is refused."""
@@ -254,31 +245,8 @@ class StoreWriter:
         self._destination.remove([COMMIT_KEY])
         self._destination.remove(filter(_METADATA.fullmatch, self._destination.sizes(GROUPS)))
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except Revoked:
-            raise StoreError(
-                f"{self.root}: cannot write: this run's staging is not there. Every worker must "
-                "see the same storage at this path, and no other run may replace the store "
-                "meanwhile; the same command then continues."
-            ) from None
-        except NoRenaming as error:
-            raise StoreError(
-                f"{self.root}: {error.strerror}. If it is a mounted bucket, give the bucket's URL, "
-                "such as s3://bucket/train.zarr. Otherwise write to a local disk."
-            ) from None
-        except OSError as error:
-            remedy = (
-                "Free some space"
-                if error.errno in (errno.ENOSPC, errno.EDQUOT)
-                else "Check that this machine and every worker can write there"
-            )
-            raise StoreError(
-                f"{self.root}: cannot write: {str(error.strerror).rstrip('.')}. {remedy}; the same "
-                "command then continues."
-            ) from None
+    def _explained(self) -> AbstractContextManager[None]:
+        return writing_explained(self.root)
 
 
 def _by_partition(keys: Iterable[str]) -> dict[str, int]:

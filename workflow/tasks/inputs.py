@@ -1,14 +1,15 @@
-"""Read a job's input, on the workers where they can reach it."""
+"""The input that a user names: its files, its images' folders and its subset."""
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 
-from workflow.annotations.finding_files import find_files
-from workflow.annotations.indexing import Indexed, index_files
-from workflow.annotations.reading import GROUP_BYTES, Group, MergedInput, index_here, read_input
+from workflow.annotations.file_lists import FileList
+from workflow.annotations.index.finding_files import Tar, find_files
+from workflow.annotations.index.large_files import Cutting
+from workflow.annotations.index.sharing import Found, SharedInput, list_files
+from workflow.annotations.index.workers import Workers
+from workflow.annotations.reading import Digests, MergedInput, read_input
 from workflow.annotations.subset import Subset, read_subset
-from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.errors import InputError
 from workflow.io.files import InputFile, Locator
@@ -16,13 +17,18 @@ from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import Locations, absolute, as_list, is_url, normalised
 from workflow.io.storage_options import Options
 from workflow.io.urls import shown, without_credentials
-from workflow.tasks.cluster.client import Cluster
+
+CUTTING = Cutting()
+_FORMAT_1 = Cutting(large=2**62)  # It identifies any file by one SHA-256.
+_BYTES_A_FILE = 4000  # Opening and parsing a small file takes as long as this much text.
+_PROBED = 16
 
 
 class Inputs:
-    """The input that the user named. size: of the annotations and proposals, in bytes.
+    """size: how much work the annotations and proposals are, in bytes.
 
     store: the absolute location of the output, if there is one.
+    has_workers: they are running already, and so can list buckets and zips, which takes memory.
     """
 
     def __init__(
@@ -33,68 +39,77 @@ class Inputs:
         config: Config,
         storage_options: Options | None,
         store: str = "",
+        has_workers: bool = False,
     ) -> None:
         locations, proposals = as_list(annotations), config.targets.proposals
         places = _image_folders(as_list(images), len(locations))
         named = [store, *places, *locations, proposals, str(config.masks.labels)]
         self.locator = Locator(storage_options, next(filter(is_url, map(absolute, named)), ""))
-        folders = {
+        self.folders = {
             place: ImageFolder(place, self.locator.options_for(place, any_host=True))
             for place in places
         }
-        self._folders = [folders[place] for place in places]
-        self._files = find_files(map(self.locator.file, locations), has_subset=subset is not None)
+        self._places, self._config = places, config
+        self._found: list[Found] = []
+        for argument, location in enumerate(locations):
+            given = self.locator.file(location, argument)
+            is_deferred = has_workers and not given.is_local
+            self._found += [given] if is_deferred else find_files(given, subset is not None)
         self._subset = None if subset is None else read_subset(subset, self.locator)
-        self.size = sum(file.size for file in self._files)
+        self._shared: SharedInput | None = None
+        self.names = [shown(normalised(location)) for location in locations]
+        self.size = sum(map(_work, self._found))
         self.size += self.locator.file(proposals).measured().size if proposals else 0
 
-    def read(self, get_cluster: Callable[[], Cluster], despite_errors: bool = False) -> MergedInput:
-        def indexer(groups: list[Group]) -> Iterator[Indexed]:
-            # A large file stays with the driver, which takes such files one at a time.
-            small = {n: group for n, group in enumerate(groups) if group[0].size <= GROUP_BYTES}
-            if len(small) < 2 or not _can_help(get_cluster(), [g[0] for g in small.values()]):
-                yield from index_here(groups)
-                return
-            arriving = get_cluster().run(index_files, ((n, (g, True)) for n, g in small.items()))
-            early: dict[int, Indexed] = {}
-            for number, group in enumerate(groups):
-                while number in small and number not in early:
-                    early.update([next(arriving)])
-                theirs = early.pop(number, None)
-                # A worker that has joined since may not see the files, so the driver confirms.
-                yield theirs if theirs and not theirs.errors else next(index_here([group]))
+    def local_paths(self) -> list[str]:
+        """Some of the paths on this machine that workers would have to read."""
+        files = [file for each in self._found for file in _ends(each)]
+        probed = files[:: -(-len(files) // _PROBED) or 1] + files[-1:]
+        return [path for file in probed if (path := file.local_path)]
 
-        return read_input(self._files, self._folders, self._subset, indexer, despite_errors)
+    @property
+    def is_held(self) -> bool:
+        """Whether a file came through a pipe, and so is in this process."""
+        return any(file.content is not None for each in self._found for file in _ends(each))
 
+    def digests(self, workers: Workers) -> list[tuple[str, str]] | None:
+        """`MergedInput.inputs` if the files' own bytes decide all; None if more is known to."""
+        if self._subset or len(self.folders) > 1:
+            return None
+        shared = self._share(workers)
+        digests = Digests(shared.files)
+        digests.add(enumerate(shared.digests(workers)))
+        return digests.inputs()
 
-def _can_help(cluster: Cluster, files: list[InputFile]) -> bool:
-    """Whether the workers should index. That holds the GIL, so threads gain only on a server."""
-    if cluster.is_this_process and all(file.is_local for file in files):
-        return False
-    return can_read(cluster, files)
+    def read(
+        self, workers: Workers, despite_errors: bool = False, format_version: int = 2
+    ) -> MergedInput:
+        """format_version: of the store whose job the digests are for."""
+        shared = self._share(workers)
+        if format_version == 1 and shared.large:
+            shared = SharedInput.of(shared.files, _FORMAT_1, workers)
+        folders = [self.folders[place] for place in self._places]
+        is_by_id = self._config.images.order == "id"
+        return read_input(shared, workers, folders, self._subset, is_by_id, despite_errors)
 
-
-def can_read(cluster: Cluster, files: list[InputFile]) -> bool:
-    """Whether every worker sees the first and the last of the files as this process does."""
-    probes = [files[0], files[-1]]
-    due = _sizes(probes)
-    try:
-        return all(sizes == due for sizes in cluster.client.run(_sizes, probes).values())
-    except Exception:  # A file system can fail in any way where it is unpickled.
-        return False
-
-
-def with_attachments_read(batch: Batch) -> Batch:
-    """The batch with its attachments' bytes, for workers that cannot read the files."""
-    read = {
-        number: replace(each, file=each.file.holding(each.read()))
-        for number, each in batch.attachments.items()
-    }
-    return replace(batch, attachments=read)
+    def _share(self, workers: Workers) -> SharedInput:
+        if self._shared is None:
+            files = list_files(self._found, self._subset is not None, workers)
+            self._shared = SharedInput.of(files, CUTTING, workers)
+        return self._shared
 
 
-def _sizes(files: list[InputFile]) -> list[int | None]:
-    return [file.measured().size if file.exists() else None for file in files]
+def _work(found: Found) -> int:
+    if isinstance(found, FileList):
+        return int(found.sizes.sum()) + _BYTES_A_FILE * len(found)
+    return found.file.size if isinstance(found, Tar) else 0
+
+
+def _ends(found: Found) -> Iterator[InputFile]:
+    if isinstance(found, FileList):
+        yield from (found[0], found[-1])
+    else:
+        yield found.file if isinstance(found, Tar) else found
 
 
 def _image_folders(given: list[str], arguments: int) -> list[str]:

@@ -18,18 +18,21 @@ class Progress:
             print(message, file=sys.stderr, flush=True)
 
     @contextmanager
-    def stage(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-        """Yields a function that counts more images as done."""
+    def stage(
+        self, name: str, total: int, done: int = 0, unit: str = "images", scale: int = 1
+    ) -> Iterator[Callable[[int], None]]:
+        """Yields a function that counts more as done. scale: how many make a `unit`."""
         started, done_before = time.monotonic(), done
 
         with self._display(name, total, done) as show:
 
-            def advance(images: int) -> None:
+            def advance(count: int) -> None:
                 nonlocal done
-                done += images
+                done += count
                 rate = (done - done_before) / max(time.monotonic() - started, 1e-3)
-                left = timedelta(seconds=round((total - done) / rate))
-                show(done, f"{done:,}/{total:,} images, {rate:,.0f}/s, {left} left")
+                left = timedelta(seconds=round((total - done) / (rate or 1)))
+                share = f"{done // scale:,}/{total // scale:,} {unit}"
+                show(done, f"{share}, {rate / scale:,.0f}/s, {left} left")
 
             yield advance
 
@@ -41,7 +44,7 @@ class Progress:
 
             columns = (name, progress.BarColumn(), progress.TextColumn("{task.description}"))
             with progress.Progress(*columns, console=Console(stderr=True)) as bar:
-                task = bar.add_task(f"{done:,}/{total:,} images", total=total, completed=done)
+                task = bar.add_task("", total=total, completed=done)
                 yield lambda done, status: bar.update(task, completed=done, description=status)
             return
         last_line = time.monotonic()

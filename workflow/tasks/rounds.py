@@ -1,31 +1,37 @@
 """Have a cluster write the partitions that a store lacks."""
 
 from collections import Counter
-from typing import Any
 
+from workflow.annotations.batch_sources import BatchSource, loaded
 from workflow.annotations.table import Batch
 from workflow.errors import StoreError
+from workflow.problems import Problem
 from workflow.store.layout import Layout
 from workflow.store.manifest import Job, Record
 from workflow.store.writer import ForeignShard, StoreWriter
 from workflow.tasks.cluster.arguments import Arguments
-from workflow.tasks.cluster.client import Cluster
+from workflow.tasks.input_workers import InputWorkers
 from workflow.tasks.partition import JobContext, write_partition
 from workflow.tasks.plan import Plan
-from workflow.tasks.progress import Progress
 
 _ROUNDS = 3  # A partition that an earlier job's task got into is done again.
 
 
 def render(
-    cluster: Cluster, writer: StoreWriter, job: Job, plan: Plan, layout: Layout, progress: Progress
+    workers: InputWorkers, writer: StoreWriter, job: Job, plan: Plan, layout: Layout
 ) -> tuple[list[Record], Counter[str]]:
     """Returns every partition's record, and how many images each kind of device rendered."""
     context = JobContext(
-        plan.data.title, job.id, plan.config, layout, plan.background_label, writer, cluster.device
+        plan.data.title,
+        job.id,
+        plan.config,
+        layout,
+        plan.background_label,
+        writer,
+        workers.cluster().device,
     )
 
-    def arguments(partition: int, batch: Batch) -> Arguments:
+    def arguments(partition: int, batch: Batch | BatchSource) -> Arguments:
         return context, partition, batch, [] if partition else plan.problems
 
     devices: dict[int, str] = {}
@@ -34,9 +40,9 @@ def render(
         pending = [index for index in range(layout.partitions) if index not in records]
         blocked = set()
         done = sum(map(layout.images_in, records))
-        with progress.stage("Rendering", layout.images, done) as advance:
+        with workers.progress.stage("Rendering", layout.images, done) as advance:
             for partition, device in plan.run(
-                cluster, render_partition, layout, pending, arguments
+                workers, render_partition, layout, pending, arguments
             ):
                 if device is None:
                     blocked.add(partition)
@@ -57,9 +63,12 @@ def render(
     )
 
 
-def render_partition(*arguments: Any) -> str | None:
+def render_partition(
+    context: JobContext, partition: int, source: Batch | BatchSource, problems: list[Problem]
+) -> str | None:
     """The name of the device that did it; None if another job's file is in the way."""
+    batch = loaded(source)
     try:
-        return write_partition(*arguments)
+        return write_partition(context, partition, batch, problems + batch.problems)
     except ForeignShard:
         return None

@@ -1,20 +1,20 @@
 """Read and rasterise every outline without writing anything, to find the input's problems."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.annotations.batch_sources import BatchSource, loaded
 from workflow.annotations.findings import Tally, add_tallies
 from workflow.annotations.objects import build_objects
 from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.kernels.backend import CPU
-from workflow.kernels.ragged import owners_of
 from workflow.problems import Problem
-from workflow.tasks.cluster.client import Cluster
+from workflow.tasks.input_workers import InputWorkers
 from workflow.tasks.plan import Plan
-from workflow.tasks.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Survey:
     tally: Tally
 
 
-def survey(cluster: Cluster, plan: Plan, progress: Progress) -> Survey:
+def survey(workers: InputWorkers, plan: Plan) -> Survey:
     layout = plan.layout()
     arriving = plan.run(
-        cluster, _survey_partition, layout, range(layout.partitions),
+        workers, _survey_partition, layout, range(layout.partitions),
         lambda _, batch: (plan.data.title, plan.config, batch),
     )  # fmt: skip
     results = {}
-    with progress.stage("Checking", layout.images) as advance:
+    with workers.progress.stage("Checking", layout.images) as advance:
         for partition, result in arriving:
             results[partition] = result
             advance(layout.images_in(partition))
@@ -47,9 +47,11 @@ def survey(cluster: Cluster, plan: Plan, progress: Progress) -> Survey:
     )
 
 
-def _survey_partition(title: str, config: Config, batch: Batch) -> Survey:
+def _survey_partition(title: str, config: Config, source: Batch | BatchSource) -> Survey:
+    batch = loaded(source)
     painted, findings = build_objects(title, batch, config, CPU)
     counts = np.diff(painted.without_voids().offsets)
-    is_alone = (counts == 0)[owners_of(batch.object_offsets)][findings.rows].tolist()
-    alone = [problem for problem, flag in zip(findings.problems, is_alone, strict=True) if flag]
-    return Survey(counts, findings.problems, alone, findings.tally())
+    problems = batch.problems + findings.problems
+    images = np.append(batch.problem_images, batch.annotations.image[findings.rows])
+    alone = list(compress(problems, np.append(counts == 0, False)[images].tolist()))
+    return Survey(counts, problems, alone, findings.tally())

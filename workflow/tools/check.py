@@ -16,6 +16,7 @@ from workflow.io.files import Locator
 from workflow.io.locations import Locations
 from workflow.problems import Kind, Problem, describe_counts
 from workflow.tasks.cluster.client import connect
+from workflow.tasks.input_workers import InputWorkers, temporary_scratch
 from workflow.tasks.inputs import Inputs
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
@@ -83,16 +84,17 @@ def check(
     errors: list[str] = []
     try:
         inputs = Inputs(annotations, images, subset, settings, storage_options)
-        with connect(None, None, "cpu", inputs.size) as get_cluster:
-            data = inputs.read(get_cluster, despite_errors=True)
+        with temporary_scratch() as scratch, connect(None, None, "cpu", inputs.size) as cluster:
+            workers = InputWorkers(cluster, False, inputs, scratch.opened, Progress(progress))
+            data = inputs.read(workers, despite_errors=True)
             errors += data.errors
-            plan = _lenient_plan(data, settings, inputs.locator, errors)
-            found = survey(get_cluster(), plan, Progress(progress))
+            plan = _lenient_plan(data, settings, inputs.locator, workers, errors)
+            found = survey(workers, plan)
     except InputError as error:
         return Report(0, 0, [], list(dict.fromkeys([*errors, str(error)])))
     invalid = [problem for problem in found.problems if problem.kind == Kind.INVALID]
     if invalid and settings.objects.invalid == "stop":
-        errors.append(invalid[0].refusal(data.title))
+        errors.append(min(invalid, key=_place).refusal(data.title))
     kept = plan
     try:
         refuse_if_mostly_suspicious(data.title, settings.objects, found.tally)
@@ -103,18 +105,24 @@ def check(
     problems = plan.problems + found.problems
     if data.folders:
         problems += check_images(plan, kept.images.tolist(), Progress(progress))
-    problems.sort(key=lambda problem: (problem.file, problem.position))
+    problems.sort(key=_place)
     return Report(len(plan.images), int(found.objects.sum()), problems, errors)
 
 
-def _lenient_plan(data: MergedInput, settings: Config, locator: Locator, errors: list[str]) -> Plan:
+def _place(problem: Problem) -> tuple[str, int]:
+    return problem.file, problem.position
+
+
+def _lenient_plan(
+    data: MergedInput, settings: Config, locator: Locator, workers: InputWorkers, errors: list[str]
+) -> Plan:
     """One that skips what is invalid. What stops the real plan is added to `errors`."""
     objects = replace(settings.objects, invalid="skip")
     lenient = replace(settings, objects=objects, targets=replace(settings.targets, proposals=""))
     try:
         return dataclasses.replace(
-            Plan.make(data, settings, locator), config=lenient, proposals=None
+            Plan.make(data, settings, locator, workers), config=lenient, proposals=None
         )
     except InputError as error:
         errors.append(str(error))
-    return Plan.make(data, lenient, locator)
+    return Plan.make(data, lenient, locator, workers)

@@ -23,7 +23,7 @@ def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Prob
 
     stored: the rows of the images that the store would hold. The pixel range is checked on those.
     """
-    data, images, rows = plan.data, plan.data.table.images, plan.images.tolist()
+    data, images, rows = plan.data, plan.data.images, plan.images.tolist()
     problems: list[Problem] = []
     spreads: dict[int, depth.ValueRange] = {}
 

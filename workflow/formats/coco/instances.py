@@ -1,12 +1,12 @@
 """COCO's instances and results files. Its other kinds of file are told apart by their content."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from workflow.errors import InputError
 from workflow.formats.coco.panoptic import index_panoptic
@@ -23,7 +23,7 @@ from workflow.formats.documents import Category, Document, Role
 from workflow.formats.protocol import Format
 from workflow.formats.source import Source, encoding_error
 from workflow.formats.texts import Texts
-from workflow.formats.values import FLAGS, as_list
+from workflow.formats.values import FLAGS
 from workflow.ids import Id, canonical, without_point
 from workflow.kernels.codecs.json_numbers import read_plain_lists
 from workflow.kernels.masks.polygons import Polygons
@@ -45,6 +45,10 @@ class _Sa1bImage(msgspec.Struct):
     width: Size = None
 
 
+class _Keys(msgspec.Struct):
+    segments_info: msgspec.Raw = msgspec.Raw()
+
+
 class _File(msgspec.Struct):
     images: list[Image] | None = None
     image: _Sa1bImage | None = None
@@ -57,6 +61,7 @@ class Coco(Format):
 
     title = "COCO, LVIS, panoptic or SA-1B JSON"
     suffixes = (".json",)
+    long_list = "annotations"
 
     def recognises(self, source: Source) -> bool:
         return source.head.startswith(b"{")
@@ -80,8 +85,17 @@ class Coco(Format):
                 if is_panoptic:
                     document = index_panoptic(source.file, content.annotations)
                 document.images = image_rows(_distinct_images(content.images))
-                document.categories[:0] = _categories(content.categories or [], document)
+                document.categories[:0] = dict.fromkeys(map(_category, content.categories or ()))
         document.is_fully_annotated = is_annotated
+        return document
+
+    def cut_entries(self, source: Source, first: int, sample: bytes) -> Document:
+        with _explained(source):
+            listed = source.decode(msgspec.Raw)
+            document, _ = index_annotations(listed, first)
+            keys = Source(source.file, np.frombuffer(sample, np.uint8)).decode(list[_Keys])
+            if self.lists_images and keys[0].segments_info:
+                return index_panoptic(source.file, listed, first)
         return document
 
     def read(self, piece: bytes, height: int, width: int) -> Any:
@@ -97,6 +111,7 @@ class CocoResults(Coco):
 
     title = "COCO results"
     lists_images = False
+    long_list = ""
 
     def recognises(self, source: Source) -> bool:
         return source.head.startswith(b"[")
@@ -144,20 +159,6 @@ def _distinct_images(images: list[Image]) -> list[Image]:
         if isinstance(image.coco_url, str) and (not image.file_name or image.neg_category_ids):
             image.file_name = "/".join(image.coco_url.split("/")[-2:]) or image.file_name
     return images
-
-
-def _categories(listed: list[_Category], document: Document) -> list[Category]:
-    """Of several with one name, one that has annotations is the first for merging."""
-    categories = list(dict.fromkeys(map(_category, listed)))
-    if len({category.name for category in categories}) == len(categories):
-        return categories
-    used = set(map(canonical, set(as_list(document.annotations.get("category_id", ()))) - {None}))
-    seen: Counter[str] = Counter()
-    numbered = {}
-    for category in sorted(categories, key=lambda each: canonical(each.id or 0) not in used):
-        numbered[category] = msgspec.structs.replace(category, repeat=seen[category.name])
-        seen[category.name] += 1
-    return [numbered[category] for category in categories]
 
 
 def _category(entry: _Category) -> Category:

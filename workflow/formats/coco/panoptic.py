@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from workflow.errors import InputError
-from workflow.formats.coco.records import index_annotations
+from workflow.formats.coco.records import decode_entries, index_annotations
 from workflow.formats.documents import VOID, Attachment, Document
 from workflow.formats.values import as_list
 from workflow.ids import Id, canonical
@@ -28,12 +28,12 @@ class _Entry(msgspec.Struct, gc=False):
     segments_info: list[msgspec.Raw] | None = None
 
 
-def index_panoptic(file: InputFile, listed: msgspec.Raw) -> Document:
+def index_panoptic(file: InputFile, listed: msgspec.Raw, first: int = 0) -> Document:
     """A document of the segments in a panoptic file's annotations, and of each one's void.
 
-    The PNGs of NAME.json are in the folder NAME.
+    The PNGs of NAME.json are in the folder NAME. first: the number of entries before these.
     """
-    entries = msgspec.json.decode(listed, type=list[_Entry])
+    entries = decode_entries(listed, _Entry, first)
     counts = [len(entry.segments_info or ()) for entry in entries]
     document, _ = index_annotations(
         b"[%s]"
@@ -43,14 +43,16 @@ def index_panoptic(file: InputFile, listed: msgspec.Raw) -> Document:
     own_ids = [list(islice(ids, count + 1))[:-1] for count in counts]
     with mapping(is_remote=not file.is_local) as each:
         pngs = list(
-            each(lambda at: _attach(file, at, entries[at], own_ids[at]), range(len(entries)))
+            each(
+                lambda at: _attach(file, first + at, entries[at], own_ids[at]), range(len(entries))
+            )
         )
     positions = np.repeat(np.arange(len(entries)), np.add(counts, 1))
     # A file that lists the segment 0 has no void, so that annotation gets a value no pixel has.
     segments = [(*png.segments, _UNUSED if 0 in png.segments else 0) for png in pngs]
     rows["segment"] = list(chain.from_iterable(segments))
     rows["image_id"] = [entries[at].image_id for at in positions.tolist()]
-    rows["position"] = rows["attachment"] = positions
+    rows["position"], rows["attachment"] = first + positions, positions
     del rows["piece"]
     document.attachments, document.categories = pngs, [VOID]
     return document

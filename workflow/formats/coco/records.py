@@ -5,8 +5,6 @@ field's values in the text, and they are parsed a column at a time.
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -25,8 +23,6 @@ from workflow.schema import Level, input_columns
 
 Scalar = bool | int | float | str | None
 Size = int | float | str | None
-
-_THREADED_BYTES = 4_000_000  # From here on, one thread finds values while another parses them.
 
 
 def _schema_fields(level: Level) -> dict[str, tuple[str, Any]]:
@@ -82,16 +78,17 @@ def image_rows(images: Sequence[Any]) -> Rows:
     return rows
 
 
-def index_annotations(listed: bytes | msgspec.Raw) -> tuple[Document, bool]:
+def index_annotations(listed: bytes | msgspec.Raw, first: int = 0) -> tuple[Document, bool]:
     """A document of just these annotations, and whether they are panoptic entries.
 
     listed: JSON that msgspec has found valid. A value of the wrong type raises its error.
+    first: the number of annotations before these, for that error.
     """
     try:
-        text, blocks = _read_blocks(listed, has_plain_keys=False)
+        text, blocks = _read_blocks(listed, first, has_plain_keys=False)
     except UnusualList:  # Decoding refuses what is no object, and encoding undoes needless escapes.
-        objects = _decode(listed, dict[str, msgspec.Raw], 0, "")
-        text, blocks = _read_blocks(msgspec.json.encode(objects), has_plain_keys=True)
+        objects = decode_entries(listed, dict[str, msgspec.Raw], first)
+        text, blocks = _read_blocks(msgspec.json.encode(objects), first, has_plain_keys=True)
     document = Document()
     rows = document.annotations
     for block in blocks:
@@ -124,28 +121,26 @@ def read_json_value(text: bytes) -> Any:
         raise Invalid(f"its geometry cannot be read ({error})") from None
 
 
-def _read_blocks(listed: Any, has_plain_keys: bool) -> tuple[NDArray[np.uint8], list[_Block]]:
+def _read_blocks(
+    listed: Any, first: int, has_plain_keys: bool
+) -> tuple[NDArray[np.uint8], list[_Block]]:
     text = np.frombuffer(listed, np.uint8)
     if text[0] != ord("["):
         raise UnusualList
     text.flags.writeable = False  # One compiled form of each kernel then serves.
-    found, read = find_members(text, _KEYS, has_plain_keys), partial(_read_block, text)
-    if len(text) < _THREADED_BYTES:
-        return text, list(map(read, found))
-    with ThreadPoolExecutor(1) as parser:
-        return text, list(parser.map(read, found))
+    found = find_members(text, _KEYS, has_plain_keys)
+    return text, [_read_block(text, first + done, places) for done, places in found]
 
 
-def _read_block(text: NDArray[np.uint8], found: tuple[int, NDArray[np.int64]]) -> _Block:
-    """found: the first annotation's number, and the places (len(_KEYS), B, 2) of the values."""
-    first, places = found
+def _read_block(text: NDArray[np.uint8], first: int, places: NDArray[np.int64]) -> _Block:
+    """first: the first annotation's number. places: (len(_KEYS), B, 2), of the values."""
     values: list[Values | None] = []
     for (key, kind), own, numbers in zip(
         _FIELDS.values(), places, read_numbers(text, places[:_BOX]), strict=False
     ):
         if numbers is None or (numbers.dtype.kind == "f" and kind is not Any):  # An id is exact.
             listed = b",".join([each or b"null" for each in Excerpts(text, own)])
-            values.append(_decode(b"[%s]" % listed, kind, first, f".{key}"))
+            values.append(decode_entries(b"[%s]" % listed, kind, first, f".{key}"))
         else:
             values.append(numbers if len(numbers) else None)
     boxes, invalid = read_boxes(text, places[_BOX]), {}
@@ -158,11 +153,12 @@ def _read_block(text: NDArray[np.uint8], found: tuple[int, NDArray[np.int64]]) -
     return _Block(values, boxes, invalid, places[_SEGMENTATION].copy(), places[_SEGMENTS, 0, 1] > 0)
 
 
-def _decode(listed: Any, kind: Any, first: int, path: str) -> list[Any]:
+def decode_entries(listed: Any, kind: Any, first: int, path: str = "") -> list[Any]:
     """Decode a list with an item for each annotation from `first` on. path: of an item, in one."""
     try:
         return msgspec.json.decode(listed, type=list[kind])
     except msgspec.ValidationError as error:
         cause, _, item = str(error).partition(" - at `$[")
-        place = f"[{first + int(item.partition(']')[0])}]{path}" if item else ""
+        number, _, within = item.rstrip("`").partition("]")
+        place = f"[{first + int(number)}]{path}{within}" if item else ""
         raise msgspec.ValidationError(f"{cause} - at `annotations{place}`") from None

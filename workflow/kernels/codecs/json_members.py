@@ -1,4 +1,4 @@
-"""Find where the members of a JSON list's objects are, without parsing any value."""
+"""Find JSON's brackets, and the members of a list's objects, without parsing any value."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -38,6 +38,19 @@ def find_members(
         if count:
             yield done, np.ascontiguousarray(places[:, :count])
         done += count
+
+
+def find_brackets(text: NDArray[np.uint8], is_escaped: bool) -> tuple[NDArray[np.int32], int]:
+    """Find the brackets in any part of any text, whether or not it starts inside a string.
+
+    is_escaped: its first byte follows a backslash that is not itself escaped.
+    Returns (B,), twice each one's place, plus 1 if it follows an odd number of quotes; and 1 if
+    the text has an odd number of them. Escaped bytes count as neither.
+    """
+    text, marks = text.view(), np.empty(len(text), np.int32)
+    text.flags.writeable = False
+    count, is_odd = _find_brackets(text, int(is_escaped), marks)
+    return marks[:count], is_odd
 
 
 @cache
@@ -118,6 +131,26 @@ def _which_key(text: NDArray, start: int, stop: int, keys: NDArray, lengths: NDA
         if text[u64(at)] == _BACKSLASH:
             return _UNUSUAL
     return len(lengths)
+
+
+@kernel
+def _find_brackets(text: NDArray, at: int, marks: NDArray) -> tuple[int, int]:
+    count = is_odd = 0
+    while at < len(text):
+        if at + 8 <= len(text):
+            word = word_at(text, at)
+            # Brackets and the backslash have the bits 0x58 set, as of letters only x, y and z do.
+            found = _bytes_equal_to(word, _QUOTE) | _bytes_equal_to(word & 0x58 * _EACH_BYTE, 0x58)
+            if not found:
+                at += 8
+                continue
+            at += trailing_zeros(found) >> 3
+        code = text[u64(at)]
+        marks[u64(count)] = 2 * at + is_odd
+        count += int(code | 32 == _OPEN_OBJECT) + int(code | 32 == _CLOSE_OBJECT)  # or a list's
+        is_odd ^= int(code == _QUOTE)
+        at += 1 + int(code == _BACKSLASH)
+    return count, is_odd
 
 
 @kernel

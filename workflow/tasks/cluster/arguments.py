@@ -1,13 +1,10 @@
-"""Pass a task's arguments, which are megabytes, to its worker."""
+"""Pass a task's arguments to its worker."""
 
 import pickle
 import uuid
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-
-from workflow.errors import ClusterError
 
 Arguments = tuple[Any, ...]
 
@@ -32,28 +29,6 @@ class InMemory:
 
     def discard(self) -> None:
         del _IN_MEMORY[self._key]
-
-
-class InFile:
-    """For another process on this machine. The scheduler would copy the bytes several times."""
-
-    def __init__(self, folder: Path, arguments: Arguments) -> None:
-        self._path = folder / uuid.uuid4().hex
-        try:
-            with self._path.open("wb") as file:
-                pickle.dump(arguments, file, protocol=5)
-        except OSError as error:
-            raise ClusterError(
-                f"{folder}: cannot write: {error.strerror}. Point TMPDIR at a folder with room; "
-                "the same command then continues."
-            ) from None
-
-    def unpack(self) -> Arguments:
-        with self._path.open("rb") as file:
-            return pickle.load(file)
-
-    def discard(self) -> None:
-        self._path.unlink()
 
 
 class InMessage:

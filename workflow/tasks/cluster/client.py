@@ -14,36 +14,37 @@ from typing import TypeVar, get_args
 
 from dask.system import CPU_COUNT
 from distributed import Client, Future, get_worker
+from distributed.system import MEMORY_LIMIT
 
 import workflow
-from workflow.errors import ClusterError, ConfigError, WorkflowError
+from workflow.errors import ClusterError, ConfigError, InputError, WorkflowError
 from workflow.kernels.compiler import prepare_numba
 from workflow.tasks.cluster import given_clusters
-from workflow.tasks.cluster.arguments import Arguments, InFile, InMemory, InMessage, PackedArguments
+from workflow.tasks.cluster.arguments import Arguments, InMemory, InMessage, PackedArguments
 from workflow.tasks.cluster.devices import DeviceChoice, workers_for
 from workflow.tasks.cluster.failures import attempt, cluster_failure, failures_explained
 from workflow.tasks.cluster.given_clusters import connect_to, wait_for_a_worker
-from workflow.tasks.cluster.helpers import Helpers
 from workflow.tasks.cluster.local_clusters import (
     count_gpus,
-    cpu_cluster,
     cuda_cluster,
-    private_folder,
+    process_cluster,
     spawning_allowed,
+    thread_cluster,
 )
 from workflow.tasks.cluster.preflight import check_versions, missing_package, other_version
 
 Result = TypeVar("Result")
 
 _COUNT_SECONDS = 1
-_MOST_WAITING = 32  # The scheduler holds the batch of each task in flight.
+_MOST_WAITING = 256  # The scheduler holds the arguments of each task in flight.
 _SPARE_THREADS = 1  # keeps the cores busy while another thread waits for the disk
-_MOST_THREADS = 32  # The driver cannot hand out batches for more.
-_MOST_THREADS_A_GPU = 8  # Their helpers take turns on it, and each holds some of its memory.
+_BYTES_A_WORKER = 700_000_000
+_MOST_THREADS_A_GPU = 8  # They take turns on it, and each holds some of its memory.
 
-# Helper processes take two seconds to start, which only enough threads and input repay.
-_THREADS_WITHOUT_HELPERS = 4
-_INPUT_WITHOUT_HELPERS = 40_000_000
+# The Python between kernels keeps one process to about three cores' work. Worker processes take
+# two seconds to start, though, which only enough threads and input repay.
+_THREADS_IN_A_PROCESS = 4
+_INPUT_IN_A_PROCESS = 40_000_000
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,21 @@ class Cluster:
         return self.pack is InMemory
 
     def run(
-        self, task: Callable[..., Result], arguments: Iterable[tuple[int, Arguments]]
+        self,
+        task: Callable[..., Result],
+        arguments: Iterable[tuple[int, Arguments]],
+        name: str = "",
     ) -> Iterator[tuple[int, Result]]:
         """Run `task` for each partition, and yield results as they come.
 
         `arguments` is consumed only as workers become free, so few batches exist at a time.
+        Of several partitions with invalid input, the lowest one's error is raised.
         """
-        name = f"{task.__name__}-{uuid.uuid4().hex}"
+        name = f"{name or task.__name__}-{uuid.uuid4().hex}"
         waiting = iter(arguments)
         running: dict[Future, tuple[int, Callable[[], None]]] = {}
         finished: SimpleQueue[Future] = SimpleQueue()
+        errors: dict[int, InputError] = {}
         threads = _ThreadCount(self.client, self.workers)
 
         def submit() -> None:
@@ -97,11 +103,16 @@ class Cluster:
                     continue
                 with failures_explained(of_a_task=True):
                     result = future.result()
-                if isinstance(result, WorkflowError):
-                    raise result
                 partition = forget(future)
-                submit()
-                yield partition, result
+                if isinstance(result, InputError):
+                    errors[partition], waiting = result, iter(())
+                elif isinstance(result, WorkflowError):
+                    raise result
+                else:
+                    submit()
+                    yield partition, result
+                if errors and all(other > min(errors) for other, _ in running.values()):
+                    raise errors[min(errors)]
         except ImportError as error:
             raise missing_package(error) from None
         finally:
@@ -138,17 +149,6 @@ def _run_task(
     """version: the driver's. Workers that join late are checked here."""
     if version != workflow.__version__:
         return other_version(get_worker().address, workflow.__version__, version)
-    helpers = get_worker().plugins.get(Helpers.name)
-    return (
-        helpers.run(_unpack_and_attempt, task, packed)
-        if isinstance(helpers, Helpers)
-        else _unpack_and_attempt(task, packed)
-    )
-
-
-def _unpack_and_attempt(
-    task: Callable[..., Result], packed: PackedArguments
-) -> Result | WorkflowError:
     return attempt(task, *packed.unpack())
 
 
@@ -174,33 +174,35 @@ def connect(
                 joined()
             yield joined
             return
-        usual = min(CPU_COUNT + _SPARE_THREADS, _MOST_THREADS)
+        usual = min(CPU_COUNT + _SPARE_THREADS, max(MEMORY_LIMIT // _BYTES_A_WORKER, 1))
         if device == "cuda":
             gpus = count_gpus()
             threads = -(-(threads or min(usual, _MOST_THREADS_A_GPU * gpus)) // gpus)
         else:
             device, threads = "cpu", threads or usual
-        helped = threads > _THREADS_WITHOUT_HELPERS and input_size > _INPUT_WITHOUT_HELPERS
-        if device == "cuda" or helped:
-            yield background.submit(_start_processes, held, device, threads, helped).result
+        is_large = threads > _THREADS_IN_A_PROCESS and input_size > _INPUT_IN_A_PROCESS
+        if device == "cuda" or is_large:
+            processes = threads if is_large else 1
+            start = partial(_start_processes, held, device, processes, threads // processes)
+            yield background.submit(start).result
         else:
             yield background.submit(_start_threads, held, threads).result
 
 
 def _start_threads(held: ExitStack, threads: int) -> Cluster:
-    local = held.enter_context(cpu_cluster(threads))
+    local = held.enter_context(thread_cluster(threads))
     prepare_numba()
     return Cluster(held.enter_context(Client(local, set_as_default=False)), "cpu", None, InMemory)
 
 
-def _start_processes(held: ExitStack, device: DeviceChoice, threads: int, helped: bool) -> Cluster:
-    folder = held.enter_context(private_folder())
+def _start_processes(
+    held: ExitStack, device: DeviceChoice, processes: int, threads: int
+) -> Cluster:
+    """processes: in all, or for each GPU. threads: of each."""
     held.enter_context(spawning_allowed())
-    local = held.enter_context((cuda_cluster if device == "cuda" else cpu_cluster)(threads))
-    client = held.enter_context(Client(local, set_as_default=False))
-    if helped:
-        client.register_plugin(Helpers(device))
-    return Cluster(client, device, workers_for(client, device), partial(InFile, folder))
+    local = (cuda_cluster if device == "cuda" else process_cluster)(processes, threads)
+    client = held.enter_context(Client(held.enter_context(local), set_as_default=False))
+    return Cluster(client, device, workers_for(client, device), InMessage)
 
 
 def _join(held: ExitStack, given: Client | str, device: DeviceChoice) -> Cluster:

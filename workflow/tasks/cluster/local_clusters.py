@@ -12,13 +12,15 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import LocalCluster, Scheduler, Worker
+from distributed import LocalCluster, Nanny, Scheduler, Worker
+from distributed.system import MEMORY_LIMIT
 
 from workflow.errors import DeviceError
 from workflow.gpu import INSTALL
@@ -35,7 +37,8 @@ _SETTINGS = {
     "distributed.worker.http.routes": [],
 }
 _WORKER_PROCESS_SETTINGS = {
-    "distributed.worker.daemon": False,  # so that it may have helpers
+    # A worker keeps no results, so there is nothing to spill, and a paused one would never go on.
+    **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause")},
     # Dask's value makes malloc return every large array to the system, and fault it in again.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
@@ -97,7 +100,7 @@ def private_folder() -> Iterator[Path]:
 
 
 @contextmanager
-def cpu_cluster(threads: int) -> Iterator[LocalCluster]:
+def thread_cluster(threads: int) -> Iterator[LocalCluster]:
     """One worker in this process, which starts at once."""
     with (
         dask.config.set(_SETTINGS),
@@ -107,6 +110,20 @@ def cpu_cluster(threads: int) -> Iterator[LocalCluster]:
         ) as local,
     ):
         yield local
+
+
+@contextmanager
+def process_cluster(processes: int, threads: int) -> Iterator[LocalCluster]:
+    """Worker processes, each with a nanny that starts it again if it dies or fills the memory."""
+    with (
+        dask.config.set(_SETTINGS | _WORKER_PROCESS_SETTINGS),
+        private_folder() as folder,
+        _environment_restored(),
+    ):
+        own = {"worker_class": partial(Nanny, worker_class=_Worker), "memory_limit": MEMORY_LIMIT}
+        options = _options(folder) | own
+        with _PrivateCluster(n_workers=processes, threads_per_worker=threads, **options) as local:
+            yield local
 
 
 def count_gpus() -> int:
@@ -132,12 +149,15 @@ def count_gpus() -> int:
 
 
 @contextmanager
-def cuda_cluster(threads: int) -> Iterator[LocalCluster]:
-    """A worker process for each GPU, with that many threads."""
+def cuda_cluster(processes: int, threads: int) -> Iterator[LocalCluster]:
+    """That many worker processes for each GPU, each with that many threads."""
     from dask_cuda import LocalCUDACluster
 
     class PrivateCudaCluster(_PrivateCluster, LocalCUDACluster):
-        pass
+        def scale(self, *arguments: Any, **options: Any) -> None:  # dask-cuda has no option.
+            super().scale(*arguments, **options)
+            specs = self.worker_spec.items()
+            self.worker_spec |= {f"{n}-{k}": s for n, s in specs for k in range(1, processes)}
 
     with (
         dask.config.set(_SETTINGS | _WORKER_PROCESS_SETTINGS),

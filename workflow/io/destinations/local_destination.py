@@ -15,7 +15,7 @@ from pathlib import Path
 
 import locket
 
-from workflow.io.destination import Revoked
+from workflow.io.destinations.destination import File, Revoked
 from workflow.io.local import MISSING
 from workflow.io.retries import retried
 from workflow.io.staging import require_renaming
@@ -79,10 +79,10 @@ class LocalDestination:
 
         retried(make, _may_pass)
 
-    def create(self, files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
+    def create(self, files: Sequence[File], is_durable: bool = True) -> dict[str, bytes]:
         try:
             # All is written anew, since a sync that has failed may report success next time.
-            return retried(lambda: self._create(files), _may_pass)
+            return retried(lambda: self._create(files, is_durable), _may_pass)
         except FileNotFoundError:
             self._require_staging()
             raise
@@ -122,7 +122,7 @@ class LocalDestination:
         if not self._staging.is_dir():
             raise Revoked from None
 
-    def _create(self, files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
+    def _create(self, files: Sequence[File], is_durable: bool) -> dict[str, bytes]:
         with ExitStack() as leftovers:
             staged = {}
             for key, content in files:
@@ -130,10 +130,10 @@ class LocalDestination:
                 leftovers.callback(staged[key].unlink, missing_ok=True)
                 staged[key].write_bytes(content)
             # Syncing them together lets the file system commit its journal once, not once each.
-            for path in staged.values():
+            for path in staged.values() if is_durable else ():
                 _sync(path, os.O_RDWR)
             taken = [key for key, path in staged.items() if not _link(path, self._root / key)]
-            for folder in {os.path.dirname(key) for key in staged}:
+            for folder in {os.path.dirname(key) for key in staged if is_durable}:
                 _sync_folder(self._root / folder)
         return {key: (self._root / key).read_bytes() for key in taken}
 

@@ -9,31 +9,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.annotations.table import Annotations, AnnotationTable, ImageTable, Origin
+from workflow.annotations.table import Annotations, AnnotationTable, ImageTable
 from workflow.errors import InputError
-from workflow.formats.documents import Category, Document, Rows
-from workflow.formats.protocol import Format
+from workflow.formats.documents import Document, Rows
 from workflow.formats.segmentations import OUT_OF_RANGE
 from workflow.formats.texts import Excerpts, Texts
 from workflow.formats.values import as_list, look_up, read_column, read_floats
 from workflow.ids import without_point
-from workflow.io.files import InputFile
 from workflow.kernels.ragged import offsets_of
 from workflow.schema import Level, input_columns
 
 
 @dataclass(frozen=True)
 class Listing:
-    """One file's document. images, categories: the row that each of its ids stands for, or -1."""
+    """One file's document, or that of a part of it. file: its row among the job's.
 
-    file: InputFile
-    size: int
-    digest: str
-    format: Format
+    images, categories: the row that each of its ids stands for, or -1.
+    first: the number of the file's annotations before these.
+    """
+
+    file: int
+    name: str
     document: Document
-    has_masks: bool
     images: Mapping[Any, int]
     categories: Mapping[Any, int]
+    first: int = 0
 
 
 class _Stacked:
@@ -73,10 +73,8 @@ class _Stacked:
         return columns
 
 
-def tabulate(
-    listings: Sequence[Listing], categories: list[Category], are_many: bool
-) -> AnnotationTable:
-    """are_many: the table will be joined to others."""
+def tabulate_annotations(listings: Sequence[Listing]) -> AnnotationTable:
+    """Image rows count through all the documents. One document's pieces stay in its text."""
     documents = [listing.document for listing in listings]
     rows = _Stacked([document.annotations for document in documents])
     invalid: dict[int, str] = {}
@@ -101,18 +99,14 @@ def tabulate(
     pieces = rows.values("piece")
     if not isinstance(pieces, Excerpts):
         pieces = Texts.join([piece or b"" for piece in pieces])
-    elif are_many:
-        pieces = pieces[:]  # so that the rest of the file is not kept
     boxes, invalid_boxes = _boxes(documents)
     with np.errstate(over="ignore"):
         scores = rows.floats("score").astype(np.float32)
     annotations = Annotations(
-        origins=[
-            Origin(each.file.name, each.format, are_many and each.document.images.count == 1)
-            for each in listings
-        ],
-        file=rows.file,
-        positions=rows.integers("position", rows.positions),
+        file=_of_each(listings, "file")[rows.file],
+        positions=rows.integers(
+            "position", rows.positions + _of_each(listings, "first")[rows.file]
+        ),
         image=across_files(image, [each.images.count for each in documents]),
         category=category,
         attachment=across_files(
@@ -125,18 +119,12 @@ def tabulate(
         pieces=pieces,
         columns=rows.columns(Level.OBJECT, invalid),
     )
-    return AnnotationTable(
-        files=[listing.file for listing in listings],
-        digests=[listing.digest for listing in listings],
-        has_masks=[listing.has_masks for listing in listings],
-        size=sum(listing.size for listing in listings),
-        images=_images(listings),
-        categories=categories,
-        annotations=annotations,
-        attachments=[attachment for each in documents for attachment in each.attachments],
-        invalid=invalid,
-        invalid_boxes=invalid_boxes,
-    )
+    attachments = [attachment for each in documents for attachment in each.attachments]
+    return AnnotationTable(annotations, attachments, invalid, invalid_boxes)
+
+
+def _of_each(listings: Sequence[Listing], field: str) -> NDArray[np.int32]:
+    return np.array([getattr(each, field) for each in listings], np.int32)
 
 
 def _boxes(documents: list[Document]) -> tuple[NDArray[np.float64], dict[int, str]]:
@@ -159,20 +147,20 @@ def _boxes(documents: list[Document]) -> tuple[NDArray[np.float64], dict[int, st
     return boxes, invalid
 
 
-def _images(listings: Sequence[Listing]) -> ImageTable:
+def tabulate_images(listings: Sequence[Listing]) -> ImageTable:
     rows = _Stacked([listing.document.images for listing in listings])
     ids, names, invalid = rows.values("id"), rows.values("file_name"), dict[int, str]()
     columns = rows.columns(Level.IMAGE, invalid)
     for row, complaint in invalid.items():
-        file = listings[rows.file[row]].file.name
+        file = listings[rows.file[row]].name
         raise InputError(f"{file}: image {ids[row]!r}: {complaint}. Correct it.")
     return ImageTable(
         list(map(without_point, ids)) if float in set(map(type, ids)) else ids,
         names if set(map(type, names)) == {str} else ["" if n is None else str(n) for n in names],
         np.array(rows.values("height"), np.int64),
         np.array(rows.values("width"), np.int64),
-        rows.file.astype(np.int64),
-        rows.positions,
+        _of_each(listings, "file")[rows.file],
+        rows.positions.astype(np.int32),
         np.zeros(len(ids), np.int64),
         columns,
     )

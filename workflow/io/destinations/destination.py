@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
+File = tuple[str, bytes | memoryview]  # a key and its content
+
 
 class Revoked(Exception):
     """This run may not write here, or not any longer."""
@@ -30,8 +32,11 @@ class Destination(Protocol):
 
     def make_folders(self, folders: Iterable[str]) -> None: ...
 
-    def create(self, files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
-        """Create each file whose key is free, atomically and durably. Returns the others' bytes."""
+    def create(self, files: Sequence[File], is_durable: bool = True) -> dict[str, bytes]:
+        """Create each file whose key is free, atomically. Returns the others' bytes.
+
+        is_durable: they must outlast a power cut.
+        """
 
     def remove(self, keys: Iterable[str]) -> None:
         """Remove these files durably, if they are there."""

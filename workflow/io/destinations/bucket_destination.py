@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from fsspec import AbstractFileSystem
 
 from workflow.errors import StoreError
-from workflow.io.destination import Revoked
+from workflow.io.destinations.destination import File, Revoked
 from workflow.io.local import MISSING
 from workflow.io.remote import RemoteFileSystem
 from workflow.io.storage_options import BUCKET_PROTOCOLS
@@ -82,7 +82,7 @@ class BucketDestination:
             self.withdraw()
             raise OSError(errno.ENOTSUP, "the server ignores conditional writes (If-None-Match)")
 
-    def create(self, files: Sequence[tuple[str, bytes]]) -> dict[str, bytes]:
+    def create(self, files: Sequence[File], is_durable: bool = True) -> dict[str, bytes]:
         self._require_permit()
         with mapping(is_remote=True) as each:
             held = zip(files, each(self._create, files), strict=True)
@@ -121,9 +121,9 @@ class BucketDestination:
         with mapping(is_remote=True) as each:
             list(each(remove_one, keys))
 
-    def _create(self, file: tuple[str, bytes]) -> bytes | None:
+    def _create(self, file: File) -> bytes | None:
         """Create a file. If its key is taken, return what that holds."""
-        key, content = file
+        key, content = file[0], bytes(file[1])
         try:
             self._call(
                 lambda system, root: system.pipe_file(f"{root}/{key}", content, mode="create")

@@ -1,0 +1,71 @@
+"""Read a partition's annotations on its worker, and leave out those that are not wanted."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.annotations.columns import Columns, take
+from workflow.annotations.file_lists import FileTable
+from workflow.annotations.filtering import Selection, choose_annotations
+from workflow.annotations.spills import Spills
+from workflow.annotations.table import Annotations, Batch, ImageTable
+from workflow.kernels.ragged import offsets_of
+from workflow.problems import on_images
+
+
+@dataclass(frozen=True)
+class BatchSource:
+    """Where the annotations of N images are: what the driver sends in place of a `Batch`.
+
+    extents: for `Spills.unpack`. Their image is N if they have none. Their file is in `files`.
+    has_masks, proposals: the batch's.
+    """
+
+    images: ImageTable
+    files: FileTable
+    spills: Spills
+    extents: Columns
+    selection: Selection
+    has_masks: bool
+    proposals: tuple[NDArray[np.float32], NDArray[np.int64]] | None
+
+    def load(self) -> Batch:
+        given, origins = self.images, self.files.origins()
+        images = replace(given, ids=list(given.ids), file_names=list(given.file_names))
+        table = self.spills.unpack(self.extents, [origin.file for origin in origins])
+        annotations = table.annotations
+        annotations.image[annotations.image == len(images)] = -1
+        findings = choose_annotations(table, origins, images, self.selection)
+        problem_images = annotations.image[findings.rows]
+        ids = (images.ids[row] if row >= 0 else None for row in problem_images.tolist())
+        if not findings.kept.all():
+            kept = take(annotations.arrays(), np.flatnonzero(findings.kept))
+            annotations = Annotations.from_arrays(kept)
+        return Batch(
+            images=images,
+            object_offsets=offsets_of(np.bincount(annotations.image, minlength=len(images))),
+            annotations=annotations,
+            labels=self.selection.labels[annotations.category],
+            roles=self.selection.roles[annotations.category],
+            origins=origins,
+            attachments=table.attachments,
+            has_masks=self.has_masks,
+            proposals=self.proposals,
+            problems=on_images(findings.problems, ids),
+            problem_images=problem_images,
+        )
+
+
+def loaded(batch: Batch | BatchSource) -> Batch:
+    return batch if isinstance(batch, Batch) else batch.load()
+
+
+def with_attachments_read(batch: Batch) -> Batch:
+    """The batch with its attachments' bytes, for workers that cannot read the files."""
+    used = set(batch.annotations.attachment.tolist())
+    read = [
+        replace(each, file=each.file.holding(each.read())) if number in used else each
+        for number, each in enumerate(batch.attachments)
+    ]
+    return replace(batch, attachments=read)

@@ -1,0 +1,1 @@
+"""Find a job's files, share them out, and index them on workers."""

@@ -1,0 +1,208 @@
+"""Stream a compressed file or a tar once, into a plain copy of which workers can read any part."""
+
+import hashlib
+import io
+import lzma
+import posixpath
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from zlib_ng import gzip_ng, zlib_ng
+
+from workflow.errors import InputError
+from workflow.io.compression import require_usual_expansion
+from workflow.io.files import InputFile
+from workflow.io.scratch import Scratch
+
+_CHUNK_BYTES = 8 << 20
+_BROKEN: tuple[Any, ...] = (
+    OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error,
+    zlib_ng.error,
+)  # fmt: skip
+
+
+class _Contents(msgspec.Struct):
+    """chunks: the keys of the copy's parts. files: the start and size of each, by path."""
+
+    chunks: list[str] = []
+    files: dict[str, tuple[int, int]] = {}
+
+
+def unpack_file(scratch: Scratch, file: InputFile) -> InputFile:
+    """Copy a file, decompressed if its name ends in `.gz`. Returns the copy."""
+    with _copying(scratch, file) as (stream, copy):
+        copy.add("", gzip_ng.open(stream) if file.is_gzip else stream)
+        return copy.finish("")
+
+
+def unpack_tar(scratch: Scratch, file: InputFile, is_wanted: Callable[[str], bool]) -> InputFile:
+    """Copy the members with wanted paths. Returns the top folder of the copy."""
+    with _copying(scratch, file) as (stream, copy):
+        with tarfile.open(fileobj=stream, tarinfo=_StrictMember) as tar:
+            links = {}
+            for member in tar:
+                copy.require_usual_size(member.offset_data + member.size)
+                if not is_wanted(path := _plain(member.name)):
+                    continue
+                if member.isfile():
+                    copy.add(path, tar.extractfile(member))
+                elif member.islnk() or member.issym():
+                    folder = posixpath.dirname(path) if member.issym() else ""
+                    links[path] = _plain(posixpath.join(folder, member.linkname))
+            while tar.fileobj and tar.fileobj.read(_CHUNK_BYTES):  # Its checksum is at the end.
+                copy.require_usual_size(tar.fileobj.tell())
+        for path, target in links.items():
+            if target not in copy.contents.files:
+                raise InputError(
+                    f"{file.name}: its {path} is a link to a file that it lacks. Make the tar "
+                    "with --dereference."
+                )
+            copy.contents.files[path] = copy.contents.files[target]
+        return copy.finish("")
+
+
+class Unpacked:
+    """The `FileSystem` of a copy. key: of its `_Contents`."""
+
+    root = url = ""
+
+    def __init__(self, scratch: Scratch, key: str, server: str) -> None:
+        self._scratch, self._key, self.server = scratch, key, server
+
+    def path(self, key: str) -> str:
+        return key
+
+    def read(self, path: str) -> bytes:
+        return self.read_range(path, 0, self.size(path), False)[0]
+
+    def read_array(self, path: str) -> NDArray[np.uint8]:
+        return np.frombuffer(self.read(path), np.uint8).copy()
+
+    def read_range(self, path: str, start: int, size: int, stamped: bool) -> tuple[bytes, Hashable]:
+        offset, length = self._place(path)
+        at, stop, parts = offset + start, offset + min(start + size, length), []
+        while at < stop:
+            number, place = divmod(at, _CHUNK_BYTES)
+            key = _contents(self._scratch, self._key).chunks[number]
+            parts.append(self._scratch.read_range(key, place, min(stop - at, _CHUNK_BYTES - place)))
+            at += len(parts[-1])
+        return b"".join(parts), None
+
+    def open(self, path: str) -> IO[bytes]:
+        return io.BytesIO(self.read(path))
+
+    stream = open
+
+    def size(self, path: str) -> int:
+        return 0 if self.is_folder(path) else self._place(path)[1]
+
+    def compressed_size(self, path: str) -> None:
+        return None
+
+    def is_folder(self, path: str) -> bool:
+        return path in _folders(self._scratch, self._key)
+
+    def find(self, path: str) -> Iterator[tuple[str, int]]:
+        for name, (_, size) in _contents(self._scratch, self._key).files.items():
+            if not path or name.startswith(f"{path}/"):
+                yield name, size
+
+    def glob(self, pattern: str) -> Iterator[tuple[str, int]]:
+        from fsspec.utils import glob_translate
+
+        matches = re.compile(glob_translate(pattern)).match
+        return (file for file in self.find("") if matches(file[0]))
+
+    def _place(self, path: str) -> tuple[int, int]:
+        if (place := _contents(self._scratch, self._key).files.get(path)) is None:
+            raise FileNotFoundError(path)
+        return place
+
+
+@lru_cache(8)
+def _contents(scratch: Scratch, key: str) -> _Contents:
+    return msgspec.json.decode(scratch.read(key), type=_Contents)
+
+
+@lru_cache(8)
+def _folders(scratch: Scratch, key: str) -> set[str]:
+    files = _contents(scratch, key).files.keys()
+    parents = [path.split("/") for path in set(map(posixpath.dirname, files))]
+    return {"/".join(parts[:n]) for parts in parents for n in range(len(parts) + 1)} - files
+
+
+class _Copy:
+    """Writes files end to end, in chunks of one size."""
+
+    def __init__(self, scratch: Scratch, file: InputFile, stream: IO[bytes]) -> None:
+        self._scratch, self._file, self._stream = scratch, file, stream
+        self._name = hashlib.sha256(ascii(file.name).encode()).hexdigest()[:16]
+        self._packed = file.system.compressed_size(file.path)
+        self._pending, self._size = bytearray(), 0
+        self.contents = _Contents()
+
+    def add(self, path: str, content: Any) -> None:
+        start = self._size
+        while part := content.read(_CHUNK_BYTES - len(self._pending)):
+            self._pending += part
+            self._size += len(part)
+            self.require_usual_size(self._size)
+            if len(self._pending) == _CHUNK_BYTES:
+                self._flush()
+        self.contents.files[path] = start, self._size - start
+
+    def require_usual_size(self, unpacked: int) -> None:
+        require_usual_expansion(self._packed or self._file.size or self._stream.tell(), unpacked)
+
+    def finish(self, path: str) -> InputFile:
+        self._flush()
+        contents = msgspec.json.encode(self.contents)
+        self._scratch.write(key := hashlib.sha256(contents).hexdigest(), contents)
+        system = Unpacked(self._scratch, key, f"{self._file.system.server}/{self._file.path}")
+        return replace(self._file, system=system, path=path, size=self._size, content=None)
+
+    def _flush(self) -> None:
+        chunks = self.contents.chunks
+        chunks.append(f"{self._name}-{len(chunks)}-{zlib_ng.crc32(self._pending):x}")
+        self._scratch.write(chunks[-1], memoryview(self._pending))
+        self._pending = bytearray()
+
+
+class _StrictMember(tarfile.TarInfo):
+    """tarfile would take a missing or damaged header for the archive's end."""
+
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
+        try:
+            return super().frombuf(buf, encoding, errors)
+        except tarfile.HeaderError as error:
+            if buf == bytes(tarfile.BLOCKSIZE):
+                raise
+            raise tarfile.ReadError(str(error)) from None
+
+
+@contextmanager
+def _copying(scratch: Scratch, file: InputFile) -> Iterator[tuple[IO[bytes], _Copy]]:
+    with file.open(is_sequential=True) as stream:
+        try:
+            yield stream, _Copy(scratch, file, stream)
+        except _BROKEN as error:
+            if getattr(error, "errno", None):
+                raise
+            cause = str(error).partition(":\n")[0]
+            raise InputError(f"{file.name}: cannot be read: {cause}. Give a whole file.") from None
+
+
+def _plain(path: str) -> str:
+    """A member's path, as unpacking would make it. A name that is not UTF-8 is spelled out."""
+    return posixpath.normpath(f"/{path}").lstrip("/").encode(errors="backslashreplace").decode()
