@@ -7,6 +7,7 @@ and no partition that was finished at the time of a fault may have been written 
 import argparse
 import random
 import signal
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -14,7 +15,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import fsspec
-from rig import WORKFLOW, Process, Rig, wait_until
+from rig import Process, Rig, wait_until
+from soak_driver import RANGES
 
 DEATHS = ("worker", "scheduler", "driver", "sigterm")
 ANYWHERE = (*DEATHS, "duplicate", "second-run")
@@ -23,11 +25,22 @@ _FAULTS_A_JOB = 8
 
 
 class Soak:
-    """command: the arguments of `run`, but for its output and its cluster."""
+    """command: the arguments of `run`, but for its output and its cluster.
+
+    while_indexing: counts the faults that were made before a job had begun to render.
+    """
 
     def __init__(self, rig: Rig, command: Sequence[object], seed: int) -> None:
         self._rig, self._random = rig, random.Random(seed)
-        self._command = (*WORKFLOW, "run", *command, "--device", "cpu")
+        self._command = (
+            sys.executable,
+            Path(__file__).with_name("soak_driver.py"),
+            "run",
+            *command,
+            "--device",
+            "cpu",
+        )
+        self.while_indexing: Counter[str] = Counter()
         self._orders = rig.folder / "orders"
         self._orders.mkdir()
         undisturbed = rig.start(*self._command, "-o", rig.folder / "undisturbed")
@@ -36,10 +49,23 @@ class Soak:
         self._expected = _shards(str(rig.folder / "undisturbed"))
         self._partitions = len(_files(str(rig.folder / "undisturbed/_workflow/records")))
 
-    def job(self, store: str, faults: Sequence[str]) -> list[str]:
-        """Returns the faults that were made, which are fewer if the job ended first."""
+    def job(self, store: str, faults: Sequence[str], early: int = 0) -> list[str]:
+        """Returns the faults that were made, which are fewer if the job ended first.
+
+        early: how many of them to aim at indexing.
+        """
         self._store, self._drivers = store, []
         finished, made = {}, []
+        for fault, moment in zip(
+            faults, sorted(self._random.sample(range(RANGES), early)), strict=False
+        ):
+            moment = max(moment, self._scratch_files() + 1 if made else 0)
+            wait_until(lambda: not self._keep_going() or self._is_past(moment))  # noqa: B023
+            is_early = not self._is_rendering()
+            if self._keep_going() and self._make(fault):
+                made.append(fault)
+                self.while_indexing[fault] += is_early
+        faults = faults[early:]
         moments = sorted(self._random.randrange(self._partitions * 3 // 4) for _ in faults)
         for fault, moment in zip(faults, moments, strict=True):
             moment = max(moment, len(self._done()) + 1 if made else 0)
@@ -105,6 +131,16 @@ class Soak:
     def _start_worker(self) -> Process:
         return self._rig.worker("--preload", Path(__file__).with_name("soak_worker.py"))
 
+    def _is_rendering(self) -> bool:
+        return bool(_files(f"{self._store}/_workflow/job.json"))
+
+    def _scratch_files(self) -> int:
+        """Indexing writes two for each range."""
+        return len(_files(f"{self._store}/_workflow-scratch"))
+
+    def _is_past(self, scratch_files: int) -> bool:
+        return self._scratch_files() >= scratch_files or self._is_rendering()
+
     def _done(self) -> set[str]:
         return {Path(key).stem for key in _files(f"{self._store}/_workflow/records")}
 
@@ -146,9 +182,9 @@ def main() -> None:
         soak = Soak(rig, command, arguments.seed)
         while (left := arguments.faults - made.total()) > 0:
             faults = draw.choices(FAULTS, k=min(left, _FAULTS_A_JOB))
-            made.update(soak.job(f"{folder}/{(jobs := jobs + 1)}.zarr", faults))
+            made.update(soak.job(f"{folder}/{(jobs := jobs + 1)}.zarr", faults, len(faults) // 2))
             print(f"Job {jobs} is whole, after {made.total()} faults in all", flush=True)
-    print(dict(made))
+    print(f"In all: {dict(made)}\nWhile indexing: {dict(soak.while_indexing)}")
 
 
 if __name__ == "__main__":

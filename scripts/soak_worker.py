@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from pathlib import Path
 
+from workflow.annotations.index import indexing
 from workflow.tasks import rounds
 
 ORDERS = Path("orders")
@@ -20,21 +21,29 @@ def _take(order: str) -> bool:
     return True
 
 
-def _write_partition(*arguments, original=rounds.write_partition):
-    if not _take("duplicate"):
-        return original(*arguments)
-    with ThreadPoolExecutor(1) as twin:
-        other = twin.submit(copy_context().run, original, *arguments)
-        original(*arguments)
-        return other.result()
+def _perhaps_twice(task):
+    def run(*arguments):
+        if not _take("duplicate"):
+            return task(*arguments)
+        with ThreadPoolExecutor(1) as twin:
+            other = twin.submit(copy_context().run, task, *arguments)
+            task(*arguments)
+            return other.result()
+
+    return run
 
 
-def _fsync(descriptor, original=os.fsync):
-    for order, code in {"failed-write": errno.EIO, "full-disk": errno.ENOSPC}.items():
-        if _take(order):
-            raise OSError(code, os.strerror(code))
-    original(descriptor)
+def _perhaps_failing(write):
+    def run(*arguments):
+        for order, code in {"failed-write": errno.EIO, "full-disk": errno.ENOSPC}.items():
+            if _take(order):
+                raise OSError(code, os.strerror(code))
+        return write(*arguments)
+
+    return run
 
 
 def dask_setup(worker):
-    rounds.write_partition, os.fsync = _write_partition, _fsync
+    rounds.write_partition = _perhaps_twice(rounds.write_partition)
+    indexing.remembered = _perhaps_twice(indexing.remembered)
+    os.fsync, os.link = _perhaps_failing(os.fsync), _perhaps_failing(os.link)

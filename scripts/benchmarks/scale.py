@@ -1,16 +1,23 @@
 """Run the default job on a real cluster at train2017's size and at ten times that.
 
-It prints the time, and the peak memory of the driver, the scheduler and a worker, each a process.
+It prints the time, and the CPU time and peak memory of the driver, the scheduler and the workers,
+each a process. A small job's are subtracted. With --baseline, another checkout takes turns with
+this one, and both also run on the local cluster.
 """
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from shutil import rmtree
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import psutil
 from benchmarks.grow_sample import TRAIN2017_IMAGES, grow
 from benchmarks.measuring import print_machine
@@ -45,81 +52,148 @@ def write_one_file(base: Coco, copies: int, path: Path) -> None:
         file.write(b"}")
 
 
-def write_many_files(base: Coco, copies: int, folder: Path, images_a_file: int) -> None:
+def write_many_files(base: Coco, copies: int, folder: Path) -> None:
+    """One for each image, which lists only the categories that it has."""
     folder.mkdir()
-    starts = range(0, len(base.images), images_a_file)
-    parts = [Coco(base.images[at : at + images_a_file], [], base.categories) for at in starts]
+    listed = {each["id"]: each for each in msgspec.json.decode(base.categories)}
+    parts = [Coco([image], [], base.categories) for image in base.images]
     for entry in base.annotations:
-        parts[(int(bytes(entry["image_id"])) - 1) // images_a_file].annotations.append(entry)
+        parts[int(bytes(entry["image_id"])) - 1].annotations.append(entry)
     for copy in range(copies):
         for number, part in enumerate(parts):
-            images = list(_copies(part.images, copy, "id"))
-            annotations = list(_copies(part.annotations, copy, "id", "image_id"))
-            content = msgspec.json.encode(Coco(images, annotations, base.categories))
-            (folder / f"{copy}-{number:06}.json").write_bytes(content)
+            used = {int(bytes(entry["category_id"])) for entry in part.annotations}
+            content = {
+                "images": list(_copies(part.images, copy, "id")),
+                "annotations": list(_copies(part.annotations, copy, "id", "image_id")),
+                "categories": [listed[each] for each in sorted(used)],
+            }
+            (folder / f"{copy}-{number:06}.json").write_bytes(msgspec.json.encode(content))
 
 
-def _peak(pid: int) -> float:
-    """In GB, as Linux has kept it."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].partition("kB")[0] or 0) * 1024 / 1e9
+class Costs(NamedTuple):
+    """In seconds and bytes. Memory is a process's peak."""
+
+    seconds: float
+    driver: float
+    scheduler: float
+    workers: float
+    driver_memory: float
+    worker_memory: float
 
 
-def measure(source: Path, workers: int, scratch: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=scratch) as name, Rig(Path(name)) as rig:
-        scheduler = psutil.Process(rig.scheduler().pid)
-        staff = [rig.worker("--memory-limit", 0) for _ in range(workers)]
+def _peak(process: psutil.Process) -> int:
+    """As Linux has kept it."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].partition("kB")[0] or 0) * 1024
+
+
+def _cpu(processes: list[psutil.Process]) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in processes)
+
+
+def _run(rig: Rig, source: Path, cluster: list[psutil.Process]) -> Costs:
+    """cluster: the scheduler and the workers, or nothing for the local cluster."""
+    os.sync()
+    where = ("--scheduler", rig.file) if cluster else ()
+    started, before = time.perf_counter(), (_cpu(cluster[:1]), _cpu(cluster[1:]))
+    driver = rig.start(*WORKFLOW, "run", source, "-o", "out", *where)
+    _, status, usage = os.wait4(driver.pid, 0)
+    assert status == 0, driver.log.read_text()
+    costs = Costs(
+        time.perf_counter() - started,
+        usage.ru_utime + usage.ru_stime,
+        _cpu(cluster[:1]) - before[0],
+        _cpu(cluster[1:]) - before[1],
+        usage.ru_maxrss * 1024,
+        max(map(_peak, cluster[1:]), default=0),
+    )
+    rmtree(rig.folder / "out")
+    return costs
+
+
+def on_a_cluster(checkout: Path, source: Path, small: Path, images: int, workers: int) -> None:
+    with _rig(checkout, source.parent) as rig:
+        started = [rig.scheduler(), *(rig.worker("--memory-limit", 0) for _ in range(workers))]
+        cluster = [psutil.Process(each.pid) for each in started]
         with Client(scheduler_file=str(rig.file)) as client:
             client.wait_for_workers(workers)
-        records = rig.folder / "out/_workflow/records"
-        started, first, most = time.perf_counter(), None, 0.0
-        driver = rig.start(*WORKFLOW, "run", source, "-o", "out", "--scheduler", rig.file)
-        watched = psutil.Process(driver.pid)
-        while driver.poll() is None:
-            most = max(most, _peak(driver.pid))
-            spent = [sum(each.cpu_times()[:2]) for each in (watched, scheduler)]
-            if first is None and records.exists() and any(records.iterdir()):
-                first, before = time.perf_counter(), spent
-            time.sleep(0.1)
-        seconds = time.perf_counter() - started
-        assert driver.returncode == 0, driver.log.read_text()
-        written = sorted(each.stat().st_mtime for each in records.iterdir())
-        tasks, warm = len(written), 2 * workers  # The first tasks load the kernels.
-        costs = [
-            f"{(now - then) / tasks * 1e3:.0f}" for now, then in zip(spent, before, strict=True)
-        ]
-        largest = max(file.stat().st_size for file in [source, *source.glob("*")]) / 1e9
-        pace = (written[-1] - written[warm]) / (tasks - 1 - warm)
+        _run(rig, small, cluster)  # The workers load their kernels.
+        fixed = Costs(*np.median([_run(rig, small, cluster) for _ in range(3)], axis=0))
+        whole = _run(rig, source, cluster)
+    net = Costs(*np.subtract(whole, fixed))
+    files = [source] if source.is_file() else list(source.iterdir())
+    share = f"{net.driver_memory / len(files):.0f} bytes a file"
+    if len(files) < images:
+        share = f"{net.driver_memory / sum(file.stat().st_size for file in files):.1%} of the input"
+    print(
+        f"{checkout.name}, {source.name}, {workers} workers: {whole.seconds:.1f} s, "
+        f"{net.seconds / images * 1e6:.0f} µs an image\n"
+        f"    CPU: workers {net.workers:.1f} s; driver {net.driver:.2f} s, "
+        f"{net.workers / net.driver:.0f}x less; scheduler {net.scheduler:.2f} s, "
+        f"{net.workers / net.scheduler:.0f}x less\n"
+        f"    Memory: driver +{net.driver_memory / 1e6:.0f} MB, {share}, "
+        f"{net.driver_memory / images:.0f} bytes an image; "
+        f"a worker {whole.worker_memory / 1e6:.0f} MB",
+        flush=True,
+    )
+
+
+def on_this_machine(checkouts: list[Path], source: Path, small: Path, rounds: int = 5) -> None:
+    found: dict[Path, list[Costs]] = {checkout: [] for checkout in checkouts}
+    for turn in range(rounds + 1):
+        for checkout, costs in found.items():
+            with _rig(checkout, source.parent) as rig:
+                costs.append(_run(rig, source if turn else small, []))
+    for checkout, costs in found.items():
+        median = Costs(*np.median(costs[1:], axis=0))
         print(
-            f"{source.name}, {workers} workers: {seconds:.1f} s, {tasks} tasks, one each "
-            f"{pace * 1e3:.0f} ms. CPU a task: driver {costs[0]} ms, scheduler {costs[1]} ms.\n"
-            f"    Peak GB: driver {most:.2f} (bound {2 * largest + 1:.2f}), scheduler "
-            f"{_peak(scheduler.pid):.2f}, a worker {max(_peak(each.pid) for each in staff):.2f}",
+            f"{checkout.name}, {source.name}, the local cluster: {median.seconds:.1f} s, "
+            f"{median.driver_memory / 1e6:.0f} MB; median of {rounds}",
             flush=True,
         )
-        rmtree(rig.folder / "out")
+
+
+@contextmanager
+def _rig(checkout: Path, scratch: Path) -> Iterator[Rig]:
+    with (
+        tempfile.TemporaryDirectory(dir=scratch) as name,
+        Rig(Path(name), {"PYTHONPATH": str(checkout)}) as rig,
+    ):
+        yield rig
+
+
+def _write_input(sample: Path, path: Path, copies: int, is_one_file: bool) -> None:
+    if not (grown := path.with_name("1x.json")).exists():
+        grow(sample, grown, TRAIN2017_IMAGES)
+    if not path.exists():
+        base = msgspec.json.decode(grown.read_bytes(), type=Coco)
+        (write_one_file if is_one_file else write_many_files)(base, copies, path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sample", type=Path)
     parser.add_argument("scratch", type=Path, help="needs 30 GB; inputs that are there are reused")
-    parser.add_argument("--images-a-file", type=int, default=1000)
-    parser.add_argument("--copies", type=int, nargs="*", default=[1, 10])
+    parser.add_argument("--copies", type=int, nargs="*", default=[1, 10], help="of train2017")
+    parser.add_argument("--file-copies", type=int, nargs="*", default=[1], help="a file an image")
+    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    parser.add_argument("--baseline", type=Path, help="a checkout of another commit")
     arguments = parser.parse_args()
-    scratch, size = arguments.scratch.absolute(), arguments.images_a_file
+    scratch, sample = arguments.scratch.absolute(), arguments.sample.absolute()
     scratch.mkdir(exist_ok=True)
-    if not (grown := scratch / "1x.json").exists():
-        grow(arguments.sample, grown, TRAIN2017_IMAGES)
+    checkouts = [Path(__file__).absolute().parents[2]]
+    checkouts += [arguments.baseline.absolute()] if arguments.baseline else []
     print_machine()
-    for copies in arguments.copies:
-        one, many = scratch / f"{copies}x.json", scratch / f"{copies}x-in-files-of-{size}"
-        if not one.exists():
-            write_one_file(msgspec.json.decode(grown.read_bytes(), type=Coco), copies, one)
-        if not many.exists():
-            write_many_files(msgspec.json.decode(grown.read_bytes(), type=Coco), copies, many, size)
-        for source, workers in [(one, 1)] * (copies == 1) + [(one, 2), (many, 2)]:
-            measure(source, workers, scratch)
+    sizes = [(n, True) for n in arguments.copies] + [(n, False) for n in arguments.file_copies]
+    for copies, is_one_file in sizes:
+        source = scratch / (f"{copies}x.json" if is_one_file else f"{copies}x-files")
+        # Apart, since a process's peak memory counts towards that of those it starts.
+        with ProcessPoolExecutor(1) as writer:
+            writer.submit(_write_input, sample, source, copies, is_one_file).result()
+        for checkout in checkouts if copies == 1 else checkouts[:1]:
+            on_a_cluster(checkout, source, sample, copies * TRAIN2017_IMAGES, arguments.workers)
+        if arguments.baseline and copies == 1 and is_one_file:
+            on_this_machine(checkouts, source, sample)
 
 
 if __name__ == "__main__":

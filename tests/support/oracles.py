@@ -114,11 +114,11 @@ def encode(rois, boxes, means=0, stds=(0.1, 0.1, 0.2, 0.2)):
     return (np.hstack([shifts, np.log(sizes / roi_sizes)]) - means) / stds
 
 
-def assert_same_values(store, other):
+def assert_same_values(store, other, but=()):
     """Every array of two stores, as stock Zarr reads it, bit for bit."""
     arrays = dict(zarr.open_group(store, mode="r").members(max_depth=None))
     others = dict(zarr.open_group(other, mode="r").members(max_depth=None))
     assert arrays.keys() == others.keys()
     for path, array in arrays.items():
-        if isinstance(array, zarr.Array):
+        if isinstance(array, zarr.Array) and path not in but:
             assert np.array_equal(array[...], others[path][...]), path

@@ -42,10 +42,11 @@ def test_every_fault_leaves_an_undisturbed_runs_bytes(rig, save, tmp_path):
     waiting, jobs = [*FAULTS, "worker", "driver"], 0
     while waiting:
         store = tmp_path / f"{(jobs := jobs + 1)}.zarr"
-        for fault in soak.job(str(store), waiting):
+        for fault in soak.job(str(store), waiting, early=len(waiting) // 3):
             waiting.remove(fault)
         assert workflow.verify(store) == []
         assert not list(store.glob("_workflow/staging*/*/*"))
+    assert soak.while_indexing.total() > 0
 
 
 def test_unfit_workers_are_found_before_anything_is_written(rig, remote, tmp_path, monkeypatch):
