@@ -23,6 +23,7 @@ _Fraction = Annotated[float, Meta(ge=0, le=1)]
 _Length = Annotated[float, Meta(gt=0, le=limits.MAX_SIDE)]
 LABEL_RULES = ("contiguous", "listed", "id")
 LABEL_SETS = ("voc21", "stuff171")  # each listed in presets/NAME.csv
+_RENAME = "masks.rename"  # Its value is a table, and a longer key sets one entry.
 _SWITCHES = {"on": True, "off": False, "true": True, "false": False, "yes": True, "no": False}
 
 # The defaults that depend on the stage: Faster R-CNN's second, its RPN, or SSD's matching.
@@ -61,8 +62,20 @@ class Images(_Section, frozen=True):
 class Masks(_Section, frozen=True):
     labels: str | tuple[str, ...] = "contiguous"  # a rule, a set, a path, or class names
     unlabelled: Literal["background", "ignore"] = "background"
-    overlap: Literal["smallest", "last", "highest-label", "ignore"] = "smallest"
+    overlap: Literal["smallest", "last", "highest-label", "ignore"] = _IMPLIED
     instance: bool = True
+    z_order: bool = _IMPLIED
+    rasteriser: Literal["pycocotools", "opencv", "pillow"] = "pycocotools"
+    rename: dict[str, Annotated[str, Meta(min_length=1)]] = {}
+
+    def __post_init__(self) -> None:
+        if self.z_order is _IMPLIED:
+            msgspec.structs.force_setattr(self, "z_order", self.overlap is _IMPLIED)
+        if self.overlap is _IMPLIED:
+            msgspec.structs.force_setattr(self, "overlap", "smallest")
+
+    def __hash__(self) -> int:
+        return hash((self.labels, self.unlabelled, self.overlap))  # `rename` cannot be hashed.
 
     @property
     def first_label(self) -> int:
@@ -78,6 +91,7 @@ class Objects(_Section, frozen=True):
     missing_mask: Literal["none", "box", "drop"] = "none"
     invalid: Literal["stop", "skip"] = "stop"
     unusual: Literal["stop", "allow"] = "stop"
+    conflict: Literal["stop", "last", "both"] = "stop"
 
 
 class Targets(_Section, frozen=True):
@@ -149,8 +163,12 @@ def load_config(source: ConfigSource = None, assignments: Iterable[str] = ()) ->
     settings = [*_settings_in(source), *map(_parse_assignment, assignments)]
     sections: dict[str, dict[str, Any]] = {}
     for origin, key, value in settings:
+        if key.startswith(f"{_RENAME}."):
+            key, value = _RENAME, {key.removeprefix(f"{_RENAME}."): value}
         checked = _check(origin, key, value)
         section, name = key.split(".")
+        if key == _RENAME:
+            checked = dict(sorted((sections.get(section, {}).get(name, {}) | checked).items()))
         sections.setdefault(section, {})[name] = checked
     config = msgspec.convert(sections, Config)
     _check_together(config.targets)
@@ -201,7 +219,7 @@ def read_toml(name: str, presets: Mapping[str, Traversable]) -> dict[str, Any]:
 
 def _dotted(tables: Mapping[str, Any] | _Section, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in (tables if isinstance(tables, Mapping) else asdict(tables)).items():
-        if isinstance(value, Mapping | _Section):
+        if isinstance(value, Mapping | _Section) and f"{prefix}{key}" != _RENAME:
             yield from _dotted(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
@@ -219,6 +237,9 @@ def _parse_assignment(assignment: str) -> _Setting:
     key, equals, text = (part.strip() for part in assignment.partition("="))
     if not equals:
         raise ConfigError(f"--set {assignment}: write KEY=VALUE, such as masks.overlap=last.")
+    if key.startswith(f"{_RENAME}."):
+        old, new = (_unquoted(name) for name in (key.removeprefix(f"{_RENAME}."), text))
+        return "--set", _RENAME, {old: new}
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
@@ -226,6 +247,10 @@ def _parse_assignment(assignment: str) -> _Setting:
         is_list = text.startswith("[") or ("," in text and not os.path.exists(text))
         value = [item.strip() for item in text.strip("[]()").split(",")] if is_list else text
     return "--set", key, text if _TYPES.get(key) is str and not isinstance(value, str) else value
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] and name[0] in "\"'" else name
 
 
 def _check(origin: str, key: str, value: Any) -> Any:
@@ -273,6 +298,8 @@ def _names_labels(text: str) -> bool:
 
 
 def _remedy(key: str, value: Any, error: msgspec.ValidationError) -> str:
+    if key == _RENAME:
+        return f'Give each class its new name as text: {_RENAME}.OLD = "NEW".'
     kind = msgspec.inspect.type_info(_TYPES[key])
     if isinstance(kind, msgspec.inspect.LiteralType):
         words = [str(word) for word in kind.values]

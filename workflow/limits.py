@@ -13,3 +13,4 @@ MAX_SAMPLE_RATIO = 64
 # A gzip file or a zip's member may expand to this many bytes, and this many times its own size.
 FREE_EXPANSION_BYTES = 16_000_000
 MAX_EXPANSION = 200
+MAX_KEYPOINTS = 1024  # of one object

@@ -22,6 +22,7 @@ class Kind(enum.StrEnum):
     REPLACED = "replaced_by_results"
     REPEATED = "repeated"
     NO_MASK = "no_mask"
+    ODD_KEYPOINTS = "odd_keypoints"
     MASK_FROM_BOX = "mask_from_box"
     BOX_FROM_GEOMETRY = "box_from_geometry"
     SHORT_POLYGON = "short_polygon"
@@ -57,6 +58,7 @@ NOTED = {
     Kind.MASK_FROM_BOX: "without a mask: box filled instead",
     Kind.BOX_FROM_GEOMETRY: "without a usable box: taken from the geometry",
     Kind.SHORT_POLYGON: "with a polygon of under three points, which covers nothing",
+    Kind.ODD_KEYPOINTS: "whose keypoints are not x, y and visibility: kept among the attributes",
     Kind.FLAT_BOX: "with a box of no width or height: no RoI",
     Kind.CROWD: "marked crowd: no RoI",
     Kind.NORMALISED: "with all coordinates within 0..1",

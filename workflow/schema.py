@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec import Raw
 from numpy.typing import NDArray
 
 from workflow import limits
@@ -27,7 +28,7 @@ class Level(enum.StrEnum):
 class Column:
     """One array of a store. A plain column has a row of numbers for each item of its level.
 
-    shape: the axes of one row, by name.
+    shape: the axes of one row, by name. An axis of 0 is as long as the job's input needs.
     missing: for a column that the readers fill, the value of an item that has none. A store that
         was written before the column existed reads as all missing.
     coco: the field of a COCO image or annotation that holds it, for reading and for export.
@@ -36,6 +37,7 @@ class Column:
     rows: if it is not plain, the name of the axis that it has in place of items.
     json: if it holds a JSON list for each partition, the type of an item.
     chunks: how many a shard has room for.
+    is_optional: a store has it only if its input has a value for it.
     """
 
     level: Level
@@ -50,6 +52,7 @@ class Column:
     rows: str | None = None
     json: Any = None
     chunks: int = 32
+    is_optional: bool = False
 
     @property
     def path(self) -> str:
@@ -64,10 +67,15 @@ class Column:
         """The rows of so many items that have no value: (count, *shape)."""
         return np.full((count, *self.shape.values()), self.missing, self.dtype)
 
+    def has_values(self, rows: NDArray) -> bool:
+        """Whether any of these rows (N, *shape) is not missing."""
+        return bool(((rows == rows) & (rows != self.missing)).any())
+
 
 _IMAGE, _OBJECT, _ROI = Level.IMAGE, Level.OBJECT, Level.ROI
 _SIDE, _CORNERS = (1, limits.MAX_SIDE), {"corner": 4}
 _COORDINATE = (-4 * limits.MAX_COORDINATE, 4 * limits.MAX_COORDINATE)
+_POINTS = {"keypoint": 0, "xyv": 3}
 _MATCH = (-1, limits.MAX_OBJECTS_PER_IMAGE)
 
 _COLUMNS = (
@@ -76,6 +84,7 @@ _COLUMNS = (
     Column(_IMAGE, "folder", "int32"),
     Column(_IMAGE, "id", "uint8", rows="id_byte", json=Id),
     Column(_IMAGE, "file_name", "uint8", rows="file_name_byte", json=str),
+    Column(_IMAGE, "metadata", "uint8", rows="metadata_byte", json=Raw, is_optional=True),
     Column(_OBJECT, "boxes", "float32", _CORNERS, bounds=_COORDINATE),
     Column(_OBJECT, "labels", "int32", read_as="int64"),
     Column(_OBJECT, "areas", "float32", missing=np.nan, coco="area"),
@@ -83,6 +92,9 @@ _COLUMNS = (
     Column(_OBJECT, "is_stuff", "bool"),
     Column(_OBJECT, "is_difficult", "bool", missing=False, coco="difficult"),
     Column(_OBJECT, "has_mask", "bool"),
+    Column(_OBJECT, "scores", "float32", missing=np.nan, coco="score", is_optional=True),
+    Column(_OBJECT, "keypoints", "float32", _POINTS, missing=0, chunks=256, is_optional=True),
+    Column(_OBJECT, "attributes", "uint8", rows="attribute_byte", json=Raw, is_optional=True),
     Column(_OBJECT, "offsets", "int64", rows="image_edge"),
     Column(_OBJECT, "id", "uint8", rows="id_byte", json=Id | None),
     Column(_OBJECT, "rle_offsets", "int64", rows="object_edge"),
@@ -99,6 +111,7 @@ _COLUMNS = (
     Column(Level.PROBLEM, "problems", "uint8", rows="problem_byte", json=Problem),
 )
 COLUMNS = {column.path: column for column in _COLUMNS}
+METADATA, KEYPOINTS, ATTRIBUTES = "images/metadata", "objects/keypoints", "objects/attributes"
 
 
 # A sample's other attributes, and the other fields of a reader's rows.
@@ -106,7 +119,8 @@ RESERVED_NAMES = {
     "annotation_ids", "attachment", "box", "category", "category_id", "category_ids",
     "class_names", "dataset", "file", "ids", "image", "image_id", "index", "instance", "masks",
     "origin", "photograph", "piece", "pieces", "planes", "polygons", "position", "positions",
-    "random", "rles", "rois", "score", "scores", "segment", "semantic", "spans", "stored",
+    "random", "rles", "rois", "score", "segment", "semantic", "spans", "stored",
+    "invalid", "is_box", "left_out", "noted", "z_order",
 }  # fmt: skip
 
 
@@ -128,5 +142,9 @@ def plain_columns(level: Level) -> dict[str, Column]:
 
 
 def input_columns(level: Level) -> dict[str, Column]:
-    """Those of the plain columns that readers fill, by name."""
-    return {name: each for name, each in plain_columns(level).items() if each.missing is not None}
+    """Those of the plain columns that readers fill and that have one shape in all jobs, by name."""
+    return {
+        name: each
+        for name, each in plain_columns(level).items()
+        if each.missing is not None and all(each.shape.values())
+    }

@@ -9,7 +9,8 @@ from workflow.annotations.columns import Columns, take
 from workflow.annotations.file_lists import FileTable
 from workflow.annotations.filtering import Selection, choose_annotations
 from workflow.annotations.spills import Spills
-from workflow.annotations.table import Annotations, Batch, ImageTable
+from workflow.annotations.table import Annotations, Batch, ImageFields, ImageTable
+from workflow.fields import merge_fields
 from workflow.kernels.ragged import offsets_of
 from workflow.problems import on_images
 
@@ -50,11 +51,21 @@ class BatchSource:
             roles=self.selection.roles[annotations.category],
             origins=origins,
             attachments=table.attachments,
+            metadata=_by_image(table.metadata, len(images)),
             has_masks=self.has_masks,
             proposals=self.proposals,
             problems=on_images(findings.problems, ids),
             problem_images=problem_images,
+            tally=findings.tally(with_kept=False),
         )
+
+
+def _by_image(metadata: ImageFields, count: int) -> list[bytes]:
+    """Each of so many images' fields. A later file fills in those that an earlier one lacks."""
+    merged = [b""] * count
+    for row, text in zip(metadata.images.tolist(), metadata.texts.split(), strict=True):
+        merged[row] = merge_fields([merged[row], text]) if merged[row] else text
+    return merged
 
 
 def loaded(batch: Batch | BatchSource) -> Batch:

@@ -39,25 +39,32 @@ def choose_annotations(
     role = np.append(selection.roles, np.int8(Role.THING))[annotations.category]
     is_replaced = np.array([origin.is_replaced for origin in origins], np.bool_)
     findings.leave_out(Kind.REPLACED, is_replaced[annotations.file])
+    # What a format leaves out cannot be invalid. It counts as that only if the settings keep it.
+    findings.may_be_invalid[list(table.left_out)] = False
     if len(origins) > 1:
-        valid = findings.kept & (annotations.image >= 0) & (annotations.category >= 0)
+        valid = findings.kept & findings.may_be_invalid
+        valid &= (annotations.image >= 0) & (annotations.category >= 0)
         if not selection.has_folders:
             refuse_ambiguous_images(annotations, valid & (role == Role.THING), origins, images)
         findings.leave_out(Kind.REPEATED, find_repeats(annotations, valid, origins))
     findings.reject(table.invalid.items())
     findings.leave_out(Kind.STUFF_OTHER, role == Role.COVER)
-    findings.leave_out(
-        Kind.LOW_SCORE, annotations.scores < np.float32(settings.min_score or -np.inf)
-    )
+    lowest = np.float32(settings.min_score or -np.inf)
+    findings.leave_out(Kind.LOW_SCORE, annotations.columns["scores"] < lowest)
     is_unlisted = (np.append(selection.labels, 0) == UNLISTED)[annotations.category]
     is_unlisted &= role != Role.VOID
     if complaints := selection.invalid_classes:
         rows = np.flatnonzero(is_unlisted).tolist()
         findings.reject((row, complaints[annotations.category.item(row)]) for row in rows)
+        is_unlisted[:] = False
     findings.leave_out(Kind.OTHER_CLASS, is_unlisted)
     if settings.crowd == "drop":
         findings.leave_out(
             Kind.CROWD_DROPPED, annotations.columns["is_crowd"] & (role == Role.THING)
         )
     findings.reject(table.invalid_boxes.items())
+    for kinds, record in (table.left_out, findings.leave_out), (table.noted, findings.note):
+        for kind in sorted(set(kinds.values())):
+            rows = [row for row, own in kinds.items() if own == kind]
+            record(kind, np.isin(np.arange(len(annotations)), rows))
     return findings

@@ -1,7 +1,7 @@
 """Collect the problems of one batch of annotations, and judge a whole file by their counts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -51,6 +51,8 @@ class Findings:
         self._annotations = annotations
         self.kept = np.ones(len(annotations), np.bool_)
         self.is_object = np.ones(len(annotations), np.bool_)  # Void is not.
+        self.may_be_invalid = np.ones(len(annotations), np.bool_)
+        self.earlier: Tally = {}  # of the annotations that were left out before these
         self.problems: list[Problem] = []
         self.rows: list[int] = []
 
@@ -69,7 +71,7 @@ class Findings:
         first: dict[int, str] = {}
         files, positions = self._annotations.file, self._annotations.positions
         for row, complaint in sorted(complaints, key=lambda c: (files[c[0]], positions[c[0]], c)):
-            if self.kept[row]:
+            if self.kept[row] and self.may_be_invalid[row]:
                 first.setdefault(int(row), complaint)
         rows = np.array(list(first)[: 1 if self._stop else None], np.int64)
         if len(rows):
@@ -78,17 +80,18 @@ class Findings:
                 raise InputError(self.problems[-1].refusal(self._title))
             self.kept[rows] = False
 
-    def tally(self) -> Tally:
+    def tally(self, with_kept: bool = True) -> Tally:
+        """with_kept: count the objects that are still kept, as no later step will."""
         annotations = self._annotations
         groups = ["" if origin.is_per_image else origin.file.name for origin in self._origins]
         tally: dict[str, Counter[str]] = defaultdict(Counter)
         counts = np.bincount(annotations.file[self.kept & self.is_object], minlength=len(groups))
         for group, count in zip(groups, counts.tolist(), strict=True):
-            tally[group]["objects"] += count
+            tally[group]["objects"] += count * with_kept
         for file, problem in zip(annotations.file[self.rows].tolist(), self.problems, strict=True):
             if problem.kind in _SUSPICIOUS:
                 tally[groups[file]][problem.kind.value] += 1
-        return {group: dict(counts) for group, counts in tally.items()}
+        return add_tallies([self.earlier, tally])
 
     def _record(self, kind: Kind, rows: NDArray[np.int64], details: list[str]) -> None:
         annotations = self._annotations
@@ -102,7 +105,7 @@ class Findings:
         self.rows += rows.tolist()
 
 
-def add_tallies(tallies: Iterable[Tally]) -> Tally:
+def add_tallies(tallies: Iterable[Mapping[str, Mapping[str, int]]]) -> Tally:
     total: dict[str, Counter[str]] = defaultdict(Counter)
     for tally in tallies:
         for file, counts in tally.items():

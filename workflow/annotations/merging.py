@@ -12,6 +12,7 @@ from workflow.annotations.columns import recurring
 from workflow.annotations.file_lists import FileTable
 from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
+from workflow.fields import merge_fields
 from workflow.formats.documents import Category, Role
 from workflow.formats.texts import JsonValues
 from workflow.ids import canonical
@@ -26,6 +27,10 @@ def merge_categories(categories: list[Category]) -> tuple[list[Category], NDArra
     """Returns the distinct categories, and the row of each given one among those."""
     merged = distinct_categories(categories)
     row_of = {_key(category): row for row, category in enumerate(merged)}
+    for category in dict.fromkeys(each for each in categories if each.fields):
+        row = row_of[_key(category)]
+        fields = merge_fields([merged[row].fields, category.fields])
+        merged[row] = msgspec.structs.replace(merged[row], fields=fields)
     return merged, np.array([row_of[_key(category)] for category in categories], np.int32)
 
 

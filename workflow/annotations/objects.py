@@ -27,7 +27,7 @@ class Objects:
     offsets: int64 (N + 1,), each image's objects. boxes: float32 (M, 4), x1 y1 x2 y2.
     image, heights, widths: int64 (M,), each object's image and that image's size.
     pixels: int64 (M,), the size of each mask. The other arrays are (M,) too.
-    columns: the schema's input columns, by name.
+    z_order, keypoints, attributes, columns: as in `Annotations`.
     """
 
     offsets: NDArray[np.int64]
@@ -42,6 +42,9 @@ class Objects:
     pixels: NDArray[np.int64]
     spans: Spans
     polygons: Polygons
+    z_order: NDArray[np.float32]
+    keypoints: Texts
+    attributes: Texts
     columns: dict[str, NDArray]
 
     @property
@@ -51,13 +54,13 @@ class Objects:
     def select(self, kept: NDArray[np.bool_]) -> Self:
         """Only the objects that `kept` (M,) marks."""
         arrays = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        rows = np.flatnonzero(kept)
         return type(self)(
             offsets=kept_offsets(self.offsets, kept),
-            annotation_ids=arrays.pop("annotation_ids")[np.flatnonzero(kept)],
             spans=arrays.pop("spans").select(kept),
             polygons=arrays.pop("polygons").select(kept),
             columns={name: column[kept] for name, column in arrays.pop("columns").items()},
-            **{name: array[kept] for name, array in arrays.items()},
+            **{name: array[rows] for name, array in arrays.items()},
         )
 
     def without_voids(self) -> Self:
@@ -74,27 +77,30 @@ def build_objects(
     heights, widths = batch.images.heights[image], batch.images.widths[image]
     annotations = batch.annotations
     findings = Findings(title, settings, annotations, batch.origins)
-    findings.is_object = batch.roles != Role.VOID
+    findings.is_object, findings.earlier = batch.roles != Role.VOID, batch.tally
     is_thing = batch.roles == Role.THING
 
     stated = annotations.boxes
     has_box = ~np.isnan(stated[:, 0])
     boxes = np.hstack([stated[:, :2], stated[:, :2] + stated[:, 2:]])
     segmentations = read_segmentations(batch, heights, widths, findings)
-    maskless = ~segmentations.present
-    findings.leave_out(Kind.NOTHING, maskless & ~has_box)
+    has_outline = segmentations.present
+    is_rotated = annotations.is_box & has_outline
+    maskless = ~has_outline | is_rotated
+    findings.leave_out(Kind.NOTHING, ~has_outline & ~has_box)
     if settings.missing_mask == "drop":
         findings.leave_out(Kind.MASKLESS_DROPPED, maskless)
     elif settings.missing_mask == "box":
-        segmentations.add_rectangles(maskless & findings.kept, boxes)
-    has_mask = segmentations.present
+        segmentations.add_rectangles(~has_outline & findings.kept, boxes)
+    has_mask = segmentations.present if settings.missing_mask == "box" else ~maskless
 
     spans, vertex_extents = segmentations.rasterise(heights, widths, findings, backend)
+    np.copyto(spans.stop, spans.start, where=~has_mask)  # A rotated box's corners are no mask.
     pixels, tight = spans.measure()
     is_polygon = ~np.isnan(vertex_extents[:, 0])
     extents = np.where(is_polygon[:, None], vertex_extents, tight)
     from_mask = has_mask & (settings.boxes == "mask")
-    from_file = has_box & ~from_mask
+    from_file = has_box & ~from_mask & ~is_rotated
     boxes = np.where(from_file[:, None], boxes, np.where(from_mask[:, None], tight, extents))
     # The stated size is compared where there is one: x + width - x can round below it.
     sizes = np.where(from_file[:, None], stated[:, 2:], boxes[:, 2:] - boxes[:, :2])
@@ -104,7 +110,7 @@ def build_objects(
 
     findings.note(Kind.NO_MASK, ~has_mask & batch.has_masks)
     findings.note(Kind.MASK_FROM_BOX, maskless & has_mask)
-    findings.note(Kind.BOX_FROM_GEOMETRY, ~has_box & ~from_mask)
+    findings.note(Kind.BOX_FROM_GEOMETRY, ~has_box & ~from_mask & ~is_rotated)
     findings.note(Kind.SHORT_POLYGON, np.isin(np.arange(len(image)), segmentations.short))
     findings.note(Kind.EMPTY_MASK, has_mask & (pixels == 0))
     findings.note(Kind.BOX_DISAGREES, from_file & has_area(extents) & _disagree(boxes, extents))
@@ -130,6 +136,9 @@ def build_objects(
         pixels=pixels,
         spans=spans,
         polygons=segmentations.polygons,
+        z_order=annotations.z_order,
+        keypoints=annotations.keypoints,
+        attributes=annotations.attributes,
         columns=annotations.columns | {"is_crowd": is_crowd, "areas": areas},
     )
     return objects if findings.kept.all() else objects.select(findings.kept), findings

@@ -46,6 +46,7 @@ class MergedInput:
     used: the rows of the categories that annotations have.
     size: of the text, in bytes. attachments: how many there are. problems: the images'.
     errors: of the files that could not be read, if that was allowed.
+    filled: the optional columns that have values, as from `filled_columns`.
     """
 
     title: str
@@ -60,6 +61,7 @@ class MergedInput:
     extents: Extents
     size: int
     attachments: int
+    filled: dict[str, int]
     problems: list[Problem]
     errors: list[str]
 
@@ -143,6 +145,7 @@ def read_input(
         extents=extents,
         size=joiner.size,
         attachments=joiner.attachments,
+        filled=joiner.filled,
         problems=[],
         errors=reader.errors,
     )
@@ -187,7 +190,7 @@ class _Reader:
                 joiner.images.append(indexed.images)
             if notes.long_list:
                 self._long[group.start] = notes, range(first, joiner.images.rows)
-                joiner.size += notes.size
+                joiner.add_spill(indexed, range(0), first)  # It has the images' metadata.
             else:
                 joiner.add_spill(indexed, joiner.add_categories(notes.categories, True), first)
         if not joiner.images.rows:
@@ -225,7 +228,7 @@ class _Reader:
             joiner.categories[places.start : places.stop] = number_repeats(notes.categories, used)
         file_ranks = None
         if rows is not None and (self._results or self._long) and self._job.are_many:
-            has_own, known = joiner.extents.rows > 0, distinct_categories(joiner.categories)
+            has_own, known = bool(joiner.used), distinct_categories(joiner.categories)
             for row in self._results:
                 try:
                     self._add_results(row, listed, rows, ranks, known, has_own)

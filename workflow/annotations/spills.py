@@ -1,8 +1,9 @@
 """Hand annotations from the task that indexes them to the tasks that render their images.
 
 An indexing task writes them to a spill file, by image. One image's annotations in one spill file
-are an extent: a record of numbers for each, then their texts, then a word that brings the sum of
-the extent's 64-bit words to zero. The driver learns only where the extents are.
+are an extent: a record of numbers for each, then their texts, then the image's metadata from a
+whole word on, then a word that brings the sum of the extent's 64-bit words to zero. An image with
+metadata has an extent even without annotations. The driver learns only where the extents are.
 """
 
 from dataclasses import dataclass
@@ -13,16 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.columns import Columns
-from workflow.annotations.table import Annotations, AnnotationTable
+from workflow.annotations.table import Annotations, AnnotationTable, ImageFields
 from workflow.formats.documents import Attachment
 from workflow.formats.texts import Texts
 from workflow.io.files import InputFile
 from workflow.io.scratch import Scratch
 from workflow.io.threads import mapping
 from workflow.kernels.ragged import copy_bytes, offsets_of, take_ranges
+from workflow.problems import Kind
 from workflow.schema import Level, input_columns
 
-_TEXTS = ("ids", "pieces", "remarks")
+_TEXTS = ("ids", "pieces", "keypoints", "attributes", "remarks")
 _WORD = 8
 _LOCAL_GAP, _REMOTE_GAP = 16_384, 1 << 20  # bytes that are read sooner than asked for separately
 
@@ -31,15 +33,21 @@ class _Remark(msgspec.Struct, omit_defaults=True, gc=False):
     """What few annotations have. attachment: on the first in an extent that refers to it."""
 
     invalid: str = ""
-    invalid_box: str = ""
+    invalid_boxes: str = ""
+    left_out: Kind | None = None
+    noted: Kind | None = None
     attachment: tuple[bytes, str, list[int], bool] | None = None
+
+
+_BY_ROW = _Remark.__struct_fields__[:-1]  # the names of an `AnnotationTable`'s dicts
 
 
 def record_dtype() -> np.dtype:
     columns = input_columns(Level.OBJECT).items()
     return np.dtype(
         [(name, "<i4") for name in ("positions", "category", "attachment", "segment")]
-        + [("scores", "<f4"), ("boxes", "<f8", (4,)), ("text_sizes", "<u4", (len(_TEXTS),))]
+        + [("z_order", "<f4"), ("boxes", "<f8", (4,)), ("text_sizes", "<u4", (len(_TEXTS),))]
+        + [("is_box", "?")]
         + [(name, each.dtype, tuple(each.shape.values())) for name, each in columns]
     )
 
@@ -56,32 +64,52 @@ def pack(table: AnnotationTable, ranks: NDArray | None) -> tuple[NDArray[np.uint
     order = np.argsort(keys, kind="stable")
     firsts = np.flatnonzero(np.diff(keys[order], prepend=keys.min(initial=0) - 1))
     counts = np.diff(firsts, append=len(order))
+    extents = {"image": images[order[firsts]], "file": files[order[firsts]], "count": counts}
+    described = np.zeros(0, np.int64)
+    if len((metadata := table.metadata).images):
+        extents, described = _with_images(extents, keys[order[firsts]], metadata, ranks)
+        firsts = offsets_of(counts := extents["count"])[:-1]
 
     arrays: Columns = annotations.arrays() | {"remarks": _remarks(table, keys)}
-    places = np.stack([arrays[name].places for name in _TEXTS], axis=1)
-    arrays["text_sizes"] = places[..., 1] - places[..., 0] + 1
+    places = [arrays[name].places for name in _TEXTS]
+    arrays["text_sizes"] = np.stack([each[:, 1] - each[:, 0] + 1 for each in places], axis=1)
     records = np.empty(len(order), record_dtype())
     for name in records.dtype.names or ():
         records[name] = arrays[name]
-    text_sizes, places = arrays["text_sizes"][order], places[order]
+    text_sizes = arrays["text_sizes"].take(order, axis=0)
 
     sizes, text_places = _lay_out(counts, text_sizes, records.itemsize)
+    metadata_places, metadata_sizes = sizes[described] - _WORD, np.diff(metadata.texts.offsets)
+    sizes[described] += -(-metadata_sizes // _WORD) * _WORD
     starts = offsets_of(sizes)
     content = np.zeros(starts[-1], np.uint8)  # and so with each text's SEPARATOR
+    metadata_places += starts[described]
+    source = metadata.texts
+    copy_bytes(source.content, source.offsets[:-1], metadata_sizes, content, metadata_places)
     own_starts, width = np.repeat(starts[:-1], counts), records.itemsize
     record_places = own_starts + (np.arange(len(order)) - np.repeat(firsts, counts)) * width
     copy_bytes(records, order * width, np.full(len(order), width), content, record_places)
     for n, name in enumerate(_TEXTS):
-        source, targets = arrays[name].content, own_starts + text_places[:, n]
-        copy_bytes(source, places[:, n, 0], text_sizes[:, n] - 1, content, targets)
+        if (own_sizes := text_sizes[:, n] - 1).any():
+            targets = own_starts + text_places[:, n]
+            copy_bytes(arrays[name].content, places[n][order, 0], own_sizes, content, targets)
     words = content.view("<u8")
     words[starts[1:] // _WORD - 1] = -np.add.reduceat(words, starts[:-1] // _WORD)
-    return content, {
-        "image": images[order[firsts]],
-        "file": files[order[firsts]],
-        "count": counts.astype(np.int32),
-        "size": sizes,
-    }
+    return content, extents | {"count": counts.astype(np.int32), "size": sizes}
+
+
+def _with_images(
+    extents: Columns, keys: NDArray, metadata: ImageFields, ranks: NDArray | None
+) -> tuple[Columns, NDArray[np.int64]]:
+    """Add an extent for each of the K images that has none. keys: (E,), rising, of the extents.
+
+    Also returns the extent of each of those images: (K,).
+    """
+    own_keys = metadata.images if ranks is None else ranks[metadata.images]
+    _, firsts, rows = np.unique(np.append(keys, own_keys), return_index=True, return_inverse=True)
+    added = {"image": metadata.images, "file": metadata.files, "count": np.zeros_like(own_keys)}
+    joined = {name: np.append(extents[name], added[name])[firsts] for name in extents}
+    return joined, rows[len(keys) :]
 
 
 @dataclass(frozen=True)
@@ -116,22 +144,30 @@ class Spills:
         arrays: Columns = {name: records[name].copy() for name in dtype.names or ()}
         text_sizes = arrays.pop("text_sizes").astype(np.int64)
         sizes, places = _lay_out(counts, text_sizes, dtype.itemsize)
-        is_wrong = np.repeat(sizes != extents["stop"] - extents["start"], counts)
+        spare = extents["stop"] - extents["start"] - sizes
+        is_wrong = np.repeat(spare < 0, counts)
         owners = np.repeat(np.arange(len(counts)), counts)
         if (is_wrong := is_wrong | ~text_sizes.all(axis=1)).any():
             raise self.scratch.damaged(self.keys[spills[owners[is_wrong.argmax()]]])
         places += starts[owners, None]
         for n, name in enumerate(_TEXTS):
-            arrays[name] = Texts(
-                *take_ranges(content, places[:, n], places[:, n] + text_sizes[:, n])
-            )
+            arrays[name] = Texts.empty(len(places))
+            if text_sizes[:, n].max(initial=0) > 1:
+                stops = places[:, n] + text_sizes[:, n]
+                arrays[name] = Texts(*take_ranges(content, places[:, n], stops))
+        described = np.flatnonzero(spare > 0)
+        ends = (starts + sizes - _WORD)[described]
+        padded = take_ranges(content, ends, ends + spare[described])[0].tobytes()
+        texts = Texts.join(list(filter(None, padded.split(b"\0"))))
+        metadata = ImageFields(extents["image"][described], extents["file"][described], texts)
 
         firsts = offsets_of([len(each) for each in self.categories])[spills[owners]]
         rows = np.concatenate([*self.categories, np.full(1, -1, np.int32)])
         arrays["category"] = rows[np.where(arrays["category"] < 0, -1, firsts + arrays["category"])]
         arrays["image"], arrays["file"] = extents["image"][owners], extents["file"][owners]
         remarks = arrays.pop("remarks")
-        return _with_remarks(Annotations.from_arrays(arrays), remarks, owners, files)
+        table = AnnotationTable(Annotations.from_arrays(arrays), [], {}, {}, {}, {}, metadata)
+        return _with_remarks(table, remarks, owners, files)
 
     def _at(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.searchsorted(self.starts, places, "right") - 1
@@ -186,10 +222,10 @@ def _lay_out(
 
 def _remarks(table: AnnotationTable, extents: NDArray) -> Texts:
     """extents: (A,), equal for the annotations of one."""
-    remarks = {
-        row: _Remark(table.invalid.get(row, ""), table.invalid_boxes.get(row, ""))
-        for row in table.invalid | table.invalid_boxes
-    }
+    remarks: dict[int, _Remark] = {}
+    for name in _BY_ROW:
+        for row, value in getattr(table, name).items():
+            setattr(remarks.setdefault(row, _Remark()), name, value)
     numbers = table.annotations.attachment
     rows = np.flatnonzero(numbers >= 0)
     pairs = extents[rows].astype(np.int64) << 32 | numbers[rows]
@@ -205,10 +241,10 @@ def _remarks(table: AnnotationTable, extents: NDArray) -> Texts:
 
 
 def _with_remarks(
-    annotations: Annotations, remarks: Texts, extents: NDArray[np.int64], files: list[InputFile]
+    table: AnnotationTable, remarks: Texts, extents: NDArray[np.int64], files: list[InputFile]
 ) -> AnnotationTable:
     """The inverse of `_remarks`. Attachments are numbered anew."""
-    table, numbers = AnnotationTable(annotations, [], {}, {}), annotations.attachment
+    annotations, numbers = table.annotations, table.annotations.attachment
     rows = np.flatnonzero(numbers >= 0)
     _, firsts, numbers[rows] = np.unique(
         extents[rows] << 32 | numbers[rows], return_index=True, return_inverse=True
@@ -216,8 +252,9 @@ def _with_remarks(
     decode = msgspec.msgpack.Decoder(_Remark).decode
     remarked = np.flatnonzero(np.diff(remarks.offsets) > 1).tolist()
     found = {row: decode(remarks.text(row)) for row in remarked}
-    table.invalid.update({row: each.invalid for row, each in found.items() if each.invalid})
-    table.invalid_boxes.update({row: e.invalid_box for row, e in found.items() if e.invalid_box})
+    for name in _BY_ROW:
+        values = {row: getattr(each, name) for row, each in found.items()}
+        getattr(table, name).update({row: value for row, value in values.items() if value})
     for row in rows[firsts].tolist():
         path, *rest = found[row].attachment  # type: ignore[misc]
         file = files[annotations.file[row]].sibling(path.decode(errors="surrogatepass"))

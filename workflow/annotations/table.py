@@ -13,7 +13,7 @@ from workflow.formats.protocol import Format
 from workflow.formats.texts import JsonValues, Texts
 from workflow.ids import Id
 from workflow.io.files import InputFile
-from workflow.problems import Problem
+from workflow.problems import Kind, Problem
 
 
 class Origin(NamedTuple):
@@ -75,8 +75,9 @@ class Annotations:
     file, positions: the row of its file, and its index in that file's list.
     image, category: rows of the images and of the categories; -1 where invalid.
     attachment, segment: where the mask is, if it is not in `pieces`. Else the attachment is -1.
-    scores, boxes: NaN where the file has none. A box is x, y, width, height.
-    ids: as JSON. columns: the schema's input columns, by name.
+    boxes: x, y, width, height; NaN where the file has none. z_order, is_box: as in `Document`.
+    ids: as JSON. keypoints: from `read_keypoints`. attributes: from `encode_fields`.
+    columns: the schema's input columns, by name.
     """
 
     file: NDArray[np.int32]
@@ -85,10 +86,13 @@ class Annotations:
     category: NDArray[np.int32]
     attachment: NDArray[np.int32]
     segment: NDArray[np.int32]
-    scores: NDArray[np.float32]
+    z_order: NDArray[np.float32]
+    is_box: NDArray[np.bool_]
     boxes: NDArray[np.float64]
     ids: Texts
     pieces: Texts
+    keypoints: Texts
+    attributes: Texts
     columns: dict[str, NDArray]
 
     @classmethod
@@ -104,6 +108,17 @@ class Annotations:
         return {each.name: getattr(self, each.name) for each in fields(self)[:-1]} | self.columns
 
 
+class ImageFields(NamedTuple):
+    """What K entries of files say of their images. images, files: (K,), rows; an image may recur.
+
+    texts: from `encode_fields`. They travel with the annotations, so the driver never has them.
+    """
+
+    images: NDArray[np.int32]
+    files: NDArray[np.int32]
+    texts: Texts
+
+
 @dataclass(frozen=True)
 class AnnotationTable:
     """Annotations, with what only a few of them have.
@@ -111,12 +126,16 @@ class AnnotationTable:
     attachments: by the numbers in `annotations.attachment`.
     invalid: what is wrong with an annotation, by its row. invalid_boxes: the same for its box,
         which matters only if no setting leaves it out.
+    left_out, noted: what the format says of an annotation, by its row.
     """
 
     annotations: Annotations
     attachments: list[Attachment]
     invalid: dict[int, str]
     invalid_boxes: dict[int, str]
+    left_out: dict[int, Kind]
+    noted: dict[int, Kind]
+    metadata: ImageFields
 
 
 @dataclass(frozen=True)
@@ -125,9 +144,10 @@ class Batch:
 
     object_offsets: int64 (N + 1,), each image's annotations, in file order. labels, roles: (M,).
     origins, attachments: by the numbers in `annotations.file` and `annotations.attachment`.
-    has_masks: of the whole job.
+    metadata: each image's, from `encode_fields`. has_masks: of the whole job.
     proposals: if the job has any, their boxes (T, 4) and offsets by image (N + 1,).
     problems: of the annotations that were left out. problem_images: each one's image, or -1.
+    tally: of those problems, from `Findings.tally`.
     """
 
     images: ImageTable
@@ -137,7 +157,9 @@ class Batch:
     roles: NDArray[np.int8]
     origins: list[Origin]
     attachments: list[Attachment]
+    metadata: list[bytes]
     has_masks: bool
     proposals: tuple[NDArray[np.float32], NDArray[np.int64]] | None
     problems: list[Problem]
     problem_images: NDArray[np.int32]
+    tally: dict[str, dict[str, int]]

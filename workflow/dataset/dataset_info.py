@@ -5,13 +5,16 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workflow.dataset.class_statistics import ClassStatistics
 from workflow.dataset.copies import Copies
 from workflow.dataset.evaluation.coco_ids import CocoIds
 from workflow.dataset.images.image_files import ImageFiles
 from workflow.dataset.lazy import lazy
+from workflow.dataset.samples.moved_keypoints import mirror_orders
 from workflow.errors import StoreError
+from workflow.fields import decode_fields
 from workflow.ids import Id
 from workflow.problems import Problem
 from workflow.store.layout import SEMANTIC, mask_dtype
@@ -27,6 +30,7 @@ class DatasetInfo:
         self._manifest = reader.manifest
         self._layout = reader.manifest.layout
         self._copies: dict[str, Copies] = defaultdict(Copies)
+        self._orders: dict[int, NDArray[np.int64]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.reader, self._image_files)
@@ -76,6 +80,12 @@ class DatasetInfo:
     def classes(self) -> list[str]:
         """Each label's name: `classes[label]`. A label that no category has is named ""."""
         return self._copies["classes"].of(self._classes)
+
+    @property
+    def categories(self) -> list[dict[str, Any]]:
+        """For each label, its category's other fields, such as `supercategory` and `keypoints`."""
+        texts = {entry.label: entry.fields for entry in reversed(self._manifest.classes)}
+        return [decode_fields(texts.get(label)) for label in range(self.num_classes)]
 
     @property
     def num_classes(self) -> int:
@@ -154,6 +164,11 @@ class DatasetInfo:
     @lazy
     def _coco_ids(self) -> CocoIds:
         return CocoIds(self.reader, self._image_ids, self._category_ids)
+
+    def _mirror_orders(self, keypoints: int) -> NDArray[np.int64]:
+        if keypoints not in self._orders:
+            self._orders[keypoints] = mirror_orders(self.categories, keypoints)
+        return self._orders[keypoints]
 
     def _gather(self, path: str) -> list[Any]:
         partitions = range(self._layout.partitions)

@@ -29,6 +29,8 @@ class Category(msgspec.Struct, frozen=True):
     """id: None where the format has none. repeat: tells a file's categories of one name apart.
 
     standard: the format's own list of classes. If most names are in it, it gives their order.
+    fields: its other fields, such as `supercategory`, from `encode_fields`. `keypoints` lists its
+        keypoints' names, and `flip_idx` the keypoint that each becomes in a mirror.
     """
 
     id: Id | None
@@ -36,6 +38,7 @@ class Category(msgspec.Struct, frozen=True):
     role: Role = Role.THING
     repeat: int = 0
     standard: tuple[str, ...] = ()
+    fields: bytes = b""
 
     @property
     def key(self) -> Id:
@@ -120,7 +123,10 @@ class Document:
     def add_image(
         self, id: Id, file_name: str, height: Any = None, width: Any = None, **columns: Any
     ) -> None:
-        """Without a size, the image's file gives it. columns: the schema's, by name."""
+        """Without a size, the image's file gives it.
+
+        columns: the schema's, by name. `metadata` is a dict of the fields that have no column.
+        """
         row = {"id": id, "file_name": file_name, "height": height, "width": width}
         self.images.append(row | columns)
 
@@ -130,14 +136,21 @@ class Document:
         category_id: Id | None,
         box: Any = None,
         piece: bytes = b"",
+        score: Any = None,
         **columns: Any,
     ) -> None:
         """category_id: a category's id or, if it has none, its name.
 
         box: x, y, width and height in pixels; without one, the outline gives it.
-        columns: the schema's, by name; also `id` and `score`. For a mask in a PNG, `attachment`
-            (its index) and `segment` (its pixel value). `position` is its place in the file, for
-            messages, if that is not its place here.
+        columns: the schema's, by name, and any of these.
+            id: its own. position: its place in the file, if that is not its place here.
+            attachment, segment: for a mask in a PNG, that file's index and the pixel value.
+            keypoints: x, y and visibility for each, in pixels.
+            attributes: a dict of the fields that have no column.
+            z_order: a number. Higher is on top, and the default is 0.
+            is_box: the piece's polygon is a rotated box's corners, and not a mask.
+            left_out, noted: the `Kind` under which to count it.
+            invalid: what is wrong with it, as a clause.
         """
         try:
             self.boxes.extend(read_box(box))
@@ -145,6 +158,8 @@ class Document:
             self.boxes.extend(NO_BOX)
             self.invalid_boxes[self.annotations.count] = str(error)
         row = {"image_id": image_id, "category_id": category_id, "piece": piece}
+        if score is not None:
+            row["scores"] = score
         self.annotations.append(row | columns)
 
     def name_categories(self, standard: tuple[str, ...] = ()) -> None:

@@ -32,6 +32,10 @@ class Texts:
         return cls(content, offsets)
 
     @classmethod
+    def empty(cls, count: int) -> Self:
+        return cls(np.full(count, ord(SEPARATOR), np.uint8), np.arange(count + 1))
+
+    @classmethod
     def encode(cls, values: Sequence[Any]) -> Self:
         """Each value as JSON, which is how a store keeps ids."""
         lines = msgspec.json.Encoder().encode_lines(values).replace(b"\n", SEPARATOR)
@@ -51,6 +55,17 @@ class Texts:
 
     def text(self, row: int) -> bytes:
         return self.content[self.offsets.item(row) : self.offsets.item(row + 1) - 1].tobytes()
+
+    def split(self) -> list[bytes]:
+        """Each of the texts, which must not contain SEPARATOR."""
+        return self.content.tobytes().split(SEPARATOR)[:-1]
+
+    def replaced(self, texts: dict[int, bytes]) -> Self:
+        """With these texts in place of those in their rows."""
+        new, rows = self.join(list(texts.values())), np.arange(len(self))
+        rows[list(texts)] = len(self) + np.arange(len(new))
+        offsets = np.append(self.offsets[:-1], len(self.content) + new.offsets)
+        return type(self)(np.append(self.content, new.content), offsets)[rows]
 
     def as_list(self) -> bytes:
         """JSON texts, none of them empty, as one JSON list."""

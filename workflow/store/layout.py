@@ -1,7 +1,7 @@
 """Which arrays a store has, and how each is cut into shards and chunks. See docs/store.md."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.config import Config
-from workflow.schema import COLUMNS, Column, Level
+from workflow.schema import COLUMNS, KEYPOINTS, Column, Level
 
 SEMANTIC = "masks/semantic"
 INSTANCE = "masks/instance"
@@ -63,6 +63,11 @@ class Layout(msgspec.Struct, frozen=True):
     @property
     def partitions(self) -> int:
         return -(-self.images // self.partition_size)
+
+    @property
+    def keypoints(self) -> int:
+        """How many each object has room for."""
+        return self.arrays[KEYPOINTS].shape[2] if KEYPOINTS in self.arrays else 0
 
     def images_in(self, partition: int) -> int:
         return min(self.partition_size, self.images - partition * self.partition_size)
@@ -135,10 +140,11 @@ def plan_layout(
     config: Config,
     has_masks: bool,
     folders: int,
+    filled: Mapping[str, int],
 ) -> Layout:
     """heights, widths: (N,), of the images in store order. most_objects: in any one image.
 
-    folders: how many hold the images.
+    folders: how many hold the images. filled: the optional columns to have, each with `open_axis`.
     """
     images = len(heights)
     grid = _choose_tiles_per_shard(heights, widths, tile, partition_size)
@@ -157,9 +163,13 @@ def plan_layout(
         path
         for path, column in COLUMNS.items()
         if (has_rois or column.level != Level.ROI) and (folders > 1 or path != "images/folder")
+        if path in filled or not column.is_optional
     ]
     paths += [MASK_TARGETS] * (has_masks and has_rois)
-    arrays = {path: column_spec(path, images, partition_size, config) for path in paths}
+    arrays = {
+        path: column_spec(path, images, partition_size, config, open_axis=filled.get(path, 0))
+        for path in paths
+    }
     if has_masks:
         arrays[SEMANTIC] = mask(semantic, unlabelled)
     if has_masks and config.masks.instance:
@@ -167,8 +177,13 @@ def plan_layout(
     return Layout(images, partition_size, arrays)
 
 
-def column_spec(path: str, images: int, partition_size: int, config: Config) -> ArraySpec:
-    """The array of one of the schema's columns, or of the mask targets."""
+def column_spec(
+    path: str, images: int, partition_size: int, config: Config, *, open_axis: int = 0
+) -> ArraySpec:
+    """The array of one of the schema's columns, or of the mask targets.
+
+    open_axis: the length of the axis that the schema leaves to the job.
+    """
     if path == MASK_TARGETS:
         size = dict(zip("yx", config.targets.mask_size, strict=True))
         column = Column(
@@ -176,7 +191,7 @@ def column_spec(path: str, images: int, partition_size: int, config: Config) -> 
         )
     else:
         column = COLUMNS[path]
-    sides, ones = tuple(column.shape.values()), (1,) * len(column.shape)
+    sides, ones = tuple(n or open_axis for n in column.shape.values()), (1,) * len(column.shape)
     rows = column.rows or column.level.removesuffix("s")
     if rows == "image":
         dimensions = ("image", *column.shape)

@@ -68,6 +68,8 @@ class Job(msgspec.Struct, frozen=True):
             found.append("other input files")
         # A setting that an earlier release lacked had its default.
         ours, theirs = (Config().flat() | job.settings for job in (self, other))
+        if "masks.z_order" not in self.settings:  # That release read no format with an order.
+            ours["masks.z_order"] = theirs["masks.z_order"]
         if self.images != other.images and not are_same_folders(
             self.image_folders(store), other.images
         ):
@@ -79,11 +81,14 @@ class Job(msgspec.Struct, frozen=True):
         return found
 
 
-class Class(msgspec.Struct, frozen=True):
+class Class(msgspec.Struct, frozen=True, omit_defaults=True):
+    """fields: a JSON object of those that have no place here. As text, it costs `open` nothing."""
+
     label: int
     name: str
     category_id: Id
     is_stuff: bool
+    fields: str = ""
 
 
 class Counts(msgspec.Struct, frozen=True):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.config import Config
-from workflow.schema import COLUMNS, Level
+from workflow.schema import COLUMNS, KEYPOINTS, Level
 from workflow.store.codec import Damaged
 from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, ArraySpec, column_spec
 from workflow.store.manifest import Manifest
@@ -38,6 +38,7 @@ def check_manifest(manifest: Manifest) -> None:
     for path, column in COLUMNS.items():
         is_optional = column.level == Level.ROI and config.targets.rois == "none"
         is_optional |= path == "images/folder" and len(manifest.job.images) < 2
+        is_optional |= column.is_optional
         if path not in layout.arrays and column.missing is None and not is_optional:
             raise Damaged(f"it lacks {path}")
     for path, spec in layout.arrays.items():
@@ -73,7 +74,10 @@ def _is_as_declared(path: str, spec: ArraySpec, manifest: Manifest, config: Conf
         )
     if path not in COLUMNS and path != MASK_TARGETS:  # a later release's, which is not read here
         return spec.dtype in _DTYPES and spec.fill == 0 and bool(re.fullmatch(r"\w+/\w+", path))
-    due = column_spec(path, manifest.layout.images, size, config)
+    open_axis = spec.shape[2] if path == KEYPOINTS and len(spec.shape) > 2 else 1
+    if not 0 < open_axis <= limits.MAX_KEYPOINTS:
+        return False
+    due = column_spec(path, manifest.layout.images, size, config, open_axis=open_axis)
     return msgspec.structs.replace(spec, shape=due.shape) == due
 
 

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from workflow.annotations.objects import Objects, build_objects
 from workflow.annotations.table import Batch
 from workflow.config import Config
+from workflow.fields import as_json_list
 from workflow.formats.documents import Role
+from workflow.formats.keypoints import as_keypoints
 from workflow.kernels.backend import Backend
 from workflow.kernels.masks.coverage import Coverage
 from workflow.kernels.masks.merge import KEEP_OVERLAPS
@@ -20,6 +22,7 @@ from workflow.kernels.ragged import offsets_of
 from workflow.memory import keep_freed_memory
 from workflow.ops.painting import make_palette, painting_order
 from workflow.problems import Problem
+from workflow.schema import ATTRIBUTES, KEYPOINTS, METADATA
 from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, Layout, list_tiles
 from workflow.store.manifest import Counts, Record
 from workflow.store.shards import Chunks, column_frames, column_shards, tile_shards
@@ -57,6 +60,7 @@ def write_partition(
         objects = painted.without_voids()
         problems = earlier_problems + findings.problems
         columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
+        columns |= _optional_columns(batch, objects, context.layout)
         shards: list[tuple[str, Chunks]] = []
         coverage, positives = None, np.zeros(0, np.int64)
         if SEMANTIC in arrays:
@@ -119,6 +123,17 @@ def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
     }
 
 
+def _optional_columns(batch: Batch, objects: Objects, layout: Layout) -> dict[str, NDArray]:
+    columns: dict[str, NDArray] = {}
+    if METADATA in layout.arrays:
+        columns[METADATA] = np.frombuffer(as_json_list(batch.metadata), np.uint8)
+    if ATTRIBUTES in layout.arrays:
+        columns[ATTRIBUTES] = np.frombuffer(as_json_list(objects.attributes.split()), np.uint8)
+    if KEYPOINTS in layout.arrays:
+        columns[KEYPOINTS] = as_keypoints(objects.keypoints, layout.keypoints)
+    return columns
+
+
 def _mask_shards(
     context: JobContext, partition: int, batch: Batch, objects: Objects, backend: Backend
 ) -> tuple[list[tuple[str, Chunks]], Coverage]:
@@ -130,6 +145,8 @@ def _mask_shards(
     order = painting_order(
         overlap, 2 * objects.image + is_thing, objects.labels, objects.is_crowd, objects.pixels
     )
+    if config.masks.z_order and objects.z_order.any():
+        order = order[np.lexsort((objects.z_order[order], objects.image[order]))]
     labels = semantic_labels(objects, config)
     palettes = {SEMANTIC: make_palette(labels, arrays[SEMANTIC].dtype, arrays[SEMANTIC].fill)}
     if INSTANCE in arrays:

@@ -22,12 +22,14 @@ from workflow.annotations.reading import MergedInput
 from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.errors import InputError
+from workflow.fields import as_text
 from workflow.formats.documents import Role
 from workflow.io.files import Locator, ReadError
 from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import relative_to
 from workflow.io.urls import without_credentials
 from workflow.problems import Problem
+from workflow.schema import KEYPOINTS
 from workflow.store.layout import Layout, choose_tile, plan_layout
 from workflow.store.manifest import FORMAT_VERSION, Class, Input, Job, Omissions
 from workflow.tasks.cluster.arguments import Arguments
@@ -39,6 +41,7 @@ from workflow.tasks.label_sources import read_label_map
 # A task's working memory: enough to make its fixed costs, such as syncing its files, small.
 _PARTITION_BYTES = 44_000_000
 _BYTES_A_ROI = 100
+_BYTES_A_KEYPOINT = 12
 _BYTES_AN_ATTACHMENT = 100_000
 _SMALLEST_WORTHWHILE_PARTITION = 128
 _LARGEST_PARTITION = 8192
@@ -116,8 +119,8 @@ class Plan:
     def classes(self) -> list[Class]:
         """The store's classes. A label map's are all there, whether or not the input has them."""
         own = [
-            Class(label, category.name, category.id or 0, category.role == Role.STUFF)
-            for label, category in zip(self.labels.tolist(), self.data.categories, strict=True)
+            Class(label, each.name, each.id or 0, each.role == Role.STUFF, as_text(each.fields))
+            for label, each in zip(self.labels.tolist(), self.data.categories, strict=True)
             if label != UNLISTED
         ]
         present = {each.label for each in own}
@@ -154,7 +157,7 @@ class Plan:
         size = self.config.store.partition_size or self._partition_size(heights, widths, tile)
         return plan_layout(
             heights, widths, tile, size, self.largest_label, self.most_objects, self.config,
-            self.has_masks, len(self.data.folders),
+            self.has_masks, len(self.data.folders), self.data.filled,
         )  # fmt: skip
 
     def source(self, images: NDArray[np.int64], with_strays: bool = False) -> BatchSource:
@@ -210,11 +213,13 @@ class Plan:
         """As many images as make a task's working memory about _PARTITION_BYTES on average."""
         tiles = int(-(-heights // tile[0]) @ -(-widths // tile[1]))
         text = self.data.size * len(self.images) // len(self.data.images)
+        keypoints = self.data.filled.get(KEYPOINTS, 0) * int(self.data.extents.counts.sum())
         total = (
             4 * text
             + _BYTES_AN_ATTACHMENT * self.data.attachments
             + 1000 * tiles
             + self._roi_bytes()
+            + _BYTES_A_KEYPOINT * keypoints
         )
         fitting = _PARTITION_BYTES * len(heights) // total
         shared_out = max(len(heights) // 16, _SMALLEST_WORTHWHILE_PARTITION)

@@ -17,7 +17,12 @@ from workflow.annotations.image_sizes import check_declared_sizes
 from workflow.annotations.index.indexed import Fresh, Indexed, Notes, remembered
 from workflow.annotations.index.large_files import Cutting, LargeFile
 from workflow.annotations.index.lookups import read_lookup
-from workflow.annotations.index.tabulating import Listing, tabulate_annotations, tabulate_images
+from workflow.annotations.index.tabulating import (
+    Listing,
+    filled_columns,
+    tabulate_annotations,
+    tabulate_images,
+)
 from workflow.annotations.spills import pack
 from workflow.errors import InputError
 from workflow.formats.documents import Category, Document, number_repeats
@@ -237,7 +242,7 @@ def _index(
         return Fresh(indexed)
     images = tabulate_images(listings)
     indexed.images, notes.categories = images.arrays(), list(categories)
-    ranks = np.argsort(rising(images.ids)) if job.is_by_id and not long_list else None
+    ranks = np.argsort(rising(images.ids)) if job.is_by_id else None
     return _spilled(indexed, listings, first, ranks)
 
 
@@ -260,7 +265,7 @@ def _spilled(indexed: Indexed, listings: list[Listing], first: int, ranks: NDArr
     table = tabulate_annotations(listings)
     spill, indexed.extents = pack(table, ranks)
     indexed.notes.used = np.flatnonzero(np.bincount(table.annotations.category + 1)[1:]).tolist()
-    indexed.notes.attachments = len(table.attachments)
+    indexed.notes.attachments, indexed.notes.filled = len(table.attachments), filled_columns(table)
     others = []
     for listing in listings:
         number, document = listing.file - first, listing.document
@@ -273,6 +278,10 @@ def _has_masks(document: Document) -> bool:
     if not document.annotations.count:
         return document.is_fully_annotated
     pieces = document.annotations.get("piece", ())
+    for name in "is_box", "left_out":
+        if name in document.annotations:
+            marks = document.annotations[name]
+            pieces = (b"" if mark else piece for piece, mark in zip(pieces, marks, strict=False))
     return bool(document.attachments) or any(map(_DIGIT.search, pieces))
 
 

@@ -1,5 +1,6 @@
 """Put the indexing tasks' results together on the driver, which never sees an annotation."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
@@ -72,7 +73,7 @@ class Extents:
 class Joiner:
     """categories: of every task so far, unmerged. used: the rows of those that annotations have.
 
-    size, attachments: the sums of the tasks' notes.
+    size, attachments: the sums of the tasks' notes. filled: the greatest in those.
     """
 
     def __init__(self, files: FileList) -> None:
@@ -81,6 +82,7 @@ class Joiner:
         self.categories: list[Category] = []
         self.used: set[int] = set()
         self.size = self.attachments = 0
+        self.filled = Counter[str]()
         self._shared: dict[tuple[Category, ...], range] = {}
         self._spills: list[tuple[str, int, range]] = []
 
@@ -95,6 +97,7 @@ class Joiner:
         """categories: the rows that its own stand for. first_image: the row of its image 0."""
         self.size += indexed.notes.size
         self.attachments += indexed.notes.attachments
+        self.filled |= Counter(indexed.notes.filled)
         self.used.update(categories[row] for row in indexed.notes.used)
         if extents := indexed.extents:
             image = extents["image"]

@@ -9,15 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.annotations.table import Annotations, AnnotationTable, ImageTable
+from workflow.annotations.table import Annotations, AnnotationTable, ImageFields, ImageTable
 from workflow.errors import InputError
+from workflow.fields import NESTED, encode_fields, merge_fields
 from workflow.formats.documents import Document, Rows
+from workflow.formats.keypoints import most_keypoints, read_keypoints
 from workflow.formats.segmentations import OUT_OF_RANGE
 from workflow.formats.texts import Excerpts, Texts
 from workflow.formats.values import as_list, look_up, read_column, read_floats
 from workflow.ids import without_point
 from workflow.kernels.ragged import offsets_of
-from workflow.schema import Level, input_columns
+from workflow.problems import Kind
+from workflow.schema import ATTRIBUTES, KEYPOINTS, METADATA, Level, input_columns
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,26 @@ class _Stacked:
         given = self.floats(name)
         return np.where(np.isnan(given), default, given).astype(np.int32)
 
+    def given(self, name: str) -> dict[int, Any]:
+        """A field that few rows have, by row."""
+        values = self.values(name) if self.has(name) else ()
+        return {row: value for row, value in enumerate(values) if value}
+
+    def fields(self, name: str, under: str = "") -> Any:
+        """A field that holds dicts or their JSON, as texts. under: the key to put a dict under."""
+        if not self.has(name):
+            return Texts.empty(len(self.file))
+        if isinstance(values := self.values(name), Excerpts):
+            return values
+        return Texts.join(
+            [
+                encode_fields({under: each} if under and each else each)
+                if isinstance(each, dict | None)
+                else each
+                for each in values
+            ]
+        )
+
     def columns(self, level: Level, invalid: dict[int, str]) -> dict[str, NDArray]:
         """The schema's input columns. What is wrong with a row is added to `invalid`."""
         columns = {}
@@ -77,7 +100,7 @@ def tabulate_annotations(listings: Sequence[Listing]) -> AnnotationTable:
     """Image rows count through all the documents. One document's pieces stay in its text."""
     documents = [listing.document for listing in listings]
     rows = _Stacked([document.annotations for document in documents])
-    invalid: dict[int, str] = {}
+    invalid, noted = rows.given("invalid"), rows.given("noted")
 
     def rows_of(field: str, kind: str) -> NDArray[np.int32]:
         codes, values = [getattr(listing, kind) for listing in listings], rows.values(field)
@@ -100,8 +123,19 @@ def tabulate_annotations(listings: Sequence[Listing]) -> AnnotationTable:
     if not isinstance(pieces, Excerpts):
         pieces = Texts.join([piece or b"" for piece in pieces])
     boxes, invalid_boxes = _boxes(documents)
-    with np.errstate(over="ignore"):
-        scores = rows.floats("score").astype(np.float32)
+    keypoints, attributes = Texts.empty(len(boxes)), rows.fields("attributes", NESTED)
+    if rows.has("keypoints"):
+        keypoints, odd = read_keypoints(values := rows.values("keypoints"))
+        if odd:
+            attributes = attributes[np.arange(len(boxes))]
+            kept = {row: encode_fields({"keypoints": values[row]}) for row in odd}
+            attributes = attributes.replaced(
+                {row: merge_fields([attributes.text(row), kept[row]]) for row in odd}
+            )
+            noted |= dict.fromkeys(odd, Kind.ODD_KEYPOINTS)
+    z_order = np.zeros(len(boxes), np.float32)
+    if rows.has("z_order"):
+        z_order[:] = np.nan_to_num(rows.floats("z_order")).clip(-(2**31), 2**31)
     annotations = Annotations(
         file=_of_each(listings, "file")[rows.file],
         positions=rows.integers(
@@ -113,14 +147,41 @@ def tabulate_annotations(listings: Sequence[Listing]) -> AnnotationTable:
             rows.integers("attachment", -1), [len(each.attachments) for each in documents]
         ),
         segment=rows.integers("segment", -1),
-        scores=scores,
+        z_order=z_order,
+        is_box=rows.floats("is_box") > 0,
         boxes=boxes,
         ids=Texts.encode(as_list(rows.values("id"))),
         pieces=pieces,
+        keypoints=keypoints,
+        attributes=attributes,
         columns=rows.columns(Level.OBJECT, invalid),
     )
     attachments = [attachment for each in documents for attachment in each.attachments]
-    return AnnotationTable(annotations, attachments, invalid, invalid_boxes)
+    return AnnotationTable(
+        annotations, attachments, invalid, invalid_boxes, rows.given("left_out"), noted,
+        _image_fields(listings),
+    )  # fmt: skip
+
+
+def filled_columns(table: AnnotationTable) -> dict[str, int]:
+    """The optional columns that the table has values for, by path. Keypoints have their number."""
+    annotations = table.annotations
+    sizes = {
+        KEYPOINTS: most_keypoints(annotations.keypoints),
+        ATTRIBUTES: int(np.diff(annotations.attributes.places).any()),
+        METADATA: int(len(table.metadata.images) > 0),
+    }
+    for name, column in input_columns(Level.OBJECT).items():
+        if column.is_optional:
+            sizes[column.path] = int(column.has_values(annotations.columns[name]))
+    return {path: size for path, size in sizes.items() if size}
+
+
+def _image_fields(listings: Sequence[Listing]) -> ImageFields:
+    rows = _Stacked([listing.document.images for listing in listings])
+    texts = rows.fields("metadata")
+    images = np.flatnonzero(np.diff(texts.places)).astype(np.int32)
+    return ImageFields(images, _of_each(listings, "file")[rows.file[images]], texts[images])
 
 
 def _of_each(listings: Sequence[Listing], field: str) -> NDArray[np.int32]:

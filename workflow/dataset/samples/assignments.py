@@ -10,7 +10,7 @@ from workflow.errors import InputError
 from workflow.ids import Id
 
 _COLUMNS = OBJECT_COLUMNS | IMAGE_COLUMNS
-CHECKED = {*_COLUMNS, "semantic", "instance", "height", "width"}
+CHECKED = {*_COLUMNS, "attributes", "semantic", "instance", "height", "width"}
 _COMPUTED = {"has_mask", "masks", "rles", "planes", "stored_objects"}
 _COMPUTED_AFTER_A_STEP = {"semantic", "instance", "areas", "polygons", "rois"}
 
@@ -33,7 +33,16 @@ def checked(image_id: Id, name: str, old: Any, value: Any) -> Any:
                 f"not follow. {remedy}."
             )
         return old
+    if name == "attributes":
+        if len(value) != len(old) or not all(isinstance(each, dict) for each in value):
+            raise InputError(
+                f"Image {image_id!r} was given attributes that are not a dict for each of its "
+                f"{len(old)} objects. Assign such a list."
+            )
+        return list(value)
     given = np.asarray(value)
+    if name == "keypoints" and given.ndim == 3:  # They may be other keypoints than the stored ones.
+        old = np.empty((len(old), given.shape[1], 3), old.dtype)
     if given.size == old.size == 0:
         return old
     if given.shape != old.shape:

@@ -1,6 +1,7 @@
 """A transformed sample as an immutable value: layers in a frame, and a table of objects."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.dataset.samples.affine_maps import Axis, AxisAligned, Geometry
+from workflow.dataset.samples.moved_keypoints import move_keypoints
 from workflow.dataset.samples.origins import pack_origin
 from workflow.dataset.samples.pixel_plan import Padding, PixelPlan, Recolouring, checked_padding
 from workflow.dataset.samples.resampling import Rgb
@@ -66,8 +68,9 @@ class Composition(Struct, frozen=True):
     mask_layers: where masks come from: `layers`, until the caller edits a mask.
     pixel_layers: where pixels come from, with their colours, filters and padding.
     objects: arrays (M, ...) by name. It always has "boxes", and each object's index among all
-        those of `layers` as "stored_objects" and of `mask_layers` as "mask_objects". Any other
-        column is read from the layers, until the caller has handled it.
+        those of `layers` as "stored_objects" and of `mask_layers` as "mask_objects"; and
+        "keypoints", if the store has any. Any other column is read from the layers, until the
+        caller has handled it.
     is_cropped: whether boxes may overlap otherwise than they do in the store.
     """
 
@@ -85,6 +88,8 @@ class Composition(Struct, frozen=True):
         whole, boxes = AxisAligned.whole(*source.size), source.get("boxes").copy()
         layers, rows = (Layer(source, whole),), np.arange(len(boxes))
         objects = {"boxes": boxes, "stored_objects": rows, "mask_objects": rows}
+        if source.dataset._layout.keypoints or "keypoints" in source.loaded:
+            objects["keypoints"] = source.get("keypoints")
         return cls(
             source.size, layers, layers, (PixelPlan(source.get("photograph"), whole),), objects
         )
@@ -182,6 +187,9 @@ class Composition(Struct, frozen=True):
     def column(self, name: str) -> NDArray:
         if name in self.objects:
             return self.objects[name].copy()
+        if name == "attributes":
+            stored = [each for source, _ in self.layers for each in source.get(name)]
+            return np.array(stored, object)[self.objects["stored_objects"]]
         return self.stored_column(name).take(self.objects["stored_objects"], 0)
 
     def stored_column(self, name: str) -> NDArray:
@@ -255,6 +263,9 @@ class Composition(Struct, frozen=True):
         ids = [id_ for source, _ in self.layers for id_ in source.get("annotation_ids")]
         return [ids[row] for row in self.objects["stored_objects"].tolist()]
 
+    def attributes(self) -> list[dict[str, Any]]:
+        return list(map(deepcopy, self.column("attributes")))
+
     def polygons(self) -> list[list[NDArray[np.float32]]]:
         stored = [
             (geometry.move_points, polygons)
@@ -272,16 +283,26 @@ class Composition(Struct, frozen=True):
         return merged
 
     def _in_frame(self, step: Geometry, pixel_layers: list[PixelPlan]) -> Self:
-        layers = _moved(self.layers, step)
+        layers, moved = _moved(self.layers, step), {"boxes": step.move_boxes(self.objects["boxes"])}
+        if "keypoints" in self.objects:
+            moved["keypoints"] = self._moved_keypoints(step)
         return type(self)(
             step.size,
             layers,
             layers if self.mask_layers is self.layers else _moved(self.mask_layers, step),
             tuple(pixel_layers),
-            self.objects | {"boxes": step.move_boxes(self.objects["boxes"])},
+            self.objects | moved,
             self.normalisation,
             self.is_cropped or not isinstance(step, AxisAligned),
         )
+
+    def _moved_keypoints(self, step: Geometry) -> NDArray[np.float32]:
+        keypoints, orders = self.objects["keypoints"], None
+        (a, b, _), (c, d, _) = step.matrix.tolist()
+        if a * d < b * c:  # In a mirror, a left eye is a right one.
+            by_label = self.source.dataset._mirror_orders(keypoints.shape[1])
+            orders = by_label.take(self.column("labels"), axis=0, mode="clip")
+        return move_keypoints(keypoints, step, orders)
 
     def _window(self, left: float, top: float, width: int, height: int, padding: Padding) -> Self:
         height, width = self._checked_size(height, width)

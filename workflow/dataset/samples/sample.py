@@ -1,6 +1,7 @@
 """An image with its objects, as stored or after transforms."""
 
 import time
+from copy import deepcopy
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,10 +25,11 @@ if TYPE_CHECKING:
 
 # The columns that a step takes over from the sample. The other two follow the masks.
 _TABLE = OBJECT_COLUMNS.keys() - {"areas", "has_mask"}
+_OF_THE_IMAGE = (*IMAGE_COLUMNS, "metadata")
 _MASKS = {"masks", "semantic", "instance"}
 # What the first step takes over from a stored sample, and which of that it copies.
 _COPIED = {*OBJECT_COLUMNS, "semantic", "instance"}
-_ARRAYS = {*_COPIED, "image", "masks", "spans", "polygons", "annotation_ids", "rois"}
+_ARRAYS = {*_COPIED, "image", "masks", "spans", "polygons", "annotation_ids", "attributes", "rois"}
 # What each sample computes for itself. Other attributes, such as `random`, go to the next sample.
 _OWN = {
     *_ARRAYS,
@@ -55,6 +57,8 @@ class Sample:
     is_crowd: NDArray[np.bool_]
     is_stuff: NDArray[np.bool_]  # a region such as sky, which has no instance and no RoI
     is_difficult: NDArray[np.bool_]
+    scores: NDArray[np.float32]  # NaN where there is none
+    keypoints: NDArray[np.float32]  # (M, K, 3): x, y and visibility, which is 0 if unlabelled
     render_seconds = 0.0
     _content: "Source | Composition"
     _source: Source
@@ -221,6 +225,16 @@ class Sample:
         return self._content.annotation_ids()
 
     @lazy
+    def attributes(self) -> list[dict[str, Any]]:
+        """For each object, the fields of its annotation that have no column."""
+        return self._content.attributes()
+
+    @lazy
+    def metadata(self) -> dict[str, Any]:
+        """The image's fields that have no column."""
+        return self._source.metadata()
+
+    @lazy
     def spans(self) -> "Spans":
         """The objects' masks in the form that the kernels take."""
         return self._content.spans()
@@ -340,6 +354,8 @@ class Sample:
             loaded["photograph"] = self.photograph
             for name in used:
                 loaded[name] = state[name].copy() if name in _COPIED else state[name]
+            if "attributes" in used:
+                loaded["attributes"] = deepcopy(self.attributes)
             value = _composition_class().of(Source(content.dataset, content.index, loaded))
             used -= _COPIED  # The source has these.
         else:
@@ -363,9 +379,9 @@ class Sample:
 
     def _passed_on(self) -> dict[str, Any]:
         attributes = {name: value for name, value in self.__dict__.items() if name not in _OWN}
-        for name in IMAGE_COLUMNS:
+        for name in _OF_THE_IMAGE:
             if name in attributes:
-                attributes[name] = attributes[name].copy()
+                attributes[name] = deepcopy(attributes[name])
         return attributes
 
     @lazy
@@ -375,6 +391,8 @@ class Sample:
     def _with_columns(self, composition: "Composition") -> "Composition":
         state = vars(self)
         columns = {name: state[name].copy() for name in _TABLE if name in state}
+        if "attributes" in state:
+            columns["attributes"] = np.array(deepcopy(self.attributes), object)
         return composition.with_columns(columns) if columns else composition
 
     def _checked_image(self) -> NDArray[np.uint8]:

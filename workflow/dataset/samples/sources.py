@@ -13,8 +13,9 @@ from workflow.dataset.images.image_files import ImageFile
 from workflow.dataset.samples.origins import pack_origin
 from workflow.dataset.samples.rois import Rois
 from workflow.errors import StoreError
+from workflow.fields import as_attributes, decode_fields
 from workflow.ids import Id
-from workflow.schema import Level, input_columns, plain_columns
+from workflow.schema import ATTRIBUTES, METADATA, Level, input_columns, plain_columns
 from workflow.store.layout import INSTANCE, SEMANTIC
 
 if TYPE_CHECKING:
@@ -88,6 +89,12 @@ class Source:
     def annotation_ids(self) -> list[Id | None]:
         return self._reader.text("objects/id", self._partition)[slice(*self._objects())]
 
+    def attributes(self) -> list[dict[str, Any]]:
+        return list(map(as_attributes, self._fields(ATTRIBUTES, *self._objects())))
+
+    def metadata(self) -> dict[str, Any]:
+        return self._fields(METADATA, self._row, self._row + 1)[0]
+
     def polygons(self) -> list[list[NDArray[np.float32]]]:
         first, last = self._objects()
         rings = self._reader.rows("objects/polygon_offsets", self._partition, first, last + 1)
@@ -117,6 +124,11 @@ class Source:
         if self._object_rows is None:
             self._object_rows = self._reader.bounds("objects/offsets", self._partition, self._row)
         return self._object_rows
+
+    def _fields(self, path: str, first: int, last: int) -> list[dict[str, Any]]:
+        if path not in self._reader.arrays:
+            return [{} for _ in range(first, last)]
+        return list(map(decode_fields, self._reader.text(path, self._partition)[first:last]))
 
     def _lists(self, values: str, offsets: str, first: int, last: int) -> tuple[NDArray, NDArray]:
         """Lists first..last of a ragged column, with offsets that start at 0."""

@@ -42,7 +42,6 @@ _IMAGE_FIELDS = {
 }
 _FIELDS = {
     **{name: (name, Id | None) for name in ("id", "image_id", "category_id")},
-    "score": ("score", Any),
     "crowd_alias": ("is_crowd", Scalar),
     **_schema_fields(Level.OBJECT),
 }
