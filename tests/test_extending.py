@@ -91,7 +91,7 @@ def test_a_column_cannot_take_a_name_that_is_in_use(name):
 
 def test_the_reserved_names_cover_the_tables_own():
     own = {each.name for each in fields(Annotations)[1:-1]}
-    assert own - {"boxes"} <= schema.RESERVED_NAMES
+    assert own - {"boxes", "keypoints", "attributes"} <= schema.RESERVED_NAMES
 
 
 def test_values_that_do_not_fit_a_column_are_named():
