@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from workflow import limits
+from workflow.annotations.index.workers import Workers
 from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.formats.documents import Rows
@@ -11,6 +15,8 @@ from workflow.io.files import InputFile
 from workflow.io.image_folder import ImageFolder
 from workflow.io.threads import mapping
 from workflow.wording import counted
+
+_HEADERS_A_TASK, _HEADER_BYTES = 1000, 4000
 
 
 def check_declared_sizes(file: str, images: Rows) -> None:
@@ -33,7 +39,11 @@ def check_declared_sizes(file: str, images: Rows) -> None:
 
 
 def find_missing_sizes(
-    images: ImageTable, files: Sequence[InputFile], rows: list[int], folders: list[ImageFolder]
+    images: ImageTable,
+    files: Sequence[InputFile],
+    rows: NDArray[np.int64],
+    folders: list[ImageFolder],
+    workers: Workers,
 ) -> tuple[list[int], list[str]]:
     """Fill in these images' sizes from their files. Returns the rows done, and errors."""
 
@@ -42,23 +52,38 @@ def find_missing_sizes(
         place = f"{file}: image {images.ids[row]!r} (images[{images.positions[row]}], {name!r})"
         return f"{place} has no declared size"
 
-    def fill_in(row: int) -> str | None:
-        try:
-            size = _size_of(folders[images.folders[row]], images.file_names[row])
-        except InputError as error:
-            return f"{lacking(row)}, and {error}"
-        images.heights[row], images.widths[row] = size
-        return None
-
-    if rows and not folders:
+    if len(rows) and not folders:
         return [], [
-            f"{lacking(rows[0])} ({counted(len(rows), 'image')} in all). Add its height and "
+            f"{lacking(rows.item(0))} ({counted(len(rows), 'image')} in all). Add its height and "
             "width, or give --images to take them from the files."
         ]
+    groups = [rows[at : at + _HEADERS_A_TASK] for at in range(0, len(rows), _HEADERS_A_TASK)]
+    arguments = ((folders, images.take(group)) for group in groups)
+    found = workers.map(_read_sizes, arguments, [_HEADER_BYTES * len(each) for each in groups])
+    done, errors = [], []
+    for sizes, group in zip(found, groups, strict=True):
+        for row, size in zip(group.tolist(), sizes, strict=True):
+            if isinstance(size, str):  # Perhaps only the worker cannot see the folder.
+                size = _size_or_error(folders[images.folders[row]], images.file_names[row])
+            if isinstance(size, str):
+                errors.append(f"{lacking(row)}, and {size}")
+            else:
+                images.heights[row], images.widths[row] = size
+                done.append(row)
+    return done, errors
+
+
+def _read_sizes(folders: list[ImageFolder], images: ImageTable) -> list[tuple[int, int] | str]:
+    places = zip(map(folders.__getitem__, images.folders), images.file_names, strict=True)
     with mapping(any(folder.is_remote for folder in folders)) as each:
-        errors = list(each(fill_in, rows))
-    done = [row for row, error in zip(rows, errors, strict=True) if error is None]
-    return done, list(filter(None, errors))
+        return list(each(lambda place: _size_or_error(*place), places))
+
+
+def _size_or_error(folder: ImageFolder, name: str) -> tuple[int, int] | str:
+    try:
+        return _size_of(folder, name)
+    except InputError as error:
+        return str(error)
 
 
 def _size_of(folder: ImageFolder, name: str) -> tuple[int, int]:

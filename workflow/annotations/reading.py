@@ -1,7 +1,7 @@
 """Have the workers index a job's files, and merge what they report into one list of images."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +25,7 @@ from workflow.annotations.index.sharing import SharedInput
 from workflow.annotations.index.workers import Workers
 from workflow.annotations.merging import distinct_categories, merge_categories, merge_images
 from workflow.annotations.spills import Spills
-from workflow.annotations.subset import choose_images
+from workflow.annotations.subset import choose_images, read_list
 from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.formats.documents import Category, number_repeats
@@ -84,12 +84,18 @@ class Digests:
                 self._named.append((self._files[row].base_name, digest))
 
     def inputs(self) -> list[tuple[str, str]]:
-        return list(self._named) or [(counted(len(self._files), "file"), self._all.hexdigest())]
+        """The files' digests, and that of any options and class lists that they are read with."""
+        inputs = list(self._named) or [(counted(len(self._files), "file"), self._all.hexdigest())]
+        told = [(each.format, each.split, each.shared) for each in self._files.contexts]
+        if any(each != ("auto", None, None) for each in told):
+            inputs.append(("format and split", hashlib.sha256(ascii(told).encode()).hexdigest()))
+        return inputs
 
 
 def read_input(
     shared: SharedInput,
     workers: Workers,
+    folder_at: Callable[[str], ImageFolder],
     folders: Sequence[ImageFolder] = (),
     subset: tuple[str, list[Id]] | None = None,
     is_by_id: bool = False,
@@ -97,6 +103,7 @@ def read_input(
 ) -> MergedInput:
     """folders: none, one for all files, or one for each argument that led to them.
 
+    folder_at: opens the folder at a location that a format gives, if `folders` is empty.
     subset: its name and entries. is_by_id, despite_errors: see `Indexing`.
     """
     files = shared.files
@@ -106,17 +113,28 @@ def read_input(
     if len(distinct) > 1:
         of_argument = np.array([distinct.index(folder) for folder in folders])
         listed = replace(listed, folders=of_argument[files.arguments()[listed.file]])
+    elif not distinct:
+        places, of_file = reader.own_image_folders()
+        distinct = list(map(folder_at, places))
+        listed = replace(listed, folders=of_file[listed.file]) if len(places) > 1 else listed
     joiner, images, rows = reader.joiner, listed, None
     if job.are_many:
-        images, rows = merge_images(listed, joiner.files, bool(folders))
+        images, rows = merge_images(listed, joiner.files, bool(distinct))
     order = np.array(rising(images.ids)) if is_by_id else None
 
     chosen, inputs = np.ones(len(images), np.bool_), []
+    lists = {root: each.subset for root, each in enumerate(files.contexts) if each.subset}
+    for root, file in lists.items():
+        own = np.flatnonzero(files.root[images.file] == root)
+        chosen[own] = choose_images(*read_list(file), images.take(own))
     if subset:
-        chosen = choose_images(*subset, images)
+        chosen &= choose_images(*subset, images)
+        if not chosen.any():
+            raise InputError(f"{subset[0]}: none of its images is in that split. Give only one.")
+    if subset or lists:
         inputs.append(("subset", hashlib.sha256(chosen.data).hexdigest()))
     unsized = np.flatnonzero(chosen & ((images.heights == 0) | (images.widths == 0)))
-    sized, failures = find_missing_sizes(images, files, unsized.tolist(), distinct)
+    sized, failures = find_missing_sizes(images, files, unsized, distinct, workers)
     reader.note_errors(failures)
     chosen[np.setdiff1d(unsized, sized)] = False
     if not chosen.any():
@@ -143,7 +161,7 @@ def read_input(
         extents=extents,
         size=joiner.size,
         attachments=joiner.attachments,
-        problems=[],
+        problems=[problem for each in files.contexts for problem in each.problems],
         errors=reader.errors,
     )
     data.problems.extend(data.image_problem(Kind.SIZE_FROM_HEADER, row) for row in sized)
@@ -159,6 +177,7 @@ class _Reader:
         self.errors: list[str] = []
         self.attached: list[tuple[str, str]] = []
         self._results: list[int] = []
+        self._image_folders: list[tuple[int, bytes | None]] = []
         self._long: dict[int, tuple[Notes, range]] = {}  # with the rows of the file's images
 
     def note_errors(self, found: list[str]) -> None:
@@ -179,6 +198,7 @@ class _Reader:
             notes, first = indexed.notes, joiner.images.rows
             self.errors += notes.errors
             self._results += notes.results
+            self._image_folders += notes.image_folders
             for name, column in indexed.files.items():
                 joiner.files.columns[name][group.start : group.stop] = column
             digests = zip(group, _as_text(indexed.digests.get("files")), strict=False)
@@ -197,6 +217,21 @@ class _Reader:
                 self.errors += indexed.notes.errors
             raise InputError("\n".join(self.errors))
         return ImageTable.from_arrays(joiner.images.columns())
+
+    def own_image_folders(self) -> tuple[list[str], NDArray[np.int64]]:
+        """The folders in which the files say that their images are, and each file's (F,).
+
+        There are none unless every file says so.
+        """
+        files, rows = self._shared.files, dict[str, int]()
+        of_file = np.zeros(len(files), np.int64)
+        stops = [*(start for start, _ in self._image_folders[1:]), len(files)]
+        for (start, path), stop in zip(self._image_folders, stops, strict=True):
+            if path is None:
+                return [], of_file
+            place = files[start].system.location(path.decode(errors="surrogatepass"))
+            of_file[start:stop] = rows.setdefault(place, len(rows))
+        return list(rows), of_file
 
     def index_the_rest(
         self, listed: ImageTable, count: int, rows: NDArray[np.int32] | None, order: NDArray | None
@@ -239,7 +274,13 @@ class _Reader:
 
     def _task(self, job: Indexing, group: range) -> tuple[Any, ...]:
         if large := self._shared.large.get(group.start):
-            return index_large_file, job, *large, group.start
+            return (
+                index_large_file,
+                job,
+                *large,
+                group.start,
+                self._shared.files.context(group.start),
+            )
         return index_files, job, self._shared.files_of(group), group.start
 
     def _index_later(self, row: int, lookup: str) -> Iterable[Indexed]:

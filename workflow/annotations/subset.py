@@ -14,7 +14,7 @@ from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.formats.source import Source
 from workflow.ids import Id, canonical
-from workflow.io.files import Locator
+from workflow.io.files import InputFile, Locator
 from workflow.io.image_folder import name_one_file, plain_path
 
 Subset = str | os.PathLike[str] | Iterable[Id | os.PathLike[str]]
@@ -40,6 +40,11 @@ def read_subset(subset: Subset, locator: Locator) -> tuple[str, list[Id]]:
     may_be_entries = isinstance(subset, str) and not location.lower().endswith(".txt")
     if may_be_entries and not file.exists():
         return "--subset", [entry.strip() for entry in location.split(",") if entry.strip()]
+    return read_list(file)
+
+
+def read_list(file: InputFile) -> tuple[str, list[Id]]:
+    """Read a file with an entry on each line. Returns its name too."""
     lines = [line.strip() for line in Source(file).text().splitlines() if line.strip()]
     if all(map(_CLASS_FLAG.search, lines)):
         lines = [_CLASS_FLAG.sub("", line) for line in lines]

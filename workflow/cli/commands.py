@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import click
 
@@ -59,51 +59,24 @@ def main() -> None:
 )
 @click.option("--overwrite", is_flag=True, help="Rebuild STORE if it exists.")
 def run(
-    annotations: tuple[str, ...],
-    store: str,
-    images: tuple[str, ...],
-    subset: str | tuple[str, ...] | None,
-    config: str | None,
-    assignments: tuple[str, ...],
-    workers: int | None,
-    scheduler: str | None,
-    device: Literal["auto", "cpu", "cuda"],
-    overwrite: bool,
+    config: str | None, assignments: tuple[str, ...], scheduler: str | None, **options: Any
 ) -> None:
     """Render annotations into a store. ANNOTATIONS: files, folders, globs, URLs or zip members."""
     from workflow.config import load_config
 
-    require_one_cluster(workers, scheduler)
-    settings = load_config(config, assignments)
-    summary = workflow.run(
-        annotations,
-        store,
-        images,
-        settings,
-        scheduler,
-        subset=subset,
-        workers=workers,
-        device=device,
-        overwrite=overwrite,
-    )
+    require_one_cluster(options["workers"], scheduler)
+    summary = workflow.run(config=load_config(config, assignments), client=scheduler, **options)
     click.echo(summary, err=True)
 
 
 @main.command()
 @input_options
 @click.option("--json", "as_json", is_flag=True, help="Print every problem, as JSON.")
-def check(
-    annotations: tuple[str, ...],
-    images: tuple[str, ...],
-    subset: str | tuple[str, ...] | None,
-    config: str | None,
-    assignments: tuple[str, ...],
-    as_json: bool,
-) -> None:
+def check(config: str | None, assignments: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """List every problem in the input. It writes nothing, and exits as `run` would."""
     from workflow.config import load_config
 
-    report = workflow.check(annotations, images, load_config(config, assignments), subset=subset)
+    report = workflow.check(config=load_config(config, assignments), **options)
     if as_json:
         click.echo(json.dumps(report.as_data(), indent=2))
     elif report.images:

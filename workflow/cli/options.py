@@ -20,6 +20,14 @@ _INPUT_OPTIONS = [
         help="The images' folder; or repeat it, once for each of ANNOTATIONS.",
     ),
     click.option(
+        "--format",
+        default="auto",
+        metavar="NAME",
+        help="coco, voc, yolo, labelme, cvat, label-studio, semantic-masks or instance-masks.  "
+        "[default: auto, by content]",
+    ),
+    click.option("--split", metavar="NAME", help="Only this split, such as train or val."),
+    click.option(
         "--subset",
         metavar="LIST",
         multiple=True,

@@ -106,6 +106,8 @@ class Document:
     boxes: four numbers for each annotation. invalid_boxes: what is wrong with one, by row.
     missing: files that would have been attached, had they been there.
     is_fully_annotated: an image without annotations is all background, and not unlabelled.
+    image_folder: where the file names lead from if `--images` is not given, which
+        `source.context.has_images` tells. Files should share one where they can: `source.top`.
     """
 
     images: Rows = field(default_factory=Rows)
@@ -116,6 +118,7 @@ class Document:
     attachments: list[Attachment] = field(default_factory=list)
     missing: list[InputFile] = field(default_factory=list)
     is_fully_annotated: bool = False
+    image_folder: InputFile | None = None
 
     def add_image(
         self, id: Id, file_name: str, height: Any = None, width: Any = None, **columns: Any

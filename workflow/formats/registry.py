@@ -1,8 +1,8 @@
 """Every input format, and finding the one that a file has."""
 
-from workflow.errors import InputError
+from workflow.errors import ConfigError, InputError, suggest
 from workflow.formats.coco.instances import Coco, CocoResults
-from workflow.formats.protocol import Format
+from workflow.formats.protocol import FolderFormat, Format
 from workflow.formats.source import Source
 from workflow.formats.voc import Voc
 
@@ -14,18 +14,38 @@ FORMATS: list[Format] = [
 ]
 
 
+def formats_named(name: str) -> list[Format]:
+    """Those that `--format` allows."""
+    if not (formats := [each for each in FORMATS if name in ("auto", each.name)]):
+        names = sorted({"auto", *(each.name for each in FORMATS)} - {""})
+        raise ConfigError(
+            f"The format cannot be {name!r}. Choose from: {', '.join(names)}.{suggest(name, names)}"
+        )
+    return formats
+
+
 def format_of(source: Source) -> Format:
-    for each in FORMATS:
+    formats = formats_named(source.context.format)
+    if source.context.is_paired:
+        return formats[0]
+    for each in formats:
         if each.recognises(source):
             return each
     if not source.head:
         raise InputError(f"{source.name}: the file is empty. Export or download it again.")
+    if source.context.format != "auto":
+        name = source.file.base_name.lower()
+        return next((each for each in formats if name.endswith(each.suffixes)), formats[0])
     raise InputError(
         f"{source.name}: this is not an annotation file in a known format. Give one of these: "
         f"{'; '.join(each.title for each in FORMATS)}."
     )
 
 
-def suffixes() -> tuple[str, ...]:
+def suffixes(name: str = "auto") -> tuple[str, ...]:
     """Of the files that a folder is searched for."""
-    return tuple(dict.fromkeys(suffix for each in FORMATS for suffix in each.suffixes))
+    return tuple(dict.fromkeys(suffix for each in formats_named(name) for suffix in each.suffixes))
+
+
+def folder_formats(name: str = "auto") -> list[FolderFormat]:
+    return [each for each in formats_named(name) if isinstance(each, FolderFormat)]

@@ -1,6 +1,7 @@
 """An input file's bytes, and their decoding as text or JSON."""
 
 import json
+import posixpath
 import re
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
+from workflow.formats.contexts import NO_CONTEXT
 from workflow.io.files import InputFile
+from workflow.io.image_folder import Header
 
 _HEAD_BYTES = 8192
 _CHARACTER = re.compile(rb"\S")
@@ -27,23 +30,52 @@ class InvalidJson(InputError):
 
 
 class Source:
-    """size: of the text as UTF-8, in bytes. head: its first kilobytes, after any white space."""
+    """size: of the text as UTF-8, in bytes. head: its first kilobytes, after any white space.
+
+    image_name, header: of the image that a `FolderFormat` has paired the file with.
+    """
+
+    context = NO_CONTEXT
+    image_name = ""
+    header: Header | None = None
 
     def __init__(
-        self, file: InputFile, text: NDArray[np.uint8] | None = None, lines_before: int = 0
+        self,
+        file: InputFile,
+        text: NDArray[np.uint8] | None = None,
+        lines_before: int = 0,
+        is_text: bool = True,
     ) -> None:
         """text: the file's, unpacked, if it has been read already; or a part of that.
 
         lines_before: in the file, before such a part.
+        is_text: False keeps the bytes as they are, for `content`.
         """
         self.file, self.name, self._lines_before = file, file.name, lines_before
         self._text = file.unpacked(file.read()) if text is None else text
-        self._encoding = json.detect_encoding(self._text[:4].tobytes())
+        self._encoding = json.detect_encoding(self._text[:4].tobytes()) if is_text else "utf-8"
         if self._encoding != "utf-8":
             self._text = _as_array(self._decoded(self._encoding).encode())
         self.size = len(self._text)
         first = _CHARACTER.search(self._text.data)
         self.head = self._text[first.start() :][:_HEAD_BYTES].tobytes() if first else b""
+
+    @property
+    def split(self) -> str | None:
+        """The one to read, if the file names several."""
+        return self.context.split
+
+    @property
+    def top(self) -> InputFile:
+        """The folder in which the file was found, at any depth; or else its own."""
+        return self.context.top or self.file.sibling(posixpath.dirname(self.file.path))
+
+    @property
+    def shared(self) -> Any:
+        return self.context.shared
+
+    def content(self) -> bytes:
+        return self._text.tobytes()
 
     def text(self) -> str:
         return self._decoded("utf-8")

@@ -22,6 +22,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 class Voc(Format):
     """An image's id is its file's name without the suffix, as in VOC's ImageSets."""
 
+    name = "voc"
     title = "Pascal VOC XML"
     suffixes = (".xml",)
     is_named_by_image = True

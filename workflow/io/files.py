@@ -74,6 +74,11 @@ class InputFile:
         return path if path and not is_url(path) and self.content is None else None
 
     @property
+    def location(self) -> str:
+        """A path or a URL that leads here."""
+        return self.system.location(self.path)
+
+    @property
     def is_gzip(self) -> bool:
         return self.name.partition("::")[0].lower().endswith(".gz")
 

@@ -29,6 +29,9 @@ class FileSystem(Protocol):
     def path(self, key: str) -> str:
         """Of a file below `root`."""
 
+    def location(self, path: str) -> str:
+        """The path or URL by which a user would name it."""
+
     def read(self, path: str) -> bytes: ...
 
     def read_array(self, path: str) -> NDArray[np.uint8]:

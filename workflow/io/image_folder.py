@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from workflow.errors import ImageError, InputError
 from workflow.io.cache import DiskCache
+from workflow.io.files import InputFile
 from workflow.io.filesystems import Files
 from workflow.io.local import MISSING
 from workflow.io.locations import is_url
@@ -50,6 +51,11 @@ class Header(NamedTuple):
     height: int
     width: int
     is_turned: bool
+
+    @property
+    def shown_size(self) -> tuple[int, int]:
+        """The height and width with EXIF applied."""
+        return (self.width, self.height) if self.is_turned else (self.height, self.width)
 
 
 def plain_path(name: str) -> str:
@@ -100,18 +106,7 @@ class ImageFolder:
 
     def _read_header(self, key: str) -> Header:
         with self._files.open(key) as file:
-            try:
-                if file.read(4) in TIFF_SIGNATURES:
-                    return _tiff_header(file)
-                with open_picture(file) as picture:
-                    # Asking a PNG for EXIF that its header lacks would decode it.
-                    exif = picture.getexif() if "exif" in picture.info else {}
-                    is_turned = exif.get(ORIENTATION) in QUARTER_TURNS
-                    return Header(picture.height, picture.width, is_turned)
-            except DAMAGED_HEADER as error:
-                if getattr(error, "errno", None) == errno.EIO:  # Its bytes did not arrive.
-                    raise
-                raise ValueError("it is not an image that can be decoded") from None
+            return _header_of(file)
 
     def _find(self, file_name: str, get: Callable[[str], Result]) -> Result:
         for key in self._keys(file_name):
@@ -143,6 +138,29 @@ class ImageFolder:
         # A name such as LVIS's val2017/1.jpg is found from val2017 itself too.
         repeats_folder = len(parts) > 1 and self._prefix.endswith(f"/{parts[0]}/")
         return ["/".join(parts[first:]) for first in range(1 + repeats_folder)]
+
+
+def read_header(image: InputFile) -> Header:
+    try:
+        with image.open() as file:
+            return _header_of(file)
+    except ValueError as error:
+        raise ImageError(f"{image.name}: {error}. Replace the file, or remove it.") from None
+
+
+def _header_of(file: IO[bytes]) -> Header:
+    try:
+        if file.read(4) in TIFF_SIGNATURES:
+            return _tiff_header(file)
+        with open_picture(file) as picture:
+            picture.info.pop("xmp", None)  # Pillow would take an orientation from there too.
+            # Asking a PNG for EXIF that its header lacks would decode it.
+            exif = picture.getexif() if "exif" in picture.info else {}
+            return Header(picture.height, picture.width, exif.get(ORIENTATION) in QUARTER_TURNS)
+    except DAMAGED_HEADER as error:
+        if getattr(error, "errno", None) == errno.EIO:  # Its bytes did not arrive.
+            raise
+        raise ValueError("it is not an image that can be decoded") from None
 
 
 def _tiff_header(file: IO[bytes]) -> Header:

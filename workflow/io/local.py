@@ -29,6 +29,9 @@ class LocalFileSystem:
     def path(self, key: str) -> str:
         return f"{self.root}/{key}"
 
+    def location(self, path: str) -> str:
+        return path
+
     def read(self, path: str) -> bytes:
         with open(path, "rb", buffering=0) as file:
             return file.readall()

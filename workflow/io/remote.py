@@ -76,6 +76,12 @@ class RemoteFileSystem:
         folder, mark, query = self.root.partition("?")
         return f"{folder.rstrip('/')}/{quote(key)}{mark}{query}"
 
+    def location(self, path: str) -> str:
+        start, mark, archive = self.url.partition("::")
+        if mark:
+            return f"{self.protocol}://{path}::{archive}"
+        return path if self.is_web else start.rstrip("/").removesuffix(self.root) + path
+
     def read(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         """Threads that want the same bytes at once, as of a table, share one request."""
 

@@ -76,8 +76,12 @@ class Unpacked:
 
     root = url = ""
 
-    def __init__(self, scratch: Scratch, key: str, server: str) -> None:
-        self._scratch, self._key, self.server = scratch, key, server
+    def __init__(self, scratch: Scratch, key: str, server: str, original: str) -> None:
+        """original: the location of what was copied."""
+        self._scratch, self._key, self.server, self._original = scratch, key, server, original
+
+    def location(self, path: str) -> str:
+        return f"tar://{path}::{self._original}"
 
     def path(self, key: str) -> str:
         return key
@@ -168,7 +172,8 @@ class _Copy:
         self._flush()
         contents = msgspec.json.encode(self.contents)
         self._scratch.write(key := hashlib.sha256(contents).hexdigest(), contents)
-        system = Unpacked(self._scratch, key, f"{self._file.system.server}/{self._file.path}")
+        server = f"{self._file.system.server}/{self._file.path}"
+        system = Unpacked(self._scratch, key, server, self._file.location)
         return replace(self._file, system=system, path=path, size=self._size, content=None)
 
     def _flush(self) -> None:

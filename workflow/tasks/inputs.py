@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import cycle, islice
 
 from workflow.annotations.file_lists import FileList
 from workflow.annotations.index.finding_files import Tar, find_files
@@ -12,6 +13,8 @@ from workflow.annotations.reading import Digests, MergedInput, read_input
 from workflow.annotations.subset import Subset, read_subset
 from workflow.config import Config
 from workflow.errors import InputError
+from workflow.formats.contexts import Choices
+from workflow.formats.registry import formats_named
 from workflow.io.files import InputFile, Locator
 from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import Locations, absolute, as_list, is_url, normalised
@@ -40,21 +43,26 @@ class Inputs:
         storage_options: Options | None,
         store: str = "",
         has_workers: bool = False,
+        format: str = "auto",
+        split: str | None = None,
     ) -> None:
         locations, proposals = as_list(annotations), config.targets.proposals
         places = _image_folders(as_list(images), len(locations))
         named = [store, *places, *locations, proposals, str(config.masks.labels)]
         self.locator = Locator(storage_options, next(filter(is_url, map(absolute, named)), ""))
-        self.folders = {
-            place: ImageFolder(place, self.locator.options_for(place, any_host=True))
-            for place in places
-        }
+        self.folders = {place: self._folder_at(place) for place in places}
         self._places, self._config = places, config
+        formats_named(format)
+        folders = [InputFile.at(p, self.locator.options_for(p, any_host=True)) for p in places]
+        self._choices = [
+            Choices(format, split, subset is not None, folder, config)
+            for folder in islice(cycle(folders or [None]), len(locations))
+        ]
         self._found: list[Found] = []
         for argument, location in enumerate(locations):
             given = self.locator.file(location, argument)
             is_deferred = has_workers and not given.is_local
-            self._found += [given] if is_deferred else find_files(given, subset is not None)
+            self._found += [given] if is_deferred else find_files(given, self._choices[argument])
         self._subset = None if subset is None else read_subset(subset, self.locator)
         self._shared: SharedInput | None = None
         self.names = [shown(normalised(location)) for location in locations]
@@ -77,6 +85,8 @@ class Inputs:
         if self._subset or len(self.folders) > 1:
             return None
         shared = self._share(workers)
+        if any(each.subset or each.is_paired for each in shared.files.contexts):
+            return None
         digests = Digests(shared.files)
         digests.add(enumerate(shared.digests(workers)))
         return digests.inputs()
@@ -90,11 +100,16 @@ class Inputs:
             shared = SharedInput.of(shared.files, _FORMAT_1, workers)
         folders = [self.folders[place] for place in self._places]
         is_by_id = self._config.images.order == "id"
-        return read_input(shared, workers, folders, self._subset, is_by_id, despite_errors)
+        return read_input(
+            shared, workers, self._folder_at, folders, self._subset, is_by_id, despite_errors
+        )
+
+    def _folder_at(self, place: str) -> ImageFolder:
+        return ImageFolder(place, self.locator.options_for(place, any_host=True))
 
     def _share(self, workers: Workers) -> SharedInput:
         if self._shared is None:
-            files = list_files(self._found, self._subset is not None, workers)
+            files = list_files(self._found, self._choices, workers)
             self._shared = SharedInput.of(files, CUTTING, workers)
         return self._shared
 

@@ -36,6 +36,8 @@ def run(
     config: ConfigSource = None,
     client: Client | str | None = None,
     *,
+    format: str = "auto",
+    split: str | None = None,
     subset: Subset | None = None,
     workers: int | None = None,
     device: DeviceChoice = "auto",
@@ -48,6 +50,7 @@ def run(
     annotations: a file, a folder, a glob, a URL or a zip's member; or a list of them to merge.
     images: the folder of the images, kept in the store for `Sample.image`; or one for each
         of `annotations`.
+    format: "auto" recognises it by content. split: the one to read, where the input names some.
     subset: the ids or file names of the images to keep, or the path of a list of them.
     config: a preset's name, a TOML file's path, a mapping of settings, or a `Config`.
     client: a Dask client or a scheduler's address or file. By default a local cluster is
@@ -65,7 +68,9 @@ def run(
     writer, is_given = StoreWriter(location, storage_options), client is not None
     owner = writer.owner()
     is_settled = owner is not None and not overwrite and writer.is_finished()
-    inputs = Inputs(annotations, images, subset, settings, storage_options, location, is_given)
+    inputs = Inputs(
+        annotations, images, subset, settings, storage_options, location, is_given, format, split
+    )
     reporter = Progress(progress)
     with ExitStack() as held:
         # In the output, it serves any cluster and a resumed job. But uploading it would be slow,

@@ -72,6 +72,8 @@ def check(
     images: Locations | None = None,
     config: ConfigSource = None,
     *,
+    format: str = "auto",
+    split: str | None = None,
     subset: Subset | None = None,
     storage_options: dict[str, Any] | None = None,
     progress: bool = True,
@@ -83,7 +85,9 @@ def check(
     settings = load_config(config)
     errors: list[str] = []
     try:
-        inputs = Inputs(annotations, images, subset, settings, storage_options)
+        inputs = Inputs(
+            annotations, images, subset, settings, storage_options, format=format, split=split
+        )
         with temporary_scratch() as scratch, connect(None, None, "cpu", inputs.size) as cluster:
             workers = InputWorkers(cluster, False, inputs, scratch.opened, Progress(progress))
             data = inputs.read(workers, despite_errors=True)

@@ -9,17 +9,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workflow.annotations.file_lists import FileList
+from workflow.annotations.index.listed_splits import one_split
 from workflow.errors import InputError
-from workflow.formats.registry import suffixes
-from workflow.io.files import InputFile, shared_folders
+from workflow.formats.contexts import Choices
+from workflow.formats.listings import MAC_FOLDER, folder_of_pattern, is_hidden
+from workflow.formats.registry import folder_formats, suffixes
+from workflow.formats.splits import splits_by_path
+from workflow.io.files import InputFile
 from workflow.io.scratch import Scratch
 from workflow.io.unpacking import unpack_tar
 
 _STORE_MARKER = "_workflow/job.json"
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _IN_A_TAR = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, _TARS))}))(?:/(.*))?", re.I | re.DOTALL)
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation)?(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -30,38 +32,47 @@ class Tar:
     member: str = ""
 
 
-def find_files(given: InputFile, has_subset: bool) -> list[FileList | Tar]:
+def find_files(given: InputFile, choices: Choices) -> list[FileList | Tar]:
     """What one argument names, by name within a folder or a glob.
 
     A glob names its files as a shell would, so only folders are searched for splits.
     """
     if (tar := _tar_in(given)) is not None:
         return [tar]
-    if glob.has_magic(given.name) and not given.exists():
+    known = suffixes(choices.format)
+    if not known or _has_suffix(given.name, _descriptions(choices)):
+        found = _paired_files(given, choices)
+    elif glob.has_magic(given.name) and not given.exists():
         others: list[tuple[str, int]] = []
-        found = _annotation_files(given, given.glob(), others)
+        found = _annotation_files(given, given.glob(), choices, others)
         # Under ** the folders' files are listed already.
         for path, _ in [] if "**" in given.path else sorted(others):
-            if (folder := given.sibling(path)).is_folder():
-                found += _search(folder, has_subset)
-    elif not _has_suffix(given.name, suffixes()) and given.is_folder():
-        found = _search(given, has_subset)
+            if (folder := given.sibling(path)).is_folder() and MAC_FOLDER not in path:
+                found += _search(folder, choices)
+    elif not _has_suffix(given.name, known) and given.is_folder():
+        found = _search(given, choices)
     else:
-        return [FileList.of(given.rereadable())]
+        return [_in_context(FileList.of(given.rereadable()), choices)]
     if not found:
-        raise InputError(
-            f"{given.name}: there is no {' or '.join(suffixes())} file there. Check the path."
-        )
+        wanted = f"{' or '.join(known)} file" if known else f"{choices.format} data set"
+        raise InputError(f"{given.name}: there is no {wanted} there. Check the path.")
     return found
 
 
-def find_members(scratch: Scratch, tar: Tar, has_subset: bool) -> list[FileList]:
+def find_members(scratch: Scratch, tar: Tar, choices: Choices) -> list[FileList]:
     """Read a tar, copy what formats may need of it into `scratch`, and list the files there."""
-    wanted = (*suffixes(), ".png", ".txt")
-    top = unpack_tar(
-        scratch, tar.file, lambda path: path == tar.member or _has_suffix(path, wanted)
-    )
-    found = find_files(top.sibling(tar.member) if tar.member else replace(top, size=0), has_subset)
+    known, kinds = suffixes(choices.format), set[bool]()
+    wanted = (*suffixes(), *_descriptions(choices), ".png", ".txt", ".csv", ".names", ".data")
+
+    def is_wanted(path: str) -> bool:
+        if _has_suffix(path, known) and path.startswith(tar.member):
+            kinds.add(_is_extra(path, choices))
+        return path == tar.member or _has_suffix(path, wanted)
+
+    top = unpack_tar(scratch, tar.file, is_wanted) if known else None
+    if top is None or False not in kinds:  # Only a format of folders needs the images too.
+        top = unpack_tar(scratch, tar.file, lambda path: True)
+    found = find_files(top.sibling(tar.member) if tar.member else replace(top, size=0), choices)
     if not all(isinstance(each, FileList) for each in found):
         raise InputError(f"{tar.file.name}: it holds other tars. Unpack it first.")
     return [each for each in found if isinstance(each, FileList)]
@@ -79,36 +90,72 @@ def _has_suffix(name: str, known: tuple[str, ...]) -> bool:
     return name.lower().removesuffix(".gz").endswith(known)
 
 
-def _search(folder: InputFile, has_subset: bool) -> list[FileList | Tar]:
-    found = _annotation_files(folder, folder.find())
-    if found and not has_subset:
-        files = found[0]
-        if not isinstance(files, FileList):
-            files = FileList.joined([FileList.of(each.file) for each in found])  # type: ignore[union-attr]
-        _refuse_splits(folder, files)
-    return found
+def _descriptions(choices: Choices) -> tuple[str, ...]:
+    return tuple(suffix for each in folder_formats(choices.format) for suffix in each.descriptions)
+
+
+def _is_extra(path: str, choices: Choices) -> bool:
+    name = posixpath.basename(path).lower()
+    return any(name in each.extras for each in folder_formats(choices.format))
+
+
+def _in_context(files: FileList, choices: Choices, top: InputFile | None = None) -> FileList:
+    has_images = choices.images is not None
+    return files.with_context(
+        format=choices.format, split=choices.split, has_images=has_images, top=top
+    )
+
+
+def _search(folder: InputFile, choices: Choices) -> list[FileList | Tar]:
+    found = _annotation_files(folder, folder.find(), choices)
+    if found and isinstance(files := found[0], FileList):
+        are_extras = all(_is_extra(path, choices) for path in files.each_path())
+        if are_extras and (paired := _paired_files(folder, choices)):
+            return paired
+        return [one_split(folder, files, choices)]
+    tars = {each.file.path: each for each in found if isinstance(each, Tar)}
+    if not tars:
+        return _paired_files(folder, choices)
+    if choices.has_subset and choices.split is None:
+        return found
+    is_chosen = splits_by_path(folder.name, tars.keys, choices.split)
+    return [tars[path] for path in filter(is_chosen, tars)]
+
+
+def _paired_files(given: InputFile, choices: Choices) -> list[FileList | Tar]:
+    """The files of the first format of folders that finds its data set here."""
+    for format in folder_formats(choices.format):
+        if (pairs := format.list_pairs(given, choices)) is not None:
+            files = FileList.found(given, pairs.files).with_context(
+                format=pairs.format or format.name,
+                shared=pairs.shared,
+                image_folder=pairs.image_folder,
+                problems=pairs.problems,
+            )
+            return [files] if files else []
+    return []
 
 
 def _annotation_files(
-    given: InputFile, listing: Iterable[tuple[str, int]], others: list | None = None
+    given: InputFile,
+    listing: Iterable[tuple[str, int]],
+    choices: Choices,
+    others: list | None = None,
 ) -> list[FileList | Tar]:
     """The annotation files in a listing or, if it has none, its tars.
 
     Hidden files, and those of our own stores, are passed over. Any others are added to `others`.
     """
-    known, stores, tars = suffixes(), [], []
+    known, stores, tars = suffixes(choices.format), [], []
     top = given.path + "/"
-
-    def is_hidden(path: str) -> bool:
-        return "/." in "/" + path and "/." in "/" + path[shared_folders(path, top) :]
 
     def wanted() -> Iterator[tuple[str, int]]:
         for path, size in listing:
             if path.endswith(_STORE_MARKER):
                 stores.append(path.removesuffix(_STORE_MARKER))
             elif _has_suffix(path, known):
-                yield from [] if is_hidden(path) else [(path, size)]
-            elif path.lower().endswith(_TARS) and not is_hidden(path):
+                yield from [] if is_hidden(path, top) else [(path, size)]
+            elif path.lower().endswith(_TARS) and not is_hidden(path, top):
                 tars.append((path, size))
             elif others is not None:
                 others.append((path, size))
@@ -117,35 +164,6 @@ def _annotation_files(
     if starts := tuple(stores):
         is_stored = np.array([path.startswith(starts) for path in files.each_path()], np.bool_)
         files = files.take(np.flatnonzero(~is_stored))
-    return [files] if files else [Tar(given.sibling(*each)) for each in sorted(tars)]
-
-
-def _refuse_splits(folder: InputFile, files: FileList) -> None:
-    start = shared_folders(files[0].path, files[-1].path)
-    splits = _splits_in((path[start:], path[start:]) for path in files.each_path())
-    remedy = "Give the files or the folder of one"
-    lists = files[0].beside("ImageSets", up=2)
-    if len(splits) < 2 and files[0].is_xml and lists.exists():
-        names = {lists.sibling(p).name: posixpath.basename(p) for p, _ in sorted(lists.find())}
-        splits = _splits_in((name, base) for name, base in names.items() if "_" not in base)
-        remedy = "Choose one with --subset"
-    if len(splits) > 1:
-        listed = ", ".join(f"{split} ({name})" for split, name in sorted(splits.items()))
-        raise InputError(
-            f"{folder.name}: this holds several splits, which would leak into one another: "
-            f"{listed}. {remedy}."
-        )
-
-
-def _splits_in(texts: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """For each split that some text mentions, the first such text's name. None if all are alike.
-
-    texts: each after its name.
-    """
-    names: dict[frozenset[str], str] = {}
-    for name, text in texts:
-        if splits := frozenset(_SPLIT.findall(_HUMP.sub(" ", text).lower())):
-            names.setdefault(splits, name)
-    if len(names) < 2:
-        return {}
-    return {split: name for splits, name in reversed(names.items()) for split in splits}
+    if not files:
+        return [Tar(given.sibling(*each)) for each in sorted(tars)]
+    return [_in_context(files, choices, folder_of_pattern(given))]

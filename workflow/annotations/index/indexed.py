@@ -28,6 +28,7 @@ class Notes(msgspec.Struct):
     results: the rows of the files that need other files' images, and so are indexed later.
     long_list, sample: of a large file whose annotations are left to other tasks.
     named_categories: the ids that results give, if no file lists categories.
+    image_folders: the path of the files' own folder of images, from each row on where it changes.
     """
 
     categories: list[Category] = []
@@ -39,6 +40,7 @@ class Notes(msgspec.Struct):
     long_list: LongList | None = None
     sample: bytes = b""
     named_categories: list[Id] = []
+    image_folders: list[tuple[int, bytes | None]] = []
 
 
 @dataclass

@@ -20,15 +20,18 @@ from workflow.annotations.index.lookups import read_lookup
 from workflow.annotations.index.tabulating import Listing, tabulate_annotations, tabulate_images
 from workflow.annotations.spills import pack
 from workflow.errors import InputError
+from workflow.formats.contexts import NO_CONTEXT, Context
 from workflow.formats.documents import Category, Document, number_repeats
 from workflow.formats.long_lists import LongList, Range, ScannedJson
-from workflow.formats.protocol import Format
-from workflow.formats.registry import FORMATS, format_of
+from workflow.formats.protocol import MISSING, Format
+from workflow.formats.registry import FORMATS, format_of, formats_named
 from workflow.formats.source import InvalidJson, Source
+from workflow.formats.splits import no_such_split, plain_split, splits_named_in
 from workflow.formats.values import as_list
 from workflow.ids import Id, Positions, canonical, rising
 from workflow.io.compression import is_too_expanded, require_usual_expansion
 from workflow.io.files import InputFile, explained, has_changed
+from workflow.io.image_folder import read_header
 from workflow.io.scratch import Scratch
 from workflow.io.threads import mapping
 
@@ -58,6 +61,7 @@ class _Input(NamedTuple):
     digest: str
     stored: int
     source: Callable[[], Source]
+    context: Context = NO_CONTEXT
 
 
 def hash_files(cutting: Cutting, files: FileList) -> list[str]:
@@ -67,33 +71,40 @@ def hash_files(cutting: Cutting, files: FileList) -> list[str]:
 def index_files(job: Indexing, files: FileList, first: int) -> Indexed:
     """Index small files. first: the row of the first among the job's."""
 
-    def read(file: InputFile) -> _Input:
+    def read(row: int) -> _Input:
+        file, context = files[row], files.context(row)
         try:
-            return _read(job.cutting, file)
+            if context.is_paired:
+                return _read_pair(file, context, files.image_name(row))
+            return _read(job.cutting, file, context)
         except InputError as error:
             return _Input(file, "", 0, partial(_raise, error))
 
     with mapping(is_remote=not files[0].is_local) as each:
-        inputs = list(each(read, files))
-    identity = first, job.are_many, [(each.file.name, each.digest) for each in inputs]
+        inputs = list(each(read, range(len(files))))
+    contexts = [each.identity() for each in files.contexts], files.root.tolist()
+    identity = first, job.are_many, [(each.file.name, each.digest) for each in inputs], contexts
     listed = [each.file for each in inputs]
     return remembered(job.scratch, identity, listed, partial(_index, job, inputs, first))
 
 
-def index_large_file(job: Indexing, large: LargeFile, scans: NDArray, row: int) -> Indexed:
+def index_large_file(
+    job: Indexing, large: LargeFile, scans: NDArray, row: int, context: Context
+) -> Indexed:
     """Index all but its long list or, if it has none, all of it. scans: from `scan_blocks`."""
 
     def index_text(source: Callable[[], Source], long_list: LongList | None = None) -> Fresh:
-        return _index(job, [_Input(large.file, large.digest, size, source)], row, long_list)
+        given = _Input(large.file, large.digest, size, source, context)
+        return _index(job, [given], row, long_list)
 
     def index() -> Fresh:
         text = large.as_json(scans)
         with suppress(_NotCut):
-            return _without_long_list(job, text, index_text)
+            return _without_long_list(job, text, context.format, index_text)
         return index_text(lambda: Source(large.file, large.read(0, size)))
 
     size = large.text.size
-    identity = row, job.are_many, large.file.name, large.digest, job.cutting
+    identity = row, job.are_many, large.file.name, large.digest, job.cutting, context.identity()
     try:
         return remembered(job.scratch, identity, [large.file], index)
     except InvalidJson as error:
@@ -151,10 +162,13 @@ class _NotCut(Exception):
     """The file has no list that workers can share."""
 
 
-def _without_long_list(job: Indexing, text: ScannedJson, index: Callable[..., Fresh]) -> Fresh:
+def _without_long_list(
+    job: Indexing, text: ScannedJson, name: str, index: Callable[..., Fresh]
+) -> Fresh:
+    """name: of the formats that it may have."""
     head = text.read(0, min(_HEAD_BYTES, text.size)).tobytes().removeprefix(b"\xef\xbb\xbf")
     start = Source(text.file, np.frombuffer(head, np.uint8)) if _is_utf8(head) else None
-    format = next((each for each in FORMATS if start and each.recognises(start)), None)
+    format = next((each for each in formats_named(name) if start and each.recognises(start)), None)
     if format is None or (member := format.long_list) is None:
         raise _NotCut
     if (found := text.find_list(member, job.cutting.range_bytes(text.size))) is None:
@@ -180,12 +194,29 @@ def _is_utf8(head: bytes) -> bool:
     return detect_encoding(head) == "utf-8"
 
 
-def _read(cutting: Cutting, file: InputFile) -> _Input:
+def _read(cutting: Cutting, file: InputFile, context: Context = NO_CONTEXT) -> _Input:
     content = file.read()
     if file.is_local and len(content) != file.size:
         raise has_changed(file.name)
     digest = cutting.digest(file, content)
-    return _Input(file, digest, len(content), lambda: Source(file, file.unpacked(content)))
+    return _Input(file, digest, len(content), lambda: Source(file, file.unpacked(content)), context)
+
+
+def _read_pair(file: InputFile, context: Context, image_name: str) -> _Input:
+    """Read a file and its image's header. The digest is of all that decides their content."""
+    content = np.zeros(0, np.uint8) if file.size == MISSING else file.read()
+    header = None
+    if folder := context.image_folder:
+        header = read_header(folder.beside(image_name, up=0))
+
+    def source() -> Source:
+        made = Source(file, content, is_text=False)
+        made.image_name, made.header = image_name, header
+        return made
+
+    digest = hashlib.sha256(content.data)
+    digest.update(ascii((image_name, header, len(content))).encode())
+    return _Input(file, digest.hexdigest(), len(content), source, context)
 
 
 def _raise(error: Exception) -> Any:
@@ -203,12 +234,14 @@ def _index(
     for number, each in enumerate(inputs):
         try:
             source = each.source()
+            source.context = each.context
             stored, expanded = stored + each.stored, expanded + source.size
             with explained(
                 source.name
             ):  # Many small files must not add up to more than one may be.
                 require_usual_expansion(stored, expanded)
             format = format_of(source)
+            _require_split(source, format)
             indexed.files["format"][number] = FORMATS.index(format)
             if job.are_many and not format.lists_images:
                 notes.results.append(first + number)
@@ -222,9 +255,12 @@ def _index(
                 break
             continue
         document = listing.document
+        folder = _encoded_path(each.context.image_folder or document.image_folder)
         if long_list:
             listing = replace(listing, document=(document := Document(document.images)))
         listings.append(listing)
+        if not notes.image_folders or notes.image_folders[-1][1] != folder:
+            notes.image_folders.append((first + number, folder))
         notes.size += source.size
         indexed.files["has_masks"][number] = _has_masks(document)
         indexed.files["is_per_image"][number] = job.are_many and document.images.count == 1
@@ -267,6 +303,18 @@ def _spilled(indexed: Indexed, listings: list[Listing], first: int, ranks: NDArr
         others += [(number, each.file, each.sha256) for each in document.attachments]
         others += [(number, file, "") for file in document.missing]
     return Fresh(indexed, spill, others)
+
+
+def _require_split(source: Source, format: Format) -> None:
+    """A file that names no splits inside must be named after the chosen one."""
+    if source.split is None or format.names_splits:
+        return
+    if plain_split(source.split) not in splits_named_in("/".join(source.name.split("/")[-2:])):
+        raise no_such_split(source.name, source.split, [])
+
+
+def _encoded_path(file: InputFile | None) -> bytes | None:
+    return file.path.encode(errors="surrogatepass") if file else None
 
 
 def _has_masks(document: Document) -> bool:

@@ -15,6 +15,7 @@ from workflow.annotations.index.indexing import hash_files
 from workflow.annotations.index.large_files import Cutting, LargeFile, scan_blocks
 from workflow.annotations.index.workers import Workers
 from workflow.errors import InputError
+from workflow.formats.contexts import Choices
 from workflow.io.files import InputFile
 from workflow.io.threads import mapping
 from workflow.io.unpacking import unpack_file
@@ -38,8 +39,10 @@ class SharedInput:
     @classmethod
     def of(cls, files: FileList, cutting: Cutting, workers: Workers) -> Self:
         """Hash the large files. Those that can only be read in order are copied first."""
-        maybe = np.flatnonzero(files.sizes > cutting.smallest_large).tolist()
-        large = {row: file for row in maybe if cutting.is_large(file := files[row], file.size)}
+        maybe = np.flatnonzero((files.sizes > cutting.smallest_large) & ~files.are_paired())
+        large = {
+            row: file for row in maybe.tolist() if cutting.is_large(file := files[row], file.size)
+        }
         with mapping(is_remote=not all(file.is_local for file in large.values())) as each:
             are_plain = list(each(InputFile.serves_ranges, large.values()))
         packed = {row: large[row] for row, plain in zip(large, are_plain, strict=True) if not plain}
@@ -87,13 +90,16 @@ class SharedInput:
             yield from [large[0].digest] if large else next(hashed)
 
 
-def list_files(found: Sequence[Found], has_subset: bool, workers: Workers) -> FileList:
-    """Each file once, in the order given. Workers list what has not been listed."""
-    named = [(each, has_subset) for each in found if isinstance(each, InputFile)]
+def list_files(found: Sequence[Found], choices: list[Choices], workers: Workers) -> FileList:
+    """Each file once, in the order given. Workers list what has not been listed.
+
+    choices: for each of the user's arguments.
+    """
+    named = [(each, choices[each.argument]) for each in found if isinstance(each, InputFile)]
     listed = iter(list(workers.map(find_files, named, [0] * len(named))))
     items = [x for each in found for x in (next(listed) if isinstance(each, InputFile) else [each])]
     tars = [each for each in items if isinstance(each, Tar)]
-    arguments = ((workers.scratch(), tar, has_subset) for tar in tars)
+    arguments = ((workers.scratch(), tar, choices[tar.file.argument]) for tar in tars)
     sizes = [tar.file.size for tar in tars]
     members = iter(list(workers.map(find_members, arguments, sizes, "Unpacking")))
     lists = [x for each in items for x in (next(members) if isinstance(each, Tar) else [each])]

@@ -59,6 +59,7 @@ class _File(msgspec.Struct):
 class Coco(Format):
     """A piece is an annotation's `segmentation`, as JSON text."""
 
+    name = "coco"
     title = "COCO, LVIS, panoptic or SA-1B JSON"
     suffixes = (".json",)
     long_list = "annotations"
