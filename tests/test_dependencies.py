@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 CLEAN = CASES / "clean.json"
 PACKAGE = Path(workflow.__file__).parent
-MODULES = {"opencv-python-headless": "cv2", "pillow": "PIL"}
+MODULES = {"opencv-python-headless": "cv2", "pillow": "PIL", "pyyaml": "yaml"}
 BROUGHT_BY_OTHERS = {"aiohttp", "dask"}
 OPTIONAL = {"cupy", "dask_cuda", "pycocotools", "torch", "torchvision"}
 

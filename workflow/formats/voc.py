@@ -2,12 +2,12 @@
 
 import posixpath
 from array import array
-from xml.etree import ElementTree
 
 from workflow.errors import InputError
 from workflow.formats.documents import VOID, Attachment, Document
 from workflow.formats.protocol import Format
 from workflow.formats.source import Source
+from workflow.formats.xml_trees import Element, parse
 from workflow.io.files import ReadError
 
 CLASSES = (
@@ -64,14 +64,8 @@ class Voc(Format):
         return document
 
 
-def _parse(source: Source) -> ElementTree.Element:
-    try:
-        # The parser bounds what entities expand to, and loads none from elsewhere.
-        root = ElementTree.fromstring(source.markup().lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise InputError(
-            f"{source.name}: not valid XML: {error}. Correct it, or save it as UTF-8."
-        ) from None
+def _parse(source: Source) -> Element:
+    root = parse(source)
     if root.tag != "annotation":
         raise InputError(
             f"{source.name}: this is XML of <{root.tag}>, not of Pascal VOC's <annotation>. Export "
@@ -80,11 +74,11 @@ def _parse(source: Source) -> ElementTree.Element:
     return root
 
 
-def _text(element: ElementTree.Element, path: str) -> str | None:
+def _text(element: Element, path: str) -> str | None:
     return (element.findtext(path) or "").strip() or None
 
 
-def _box(element: ElementTree.Element | None) -> list | None:
+def _box(element: Element | None) -> list | None:
     """Convert a <bndbox> to x, y, width, height. VOC counts pixels from 1 and includes the last.
 
     If a corner is no number, the texts are returned, so that the message can quote it.
