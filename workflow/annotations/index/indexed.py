@@ -29,6 +29,7 @@ class Notes(msgspec.Struct):
     long_list, sample: of a large file whose annotations are left to other tasks.
     named_categories: the ids that results give, if no file lists categories.
     filled: from `filled_columns`.
+    image_folders: the path of the files' own folder of images, from each row on where it changes.
     """
 
     categories: list[Category] = []
@@ -41,6 +42,7 @@ class Notes(msgspec.Struct):
     sample: bytes = b""
     named_categories: list[Id] = []
     filled: dict[str, int] = {}
+    image_folders: list[tuple[int, bytes | None]] = []
 
 
 @dataclass
