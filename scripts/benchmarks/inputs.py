@@ -16,7 +16,7 @@ Rings = list[np.ndarray]
 Scene = tuple[int, int, list[Rings]]  # height, width, and each object's polygons
 
 
-def _scenes(sample: Path) -> Iterator[Scene]:
+def outlines(sample: Path) -> Iterator[Scene]:
     document, objects = json.loads(sample.read_bytes()), defaultdict(list)
     for entry in document["annotations"]:
         if not entry["iscrowd"]:
@@ -25,7 +25,7 @@ def _scenes(sample: Path) -> Iterator[Scene]:
     return cycle([(i["height"], i["width"], objects[i["id"]]) for i in document["images"]])
 
 
-def _resized(scene: Scene, height: int, width: int, detail: int = 1) -> Scene:
+def resized(scene: Scene, height: int, width: int, detail: int = 1) -> Scene:
     """detail: the vertices that each edge gets, as a finer picture is outlined more finely."""
     scale, random = [width / scene[1], height / scene[0]], np.random.default_rng(0)
 
@@ -86,7 +86,7 @@ def coco(sample: Path, folder: Path) -> None:
 
 def ten(sample: Path, folder: Path) -> None:
     """10 images"""
-    _write(folder, islice(_scenes(sample), 10))
+    _write(folder, islice(outlines(sample), 10))
 
 
 def tiny(_: Path, folder: Path) -> None:
@@ -97,20 +97,20 @@ def tiny(_: Path, folder: Path) -> None:
 
 def lvis(sample: Path, folder: Path) -> None:
     """10,000 images with 1,203 classes and fine outlines"""
-    scenes = islice(_scenes(sample), 10_000)
-    _write(folder, (_resized(scene, *scene[:2], detail=3) for scene in scenes), classes=1203)
+    scenes = islice(outlines(sample), 10_000)
+    _write(folder, (resized(scene, *scene[:2], detail=3) for scene in scenes), classes=1203)
 
 
 def sa1b(sample: Path, folder: Path) -> None:
     """400 images of 1,500 x 2,250, with 100 RLE masks"""
-    objects = (rings for each in _scenes(sample) for rings in _resized(each, 1500, 2250, 4)[2])
+    objects = (rings for each in outlines(sample) for rings in resized(each, 1500, 2250, 4)[2])
     _write(folder, ((1500, 2250, list(islice(objects, 100))) for _ in range(400)), 1, _rle)
 
 
 def phone(sample: Path, folder: Path) -> None:
     """600 images of 12 megapixels"""
     sizes = cycle([(3024, 4032), (3024, 4032), (4032, 3024)])
-    _write(folder, (_resized(each, *next(sizes), 3) for each in islice(_scenes(sample), 600)))
+    _write(folder, (resized(each, *next(sizes), 3) for each in islice(outlines(sample), 600)))
 
 
 def cells(_: Path, folder: Path) -> None:
@@ -122,16 +122,16 @@ def cells(_: Path, folder: Path) -> None:
 
 def giant(sample: Path, folder: Path) -> None:
     """one image of 20,000 x 20,000 among 10,000 of 200 x 300"""
-    scenes = [_resized(each, 200, 300) for each in islice(_scenes(sample), 10_000)]
+    scenes = [resized(each, 200, 300) for each in islice(outlines(sample), 10_000)]
     busiest = max(scenes, key=lambda scene: len(scene[2]))
-    _write(folder, [*scenes[:5000], _resized(busiest, 20_000, 20_000, 8), *scenes[5000:]])
+    _write(folder, [*scenes[:5000], resized(busiest, 20_000, 20_000, 8), *scenes[5000:]])
 
 
 def panoptic(sample: Path, folder: Path) -> None:
     """4,000 panoptic PNGs"""
     random, images, annotations = np.random.default_rng(0), [], []
     (folder / "instances").mkdir()
-    for number, (height, width, objects) in enumerate(islice(_scenes(sample), 4000), 1):
+    for number, (height, width, objects) in enumerate(islice(outlines(sample), 4000), 1):
         places = np.zeros((height, width), np.uint8)
         places[height // 2 :] = 1
         for place, rings in enumerate(objects, 2):

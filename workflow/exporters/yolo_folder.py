@@ -1,0 +1,174 @@
+"""Export stores as a folder that Ultralytics trains on: labels, linked images and `data.yaml`."""
+
+import os
+import posixpath
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from workflow.dataset import Dataset
+from workflow.dataset.images.image_files import ImageFiles
+from workflow.errors import InputError, WorkflowError
+from workflow.exporters.export_tasks import Partitions
+from workflow.exporters.png_names import png_names
+from workflow.exporters.yolo_labels import label_files
+from workflow.io.image_folder import Header
+from workflow.io.staging import REPLACING, explained, new_files, write_files
+from workflow.kernels.image.opencv import cv2
+from workflow.store.reader import StoreReader
+from workflow.wording import counted
+
+_DESCRIPTION = "data.yaml"
+_ENTRIES = ("images", "labels", _DESCRIPTION)
+_MARK = b"# Exported by mask-workflow\n"
+_READABLE = (".avif", ".bmp", ".jp2", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp")
+# Ultralytics skips hidden names, and finds labels by replacing a path's last `images`.
+_MISLEADING = re.compile(r"(?<![^/\\])(?=\.[^./\\]|images[/\\])")
+
+
+def export_yolo(
+    partitions: Partitions, splits: dict[str, Dataset], output: Path, overwrite: bool
+) -> list[str]:
+    """splits: `train` and perhaps `val`. Returns notes for the user."""
+    for dataset in splits.values():
+        _require_exportable(dataset, splits["train"], output)
+    names: dict[tuple[str, int], int] = {}
+    classes = {split: _class_indices(dataset, names) for split, dataset in splits.items()}
+    description = {
+        "train": "images/train",
+        "val": "images/val" if "val" in splits else "images/train",
+        "names": {index: name for (name, _), index in names.items()},
+    }
+    text = yaml.safe_dump(description, sort_keys=False, allow_unicode=True, encoding="utf-8")
+    counts = np.zeros(2, np.int64)
+    with (
+        explained(output),
+        new_files(output, _ENTRIES, lambda: _require_free(output, overwrite)) as staging,
+    ):
+        for split, dataset in splits.items():
+            own = replace(partitions, reader=dataset.reader)
+            counts += _write_split(own, dataset, output, staging, split, classes[split])
+        write_files(staging, [(_DESCRIPTION, _MARK + text)])
+        _require_free(output, overwrite)
+        for folder in _ENTRIES[:2]:  # An earlier export's files would be trained on too.
+            with suppress(FileNotFoundError):
+                (output / folder).rename(staging / f"earlier-{folder}")
+    return _notes(splits, *counts.tolist())
+
+
+def write_partition(
+    reader: StoreReader, partition: int, images: ImageFiles, output: Path, staging: str,
+    split: str, classes: dict[int, int], as_polygons: bool, stems: list[str],
+) -> tuple[int, int]:  # fmt: skip
+    """Write labels and link images. Returns the counts of objects left out and images converted."""
+    texts, left_out = label_files(reader, partition, classes, as_polygons)
+    files = [(f"labels/{split}/{stem}.txt", text) for stem, text in zip(stems, texts, strict=True)]
+    names, converted = reader.text("images/file_name", partition), 0
+    with explained(output):
+        write_files(staging, files)
+        for row, size in enumerate(reader.sizes(partition)):
+            name, stem = names[row], f"images/{split}/{stems[row]}"
+            folder, suffix = images.folder_of(partition, row), posixpath.splitext(name)[1]
+            image = images.of(partition, row, name, size)
+            if suffix.lower() not in _READABLE or not _is_shown_as(folder.header(name), size):
+                pixels = cv2.imencode(".png", image.decode()[..., ::-1])[1].tobytes()
+                write_files(staging, [(f"{stem}.png", pixels)])
+                converted += 1
+            elif folder.is_remote:
+                write_files(staging, [(stem + suffix, image.encoded)])
+            else:
+                with suppress(FileExistsError):  # from this task's first attempt
+                    os.symlink(folder.local_path(name), f"{staging}/{stem}{suffix}")
+    return left_out, converted
+
+
+def _write_split(
+    partitions: Partitions, dataset: Dataset, output: Path, staging: Path, split: str,
+    classes: dict[int, int],
+) -> np.ndarray:  # fmt: skip
+    file_names = [_MISLEADING.sub("_", name) for name in dataset.file_names]
+    stems = [name.removesuffix(".png") for name in png_names(file_names, dataset.image_ids)[0]]
+    for folder in {stem.rpartition("/")[0] for stem in stems}:
+        for kind in _ENTRIES[:2]:
+            (staging / kind / split / folder).mkdir(parents=True, exist_ok=True)
+    size = dataset.reader.manifest.layout.partition_size
+    common = (dataset._image_files, output, str(staging), split, classes, dataset.has_masks)
+    counts = partitions.run(write_partition, lambda i: (*common, stems[i * size : (i + 1) * size]))
+    return np.sum(list(counts), axis=0)
+
+
+def _is_shown_as(header: Header, size: tuple[int, int]) -> bool:
+    """Whether the file, with EXIF applied as Ultralytics does, is surely what was annotated."""
+    return header.shown_size == size and (header.is_upright or size != header[:2])
+
+
+def _class_indices(dataset: Dataset, names: dict[tuple[str, int], int]) -> dict[int, int]:
+    """Each label's class index. names: the index of each name and repeat of it, which is added to."""
+    indices, repeats, classes = {}, dict[str, int](), dataset.classes
+    for label in sorted(dataset.category_ids):
+        name = classes[label]
+        repeats[name] = repeats.get(name, 0) + 1
+        indices[label] = names.setdefault((name, repeats[name]), len(names))
+    return indices
+
+
+def _require_exportable(dataset: Dataset, train: Dataset, output: Path) -> None:
+    if not dataset.image_folders:
+        raise InputError(
+            f"{dataset.location}: the store does not know where its images are, and a YOLO folder "
+            "links to them. Give their folder with --images."
+        )
+    if dataset.has_masks != train.has_masks:
+        raise InputError(
+            f"{train.location} and {dataset.location}: only one has masks, and Ultralytics needs "
+            "one kind of label. Give two stores with masks, or two without."
+        )
+    for folder in map(Path, dataset.image_folders):
+        path = folder.resolve()
+        is_inside = any(path.is_relative_to(output / each) for each in _ENTRIES)
+        if is_inside or (output.is_relative_to(path) and _is_any_under(dataset, output, path)):
+            raise WorkflowError(
+                f"{output}: the store's own images are in here. Choose another output path."
+            )
+
+
+def _is_any_under(dataset: Dataset, output: Path, folder: Path) -> bool:
+    """Whether an export to `output`, within the images' `folder`, would replace an image."""
+    start = (output / "images").relative_to(folder).as_posix() + "/"
+    return any(name.startswith(start) for name in dataset.file_names)
+
+
+def _require_free(output: Path, overwrite: bool) -> None:
+    if not (taken := [each for each in _ENTRIES if os.path.lexists(output / each)]):
+        return
+    description = output / _DESCRIPTION
+    if not (description.is_file() and description.read_bytes().startswith(_MARK)):
+        raise WorkflowError(
+            f"{output}: it has {taken[0]}, and is not an earlier export, so not even --overwrite "
+            "replaces that. Choose another output path."
+        )
+    if not overwrite:
+        raise WorkflowError(f"{output}: it holds an earlier export. {REPLACING.format('it')}")
+
+
+def _notes(splits: dict[str, Dataset], left_out: int, converted: int) -> list[str]:
+    counts = [each.reader.manifest.counts.statistics for each in splits.values()]
+    crowds = sum(int(each.statistics.crowds.sum()) for each in splits.values())
+    voids = sum(each.voids for each in counts if each)
+    lacking = "a mask, or with an empty one" if splits["train"].has_masks else "area in the image"
+    notes = {
+        "Validation would be on the training images. Give --val STORE to add a validation split": (
+            "val" not in splits
+        ),
+        f"Left out: {counted(left_out, 'object')} without {lacking}": left_out,
+        f"Left out: the void of {counted(voids, 'image')}, for which YOLO has no form": voids,
+        f"YOLO has no crowd flag: {counted(crowds, 'crowd')} became ordinary objects. To leave "
+        'them out, rebuild with objects.crowd = "drop"': crowds,
+        f"Written as PNG, not linked: {counted(converted, 'image')} that Ultralytics would turn "
+        "by EXIF, or could not read": converted,
+    }
+    return [note for note, applies in notes.items() if applies]
