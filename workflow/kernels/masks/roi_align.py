@@ -10,17 +10,18 @@ Weights are rounded so that sums of them are exact. The order of adding them the
 difference, and a GPU, which keeps no table, gets the same bits.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from workflow.kernels.compiler import f32, i32, i64, kernel, scalar, u64
 from workflow.kernels.masks.spans import Spans
+from workflow.kernels.vectors import LANES, SQUARE, broadcast, load, store, transpose
 
-_LANES = 32  # Short loops are padded to whole vectors, which spares them a scalar tail.
 _X, _Y = 0, 1
 _ZERO = f32(-0.0)  # Adding to this zero compiles to no instruction.
 
@@ -45,7 +46,7 @@ def _reserve_taps(rois: NDArray[np.float32], bins: int, sample_ratio: int) -> _T
     count = bins * sample_ratio
     if sample_ratio <= 0:
         count = int((rois[:, 2:] - rois[:, :2]).max(initial=1) * 1.001) + 2 * bins
-    shape = (2, count + _LANES)
+    shape = (2, count + LANES)
     return _Taps(
         np.empty(shape, np.uint32), np.empty(shape, np.float32), np.empty(shape, np.float32)
     )
@@ -69,18 +70,20 @@ def span_targets(
     rois: (R, 4), x1 y1 x2 y2, finite. matches: (R,), below M; a negative one gives zeros.
     Returns (R, *mask_size): float32 in 0..1, uint8 in 0..255, or bool (at least a half).
     """
-    targets = np.empty((len(rois), *mask_size), dtype)
-    lanes = -(-mask_size[0] // _LANES) * _LANES
-    rows = heights.max(initial=0) + 2
-    scale, bias = QUANTISERS[targets.dtype.char]
+    shape = (len(rois), *mask_size)
+    # Whole squares are written, so the last target needs room after it.
+    room = np.empty(math.prod(shape) + SQUARE * (mask_size[1] + 1), dtype)
+    scale, bias = QUANTISERS[room.dtype.char]
+    values = room.view(np.uint8) if room.dtype == np.bool_ else room
+    rows, columns = heights.max(initial=0) + 2, mask_size[1] + SQUARE
     _span_targets(
-        spans.table, spans.start, spans.stop, heights, widths, rois, matches, sample_ratio, aligned,
-        f32(scale), f32(bias), *_reserve_taps(rois, max(mask_size), sample_ratio),
-        np.empty((rows, lanes), np.float32), np.empty(rows, np.uint32),
-        np.empty(widths.max(initial=0) + 2, np.uint32), np.empty((mask_size[1], lanes), np.float32),
-        targets.view(np.uint8) if targets.dtype == np.bool_ else targets,
+        spans.table, spans.start, spans.stop, heights, widths, rois, matches, *mask_size,
+        sample_ratio, aligned, f32(scale), f32(bias),
+        *_reserve_taps(rois, max(mask_size), sample_ratio), np.empty(rows * LANES, np.float32),
+        np.empty(rows, np.uint32), np.empty(widths.max(initial=0) + 2, np.uint32),
+        np.empty(columns * LANES, np.float32), np.empty(columns * LANES, values.dtype), values,
     )  # fmt: skip
-    return targets
+    return np.ndarray(shape, dtype, room)
 
 
 def bitmap_targets(
@@ -170,7 +173,7 @@ def _place_samples(
     if samples == 0:
         return 0, 0, 0
     for sample in range(samples):
-        for bin_index in range(-(-bins // _LANES) * _LANES):
+        for bin_index in range(-(-bins // LANES) * LANES):
             pixel, weight, next_weight = place_sample(
                 start, step, samples, i32(bin_index), sample, size
             )
@@ -185,32 +188,34 @@ def _place_samples(
 
 @scalar
 def _sum_row_weights(
-    taps: _Taps, samples: int, bins: int, top: int, bottom: int, entry_of_row: NDArray,
-    summed: NDArray,
+    taps: _Taps, samples: int, bins: int, first_bin: int, top: int, bottom: int,
+    place_of_row: NDArray, summed: NDArray,
 ) -> None:  # fmt: skip
-    """Make summed[entry_of_row[y]] each bin's weight on the rows above y, for top <= y <= bottom.
+    """Tabulate the weights of LANES bins on the rows above y, for top <= y <= bottom.
 
-    Rows that no sample reads share an entry, so a tall RoI costs little more than a short one.
+    They are the vector at place_of_row[y] in `summed`. Rows that no sample reads share a vector, so
+    a tall RoI costs little more than a short one.
     """
     for row in range(u64(top), u64(bottom + 1)):
-        entry_of_row[row] = 0
+        place_of_row[row] = 0
     for tap in range(samples * bins):
-        entry_of_row[taps.pixels[_Y, tap] + u64(1)] = 1
-        entry_of_row[taps.pixels[_Y, tap] + u64(2)] = 1
-    entries = 0
+        place_of_row[taps.pixels[_Y, tap] + u64(1)] = LANES
+        place_of_row[taps.pixels[_Y, tap] + u64(2)] = LANES
+    last = 0
     for row in range(u64(top), u64(bottom + 1)):
-        entries += entry_of_row[row]
-        entry_of_row[row] = entries
-    summed[: entries + 1].reshape(-1)[:] = 0
+        last += place_of_row[row]
+        place_of_row[row] = last
+    summed[: last + LANES] = 0
     for sample in range(samples):
-        for bin_index in range(bins):
-            tap = u64(sample * bins + bin_index)
-            entry = entry_of_row[taps.pixels[_Y, tap] + u64(1)]
-            summed[entry, bin_index] += taps.weights[_Y, tap]
-            summed[entry + u64(1), bin_index] += taps.next_weights[_Y, tap]
-    for entry in range(entries):
-        for lane in range(summed.shape[1]):
-            summed[entry + 1, lane] += summed[entry, lane]
+        for lane in range(min(bins - first_bin, LANES)):
+            tap = u64(sample * bins + first_bin + lane)
+            place = place_of_row[taps.pixels[_Y, tap] + u64(1)] + u64(lane)
+            summed[place] += taps.weights[_Y, tap]
+            summed[place + u64(LANES)] += taps.next_weights[_Y, tap]
+    total = broadcast(f32(0))
+    for start in range(0, last + 1, LANES):
+        total = total + load(summed, start)
+        store(summed, start, total)
 
 
 @scalar
@@ -231,80 +236,80 @@ def _index_columns(table: NDArray, start: int, stop: int, width: int, first_span
 
 
 @scalar
-def _entry(row: int, top: int, bottom: int, entry_of_row: NDArray) -> int:
-    return entry_of_row[u64(min(max(i64(row), top), bottom))]
+def _weights_on_span(
+    spans: NDArray, span: int, top: int, bottom: int, place_of_row: NDArray, summed: NDArray
+) -> Any:
+    """The vector of the bins' weights on a span's rows."""
+    start = place_of_row[u64(min(max(i64(spans[u64(span), 1]), top), bottom))]
+    stop = place_of_row[u64(min(max(i64(spans[u64(span), 2]), top), bottom))]
+    return load(summed, stop) - load(summed, start)
 
 
 @scalar
 def _add_spans(
-    spans: NDArray, first_span: NDArray, taps: _Taps, samples: int, top: int, bottom: int,
-    entry_of_row: NDArray, summed: NDArray, transposed: NDArray,
+    spans: NDArray, first_span: NDArray, taps: _Taps, samples: int, bins: int, top: int,
+    bottom: int, place_of_row: NDArray, summed: NDArray, totals: NDArray,
 ) -> None:  # fmt: skip
-    """Add one object's `spans` to `transposed`: float32 (target columns, at least its rows)."""
-    for sample in range(samples):
-        for bin_index in range(len(transposed)):
-            tap = u64(sample * len(transposed) + bin_index)
+    """Sum one object's `spans` into `totals`: a vector of rows for each of the target's columns."""
+    for bin_index in range(bins):
+        total = broadcast(f32(0))
+        for sample in range(samples):
+            tap = u64(sample * bins + bin_index)
             column = taps.pixels[_X, tap]
             weight, next_weight = taps.weights[_X, tap], taps.next_weights[_X, tap]
             one, stop = i64(first_span[column]), i64(first_span[column + u64(2)])
             while one < stop:
                 a, other, b = weigh_two_spans(spans, one, stop, column, weight, next_weight)
-                a_top = _entry(spans[u64(one), 1], top, bottom, entry_of_row)
-                a_end = _entry(spans[u64(one), 2], top, bottom, entry_of_row)
-                b_top = _entry(spans[other, 1], top, bottom, entry_of_row)
-                b_end = _entry(spans[other, 2], top, bottom, entry_of_row)
-                for lane in range(transposed.shape[1]):
-                    from_a = a * (summed[a_end, lane] - summed[a_top, lane])
-                    from_b = b * (summed[b_end, lane] - summed[b_top, lane])
-                    transposed[bin_index, lane] += from_a + from_b
+                on_one = _weights_on_span(spans, one, top, bottom, place_of_row, summed)
+                on_other = _weights_on_span(spans, other, top, bottom, place_of_row, summed)
+                total = total + (broadcast(a) * on_one + broadcast(b) * on_other)
                 one += 2
+        store(totals, bin_index * LANES, total)
 
 
 @scalar
-def _store_target(
-    transposed: NDArray, share: float, scale: float, bias: float, target: NDArray
-) -> None:
-    values = transposed.reshape(-1)
-    for index in range(len(values)):
-        values[index] = quantise(values[index], share, scale, bias)
-    rows, columns = target.shape
-    for row in range(0, rows, 2):
-        below = min(row + 1, rows - 1)
-        for column in range(columns):
-            target[u64(row), column] = transposed[column, u64(row)]
-            target[u64(below), column] = transposed[column, u64(below)]
+def _store_rows(values: NDArray, rows: int, columns: int, targets: NDArray, place: int) -> None:
+    """Transpose a vector for each column into `rows` rows from `place` on.
+
+    Squares spill to the right and downwards, onto what is written later.
+    """
+    for row in range(0, rows, SQUARE):
+        for column in range((columns - 1) // SQUARE * SQUARE, -1, -SQUARE):
+            corner = place + row * columns + column
+            transpose(values, column * LANES + row, LANES, targets, corner, columns)
 
 
 @kernel
 def _span_targets(
     table: NDArray, start: NDArray, stop: NDArray, heights: NDArray, widths: NDArray, rois: NDArray,
-    matches: NDArray, sample_ratio: int, aligned: bool, scale: float, bias: float, pixels: NDArray,
-    weights: NDArray, next_weights: NDArray, summed: NDArray, entry_of_row: NDArray,
-    first_span: NDArray, transposed: NDArray, targets: NDArray,
+    matches: NDArray, rows: int, columns: int, sample_ratio: int, aligned: bool, scale: float,
+    bias: float, pixels: NDArray, weights: NDArray, next_weights: NDArray, summed: NDArray,
+    place_of_row: NDArray, first_span: NDArray, totals: NDArray, values: NDArray, targets: NDArray,
 ) -> None:  # fmt: skip
-    _, rows, columns = targets.shape
     taps = _Taps(pixels, weights, next_weights)
     indexed = -1
     for index in range(len(rois)):
-        match, roi = matches[index], rois[index]
-        transposed.reshape(-1)[:] = 0
-        across = down = 0
-        if match >= 0:
-            across, _, _ = _place_samples(
-                roi, _X, columns, widths[match], sample_ratio, aligned, taps
-            )
-            down, top, bottom = _place_samples(
-                roi, _Y, rows, heights[match], sample_ratio, aligned, taps
-            )
-            _sum_row_weights(taps, down, rows, top, bottom, entry_of_row, summed)
-            if match != indexed:
-                _index_columns(table, start[match], stop[match], widths[match], first_span)
-                indexed = match
+        match, roi, place = matches[index], rois[index], index * rows * columns
+        if match < 0:
+            targets[place : place + rows * columns] = 0
+            continue
+        across, _, _ = _place_samples(roi, _X, columns, widths[match], sample_ratio, aligned, taps)
+        down, top, bottom = _place_samples(
+            roi, _Y, rows, heights[match], sample_ratio, aligned, taps
+        )
+        share = sample_weight(across, down)
+        if match != indexed:
+            _index_columns(table, start[match], stop[match], widths[match], first_span)
+            indexed = match
+        for row in range(0, rows, LANES):
+            _sum_row_weights(taps, down, rows, row, top, bottom, place_of_row, summed)
             _add_spans(
-                table[start[match] :], first_span, taps, across, top, bottom, entry_of_row, summed,
-                transposed,
+                table[start[match] :], first_span, taps, across, columns, top, bottom,
+                place_of_row, summed, totals,
             )  # fmt: skip
-        _store_target(transposed, sample_weight(across, down), scale, bias, targets[index])
+            for each in range(columns * LANES):
+                values[each] = quantise(totals[each], share, scale, bias)
+            _store_rows(values, min(rows - row, LANES), columns, targets, place + row * columns)
 
 
 @scalar
@@ -373,7 +378,7 @@ def _bitmap_targets(
         if matches[index] < 0 or across == 0 or down == 0:
             targets[index].reshape(-1)[:] = 0
             continue
-        length = min(-((left - min(right, width)) // _LANES) * _LANES, width)
+        length = min(-((left - min(right, width)) // LANES) * LANES, width)
         left = min(left, width - length)
         mask, share = masks[matches[index]], sample_weight(across, down)
         is_ratio_2 = across == 2 and down == 2  # It compiles to tighter loops.
