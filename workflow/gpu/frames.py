@@ -17,6 +17,7 @@ from workflow.gpu.cuda_kernels import (
 )
 from workflow.gpu.device import Device
 from workflow.kernels.codecs import zstd_frames
+from workflow.kernels.codecs.zstd_tables import TABLE
 from workflow.kernels.compiler import i64
 from workflow.kernels.masks.coverage import Coverage, count_pixels
 from workflow.kernels.masks.merge import FIRST_OBJECT, count_spans, merge_tile, pack_change
@@ -28,7 +29,6 @@ _Flags = Annotated[NDArray, ArrayType(1, "bool")]
 _ByteRows = Annotated[NDArray, ArrayType(2, "uint8")]
 _Words = Annotated[NDArray, ArrayType(1, "uint32")]
 _WordRows = Annotated[NDArray, ArrayType(2, "uint32")]
-_WordPlanes = Annotated[NDArray, ArrayType(3, "uint32")]
 
 _MAX_ROWS = 32_767  # of a tile, for a change's row to fit its packed integer
 _COPIERS = 128  # threads that copy one frame
@@ -71,7 +71,7 @@ def mask_frames(
     costs = 46 * counts + 8 * (height + 3 * width + bits + 2 * objects)
     for palette in palettes:
         costs += 2 * zstd_frames.frame_bound(2 * counts, height, width, palette.itemsize)
-        costs += 12 * zstd_frames.block_capacity(width)
+        costs += np.dot([4, 8], zstd_frames.block_capacity(width))
     frames = [frame for batch in gpu.in_batches(costs, encode) for frame in batch]
     return [frames[index :: len(palettes)] for index in range(len(palettes))], coverage
 
@@ -107,14 +107,13 @@ def _encode(
     sizes = [palette.itemsize for palette in palettes]
     bounds = [zstd_frames.frame_bound(most_changes, height, width, size) for size in sizes]
     starts = offsets_of(np.stack(bounds, axis=1).ravel())
-    count, block = len(starts) - 1, zstd_frames.block_capacity(width)
+    count, (literals, sequences) = len(starts) - 1, zstd_frames.block_capacity(width)
     spaced = gpu.empty(int(starts[-1]), np.uint8)
     lengths, places = gpu.empty(count), gpu.upload(starts)
     gpu.launch(
         _encode_frames, count, packed, ranges, np.array(palettes, np.uint32), np.array(sizes),
-        height, gpu.empty((count, width), np.uint32), gpu.empty((count, block), np.uint32),
-        gpu.empty((count, block, 2), np.uint32), *map(gpu.constant, zstd_frames.TABLES), places,
-        spaced, lengths,
+        height, gpu.empty((count, width), np.uint32), gpu.empty((count, literals), np.uint32),
+        gpu.empty((count, sequences)), gpu.constant(TABLE), places, spaced, lengths,
     )  # fmt: skip
     offsets = offsets_of(gpu.download(lengths))
     content = gpu.empty(int(offsets[-1]), np.uint8)
@@ -166,15 +165,13 @@ def _find_changes(
 @cuda_kernel
 def _encode_frames(
     frame: int, packed: Indices, ranges: IndexRows, palettes: _WordRows, sizes: Indices,
-    height: int, rows: _WordRows, literals: _WordRows, sequences: _WordPlanes,
-    literal_codes: _Words, match_codes: _Words, literal_states: _WordRows, match_states: _WordRows,
+    height: int, rows: _WordRows, literals: _WordRows, sequences: IndexRows, table: _Words,
     starts: Indices, spaced: Bytes, lengths: Indices,
 ) -> None:  # fmt: skip
     tile, palette = frame // len(palettes), frame % len(palettes)
     lengths[frame] = zstd_frames.encode_frame(
         packed, ranges[tile, 0], ranges[tile, 1], palettes[palette], palettes[palette],
-        sizes[palette], height, rows[frame], literals[frame], sequences[frame],
-        (literal_codes, match_codes, literal_states, match_states),
+        sizes[palette], height, rows[frame], literals[frame], sequences[frame], table,
         spaced[starts[frame] : starts[frame + 1]], spaced[0:0], 0,
     )  # fmt: skip
 

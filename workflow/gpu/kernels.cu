@@ -593,12 +593,15 @@ SCALAR int64 codecs_zstd_frames_put(Array<uint8, 1> out, int64 end, int64 value,
   return end + size;
 }
 
-SCALAR void codecs_zstd_frames_put_block_header(Array<uint8, 1> out, int64 at, int64 kind, int64 size, bool last) {
-  int64 header;
-  header = ((size << 3LL) | (kind << 1LL)) | int64(last);
+SCALAR int64 codecs_zstd_frames_put_three(Array<uint8, 1> out, int64 at, int64 value) {
   for (int64 end_byte = 3LL, byte = 0; byte < end_byte; byte += 1) {
-    out[at + byte] = uint8((header >> (8LL * byte)) & 255LL);
+    out[at + byte] = uint8((value >> (8LL * byte)) & 255LL);
   }
+  return at + 3LL;
+}
+
+SCALAR void codecs_zstd_frames_put_block_header(Array<uint8, 1> out, int64 at, int64 kind, int64 size, bool last) {
+  codecs_zstd_frames_put_three(out, at, ((size << 3LL) | (kind << 1LL)) | int64(last));
 }
 
 SCALAR int64 codecs_zstd_frames_put_frame_header(int64 total, int64 blank, int64 fill, Array<uint8, 1> out, int64 end) {
@@ -611,12 +614,21 @@ SCALAR int64 codecs_zstd_frames_put_frame_header(int64 total, int64 blank, int64
   return codecs_zstd_frames_put(out, end + 3LL, fill, 1LL);
 }
 
-SCALAR int64 codecs_zstd_frames_next_column(int64 column, int64 width) {
-  return (column + 1LL) * int64((column + 1LL) < width);
+SCALAR int64 codecs_zstd_frames_copy_pixels(Array<uint32, 1> row, int64 column, int64 count, Array<uint32, 1> literals, int64 end) {
+  for (int64 end_index = count, index = 0; index < end_index; index += 1) {
+    column = column - (row.shape[0] * int64(column >= row.shape[0]));
+    literals[uint64(end + index)] = row[uint64(column)];
+    column = column + 1LL;
+  }
+  return end + count;
+}
+
+SCALAR int64 codecs_zstd_frames_put_literals_header(Array<uint8, 1> out, int64 at, int64 size) {
+  return codecs_zstd_frames_put_three(out, at, (size << 4LL) | 12LL);
 }
 
 SCALAR int64 codecs_zstd_frames_put_literals(Array<uint32, 1> literals, int64 count, Array<uint32, 1> palette, int64 size, Array<uint8, 1> out, int64 end) {
-  end = codecs_zstd_frames_put(out, end, ((count * size) << 4LL) | 12LL, 3LL);
+  end = codecs_zstd_frames_put_literals_header(out, end, count * size);
   if (size == 1LL) {
     for (int64 end_index = count, index = 0; index < end_index; index += 1) {
       out[uint64(end) + uint64(index)] = uint8(palette[literals[index]]);
@@ -633,21 +645,20 @@ SCALAR Tuple<int64, int64> codecs_zstd_frames_append_code(int64 bits, int64 coun
   return tuple_of(bits | ((code >> 16LL) << count), count + ((code >> 8LL) & 255LL));
 }
 
-SCALAR int64 codecs_zstd_frames_put_sequences(Array<uint32, 2> sequences, int64 count, int64 offset, Tuple<Array<uint32, 1>, Array<uint32, 1>, Array<uint32, 2>, Array<uint32, 2>> tables, Array<uint8, 1> out, int64 end) {
+SCALAR int64 codecs_zstd_frames_put_sequences(Array<int64, 1> sequences, int64 count, int64 offset, bool switches, Array<uint32, 1> table, Array<uint8, 1> out, int64 end) {
   int64 offset_bits;
-  Array<uint32, 1> literal_codes;
-  Array<uint32, 1> match_codes;
-  Array<uint32, 2> literal_states;
-  Array<uint32, 2> match_states;
   int64 bits;
   int64 pending;
   int64 literal_state;
   int64 match_state;
+  int64 offset_state;
+  int64 lengths;
   int64 literal;
   int64 match;
   int64 literal_step;
   int64 match_step;
-  int64 closing;
+  int64 swap;
+  int64 offset_step;
   if (count == 0LL) {
     return codecs_zstd_frames_put(out, end, 0LL, 1LL);
   }
@@ -660,32 +671,46 @@ SCALAR int64 codecs_zstd_frames_put_sequences(Array<uint32, 2> sequences, int64 
   while ((offset >> offset_bits) > 1LL) {
     offset_bits = offset_bits + 1LL;
   }
-  end = codecs_zstd_frames_put(out, end, 16LL | (offset_bits << 8LL), 2LL);
-  { auto assigned_ = tables; literal_codes = item<0>(assigned_); match_codes = item<1>(assigned_); literal_states = item<2>(assigned_); match_states = item<3>(assigned_); }
-  { auto assigned_ = 0LL; bits = assigned_; pending = assigned_; literal_state = assigned_; match_state = assigned_; }
+  if (switches) {
+    end = codecs_zstd_frames_put(out, end, 0x7f1120LL, 3LL);
+  } else {
+    end = codecs_zstd_frames_put(out, end, 16LL | (offset_bits << 8LL), 2LL);
+  }
+  { auto assigned_ = 0LL; bits = assigned_; pending = assigned_; }
+  { auto assigned_ = 64LL; literal_state = assigned_; match_state = assigned_; offset_state = assigned_; }
   for (int64 end_index = -1LL, index = count - 1LL; index > end_index; index += -1LL) {
-    literal = int64(literal_codes[sequences[uint64(index)][0LL]]);
-    match = int64(match_codes[sequences[uint64(index)][1LL]]);
-    literal_step = int64(literal_states[literal & 255LL][literal_state & 255LL]);
-    match_step = int64(match_states[match & 255LL][match_state & 255LL]);
+    lengths = sequences[uint64(index)];
+    literal = int64(table[uint64(0LL + (lengths >> 32LL))]);
+    match = int64(table[uint64(0x20000LL + (lengths & 0x7fffffffLL))]);
+    literal_step = int64(table[uint64((0x40000LL + ((literal & 255LL) * 65LL)) + literal_state)]);
+    match_step = int64(table[uint64((0x40924LL + ((match & 255LL) * 65LL)) + match_state)]);
     literal_state = literal_step & 255LL;
     match_state = match_step & 255LL;
-    if (index < (count - 1LL)) {
-      { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, match_step); bits = item<0>(assigned_); pending = item<1>(assigned_); }
-      { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, literal_step); bits = item<0>(assigned_); pending = item<1>(assigned_); }
+    swap = (lengths >> 31LL) & int64(switches);
+    if (switches) {
+      offset_step = int64(table[uint64((0x41699LL + (swap * 65LL)) + offset_state)]);
+      offset_state = offset_step & 255LL;
+      { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, offset_step); bits = item<0>(assigned_); pending = item<1>(assigned_); }
     }
+    { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, match_step); bits = item<0>(assigned_); pending = item<1>(assigned_); }
+    { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, literal_step); bits = item<0>(assigned_); pending = item<1>(assigned_); }
     { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, literal); bits = item<0>(assigned_); pending = item<1>(assigned_); }
     { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, match); bits = item<0>(assigned_); pending = item<1>(assigned_); }
+    pending = pending + swap;
     end = codecs_zstd_frames_put(out, end, bits, pending >> 3LL);
     bits = bits >> (pending & (-8LL));
     pending = pending & 7LL;
   }
-  closing = ((64LL | literal_state) << 6LL) | match_state;
-  bits = bits | (((closing << offset_bits) | (offset - (1LL << offset_bits))) << pending);
-  return codecs_zstd_frames_put(out, end, bits, (((pending + offset_bits) + 12LL) + 8LL) >> 3LL);
+  bits = bits | ((offset - (1LL << offset_bits)) << pending);
+  { auto assigned_ = codecs_zstd_frames_append_code(bits, pending + offset_bits, (match_state << 16LL) | 1536LL); bits = item<0>(assigned_); pending = item<1>(assigned_); }
+  if (switches) {
+    { auto assigned_ = codecs_zstd_frames_append_code(bits, pending, (offset_state << 16LL) | 1536LL); bits = item<0>(assigned_); pending = item<1>(assigned_); }
+  }
+  bits = bits | ((64LL | literal_state) << pending);
+  return codecs_zstd_frames_put(out, end, bits, ((pending + 6LL) + 8LL) >> 3LL);
 }
 
-SCALAR int64 codecs_zstd_frames_encode_frame(Array<int64, 1> packed, int64 change, int64 last_change, Array<uint32, 1> palette, Array<uint32, 1> palette2, int64 size, int64 height, Array<uint32, 1> row, Array<uint32, 1> literals, Array<uint32, 2> sequences, Tuple<Array<uint32, 1>, Array<uint32, 1>, Array<uint32, 2>, Array<uint32, 2>> tables, Array<uint8, 1> out, Array<uint8, 1> out2, int64 end) {
+SCALAR int64 codecs_zstd_frames_encode_frame(Array<int64, 1> packed, int64 change, int64 last_change, Array<uint32, 1> palette, Array<uint32, 1> palette2, int64 size, int64 height, Array<uint32, 1> row, Array<uint32, 1> literals, Array<int64, 1> sequences, Array<uint32, 1> table, Array<uint8, 1> out, Array<uint8, 1> out2, int64 end) {
   int64 width;
   int64 total;
   int64 done;
@@ -694,11 +719,13 @@ SCALAR int64 codecs_zstd_frames_encode_frame(Array<int64, 1> packed, int64 chang
   int64 column;
   int64 literal_count;
   int64 most_sequences;
+  int64 limit;
   int64 sequence_count;
-  int64 matched_literals;
+  int64 matched;
   int64 upcoming;
+  int64 position;
   int64 gap;
-  bool is_match;
+  bool is_rest;
   int64 header;
   int64 middle;
   width = row.shape[0];
@@ -723,37 +750,40 @@ SCALAR int64 codecs_zstd_frames_encode_frame(Array<int64, 1> packed, int64 chang
         change = change + 1LL;
       }
       literals[index] = row[column];
-      column = codecs_zstd_frames_next_column(column, width);
+      column = column + 1LL;
       done = done + 1LL;
     }
-    most_sequences = offset == 1LL ? 8192LL : 1LL;
-    { auto assigned_ = 0LL; sequence_count = assigned_; matched_literals = assigned_; }
-    while ((literal_count < 8192LL) && (sequence_count < most_sequences)) {
-      upcoming = change < last_change ? packed[uint64(change)] : (height << 48LL);
-      gap = lesser(codecs_zstd_frames_position(upcoming, width), block_end) - done;
-      sequences[uint64(sequence_count)][0LL] = uint32((literal_count - matched_literals) * size);
-      sequences[uint64(sequence_count)][1LL] = uint32(gap * size);
-      is_match = gap >= 3LL;
-      if ((done + gap) == block_end) {
-        sequence_count = sequence_count + int64(is_match);
-        done = done + (gap * int64(is_match));
+    most_sequences = offset == 1LL ? 4096LL : 1LL;
+    limit = lesser(change + 4096LL, last_change);
+    { auto assigned_ = 0LL; sequence_count = assigned_; matched = assigned_; }
+    while ((change < limit) && (sequence_count < most_sequences)) {
+      upcoming = packed[uint64(change)];
+      { auto assigned_ = tuple_of(codecs_zstd_frames_position(upcoming, width), (upcoming >> 32LL) & 0xffffLL); position = item<0>(assigned_); column = item<1>(assigned_); }
+      if (position >= block_end) {
         break;
       }
-      change = change + 1LL;
-      sequence_count = sequence_count + int64(is_match);
-      matched_literals = matched_literals + ((literal_count - matched_literals) * int64(is_match));
-      literals[uint64(literal_count)] = row[uint64(column)];
-      literals[uint64(literal_count + 1LL)] = row[uint64(codecs_zstd_frames_next_column(column, width))];
-      literal_count = literal_count + (gap * (1LL - int64(is_match)));
-      literals[uint64(literal_count)] = uint32(upcoming & 0xffffffffLL);
+      gap = position - done;
+      if (uint64(gap - 1LL) < uint64(2LL)) {
+        literal_count = codecs_zstd_frames_copy_pixels(row, modulo(done, width), gap, literals, literal_count);
+        gap = 0LL;
+      }
+      sequences[uint64(sequence_count)] = (((literal_count - matched) << 32LL) | gap) * size;
+      sequence_count = sequence_count + int64(gap > 0LL);
+      matched = matched + ((literal_count - matched) * int64(gap > 0LL));
+      { auto assigned_ = upcoming & 0xffffffffLL; literals[uint64(literal_count)] = uint32(assigned_); row[uint64(column)] = uint32(assigned_); }
       literal_count = literal_count + 1LL;
-      row[(upcoming >> 32LL) & 0xffffLL] = uint32(upcoming & 0xffffffffLL);
-      column = codecs_zstd_frames_next_column((upcoming >> 32LL) & 0xffffLL, width);
-      done = done + (gap + 1LL);
+      done = position + 1LL;
+      change = change + 1LL;
+    }
+    is_rest = (change == last_change) || (codecs_zstd_frames_position(packed[change], width) >= block_end);
+    if (is_rest && (sequence_count < most_sequences) && ((block_end - done) >= 3LL)) {
+      sequences[sequence_count] = (((literal_count - matched) << 32LL) | (block_end - done)) * size;
+      sequence_count = sequence_count + 1LL;
+      done = block_end;
     }
     header = end;
     middle = codecs_zstd_frames_put_literals(literals, literal_count, palette, size, out, header + 3LL);
-    end = codecs_zstd_frames_put_sequences(sequences, sequence_count, offset, tables, out, middle);
+    end = codecs_zstd_frames_put_sequences(sequences, sequence_count, offset, false, table, out, middle);
     codecs_zstd_frames_put_block_header(out, header, 2LL, (end - header) - 3LL, done == total);
     if (out2.shape[0] > 0LL) {
       codecs_zstd_frames_put_block_header(out2, header, 2LL, (end - header) - 3LL, done == total);
@@ -769,11 +799,11 @@ SCALAR int64 codecs_zstd_frames_encode_frame(Array<int64, 1> packed, int64 chang
   return end;
 }
 
-SCALAR void gpu_frames_encode_frames(int64 frame, Array<int64, 1> packed, Array<int64, 2> ranges, Array<uint32, 2> palettes, Array<int64, 1> sizes, int64 height, Array<uint32, 2> rows, Array<uint32, 2> literals, Array<uint32, 3> sequences, Array<uint32, 1> literal_codes, Array<uint32, 1> match_codes, Array<uint32, 2> literal_states, Array<uint32, 2> match_states, Array<int64, 1> starts, Array<uint8, 1> spaced, Array<int64, 1> lengths) {
+SCALAR void gpu_frames_encode_frames(int64 frame, Array<int64, 1> packed, Array<int64, 2> ranges, Array<uint32, 2> palettes, Array<int64, 1> sizes, int64 height, Array<uint32, 2> rows, Array<uint32, 2> literals, Array<int64, 2> sequences, Array<uint32, 1> table, Array<int64, 1> starts, Array<uint8, 1> spaced, Array<int64, 1> lengths) {
   int64 tile;
   int64 palette;
   { auto assigned_ = tuple_of(floor_divide(frame, palettes.shape[0]), modulo(frame, palettes.shape[0])); tile = item<0>(assigned_); palette = item<1>(assigned_); }
-  lengths[frame] = codecs_zstd_frames_encode_frame(packed, ranges[tile][0LL], ranges[tile][1LL], palettes[palette], palettes[palette], sizes[palette], height, rows[frame], literals[frame], sequences[frame], tuple_of(literal_codes, match_codes, literal_states, match_states), spaced.slice(starts[frame], starts[frame + 1LL]), spaced.slice(0LL, 0LL), 0LL);
+  lengths[frame] = codecs_zstd_frames_encode_frame(packed, ranges[tile][0LL], ranges[tile][1LL], palettes[palette], palettes[palette], sizes[palette], height, rows[frame], literals[frame], sequences[frame], table, spaced.slice(starts[frame], starts[frame + 1LL]), spaced.slice(0LL, 0LL), 0LL);
 }
 
 SCALAR Tuple<float32, float32, float32, float32> boxes_matching_corners_of(Array<float32, 2> boxes, int64 index) {
@@ -1913,7 +1943,7 @@ extern "C" __global__ void encode_boxes_float64(Words words) {
 
 extern "C" __global__ void encode_frames(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_frames_encode_frames(thread, words.array<int64, 1>(1), words.array<int64, 2>(3), words.array<uint32, 2>(6), words.array<int64, 1>(9), words.at[11], words.array<uint32, 2>(12), words.array<uint32, 2>(15), words.array<uint32, 3>(18), words.array<uint32, 1>(22), words.array<uint32, 1>(24), words.array<uint32, 2>(26), words.array<uint32, 2>(29), words.array<int64, 1>(32), words.array<uint8, 1>(34), words.array<int64, 1>(36));
+  if (thread < words.at[0]) gpu_frames_encode_frames(thread, words.array<int64, 1>(1), words.array<int64, 2>(3), words.array<uint32, 2>(6), words.array<int64, 1>(9), words.at[11], words.array<uint32, 2>(12), words.array<uint32, 2>(15), words.array<int64, 2>(18), words.array<uint32, 1>(21), words.array<int64, 1>(23), words.array<uint8, 1>(25), words.array<int64, 1>(27));
 }
 
 extern "C" __global__ void fill_ious_float32(Words words) {

@@ -1,5 +1,6 @@
 """The interface through which jobs and operators call kernels, and its CPU implementation."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels.boxes import matching, regression, sampling
-from workflow.kernels.codecs.zstd_frames import encode_frames
+from workflow.kernels.codecs.zstd_frames import LARGEST_CHUNK, encode_frames, encode_targets
 from workflow.kernels.masks import roi_align
 from workflow.kernels.masks.coverage import Coverage
 from workflow.kernels.masks.merge import count_spans, merge
@@ -47,8 +48,13 @@ def mask_frames(
 def chunk_frames(
     targets: NDArray, length: int, compress: Callable[[NDArray], list[bytes]]
 ) -> list[bytes]:
-    """Encode every `length` targets (R, h, w) as a zstd frame. On the CPU, `compress` does that."""
-    return compress(targets)
+    """Encode every `length` targets (R, h, w) as a zstd frame.
+
+    compress: does the same with the library, for floats and for very large targets.
+    """
+    if targets.itemsize > 1 or length * math.prod(targets.shape[1:]) > LARGEST_CHUNK:
+        return compress(targets)
+    return encode_targets(targets.view(np.uint8), length)
 
 
 def next_batch(totals: NDArray[np.int64], done: int, budget: int) -> slice:
