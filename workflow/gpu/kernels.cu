@@ -1316,14 +1316,14 @@ SCALAR void masks_merge_to_starts(Array<int64, 1> counts) {
   }
 }
 
-SCALAR void masks_merge_place(int64 value, int64 bucket, Array<int64, 1> cursors, Array<int64, 1> buckets) {
+SCALAR int64 masks_merge_next_slot(Array<int64, 1> cursors, int64 bucket) {
   int64 slot;
   slot = cursors[uint64(bucket)];
-  buckets[uint64(slot)] = value;
   cursors[uint64(bucket)] = slot + 1LL;
+  return slot;
 }
 
-SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 tile_top, int64 tile_left, Array<int64, 1> row_cursors, Array<int64, 1> column_cursors, Array<int64, 1> by_column, Array<int64, 1> ends) {
+SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 tile_top, int64 tile_left, Array<int64, 1> row_cursors, Array<int64, 1> column_cursors, Array<int64, 1> by_column, Array<int64, 1> ends, Array<int64, 1> slots) {
   int64 height;
   int64 tile_right;
   int64 count;
@@ -1357,13 +1357,19 @@ SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> 
   masks_merge_to_starts(column_cursors);
   masks_merge_to_starts(row_cursors);
   for (int64 end_index = count, index = 0; index < end_index; index += 1) {
-    masks_merge_place(ends[index], (ends[index] >> 16LL) & 0xffffLL, column_cursors, by_column);
+    slots[index] = masks_merge_next_slot(column_cursors, (ends[index] >> 16LL) & 0xffffLL);
+  }
+  for (int64 end_index = count, index = 0; index < end_index; index += 1) {
+    by_column[uint64(slots[index])] = ends[index];
+  }
+  for (int64 end_index = count, index = 0; index < end_index; index += 1) {
+    slots[2LL * index] = masks_merge_next_slot(row_cursors, (by_column[index] >> 48LL) & 0xffffLL);
+    slots[(2LL * index) + 1LL] = masks_merge_next_slot(row_cursors, (by_column[index] >> 32LL) & 0xffffLL);
   }
   for (int64 end_index = count, index = 0; index < end_index; index += 1) {
     packed = by_column[index];
-    top = (packed >> 48LL) & 0xffffLL;
-    masks_merge_place((top << 32LL) | (packed & 0xffffffffLL), top, row_cursors, ends);
-    masks_merge_place(packed & 0xffffffffffffLL, (packed >> 32LL) & 0xffffLL, row_cursors, ends);
+    ends[uint64(slots[2LL * index])] = (((packed >> 48LL) & 0xffffLL) << 32LL) | (packed & 0xffffffffLL);
+    ends[uint64(slots[(2LL * index) + 1LL])] = packed & 0xffffffffffffLL;
   }
   return 2LL * count;
 }
@@ -1422,7 +1428,7 @@ SCALAR int64 masks_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> star
   for (int64 end_rank = objects.shape[0], rank = 0; rank < end_rank; rank += 1) {
     owner_of_rank[rank + 1LL] = 2LL + objects[rank];
   }
-  count = masks_merge_sort_span_ends(table, start, stop, objects, top, left, row_cursors, columns[0LL], by_column, ends);
+  count = masks_merge_sort_span_ends(table, start, stop, objects, top, left, row_cursors, columns[0LL], by_column, ends, packed.slice(end, packed.shape[0]));
   height = row_cursors.shape[0] - 1LL;
   mark_overlaps = ignore_overlaps.shape[0] > 0LL;
   state = tuple_of(ignore_overlaps, owner_of_rank, covering, columns[1LL], columns[2LL], packed, end);

@@ -110,20 +110,22 @@ def _to_starts(counts: NDArray) -> None:
 
 
 @scalar
-def _place(value: int, bucket: int, cursors: NDArray, buckets: NDArray) -> None:
+def _next_slot(cursors: NDArray, bucket: int) -> int:
     slot = cursors[u64(bucket)]
-    buckets[u64(slot)] = value
     cursors[u64(bucket)] = slot + 1
+    return slot
 
 
 @scalar
 def _sort_span_ends(
     table: NDArray, start: NDArray, stop: NDArray, objects: NDArray, tile_top: int, tile_left: int,
     row_cursors: NDArray, column_cursors: NDArray, by_column: NDArray, ends: NDArray,
+    slots: NDArray,
 ) -> int:  # fmt: skip
     """Put both ends of every span in a tile into row-major order, by two counting sorts.
 
     An end is row << 32 | column << 16 | its object's place in `objects`. Returns their number.
+    slots: scratch, for two numbers a span.
     """
     height = len(row_cursors) - 1
     tile_right = tile_left + len(column_cursors)
@@ -145,13 +147,19 @@ def _sort_span_ends(
                 row_cursors[u64(bottom)] += 1
     _to_starts(column_cursors)
     _to_starts(row_cursors)
+    # Slots are found and filled in separate loops. In one, the processor would hold back each
+    # cursor's load until it knew the slot before.
     for index in range(count):
-        _place(ends[index], ends[index] >> 16 & 0xFFFF, column_cursors, by_column)
+        slots[index] = _next_slot(column_cursors, ends[index] >> 16 & 0xFFFF)
+    for index in range(count):
+        by_column[u64(slots[index])] = ends[index]
+    for index in range(count):
+        slots[2 * index] = _next_slot(row_cursors, by_column[index] >> 48 & 0xFFFF)
+        slots[2 * index + 1] = _next_slot(row_cursors, by_column[index] >> 32 & 0xFFFF)
     for index in range(count):
         packed = by_column[index]
-        top = packed >> 48 & 0xFFFF
-        _place(top << 32 | packed & 0xFFFFFFFF, top, row_cursors, ends)
-        _place(packed & 0xFFFFFFFFFFFF, packed >> 32 & 0xFFFF, row_cursors, ends)
+        ends[u64(slots[2 * index])] = (packed >> 48 & 0xFFFF) << 32 | packed & 0xFFFFFFFF
+        ends[u64(slots[2 * index + 1])] = packed & 0xFFFFFFFFFFFF
     return 2 * count
 
 
@@ -209,8 +217,9 @@ def merge_tile(
     for rank in range(len(objects)):
         owner_of_rank[rank + 1] = FIRST_OBJECT + objects[rank]
     count = _sort_span_ends(
-        table, start, stop, objects, top, left, row_cursors, columns[0], by_column, ends
-    )
+        table, start, stop, objects, top, left, row_cursors, columns[0], by_column, ends,
+        packed[end:],
+    )  # fmt: skip
     height = len(row_cursors) - 1
     mark_overlaps = len(ignore_overlaps) > 0
     state = (ignore_overlaps, owner_of_rank, covering, columns[1], columns[2], packed, end)
