@@ -67,14 +67,14 @@ def encode_shard(
     place: the job's id and the shard's key, from `place_of`.
     """
     sizes = np.fromiter(map(len, frames), np.int64, len(frames)) + _CRC
-    index, table = np.full((slot_count, 2), ABSENT, "<u8"), np.zeros(slot_count, "V4")
+    index, table = np.full((slot_count, 2), ABSENT, "<u8"), np.zeros(slot_count, "<u4")
     index[slots, 0] = np.cumsum(sizes) - sizes
     index[slots, 1] = sizes
-    crcs = list(map(_crc32c, frames))
-    table[slots] = np.frombuffer(b"".join(crcs), "V4")
+    table[slots] = crcs = np.fromiter(map(google_crc32c.value, frames), "<u4", len(frames))
     footer = b"".join([table.tobytes(), listed := index.tobytes(), _crc32c(listed)])
-    chunks = [piece for pair in zip(frames, crcs, strict=True) for piece in pair]
-    return b"".join([*chunks, _checksum(footer, place).to_bytes(_CRC, "little"), footer])
+    pieces = [b""] * (2 * len(frames))
+    pieces[::2], pieces[1::2] = frames, crcs.view("V4").tolist()
+    return b"".join([*pieces, _checksum(footer, place).to_bytes(_CRC, "little"), footer])
 
 
 def place_of(job_id: str, key: str, format_version: int) -> str | None:
@@ -103,21 +103,19 @@ def decode_footer(stored: bytes, slot_count: int, place: str | None) -> Footer:
 
 def shard_checksum(shard: bytes, slot_count: int, place: str | None) -> int:
     """What its record holds. It raises Damaged unless the footer is whole, and for this place."""
-    footer = decode_footer(shard[-footer_size(slot_count, place) :], slot_count, place)
-    return google_crc32c.value(shard) if footer.checksum is None else footer.checksum
+    return _recorded(shard, _footer_of(shard, slot_count, place))
 
 
 def check_shard(shard: bytes, slot_count: int, place: str | None) -> int:
     """`shard_checksum`, once every chunk has been checked too."""
-    end = len(shard) - footer_size(slot_count, place)
-    footer = decode_footer(shard[max(end, 0) :], slot_count, place)
+    footer = _footer_of(shard, slot_count, place)
     slots = np.flatnonzero(footer.ranges[:, 0] != ABSENT)
     chunks = footer.ranges[slots].tolist()
-    if sum(size for _, size in chunks) != end:
+    if sum(size for _, size in chunks) != len(shard) - footer_size(slot_count, place):
         raise Damaged("its size is not the recorded one")
     for slot, (offset, size) in zip(slots.tolist(), chunks, strict=True):
         footer.check(slot, shard[offset : offset + size])
-    return shard_checksum(shard, slot_count, place)
+    return _recorded(shard, footer)
 
 
 def decode_chunk(chunk: bytes, into: NDArray) -> None:
@@ -128,6 +126,14 @@ def decode_chunk(chunk: bytes, into: NDArray) -> None:
         raise Damaged("a chunk is not a zstd frame") from None
     if size != into.nbytes:
         raise Damaged("a chunk is too short")
+
+
+def _footer_of(shard: bytes, slot_count: int, place: str | None) -> Footer:
+    return decode_footer(shard[-footer_size(slot_count, place) :], slot_count, place)
+
+
+def _recorded(shard: bytes, footer: Footer) -> int:
+    return google_crc32c.value(shard) if footer.checksum is None else footer.checksum
 
 
 def _crc32c(content: bytes) -> bytes:
