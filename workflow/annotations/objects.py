@@ -77,7 +77,8 @@ def build_objects(
     findings.is_object = batch.roles != Role.VOID
     is_thing = batch.roles == Role.THING
 
-    stated = annotations.boxes
+    # Boxes are column-major here. NumPy is slow along rows of two or four.
+    stated = np.asfortranarray(annotations.boxes)
     has_box = ~np.isnan(stated[:, 0])
     boxes = np.hstack([stated[:, :2], stated[:, :2] + stated[:, 2:]])
     segmentations = read_segmentations(batch, heights, widths, findings)
@@ -91,6 +92,7 @@ def build_objects(
 
     spans, vertex_extents = segmentations.rasterise(heights, widths, findings, backend)
     pixels, tight = spans.measure()
+    vertex_extents, tight = np.asfortranarray(vertex_extents), np.asfortranarray(tight)
     is_polygon = ~np.isnan(vertex_extents[:, 0])
     extents = np.where(is_polygon[:, None], vertex_extents, tight)
     from_mask = has_mask & (settings.boxes == "mask")
@@ -99,7 +101,7 @@ def build_objects(
     # The stated size is compared where there is one: x + width - x can round below it.
     sizes = np.where(from_file[:, None], stated[:, 2:], boxes[:, 2:] - boxes[:, :2])
     findings.leave_out(Kind.TOO_SMALL, sizes.min(axis=1) < settings.min_box_size)
-    corners = boxes.astype(np.float32)
+    corners = boxes.astype(np.float32, order="C")
     is_crowd = annotations.columns["is_crowd"] & is_thing & (settings.crowd != "object")
 
     findings.note(Kind.NO_MASK, ~has_mask & batch.has_masks)
