@@ -39,13 +39,16 @@ def read_outlines(values: Sequence[Any], size_of: Callable[[int], tuple[int, int
     numbers, vertex_offsets, ring_offsets = bytearray(), [0], [0]
     rles, short, invalid = {}, [], {}
     for row, value in enumerate(values):
+        if value is None:  # as most are, when a format reads its polygons in bulk
+            ring_offsets.append(ring_offsets[-1])
+            continue
         rings = []
         try:
             if isinstance(value, Rle):
                 rles[row] = value
             elif isinstance(value, dict) and "counts" in value:
                 rles[row] = _read_rle(value, *size_of(row))
-            elif value is not None:
+            else:
                 try:
                     rings = [_packer(len(ring))(*ring) for ring in value]
                 except (TypeError, OverflowError, struct.error):  # It is in one of the rarer forms.
