@@ -102,9 +102,10 @@ def _short_decimal(word: int) -> tuple[float, int]:
     """The unsigned number at the start of eight bytes, and its length; 0 unless it ends there."""
     # Of all that can follow a digit, only a digit has 0x10 set and 0x40 clear.
     others = (~word | word >> 2) & 0x10 * _EACH_BYTE
+    # Of those, only a point has 0x02 and 0x04 set. The next number waits for the length alone.
     whole = min(trailing_zeros(others) >> 3, 7)
-    has_point = i64(word >> 8 * whole & 0xFF == _POINT)
-    length = trailing_zeros(others & others - has_point) >> 3
+    length = trailing_zeros(others & ~(word << 3 & word << 2)) >> 3
+    has_point = i64(whole < length)
     if whole == 0 or length == 8 or word >> 8 * length & 0xFF | 32 == ord("e"):
         return 0.0, 0
     low = (1 << 8 * whole) - 1
@@ -239,7 +240,9 @@ def _read_list(
             at = _next_token(texts, at)
             if texts[u64(at)] == _CLOSE:
                 return at + 1, count, size
-        at += 1 + int(texts[u64(at + 1)] == _SPACE)
+        at += 1
+        while texts[u64(at)] == _SPACE:
+            at += 1
 
 
 @kernel
