@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.formats.documents import Role
 from workflow.kernels.backend import Backend
+from workflow.kernels.codecs.zstd_text import encode_rle_text
 from workflow.kernels.masks.coverage import Coverage
 from workflow.kernels.masks.merge import KEEP_OVERLAPS
 from workflow.kernels.masks.rle import spans_to_text
@@ -20,7 +22,7 @@ from workflow.kernels.ragged import offsets_of
 from workflow.memory import keep_freed_memory
 from workflow.ops.painting import make_palette, painting_order
 from workflow.problems import Problem
-from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, Layout, list_tiles
+from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, ArraySpec, Layout, list_tiles
 from workflow.store.manifest import Counts, Record
 from workflow.store.shards import Chunks, column_frames, column_shards, tile_shards
 from workflow.store.writer import StoreWriter
@@ -74,7 +76,7 @@ def write_partition(
             )
     for path, values in columns.items():
         if path in arrays:
-            rows[path], frames[path] = len(values), column_frames(arrays[path], values)
+            rows[path], frames[path] = len(values), _frames(path, arrays[path], values)
 
     for path, chunks in frames.items():
         shards += [(path, each) for each in column_shards(arrays[path], partition, chunks)]
@@ -89,6 +91,12 @@ def write_partition(
     record = Record(context.job_id, writer.write_shards(shards), rows, counts, findings.tally())
     writer.write_record(partition, record)
     return backend.name
+
+
+def _frames(path: str, spec: ArraySpec, values: NDArray) -> list[bytes]:
+    if path == "objects/rle":
+        return encode_rle_text(values, spec.rows_chunk[0], partial(column_frames, spec))
+    return column_frames(spec, values)
 
 
 def _as_text(values: Any) -> NDArray[np.uint8]:

@@ -31,14 +31,14 @@ from workflow.kernels.compiler import i64, kernel, scalar, trailing_zeros, u64
 from workflow.kernels.masks.merge import Changes
 from workflow.kernels.vectors import LANES, differences, load, store
 
-_FRAME_START = 0x38_80_FD2FB528  # magic number; a four-byte content size follows; 128 KiB window
+FRAME_START = 0x38_80_FD2FB528  # magic number; a four-byte content size follows; 128 KiB window
 _BLOCK_BYTES = 1 << 17
 # These two keep the noisiest block's encoded size under _BLOCK_BYTES.
 _BLOCK_CHANGES = 4096
 LARGEST_CHUNK = 1 << 16  # bytes of targets
 _SHORTEST_MATCH = 3
 _RUN_BLOCK = 1
-_COMPRESSED_BLOCK = 2
+COMPRESSED_BLOCK = 2
 _REPEAT_OFFSET = 1
 _SWITCH = 31  # the bit of a sequence that takes the offset before the last
 
@@ -203,7 +203,7 @@ def _put_literals(
 @scalar
 def _put_frame_header(total: int, blank: int, fill: int, out: NDArray, end: int) -> int:
     """Append the header of a frame of `total` bytes, and its first `blank` bytes, all `fill`."""
-    end = _put(out, end, _FRAME_START, 6)
+    end = _put(out, end, FRAME_START, 6)
     end = _put(out, end, total, 4)
     if blank == 0:
         return end
@@ -293,9 +293,9 @@ def encode_frame(
         header = end
         middle = _put_literals(literals, literal_count, palette, size, out, header + 3)
         end = _put_sequences(sequences, sequence_count, offset, False, table, out, middle)
-        _put_block_header(out, header, _COMPRESSED_BLOCK, end - header - 3, done == total)
+        _put_block_header(out, header, COMPRESSED_BLOCK, end - header - 3, done == total)
         if len(out2) > 0:
-            _put_block_header(out2, header, _COMPRESSED_BLOCK, end - header - 3, done == total)
+            _put_block_header(out2, header, COMPRESSED_BLOCK, end - header - 3, done == total)
             _put_literals(literals, literal_count, palette2, size, out2, header + 3)
             for byte in range(u64(middle), u64(end)):
                 out2[byte] = out[byte]
@@ -397,6 +397,6 @@ def _encode_targets(
             _put_literals_header(out, header + 3, end - header - 6)
             switches = offset == _REPEAT_OFFSET
             end = _put_sequences(starts[first:], last - first, offset, switches, table, out, end)
-            _put_block_header(out, header, _COMPRESSED_BLOCK, end - header - 3, done == size)
+            _put_block_header(out, header, COMPRESSED_BLOCK, end - header - 3, done == size)
             first, last, offset = last, count, _REPEAT_OFFSET
         offsets[frame + 1] = end
