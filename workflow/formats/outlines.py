@@ -134,6 +134,8 @@ def _read_rle(rle: dict[str, Any], height: int, width: int) -> Rle:
     if isinstance(counts, str | bytes) and counts:
         return Rle(counts.encode() if isinstance(counts, str) else counts)
     if isinstance(counts, list | tuple | np.ndarray) and len(counts):
+        if isinstance(counts, np.ndarray) and counts.dtype == np.int64 and counts.ndim == 1:
+            return Rle(counts)
         with suppress(struct.error, TypeError):
             return Rle(np.frombuffer(struct.pack(f"{len(counts)}q", *counts), np.int64))
         lengths = [read_number(length, "RLE") for length in counts]

@@ -16,8 +16,8 @@ from workflow.formats.coco.records import (
     Size,
     image_rows,
     index_annotations,
-    read_json_value,
 )
+from workflow.formats.coco.segmentation_text import read_segmentation
 from workflow.formats.coco.stuff import role_in_coco
 from workflow.formats.documents import Category, Document, Role
 from workflow.formats.protocol import Format
@@ -85,7 +85,7 @@ class Coco(Format):
         return document
 
     def read(self, piece: bytes, height: int, width: int) -> Any:
-        return read_json_value(piece)
+        return read_segmentation(piece)
 
     def read_polygons(self, pieces: Texts) -> Polygons:
         numbers, lengths, rings = read_plain_lists(pieces.content, pieces.offsets, 6)
