@@ -1,7 +1,9 @@
 """The fields of an object, an image or a class that have no column. They are kept as JSON text."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -47,6 +49,14 @@ def as_attributes(fields: dict[str, Any]) -> dict[str, Any]:
     nested = fields.get(NESTED)
     others = {name: value for name, value in fields.items() if name != NESTED}
     return others | nested if isinstance(nested, dict) and not others.keys() & nested else fields
+
+
+def rotation_of(fields: dict[str, Any]) -> float:
+    """The degrees by which CVAT means an annotation's box to be turned clockwise, or 0."""
+    with suppress(LookupError, TypeError, ValueError, OverflowError):
+        degrees = float(fields[NESTED]["rotation"])
+        return degrees % 360 if math.isfinite(degrees) else 0
+    return 0
 
 
 def as_text(text: bytes) -> str:

@@ -21,6 +21,7 @@ class Kind(enum.StrEnum):
     STUFF_OTHER = "stuff_other"
     REPLACED = "replaced_by_results"
     REPEATED = "repeated"
+    OVERRULED = "replaced_by_later_file"
     NO_MASK = "no_mask"
     ODD_KEYPOINTS = "odd_keypoints"
     MASK_FROM_BOX = "mask_from_box"
@@ -32,6 +33,7 @@ class Kind(enum.StrEnum):
     OUTSIDE = "outside_image"
     EMPTY_MASK = "empty_mask"
     BOX_DISAGREES = "box_disagrees"
+    SAME_NAME = "same_name"
     SIZE_FROM_HEADER = "size_from_header"
     IMAGE_MISSING = "photograph_missing"
     IMAGE_SIZE = "photograph_size"
@@ -52,6 +54,7 @@ LEFT_OUT = {
     Kind.STUFF_OTHER: "of COCO-Stuff's `other`, which covers the things",
     Kind.REPLACED: "of the file that lists the results' images",
     Kind.REPEATED: "that another file has too",
+    Kind.OVERRULED: 'replaced by a later file\'s (objects.conflict = "last")',
 }
 NOTED = {
     Kind.NO_MASK: "without a mask: box kept, no mask target",
@@ -65,6 +68,9 @@ NOTED = {
     Kind.OUTSIDE: "wholly outside the image",
     Kind.EMPTY_MASK: "with a mask of no pixels",
     Kind.BOX_DISAGREES: "with a box that disagrees with the geometry",
+}
+OF_NAMES = {
+    Kind.SAME_NAME: 'that several classes have (masks.rename.NAME = "NAME" merges them)',
 }
 OF_IMAGES = {
     Kind.SIZE_FROM_HEADER: "without a declared size: taken from the image",
@@ -94,6 +100,8 @@ class Problem(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def place(self) -> str:
+        if self.kind in OF_NAMES:
+            return "categories"
         is_voc = self.file.lower().endswith(_XML)
         place = f"object {self.position + 1}" if is_voc else f"annotations[{self.position}]"
         if self.image_id is not None:
@@ -126,6 +134,7 @@ def describe_counts(counts: Mapping[Kind, int]) -> list[str]:
     groups = (
         ("Left out", "object", LEFT_OUT),
         ("Noted", "object", NOTED),
+        ("Noted", "name", OF_NAMES),
         ("Noted", "image", OF_IMAGES),
     )
     return [

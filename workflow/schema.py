@@ -67,9 +67,9 @@ class Column:
         """The rows of so many items that have no value: (count, *shape)."""
         return np.full((count, *self.shape.values()), self.missing, self.dtype)
 
-    def has_values(self, rows: NDArray) -> bool:
-        """Whether any of these rows (N, *shape) is not missing."""
-        return bool(((rows == rows) & (rows != self.missing)).any())
+    def is_missing(self, rows: NDArray) -> NDArray[np.bool_]:
+        """Which of these rows (N, *shape) have no value: (N,)."""
+        return ((rows != rows) | (rows == self.missing)).all(axis=tuple(range(1, rows.ndim)))
 
 
 _IMAGE, _OBJECT, _ROI = Level.IMAGE, Level.OBJECT, Level.ROI

@@ -76,7 +76,7 @@ def test_long_numbers_equal_pythons_to_the_bit():
 
 @pytest.mark.parametrize(
     ("annotations", "place"),
-    [({}, "annotations`"), ([{}, 5], r"annotations\[1\]`"), ([{}, {"id": [1]}], r"s\[1\]\.id`")],
+    [(5, "annotations`"), ([{}, 5], r"annotations\[1\]`"), ([{}, {"id": [1]}], r"s\[1\]\.id`")],
 )
 def test_a_value_of_the_wrong_type_is_named(build, annotations, place):
     with pytest.raises(InputError, match=f"not in a format of annotations: Expected .*{place}"):
@@ -102,7 +102,7 @@ def test_indexed_columns_equal_pythons_values(seed, monkeypatch):
         ("id", "id"),
         ("image_id", "image_id"),
         ("areas", "area"),
-        ("score", "score"),
+        ("scores", "score"),
         ("is_crowd", "iscrowd"),
         ("is_difficult", "difficult"),
     ]:

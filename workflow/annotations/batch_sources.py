@@ -35,9 +35,8 @@ class BatchSource:
         given, origins = self.images, self.files.origins()
         images = replace(given, ids=list(given.ids), file_names=list(given.file_names))
         table = self.spills.unpack(self.extents, [origin.file for origin in origins])
-        annotations = table.annotations
-        annotations.image[annotations.image == len(images)] = -1
-        findings = choose_annotations(table, origins, images, self.selection)
+        table.annotations.image[table.annotations.image == len(images)] = -1
+        annotations, findings = choose_annotations(table, origins, images, self.selection)
         problem_images = annotations.image[findings.rows]
         ids = (images.ids[row] if row >= 0 else None for row in problem_images.tolist())
         if not findings.kept.all():

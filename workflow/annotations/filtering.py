@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from workflow.annotations.findings import Findings
 from workflow.annotations.labels import UNLISTED
-from workflow.annotations.repeats import find_repeats, refuse_ambiguous_images
-from workflow.annotations.table import AnnotationTable, ImageTable, Origin
+from workflow.annotations.repeats import Repeats, find_overruled, refuse_ambiguous_images
+from workflow.annotations.table import Annotations, AnnotationTable, ImageTable, Origin
 from workflow.config import Objects
 from workflow.formats.documents import Role
 from workflow.problems import Kind
@@ -32,8 +32,8 @@ class Selection:
 
 def choose_annotations(
     table: AnnotationTable, origins: list[Origin], images: ImageTable, selection: Selection
-) -> Findings:
-    """Find which of a batch's annotations are read further."""
+) -> tuple[Annotations, Findings]:
+    """Find which of a batch's annotations are read further, and merge those that are repeated."""
     annotations, settings = table.annotations, selection.settings
     findings = Findings(selection.title, settings, annotations, origins)
     role = np.append(selection.roles, np.int8(Role.THING))[annotations.category]
@@ -44,9 +44,18 @@ def choose_annotations(
     if len(origins) > 1:
         valid = findings.kept & findings.may_be_invalid
         valid &= (annotations.image >= 0) & (annotations.category >= 0)
-        if not selection.has_folders:
+        if not selection.has_folders and settings.conflict == "stop":
             refuse_ambiguous_images(annotations, valid & (role == Role.THING), origins, images)
-        findings.leave_out(Kind.REPEATED, find_repeats(annotations, valid, origins))
+        if settings.conflict == "last":
+            is_overruled = find_overruled(annotations, valid, role)
+            findings.note(Kind.OVERRULED, is_overruled & (role != Role.VOID))
+            findings.kept &= ~is_overruled
+        else:
+            repeats = Repeats(table, valid & (role != Role.VOID), origins, images)
+            if settings.conflict == "stop":
+                repeats.refuse_conflicts(role)
+            findings.leave_out(Kind.REPEATED, repeats.is_repeat)
+            annotations = repeats.merged()
     findings.reject(table.invalid.items())
     findings.leave_out(Kind.STUFF_OTHER, role == Role.COVER)
     lowest = np.float32(settings.min_score or -np.inf)
@@ -67,4 +76,4 @@ def choose_annotations(
         for kind in sorted(set(kinds.values())):
             rows = [row for row, own in kinds.items() if own == kind]
             record(kind, np.isin(np.arange(len(annotations)), rows))
-    return findings
+    return annotations, findings

@@ -13,8 +13,22 @@ from workflow.config import Objects
 from workflow.errors import InputError
 from workflow.problems import Kind, Problem, file_to_name
 
-# By file: the number of "objects", and of each suspicious kind. Files of one image share "".
+# By file: the number of "objects" that are kept, and of each suspicious or lost kind and sign.
+# Files of one image share "".
 Tally = dict[str, dict[str, int]]
+
+# Boxes that would lie in their image if read as corners; and those of them that, as read, do not.
+FIT_AS_CORNERS, OVERRUN = "fit_as_corners", "overrun"
+_ALLOW = 'or set objects.unusual = "allow" to accept the file as it is.'
+
+# The kinds that are left out though no setting asks for it.
+_LOST = {
+    Kind.NOTHING: (
+        "have neither a mask nor a usable box. A box is of no use if it is missing, or if its "
+        "width or height is negative, as when sizes are written where the far corner belongs. "
+        "Correct the boxes"
+    ),
+}
 
 # Each is ordinary in a few objects. The more telling causes come first.
 _SUSPICIOUS = {
@@ -53,6 +67,7 @@ class Findings:
         self.is_object = np.ones(len(annotations), np.bool_)  # Void is not.
         self.may_be_invalid = np.ones(len(annotations), np.bool_)
         self.earlier: Tally = {}  # of the annotations that were left out before these
+        self._signs: dict[str, NDArray[np.int32]] = {}  # the file of each object that shows one
         self.problems: list[Problem] = []
         self.rows: list[int] = []
 
@@ -61,6 +76,10 @@ class Findings:
         rows = np.flatnonzero(where & self.kept & self.is_object)
         if len(rows):
             self._record(kind, rows, [""] * len(rows))
+
+    def count(self, sign: str, where: NDArray[np.bool_]) -> None:
+        """As `note`, for the tally only."""
+        self._signs[sign] = self._annotations.file[where & self.kept & self.is_object]
 
     def leave_out(self, kind: Kind, where: NDArray[np.bool_]) -> None:
         self.note(kind, where)
@@ -85,11 +104,13 @@ class Findings:
         annotations = self._annotations
         groups = ["" if origin.is_per_image else origin.file.name for origin in self._origins]
         tally: dict[str, Counter[str]] = defaultdict(Counter)
-        counts = np.bincount(annotations.file[self.kept & self.is_object], minlength=len(groups))
-        for group, count in zip(groups, counts.tolist(), strict=True):
-            tally[group]["objects"] += count * with_kept
+        kept = annotations.file[self.kept & self.is_object & with_kept]
+        for name, files in ({"objects": kept} | self._signs).items():
+            counts = np.bincount(files, minlength=len(groups))
+            for group, count in zip(groups, counts.tolist(), strict=True):
+                tally[group][name] += count
         for file, problem in zip(annotations.file[self.rows].tolist(), self.problems, strict=True):
-            if problem.kind in _SUSPICIOUS:
+            if problem.kind in _SUSPICIOUS or problem.kind in _LOST:
                 tally[groups[file]][problem.kind.value] += 1
         return add_tallies([self.earlier, tally])
 
@@ -114,12 +135,33 @@ def add_tallies(tallies: Iterable[Mapping[str, Mapping[str, int]]]) -> Tally:
 
 
 def refuse_if_mostly_suspicious(title: str, settings: Objects, tally: Tally) -> None:
-    """Stop if most of a file's objects are suspicious in one way: its store would be useless."""
+    """Stop if most of a file's objects are lost, or suspicious in one way: its store is useless."""
+    if settings.unusual == "allow":
+        return
+    is_empty = not any(counts["objects"] for counts in tally.values())
     for file, counts in sorted(tally.items()):
-        for kind, cause in _SUSPICIOUS.items():
-            count, objects = counts.get(kind, 0), counts["objects"]
-            if settings.unusual == "stop" and count >= 3 and 2 * count > objects:
-                raise InputError(
-                    f"{file or title}: most objects ({count:,} of {objects:,}) {cause}, "
-                    'or set objects.unusual = "allow" to accept the file as it is.'
-                )
+        if cause := _why_useless(Counter(counts), is_empty):
+            raise InputError(f"{file or title}: {cause}, {_ALLOW}")
+
+
+def _why_useless(counts: Counter[str], is_empty: bool) -> str | None:
+    """counts: of one file. is_empty: the job keeps no object at all."""
+    objects, lost = counts["objects"], sum(counts[kind] for kind in _LOST)
+    if lost > objects and (lost >= 3 or is_empty):
+        kind = max(_LOST, key=counts.__getitem__)
+        return (
+            f"{'most' if objects else 'all'} objects ({lost:,} of {lost + objects:,}) would be "
+            f"lost: {'they' if counts[kind] == lost else f'{counts[kind]:,}'} {_LOST[kind]}"
+        )
+    # Of boxes that are corners, those towards the top left do not overrun their images.
+    overrun, fitting = counts[OVERRUN], counts[FIT_AS_CORNERS]
+    if overrun >= 3 and (2 if 10 * fitting < 9 * objects else 5) * overrun > objects:
+        return (
+            f"{overrun:,} of {objects:,} boxes overrun their images, and would fit as corners, so "
+            "they are probably [x1, y1, x2, y2] and not [x, y, width, height]. Subtract the near "
+            'corner from the far one, set objects.boxes = "mask" if there are masks'
+        )
+    for kind, cause in _SUSPICIOUS.items():
+        if counts[kind] >= 3 and 2 * counts[kind] > objects:
+            return f"most objects ({counts[kind]:,} of {objects:,}) {cause}"
+    return None

@@ -6,11 +6,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.findings import Findings
+from workflow.annotations.findings import FIT_AS_CORNERS, OVERRUN, Findings
 from workflow.annotations.pieces import read_segmentations
 from workflow.annotations.table import Batch
 from workflow.config import Config
 from workflow.formats.documents import Role
+from workflow.formats.keypoints import keypoint_extents
 from workflow.formats.texts import Texts
 from workflow.kernels.backend import Backend
 from workflow.kernels.boxes.extents import has_area
@@ -88,7 +89,11 @@ def build_objects(
     has_outline = segmentations.present
     is_rotated = annotations.is_box & has_outline
     maskless = ~has_outline | is_rotated
-    findings.leave_out(Kind.NOTHING, ~has_outline & ~has_box)
+    is_placed = has_outline | has_box
+    if not is_placed.all():
+        rows = np.flatnonzero(~is_placed)
+        boxes[rows] = keypoint_extents(annotations.keypoints[rows])
+    findings.leave_out(Kind.NOTHING, ~has_outline & np.isnan(boxes[:, 0]))
     if settings.missing_mask == "drop":
         findings.leave_out(Kind.MASKLESS_DROPPED, maskless)
     elif settings.missing_mask == "box":
@@ -103,6 +108,7 @@ def build_objects(
     extents = np.where(is_polygon[:, None], vertex_extents, tight)
     from_mask = has_mask & (settings.boxes == "mask")
     from_file = has_box & ~from_mask & ~is_rotated
+    extents[~is_placed] = boxes[~is_placed]
     boxes = np.where(from_file[:, None], boxes, np.where(from_mask[:, None], tight, extents))
     # The stated size is compared where there is one: x + width - x can round below it.
     sizes = np.where(from_file[:, None], stated[:, 2:], boxes[:, 2:] - boxes[:, :2])
@@ -110,12 +116,15 @@ def build_objects(
     corners = boxes.astype(np.float32, order="C")
     is_crowd = annotations.columns["is_crowd"] & is_thing & (settings.crowd != "object")
 
+    states_boxes = np.array([o.format.states_boxes for o in batch.origins], bool)[annotations.file]
     findings.note(Kind.NO_MASK, ~has_mask & batch.has_masks)
     findings.note(Kind.MASK_FROM_BOX, maskless & has_mask)
-    findings.note(Kind.BOX_FROM_GEOMETRY, ~has_box & ~from_mask & ~is_rotated)
+    findings.note(Kind.BOX_FROM_GEOMETRY, ~has_box & ~from_mask & ~is_rotated & states_boxes)
     findings.note(Kind.SHORT_POLYGON, np.isin(np.arange(len(image)), segmentations.short))
     findings.note(Kind.EMPTY_MASK, has_mask & (pixels == 0))
-    findings.note(Kind.BOX_DISAGREES, from_file & has_area(extents) & _disagree(boxes, extents))
+    disagrees = from_file & has_area(extents) & _disagree(boxes, extents)
+    findings.note(Kind.BOX_DISAGREES, disagrees)
+    _count_corner_boxes(findings, stated, from_file & (maskless | disagrees), heights, widths)
     _note_misplaced(findings, np.where(has_mask[:, None], extents, boxes), heights, widths, pixels)
     if config.targets.rois != "none":
         findings.note(Kind.CROWD, is_crowd)
@@ -155,6 +164,19 @@ def _disagree(boxes: NDArray, extents: NDArray) -> NDArray[np.bool_]:
 
     shared = area(np.maximum(boxes, extents)[:, :2], np.minimum(boxes, extents)[:, 2:])
     return 3 * shared < area(boxes[:, :2], boxes[:, 2:]) + area(extents[:, :2], extents[:, 2:])
+
+
+def _count_corner_boxes(
+    findings: Findings, stated: NDArray, among: NDArray, heights: NDArray, widths: NDArray
+) -> None:
+    """Count the signs that boxes `among` (M,) are corners. stated: (M, 4), x, y, width, height."""
+    if among.any():
+        x, y, width, height = stated.T
+        fits = (
+            among & (x <= width) & (width <= widths + 1) & (y <= height) & (height <= heights + 1)
+        )
+        findings.count(FIT_AS_CORNERS, fits)
+        findings.count(OVERRUN, fits & ((x + width > widths + 1) | (y + height > heights + 1)))
 
 
 def _note_misplaced(

@@ -1,7 +1,7 @@
 """A data set's annotations as columns. Outlines stay in their format's pieces until a worker."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -157,9 +157,9 @@ class Batch:
     roles: NDArray[np.int8]
     origins: list[Origin]
     attachments: list[Attachment]
-    metadata: list[bytes]
     has_masks: bool
-    proposals: tuple[NDArray[np.float32], NDArray[np.int64]] | None
-    problems: list[Problem]
-    problem_images: NDArray[np.int32]
-    tally: dict[str, dict[str, int]]
+    metadata: Sequence[bytes] = ()
+    proposals: tuple[NDArray[np.float32], NDArray[np.int64]] | None = None
+    problems: list[Problem] = field(default_factory=list)
+    problem_images: NDArray[np.int32] = field(default_factory=lambda: np.zeros(0, np.int32))
+    tally: dict[str, dict[str, int]] = field(default_factory=dict)

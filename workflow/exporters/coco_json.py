@@ -1,7 +1,8 @@
-"""Export a store's objects as one COCO instances file, each with its whole mask as RLE."""
+"""Export a store's objects as one COCO instances file, each with its whole mask as RLE or polygons."""
 
 import json
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +20,23 @@ from workflow.store.reader import StoreReader
 from workflow.wording import counted
 
 
-def export_coco(partitions: Partitions, output: Path, overwrite: bool) -> list[str]:
+def export_coco(
+    partitions: Partitions, output: Path, overwrite: bool, as_polygons: bool
+) -> list[str]:
     """Write `Dataset.to_coco`'s document, a partition at a time. Returns notes for the user."""
     dataset = Dataset(partitions.reader)
     with new_file(output, overwrite) as file:
         ids = partition_ids(dataset)
         file.write(_as_ascii(document_head(dataset))[:-1] + b',"annotations":[')
-        with closing(partitions.run(annotations_as_json, ids.__getitem__)) as texts:
+        with closing(
+            partitions.run(annotations_as_json, lambda k: (as_polygons, *ids[k]))
+        ) as texts:
             for number, text in enumerate(filter(None, texts)):
                 file.writelines([b",\n" * (number > 0), text])
         file.write(b"]}\n")
     are_new = {
         "Image": dataset._coco_ids.images.originals,
-        "Annotation": any(objects.originals for _, objects, _ in ids),
+        "Annotation": any(objects.originals for _, objects, *_ in ids),
         "Category": dataset._coco_ids.has_new_categories,
     }
     notes = [
@@ -48,9 +53,20 @@ def export_coco(partitions: Partitions, output: Path, overwrite: bool) -> list[s
     return notes
 
 
-def annotations_as_json(reader: StoreReader, partition: int, *ids: Any) -> bytes:
+def annotations_as_json(reader: StoreReader, partition: int, as_polygons: bool, *ids: Any) -> bytes:
     """Encode a partition's annotations, with commas between them. ids: its `PartitionIds`."""
-    return _as_ascii(annotation_entries(reader, partition, *ids))[1:-1]
+    polygons = _polygon_lists(reader, partition) if as_polygons else None
+    return _as_ascii(annotation_entries(reader, partition, *ids, polygons=polygons))[1:-1]
+
+
+def _polygon_lists(reader: StoreReader, partition: int) -> list[list[list[float]]]:
+    """Each object's polygons, each x, y, x, y, ..."""
+    from workflow.exporters.contours import mask_polygons  # It needs Numba.
+
+    found = mask_polygons(reader, partition)
+    numbers = found.vertices.ravel().tolist()
+    rings = [numbers[start:stop] for start, stop in pairwise((2 * found.vertex_offsets).tolist())]
+    return [rings[start:stop] for start, stop in pairwise(found.ring_offsets.tolist())]
 
 
 def _as_ascii(content: Any) -> bytes:

@@ -1,6 +1,8 @@
 """Read objects' keypoints, and keep them as bytes until their partition is written."""
 
+from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from workflow.formats.texts import Texts
 from workflow.kernels.ragged import copy_bytes
 
 _POINT_BYTES = 12  # x, y and visibility, as float32
+_MOST_BYTES = _POINT_BYTES * limits.MAX_KEYPOINTS
 
 
 def read_keypoints(values: Sequence[Any]) -> tuple[Texts, list[int]]:
@@ -24,16 +27,21 @@ def read_keypoints(values: Sequence[Any]) -> tuple[Texts, list[int]]:
         for row, value in enumerate(values):
             if value is None:
                 continue
-            try:
-                points = np.array(value, np.float32)
-            except (TypeError, ValueError, OverflowError):
-                points = np.zeros(1, np.float32)
-            is_shaped = points.shape[1:] in ((), (3,)) and points.size % 3 == 0
-            if is_shaped and points.size <= 3 * limits.MAX_KEYPOINTS:
-                texts[row] = points.tobytes()
-            else:
+            text = _as_float32(value)
+            if text is None or len(text) % _POINT_BYTES or len(text) > _MOST_BYTES:
                 unusable.append(row)
+            else:
+                texts[row] = text
     return Texts.join(texts), unusable
+
+
+def _as_float32(value: Any) -> bytes | None:
+    with suppress(TypeError, OverflowError):
+        return array("f", value).tobytes()  # several times quicker than NumPy
+    with suppress(TypeError, ValueError, OverflowError):
+        points = np.array(value, np.float32)
+        return points.tobytes() if points.shape[1:] in ((), (3,)) else None
+    return None
 
 
 def most_keypoints(texts: Texts) -> int:
@@ -49,3 +57,10 @@ def as_keypoints(texts: Texts, count: int) -> NDArray[np.float32]:
     if not (is_near := np.abs(points) <= limits.MAX_COORDINATE).all():
         points[~is_near.all(axis=2)] = 0
     return points
+
+
+def keypoint_extents(texts: Texts) -> NDArray[np.float64]:
+    """The corners (M, 4) that enclose each object's labelled keypoints; NaN if it has none."""
+    points = as_keypoints(texts, most_keypoints(texts) or 1)
+    labelled = np.where(points[..., 2:] > 0, points[..., :2], np.nan)
+    return np.hstack([np.fmin.reduce(labelled, 1), np.fmax.reduce(labelled, 1)]).astype(np.float64)

@@ -21,6 +21,7 @@ class Format:
     name: for `--format`; several formats may share one. title: for messages.
     suffixes: in lower case, of the files to take from a folder.
     names_splits: a file may hold several. `cut` calls `choose_split` with `source.split`.
+    states_boxes: it gives each annotation a box, so one without is noted.
     lists_images: False if its annotations are on the images of other files.
     is_named_by_image: a file's name is its one image's id.
     long_list: for JSON, the member that lists the annotations, or "" if the file is that list.
@@ -32,6 +33,7 @@ class Format:
     title: str
     suffixes: tuple[str, ...]
     names_splits = False
+    states_boxes = False
     lists_images = True
     is_named_by_image = False
     long_list: str | None = None

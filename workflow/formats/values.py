@@ -13,6 +13,16 @@ from workflow.schema import Column
 Values = list[Any] | NDArray  # one for each row
 
 NO_BOX = (math.nan,) * 4
+_SIZED_BOXES = [
+    (*corner, *size)
+    for corner in (("x", "y"), ("left", "top"), ("xmin", "ymin"))
+    for size in (("width", "height"), ("w", "h"))
+]
+_CORNER_BOXES = [
+    ("x1", "y1", "x2", "y2"),
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("left", "top", "right", "bottom"),
+]
 
 
 class Invalid(ValueError):
@@ -70,9 +80,31 @@ def read_box(value: Any) -> Sequence[float]:
         return NO_BOX
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
         value = value[0]
+    if isinstance(value, dict):
+        return _read_named_box(value)
     if not isinstance(value, list | tuple) or len(value) != 4:
         raise Invalid(f"its bbox {reprlib.repr(value)} is not [x, y, width, height]")
     return [math.nan if part in (None, "") else read_number(part, "bbox") for part in value]
+
+
+def _read_named_box(box: dict[Any, Any]) -> Sequence[float]:
+    named = {str(key).lower().replace("_", ""): value for key, value in box.items()}
+    for names in _SIZED_BOXES + _CORNER_BOXES:
+        if all(name in named for name in names):
+            x, y, right, bottom = read_box([named[name] for name in names])
+            return (
+                (x, y, right - x, bottom - y) if names in _CORNER_BOXES else (x, y, right, bottom)
+            )
+    raise Invalid(f"its bbox {reprlib.repr(box)} names neither x, y, width and height nor corners")
+
+
+def rotated_corners(x: float, y: float, width: float, height: float, degrees: float) -> list[float]:
+    """Turn a box clockwise about its centre. Returns its corners as a polygon: x, y, x, y, ..."""
+    turn = complex(*(round(side(math.radians(degrees)), 15) for side in (math.cos, math.sin)))
+    centre = complex(x + width / 2, y + height / 2)
+    offsets = (complex(a * width, b * height) / 2 for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1)))
+    corners = [centre + offset * turn for offset in offsets]
+    return [part for corner in corners for part in (corner.real, corner.imag)]
 
 
 def look_up(values: Values, codes: Mapping[Any, int]) -> NDArray[np.int32]:

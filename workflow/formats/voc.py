@@ -25,6 +25,7 @@ class Voc(Format):
     name = "voc"
     title = "Pascal VOC XML"
     suffixes = (".xml",)
+    states_boxes = True
     is_named_by_image = True
 
     def recognises(self, source: Source) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.batch_sources import BatchSource, with_attachments_read
+from workflow.annotations.class_names import renamed, same_names
 from workflow.annotations.filtering import Selection
 from workflow.annotations.index.workers import Workers
 from workflow.annotations.label_maps import LabelMap
@@ -68,10 +69,12 @@ class Plan:
     @classmethod
     def make(cls, data: MergedInput, config: Config, locator: Locator, workers: Workers) -> Self:
         label_map = read_label_map(config.masks, locator)
+        data = renamed(data, config.masks.rename, may_lack=label_map is not None)
         labels = assign_labels(data.title, data.categories, data.used, config.masks, label_map)
         lenient = msgspec.structs.replace(config.objects, invalid="skip")
         counted = msgspec.structs.replace(config, objects=lenient)
-        draft = cls(data, counted, None, label_map, labels, False, data.order, 0, data.problems)
+        problems = data.problems + same_names(data.categories, labels)
+        draft = cls(data, counted, None, label_map, labels, False, data.order, 0, problems)
         path = config.targets.proposals
         return replace(
             draft,

@@ -64,7 +64,14 @@ def compare_with_pycocotools(store: str, annotations: str, count: int | None) ->
     settings = described["job"]["settings"]
     classes = {_key(entry["category_id"]): entry for entry in described["classes"]}
     left_out = {problem["position"] for problem in problems if problem["kind"] in LEFT_OUT}
-    sizes, entries = _load(annotations, left_out)
+    sizes, entries, names = _load(annotations, left_out)
+    renamed = settings.get("masks.rename", {})
+    by_name = {
+        each["name"]: each for each in described["classes"] if each["name"] in renamed.values()
+    }
+    for key, name in names.items():
+        if renamed.get(name, name) in by_name:
+            classes[key] = by_name[renamed.get(name, name)]
 
     outcome = Comparison([], [], [])
     for index in sorted(random.sample(range(len(ids)), min(count or len(ids), len(ids)))):
@@ -115,14 +122,15 @@ def _json_lists(column: Any) -> list[Any]:
 
 def _load(
     path: str, left_out: set[int]
-) -> tuple[dict[str, tuple[int, int]], dict[str, list[dict]]]:
-    """Read a COCO file. Returns each image's size and its annotations, both by image id."""
+) -> tuple[dict[str, tuple[int, int]], dict[str, list[dict]], dict[str, str]]:
+    """Read a COCO file. Returns images' sizes and annotations, and categories' names, by id."""
     if "://" in path:
         raise InputError("--against takes a file on this machine. Download it first.")
     try:
         content = Path(path).expanduser().read_bytes()
         document = json.loads(gzip.decompress(content) if path.endswith(".gz") else content)
         sizes = {_key(i["id"]): (int(i["height"]), int(i["width"])) for i in document["images"]}
+        names = {_key(c["id"]): str(c.get("name")) for c in document.get("categories") or ()}
         entries = defaultdict(list)
         for position, entry in enumerate(document["annotations"]):
             if "segments_info" in entry:
@@ -134,7 +142,7 @@ def _load(
             f"{path}: cannot be read as plain COCO ({error!r}). --against takes the one instances "
             "file that the store was made from."
         ) from None
-    return sizes, entries
+    return sizes, entries, names
 
 
 def _render(
@@ -145,6 +153,8 @@ def _render(
     if isinstance(shape, list):
         shape = [polygon for polygon in shape if len(polygon) >= 6]  # Shorter ones read as boxes.
         if not shape and settings["objects.missing_mask"] == "box":
+            if (entry.get("attributes") or {}).get("rotation"):
+                raise ValueError("pycocotools has no rotated boxes")
             x, y, w, h = entry["bbox"]
             shape = [[x, y, x, y + h, x + w, y + h, x + w, y]]
         if not shape:
@@ -168,7 +178,9 @@ def _paint(
     own = [classes[_key(entry["category_id"])] for entry in entries]
     things = [not each["is_stuff"] for each in own]
     crowds = [
-        is_thing and entry.get("iscrowd") in (1, "1") and crowd_rule != "object"
+        is_thing
+        and any(entry.get(flag) in (1, "1") for flag in ("iscrowd", "ignore"))
+        and crowd_rule != "object"
         for entry, is_thing in zip(entries, things, strict=True)
     ]
 

@@ -173,7 +173,7 @@ def filled_columns(table: AnnotationTable) -> dict[str, int]:
     }
     for name, column in input_columns(Level.OBJECT).items():
         if column.is_optional:
-            sizes[column.path] = int(column.has_values(annotations.columns[name]))
+            sizes[column.path] = int(not column.is_missing(annotations.columns[name]).all())
     return {path: size for path, size in sizes.items() if size}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import msgspec
@@ -13,11 +13,15 @@ import workflow
 from workflow.dataset.dataset_info import DatasetInfo
 from workflow.dataset.evaluation.coco_ids import Numbering
 from workflow.dataset.whole_columns import image_column
-from workflow.schema import Column, Level, input_columns
+from workflow.fields import NESTED, decode_fields, rotation_of
+from workflow.schema import ATTRIBUTES, METADATA, Column, Level, input_columns
 from workflow.store.reader import StoreReader
 
-# What `annotation_entries` needs of a partition: its images' ids, its objects', and the labels'.
-PartitionIds = tuple[Sequence[int], Numbering, dict[int, int]]
+# What `annotation_entries` needs of a partition: its images' ids, its objects', and the labels';
+# and the number of keypoints of each label that names them.
+PartitionIds = tuple[Sequence[int], Numbering, dict[int, int], dict[int, int]]
+
+_CATEGORY_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")  # of LVIS's images
 
 
 class _Rle(msgspec.Struct, gc=False):
@@ -37,7 +41,7 @@ _Annotation: Any = msgspec.defstruct(
     [
         *("id", "image_id", "category_id", *_REQUIRED, "bbox", "segmentation"),
         *((each.name, Any, None) for each in _OPTIONAL[Level.OBJECT]),
-        ("original_id", Any, None),
+        *((name, Any, None) for name in ("original_id", "keypoints", "num_keypoints")),
     ],
     rename={each.name: str(each.coco) for each in _OPTIONAL[Level.OBJECT]},
     omit_defaults=True,
@@ -69,8 +73,13 @@ def document_head(dataset: DatasetInfo) -> dict[str, Any]:
 
 def partition_ids(dataset: DatasetInfo) -> list[PartitionIds]:
     ids, size = dataset._coco_ids, dataset._layout.partition_size
+    named = {
+        label: len(fields["keypoints"])
+        for label, fields in enumerate(dataset.categories)
+        if isinstance(fields.get("keypoints"), list)
+    }
     return [
-        (ids.images.ids[partition * size : (partition + 1) * size], objects, ids.categories)
+        (ids.images.ids[partition * size : (partition + 1) * size], objects, ids.categories, named)
         for partition, objects in enumerate(ids.annotations())
     ]
 
@@ -81,8 +90,13 @@ def annotation_entries(
     image_ids: Sequence[int],
     objects: Numbering,
     category_ids: dict[int, int],
+    keypoint_counts: dict[int, int],
+    polygons: list[list[list[float]]] | None = None,
 ) -> list[Any]:
-    """A COCO annotation for each of the partition's objects, with its whole mask as RLE."""
+    """A COCO annotation for each of the partition's objects, with its whole mask as RLE.
+
+    polygons: for each object, those to give in place of its RLE.
+    """
     ids, originals = objects
 
     def column(name: str, length: int = len(ids)) -> NDArray:
@@ -91,17 +105,19 @@ def annotation_entries(
     sizes = list(map(list, reader.sizes(partition)))
     counts = np.diff(column("offsets", len(image_ids) + 1))
     images = np.repeat(np.arange(len(image_ids)), counts).tolist()
-    edges = column("rle_offsets", len(ids) + 1).tolist()
-    text = column("rle", edges[-1]).tobytes().decode("latin-1")
     corners = column("boxes")
     near = _shortest(corners[:, :2], 0)
     boxes = np.hstack([near, _shortest(corners[:, 2:], near)])
-    masks: list[Any] = [
-        _Rle(sizes[image], text[start:stop]) if has_mask else []
-        for image, (start, stop), has_mask in zip(
-            images, pairwise(edges), column("has_mask").tolist(), strict=True
-        )
-    ]
+    masks: Any = polygons
+    if masks is None:
+        edges = column("rle_offsets", len(ids) + 1).tolist()
+        text = column("rle", edges[-1]).tobytes().decode("latin-1")
+        masks = [
+            _Rle(sizes[image], text[start:stop]) if has_mask else []
+            for image, (start, stop), has_mask in zip(
+                images, pairwise(edges), column("has_mask").tolist(), strict=True
+            )
+        ]
     fields = (
         ids, [image_ids[image] for image in images],
         [category_ids[label] for label in column("labels").tolist()],
@@ -112,14 +128,43 @@ def annotation_entries(
     entries = list(map(_Annotation, *fields))
     for entry, original in zip(entries, originals, strict=False):
         entry.original_id = original
+    if reader.manifest.layout.keypoints:
+        named = [keypoint_counts.get(label, 0) for label in column("labels").tolist()]
+        _add_keypoints(entries, column("keypoints"), named)
+    if ATTRIBUTES in reader.arrays:
+        texts = reader.text(ATTRIBUTES, partition)
+        return list(map(_with_attributes, entries, map(decode_fields, texts)))
     return entries
+
+
+def _add_keypoints(entries: list[Any], keypoints: NDArray[np.float32], named: list[int]) -> None:
+    """keypoints: (M, K, 3). named: how many each object's class names, which COCOeval needs."""
+    is_set = keypoints.any(axis=2)
+    used = (is_set * np.arange(1, is_set.shape[1] + 1)).max(axis=1).tolist()
+    labelled = (keypoints[..., 2] > 0).sum(axis=1).tolist()
+    numbers = _shortest(keypoints.reshape(len(entries), 3 * is_set.shape[1]), 0)
+    values = numbers.astype(object)
+    values[numbers % 1 == 0] = numbers[numbers % 1 == 0].astype(np.int64)
+    for entry, own, last, count, shown in zip(entries, values, used, named, labelled, strict=True):
+        if length := 3 * (max(last, count) if count or not last else len(own) // 3):
+            entry.keypoints = own[:length].tolist() + [0] * (length - len(own))
+            entry.num_keypoints = shown
+
+
+def _with_attributes(entry: Any, fields: dict[str, Any]) -> Any:
+    if not fields:
+        return entry
+    if not entry.segmentation and rotation_of(fields):
+        # The bbox encloses the rotated box, so a reader must not turn it again.
+        fields["rotation"] = fields[NESTED].pop("rotation")
+    own = msgspec.to_builtins(entry)
+    return own | fields | own
 
 
 def _json_values(column: Column, rows: NDArray) -> list[Any]:
     """Each row as a number, or as a flat list if the column has a shape; None if it is missing."""
     rows = rows.reshape(len(rows), math.prod(column.shape.values()))
-    is_nan = rows != rows
-    present = np.flatnonzero(~(is_nan | (rows == column.missing)).all(axis=1))
+    is_nan, present = rows != rows, np.flatnonzero(~column.is_missing(rows))
     kept = rows[present]
     if kept.dtype == np.float32:
         kept = _shortest(kept, 0)
@@ -152,14 +197,33 @@ def _images(dataset: DatasetInfo) -> list[dict[str, Any]]:
                 image[str(column.coco)] = value
     for image, original in zip(images, originals, strict=False):
         image["original_id"] = original
+    if METADATA in dataset.reader.arrays:
+        pairs = zip(images, dataset._gather(METADATA), strict=True)
+        images = [image | decode_fields(text) | image for image, text in pairs]
+    if dataset._coco_ids.has_new_categories:
+        _renumber_category_lists(dataset, images)
     return images
+
+
+def _renumber_category_lists(dataset: DatasetInfo, images: list[dict[str, Any]]) -> None:
+    ids, classes = dataset._coco_ids.categories, dataset._manifest.classes
+    new = {str(entry.category_id): ids[entry.label] for entry in reversed(classes)}
+    for image, name in product(images, _CATEGORY_LISTS):
+        if isinstance(image.get(name), list):
+            image[name] = [new[old] for old in map(str, image[name]) if old in new]
 
 
 def _categories(dataset: DatasetInfo) -> list[dict[str, Any]]:
     classes = {entry.label: entry for entry in reversed(dataset._manifest.classes)}
     ids, originals = dataset._coco_ids.categories, dataset._category_ids
+    fields = dataset.categories
     return [
         {"id": id_, "name": classes[label].name, "isthing": int(not classes[label].is_stuff)}
+        | {
+            key: value
+            for key, value in fields[label].items()
+            if key not in ("id", "name", "isthing")
+        }
         | ({"original_id": originals[label]} if dataset._coco_ids.has_new_categories else {})
         for label, id_ in ids.items()
     ]

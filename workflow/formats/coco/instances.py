@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,11 +10,13 @@ import numpy as np
 from workflow.errors import InputError
 from workflow.formats.coco.panoptic import index_panoptic
 from workflow.formats.coco.records import (
-    Image,
     Scalar,
     Size,
+    as_entries,
+    decode_entries,
     image_rows,
     index_annotations,
+    other_fields,
 )
 from workflow.formats.coco.segmentation_text import read_segmentation
 from workflow.formats.coco.stuff import role_in_coco
@@ -50,10 +51,10 @@ class _Keys(msgspec.Struct):
 
 
 class _File(msgspec.Struct):
-    images: list[Image] | None = None
-    image: _Sa1bImage | None = None
+    images: msgspec.Raw = msgspec.Raw(b"null")
+    image: msgspec.Raw = msgspec.Raw(b"null")
     annotations: msgspec.Raw = msgspec.Raw(b"null")
-    categories: list[_Category] | None = None
+    categories: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class Coco(Format):
@@ -62,6 +63,7 @@ class Coco(Format):
     name = "coco"
     title = "COCO, LVIS, panoptic or SA-1B JSON"
     suffixes = (".json",)
+    states_boxes = True
     long_list = "annotations"
 
     def recognises(self, source: Source) -> bool:
@@ -71,22 +73,23 @@ class Coco(Format):
         with _explained(source):
             content = source.decode(_File)
             is_annotated = memoryview(content.annotations)[:1] != b"n"
-            document, is_panoptic = index_annotations(
-                content.annotations if is_annotated else b"[]"
-            )
+            images = image_rows(as_entries(content.images))
+            categories = _categories(as_entries(content.categories))
+            document, is_panoptic = index_annotations(listed := as_entries(content.annotations))
             count = document.annotations.count
-            if content.image is not None and is_annotated:
-                document.add_image(*msgspec.structs.astuple(content.image))
-                image_ids = [content.image.image_id] * count
+            image = msgspec.json.decode(content.image, type=_Sa1bImage | None)
+            if image is not None and is_annotated:
+                [rest] = other_fields(b"[%s]" % bytes(content.image), image.__struct_fields__)
+                document.add_image(*msgspec.structs.astuple(image), metadata=rest)
+                image_ids = [image.image_id] * count
                 document.annotations.update(image_id=image_ids, category_id=[1] * count)
                 document.categories = [Category(1, "object")]
-            elif not content.images or (count and not content.categories):
-                raise InputError(f"{source.name}: {_what_it_is(source)}")
+            elif not images.count or (count and not categories):
+                raise InputError(f"{source.name}: {_what_it_is(source, images.count > 0)}")
             else:
                 if is_panoptic:
-                    document = index_panoptic(source.file, content.annotations)
-                document.images = image_rows(_distinct_images(content.images))
-                document.categories[:0] = dict.fromkeys(map(_category, content.categories or ()))
+                    document = index_panoptic(source.file, listed)
+                document.images, document.categories[:0] = images, categories
         document.is_fully_annotated = is_annotated
         return document
 
@@ -138,28 +141,27 @@ def _explained(source: Source) -> Iterator[None]:
         raise encoding_error(source.name, error) from None
 
 
-def _what_it_is(source: Source) -> str:
+def _what_it_is(source: Source, has_images: bool) -> str:
     """Explain why an object that lacks images or categories cannot be used."""
     keys = source.decode(dict[str, msgspec.Raw])
-    entries = msgspec.json.decode(keys.get("annotations", b"null"), type=list[msgspec.Raw] | None)
+    listed = as_entries(keys.get("annotations", msgspec.Raw(b"null")))
+    entries = msgspec.json.decode(listed, type=list[msgspec.Raw])
     if entries and "caption" in msgspec.json.decode(entries[0], type=dict[str, msgspec.Raw]):
         return "this is a captions file, which has no objects. Give the instances file."
     if "images" in keys or "annotations" in keys:
-        missing = "categories" if source.decode(_File).images else "images"
+        missing = "categories" if has_images else "images"
         return f"its list of {missing} is missing or empty. Export the {missing} with the file."
     shown = ", ".join(map(repr, list(keys)[:6])) or "nothing"
     return f"this is not an annotation file: it has {shown}, but no images. {_REMEDY}"
 
 
-def _distinct_images(images: list[Image]) -> list[Image]:
-    if len(set(map(attrgetter("id"), images))) < len(images):
-        # Files that were merged by concatenation repeat whole entries, which is harmless.
-        images = list({(i.id, i.file_name, i.height, i.width): i for i in images}.values())
-    for image in images:
-        # LVIS has no file names, or stale ones, and mixes COCO's folders.
-        if isinstance(image.coco_url, str) and (not image.file_name or image.neg_category_ids):
-            image.file_name = "/".join(image.coco_url.split("/")[-2:]) or image.file_name
-    return images
+def _categories(listed: bytes | msgspec.Raw) -> list[Category]:
+    """Files that were merged by concatenation repeat entries. Each is taken once."""
+    entries = map(_category, decode_entries(listed, _Category, 0, member="categories"))
+    fields: dict[Category, bytes] = {}
+    for each, own in zip(entries, other_fields(listed, _Category.__struct_fields__), strict=True):
+        fields.setdefault(each, own)
+    return [msgspec.structs.replace(each, fields=own) for each, own in fields.items()]
 
 
 def _category(entry: _Category) -> Category:

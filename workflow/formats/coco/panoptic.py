@@ -28,7 +28,7 @@ class _Entry(msgspec.Struct, gc=False):
     segments_info: list[msgspec.Raw] | None = None
 
 
-def index_panoptic(file: InputFile, listed: msgspec.Raw, first: int = 0) -> Document:
+def index_panoptic(file: InputFile, listed: bytes | msgspec.Raw, first: int = 0) -> Document:
     """A document of the segments in a panoptic file's annotations, and of each one's void.
 
     The PNGs of NAME.json are in the folder NAME. first: the number of entries before these.
@@ -54,6 +54,7 @@ def index_panoptic(file: InputFile, listed: msgspec.Raw, first: int = 0) -> Docu
     rows["image_id"] = [entries[at].image_id for at in positions.tolist()]
     rows["position"], rows["attachment"] = first + positions, positions
     del rows["piece"]
+    rows.pop("is_box", None)
     document.attachments, document.categories = pngs, [VOID]
     return document
 

@@ -4,7 +4,7 @@ A Python object for each annotation would be most of the cost of indexing. So a 
 field's values in the text, and they are parsed a column at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.formats.coco.rotated_boxes import rotate_boxes
 from workflow.formats.documents import Document, Rows
 from workflow.formats.texts import Excerpts
 from workflow.formats.values import FLAGS, Invalid, Values, as_list, read_box
@@ -43,38 +44,73 @@ _IMAGE_FIELDS = {
 _FIELDS = {
     **{name: (name, Id | None) for name in ("id", "image_id", "category_id")},
     "crowd_alias": ("is_crowd", Scalar),
+    "keypoints": ("keypoints", Any),
     **_schema_fields(Level.OBJECT),
 }
-_KEYS = (*(key for key, _ in _FIELDS.values()), "bbox", "segmentation", "segments_info")
-_BOX, _SEGMENTATION, _SEGMENTS = -3, -2, -1
+_KEYS = (*(key for key, _ in _FIELDS.values()), "bbox", "segmentation", "segments_info", "ignore")
+_BOX, _SEGMENTATION, _SEGMENTS, _IGNORE, _REST = range(-5, 0)
 
-Image: Any = msgspec.defstruct(
-    "Image",
-    [
-        ("id", Id),
-        *((key, kind, None) for key, kind in _IMAGE_FIELDS.values()),
-        ("coco_url", Any, None),
-        ("neg_category_ids", msgspec.Raw, msgspec.Raw()),  # only LVIS has them
-    ],
-    gc=False,
+_Image: Any = msgspec.defstruct(
+    "_Image", [("id", Id), *((key, kind, None) for key, kind in _IMAGE_FIELDS.values())], gc=False
 )
+_IMAGE_KEYS = (*_Image.__struct_fields__, "coco_url", "neg_category_ids")
 
 
 class _Block(NamedTuple):
-    """B annotations. values: for each of _FIELDS, or None. places: (B, 2), of the segmentations."""
+    """B annotations. values: for each of _FIELDS, or None. ignored: the rows with that flag.
+
+    places, rest: (B, 2), of the segmentations and of the fields that have no column.
+    """
 
     values: list[Values | None]
     boxes: NDArray[np.float64]
     invalid_boxes: dict[int, str]
     places: NDArray[np.int64]
+    rest: NDArray[np.int64]
+    ignored: list[int]
     has_segments: bool
 
 
-def image_rows(images: Sequence[Any]) -> Rows:
+def image_rows(listed: bytes | msgspec.Raw) -> Rows:
+    """listed: JSON that msgspec has found valid. A value of the wrong type raises its error."""
+    images = decode_entries(listed, _Image, 0, member="images")
+    if not images:
+        return Rows()
+    text, rest, blocks = _members(
+        listed, _IMAGE_KEYS, len(_IMAGE_KEYS) - 2, 0, lambda _, __, places: places[-3:]
+    )
+    urls, negatives, others = np.concatenate(blocks, axis=1)
+    # LVIS has no file names, or stale ones, and mixes COCO's folders.
+    is_unnamed = ~np.fromiter(map(attrgetter("file_name"), images), np.bool_, len(images))
+    is_text = text[urls[:, 0]] == ord('"')
+    named = np.flatnonzero(is_text & (is_unnamed | (negatives[:, 1] > 0)))
+    given = msgspec.json.decode(Excerpts(text, urls)[named].as_list())
+    for row, url in zip(named.tolist(), given, strict=True):
+        images[row].file_name = "/".join(url.split("/")[-2:]) or images[row].file_name
+    if len(set(map(attrgetter("id"), images))) < len(images):
+        # Files that were merged by concatenation repeat whole entries, which is harmless.
+        kept = {(i.id, i.file_name, i.height, i.width): row for row, i in enumerate(images)}
+        images, others = [images[row] for row in kept.values()], others[list(kept.values())]
     keys = {"id": "id"} | {name: key for name, (key, _) in _IMAGE_FIELDS.items()}
     rows = Rows({name: list(map(attrgetter(key), images)) for name, key in keys.items()})
-    rows.count = len(images)
+    rows.count, rows["metadata"] = len(images), Excerpts(rest, others)
     return rows
+
+
+def other_fields(listed: bytes | msgspec.Raw, keys: tuple[str, ...]) -> list[bytes]:
+    """Each object of a JSON list without these keys, as from `encode_fields`."""
+    _, rest, blocks = _members(listed, keys, len(keys), 0, lambda _, __, places: places[-1])
+    return [bytes(each) for places in blocks for each in Excerpts(rest, places)]
+
+
+def as_entries(member: msgspec.Raw) -> bytes | msgspec.Raw:
+    """A file's list of entries. Some tools write an object instead, with the ids as its keys."""
+    start = memoryview(member)[:1]
+    if start == b"{":
+        return b"[%s]" % b",".join(
+            msgspec.json.decode(member, type=dict[str, msgspec.Raw]).values()
+        )
+    return b"[]" if start == b"n" else member
 
 
 def index_annotations(listed: bytes | msgspec.Raw, first: int = 0) -> tuple[Document, bool]:
@@ -83,14 +119,11 @@ def index_annotations(listed: bytes | msgspec.Raw, first: int = 0) -> tuple[Docu
     listed: JSON that msgspec has found valid. A value of the wrong type raises its error.
     first: the number of annotations before these, for that error.
     """
-    try:
-        text, blocks = _read_blocks(listed, first, has_plain_keys=False)
-    except UnusualList:  # Decoding refuses what is no object, and encoding undoes needless escapes.
-        objects = decode_entries(listed, dict[str, msgspec.Raw], first)
-        text, blocks = _read_blocks(msgspec.json.encode(objects), first, has_plain_keys=True)
+    text, rest, blocks = _members(listed, _KEYS, len(_KEYS) - 1, first, _read_block)
     document = Document()
-    rows = document.annotations
+    rows, ignored = document.annotations, list[int]()
     for block in blocks:
+        ignored += [rows.count + row for row in block.ignored]
         document.boxes.frombytes(block.boxes.data.cast("B"))
         document.invalid_boxes |= {rows.count + k: why for k, why in block.invalid_boxes.items()}
         rows.count += len(block.boxes)
@@ -107,8 +140,15 @@ def index_annotations(listed: bytes | msgspec.Raw, first: int = 0) -> tuple[Docu
     if (aliases := rows.pop("crowd_alias", None)) is not None:
         pairs = zip(as_list(rows.get("is_crowd", aliases)), as_list(aliases), strict=True)
         rows["is_crowd"] = [alias if FLAGS[flag] == 0 else flag for flag, alias in pairs]
+    if ignored:  # Like a crowd, such an object is kept, but is no target.
+        flags = rows["is_crowd"] = as_list(rows.get("is_crowd", [None] * rows.count))
+        for row in ignored:
+            flags[row] = flags[row] if FLAGS[flags[row]] else 1
     if blocks:
         rows["piece"] = Excerpts(text, np.concatenate([block.places for block in blocks]))
+    if any(block.rest.any() for block in blocks):
+        rows["attributes"] = Excerpts(rest, np.concatenate([block.rest for block in blocks]))
+        rotate_boxes(document)
     return document, bool(blocks) and blocks[0].has_segments
 
 
@@ -120,19 +160,38 @@ def read_json_value(text: bytes) -> Any:
         raise Invalid(f"its geometry cannot be read ({error})") from None
 
 
-def _read_blocks(
-    listed: Any, first: int, has_plain_keys: bool
-) -> tuple[NDArray[np.uint8], list[_Block]]:
-    text = np.frombuffer(listed, np.uint8)
-    if text[0] != ord("["):
-        raise UnusualList
-    text.flags.writeable = False  # One compiled form of each kernel then serves.
-    found = find_members(text, _KEYS, has_plain_keys)
-    return text, [_read_block(text, first + done, places) for done, places in found]
+def _members(
+    listed: Any, keys: tuple[str, ...], taken: int, first: int, read: Callable[..., Any]
+) -> tuple[NDArray[np.uint8], NDArray[np.uint8], list[Any]]:
+    """Run `find_members`. Returns its text, its `rest`, and `read(text, first, places)` of each
+    block, where `first` is the number of entries before that block.
+    """
+
+    def scan(listed: Any, has_plain_keys: bool) -> tuple[NDArray, NDArray, list[Any]]:
+        text, rest = np.frombuffer(listed, np.uint8), np.empty(len(listed), np.uint8)
+        if text[0] != ord("["):
+            raise UnusualList
+        text.flags.writeable = False  # One compiled form of each kernel then serves.
+        found = find_members(text, keys, has_plain_keys, taken, rest)
+        return text, rest, [read(text, first + done, places) for done, places in found]
+
+    try:
+        return scan(listed, has_plain_keys=False)
+    except UnusualList:  # Decoding refuses what is no object, and encoding undoes needless escapes.
+        objects = decode_entries(listed, dict[str, msgspec.Raw], first)
+        return scan(msgspec.json.encode(objects), has_plain_keys=True)
+
+
+def _marked(places: NDArray[np.int64], text: NDArray[np.uint8]) -> list[int]:
+    """The rows whose value, at `places` (B, 2), is a flag that is set."""
+    rows = np.flatnonzero((places[:, 1] > 0) & np.isin(text[places[:, 0]], list(b'1t"')))
+    values = Excerpts(text, places[rows])
+    pairs = zip(rows.tolist(), values, strict=True)
+    return [row for row, own in pairs if FLAGS[str(own, "latin-1").strip('"')] == 1]
 
 
 def _read_block(text: NDArray[np.uint8], first: int, places: NDArray[np.int64]) -> _Block:
-    """first: the first annotation's number. places: (len(_KEYS), B, 2), of the values."""
+    """first: the first annotation's number. places: from `find_members`, for _KEYS."""
     values: list[Values | None] = []
     for (key, kind), own, numbers in zip(
         _FIELDS.values(), places, read_numbers(text, places[:_BOX]), strict=False
@@ -149,15 +208,20 @@ def _read_block(text: NDArray[np.uint8], first: int, places: NDArray[np.int64]) 
             boxes[row] = read_box(read_json_value(text[start:stop].tobytes() or b"null"))
         except Invalid as error:
             invalid[row] = str(error)
-    return _Block(values, boxes, invalid, places[_SEGMENTATION].copy(), places[_SEGMENTS, 0, 1] > 0)
+    return _Block(
+        values, boxes, invalid, places[_SEGMENTATION].copy(), places[_REST].copy(),
+        _marked(places[_IGNORE], text) if places[_IGNORE].any() else [], places[_SEGMENTS, 0, 1] > 0,
+    )  # fmt: skip
 
 
-def decode_entries(listed: Any, kind: Any, first: int, path: str = "") -> list[Any]:
-    """Decode a list with an item for each annotation from `first` on. path: of an item, in one."""
+def decode_entries(
+    listed: Any, kind: Any, first: int, path: str = "", member: str = "annotations"
+) -> list[Any]:
+    """Decode a list with an item for each entry of `member` from `first` on. path: of an item."""
     try:
         return msgspec.json.decode(listed, type=list[kind])
     except msgspec.ValidationError as error:
         cause, _, item = str(error).partition(" - at `$[")
         number, _, within = item.rstrip("`").partition("]")
         place = f"[{first + int(number)}]{path}{within}" if item else ""
-        raise msgspec.ValidationError(f"{cause} - at `annotations{place}`") from None
+        raise msgspec.ValidationError(f"{cause} - at `{member}{place}`") from None

@@ -21,18 +21,19 @@ class UnusualList(Exception):
 
 
 def find_members(
-    text: NDArray[np.uint8], names: tuple[str, ...], has_plain_keys: bool
+    text: NDArray[np.uint8], names: tuple[str, ...], has_plain_keys: bool, taken: int, rest: NDArray
 ) -> Iterator[tuple[int, NDArray[np.int64]]]:
-    """Yield blocks of B objects: the first one's number, and (len(names), B, 2), where each value
-    starts and stops. A value that an object lacks is empty.
+    """Yield blocks of B objects: the first one's number, and (len(names) + 1, B, 2), where each
+    value starts and stops, and last the object's place in `rest`. What an object lacks is empty.
 
     text: a valid JSON list, read-only. has_plain_keys: no key with an escape is one of `names`.
+    rest: uint8, as long as `text`. It gets each object without the first `taken` of `names`.
     """
     done, at = 0, 1
     while at < len(text):
         room = min((len(text) - at) // _USUAL_BYTES + 1, _OBJECTS_AT_ONCE)
-        places = np.zeros((len(names), room, 2), np.int64)
-        count, at = _find(text, at, *_key_table(names), has_plain_keys, places)
+        places = np.zeros((len(names) + 1, room, 2), np.int64)
+        count, at = _find(text, at, *_key_table(names), has_plain_keys, taken, rest, places)
         if count == _UNUSUAL:
             raise UnusualList
         if count:
@@ -155,16 +156,18 @@ def _find_brackets(text: NDArray, at: int, marks: NDArray) -> tuple[int, int]:
 
 @kernel
 def _find(
-    text: NDArray, at: int, keys: NDArray, lengths: NDArray, has_plain_keys: bool, places: NDArray
-) -> tuple[int, int]:
+    text: NDArray, at: int, keys: NDArray, lengths: NDArray, has_plain_keys: bool, taken: int,
+    rest: NDArray, places: NDArray,
+) -> tuple[int, int]:  # fmt: skip
     """Returns the number of objects done, and where to go on."""
     for count in range(places.shape[1]):
         at = _next_token(text, at)
         if text[at] != _OPEN_OBJECT:
             return count if text[at] == _CLOSE_LIST else _UNUSUAL, len(text)
+        first = last = at
         at = _next_token(text, at + 1)
         while text[u64(at)] != _CLOSE_OBJECT:
-            end = _end_of_string(text, at)
+            member, end = at, _end_of_string(text, at)
             key = _which_key(text, at + 1, end - 1, keys, lengths)
             if key == _UNUSUAL and not has_plain_keys:
                 return _UNUSUAL, at
@@ -173,6 +176,16 @@ def _find(
             if 0 <= key < len(lengths):
                 places[u64(key), count, 0] = start
                 places[u64(key), count, 1] = at
+            if not 0 <= key < taken:
+                rest[u64(last)] = _COMMA
+                copy, original = rest[last + 1 : last + 1 + at - member], text[member:]
+                for byte in range(len(copy)):
+                    copy[byte] = original[byte]
+                last += 1 + len(copy)
             at = _next_token(text, at)
+        if last > first:
+            rest[first], rest[last] = _OPEN_OBJECT, _CLOSE_OBJECT
+            places[len(lengths), count, 0] = first
+            places[len(lengths), count, 1] = last + 1
         at += 1
     return places.shape[1], at
