@@ -19,7 +19,13 @@ from workflow.gpu.device import Device
 from workflow.kernels.codecs import zstd_frames
 from workflow.kernels.compiler import i64
 from workflow.kernels.masks.coverage import Coverage, count_pixels
-from workflow.kernels.masks.merge import FIRST_OBJECT, count_spans, merge_tile, pack_change
+from workflow.kernels.masks.merge import (
+    FIRST_OBJECT,
+    count_spans,
+    covering_words,
+    merge_tile,
+    pack_change,
+)
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of, ranges_of
 
@@ -47,7 +53,7 @@ def mask_frames(
     """`Backend.mask_frames`, with a thread for each tile and then for each frame."""
     height, width = tile_shape
     counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
-    bits = width * (objects // 64 + 1)
+    bits = width * covering_words(objects)
     coverage = Coverage.empty(object_offsets)
 
     def encode(part: slice) -> list[bytes]:

@@ -1338,13 +1338,35 @@ SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> 
   return 2LL * count;
 }
 
-SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, int64 words, bool mark_overlaps, Array<bool, 1> ignore_overlaps, Array<int64, 1> owner_of_rank, Array<uint64, 1> covering, Array<int64, 1> depths, Array<int64, 1> owners, Array<int64, 1> packed, int64 end) {
+SCALAR int64 masks_merge_covering_words(int64 objects) {
+  return (3LL + (objects >> 12LL)) + (objects >> 6LL);
+}
+
+SCALAR void masks_merge_summarise(Array<uint64, 1> covering, int64 summary, int64 number, uint64 word) {
+  uint64 at;
+  uint64 shift;
+  uint64 was;
+  { auto assigned_ = tuple_of(uint64(summary + (number >> 6LL)), uint64(number & 63LL)); at = item<0>(assigned_); shift = item<1>(assigned_); }
+  was = (covering[at] >> shift) & uint64(1LL);
+  covering[at] = covering[at] ^ ((was ^ uint64(int64(float64(word) != float64(0LL)))) << shift);
+}
+
+SCALAR int64 masks_merge_highest_bit(uint64 word) {
+  return 63LL - int64(uint64(__clzll(word | uint64(1LL))));
+}
+
+SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, int64 objects, bool mark_overlaps, Array<bool, 1> ignore_overlaps, Array<int64, 1> owner_of_rank, Array<uint64, 1> covering, Array<int64, 1> depths, Array<int64, 1> owners, Array<int64, 1> packed, int64 end) {
   int64 following;
+  int64 stride;
+  int64 summaries;
   int64 place;
   int64 rank;
   int64 column;
   uint64 bit;
+  int64 first;
+  uint64 at;
   int64 word;
+  int64 group;
   int64 unused;
   int64 owner;
   if (mark_overlaps) {
@@ -1353,22 +1375,29 @@ SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, 
   owners.slice(0, owners.shape[0]).fill(0LL);
   ends[count] = -1LL;
   following = ends[0LL];
+  stride = objects > 0LL ? masks_merge_covering_words(objects) : 1LL;
+  summaries = objects > 0LL ? (2LL + (objects >> 12LL)) : 0LL;
   for (int64 end_index = count, index = 0; index < end_index; index += 1) {
     place = following >> 16LL;
-    rank = words > 1LL ? (following & 0xffffLL) : (following & 63LL);
+    rank = objects > 0LL ? (following & 0xffffLL) : (following & 63LL);
     following = ends[index + 1LL];
     column = place & 0xffffLL;
     bit = uint64(1LL) << uint64(rank & 63LL);
-    covering[(column * words) + (rank >> 6LL)] = covering[(column * words) + (rank >> 6LL)] ^ bit;
-    word = words - 1LL;
-    while ((word > 0LL) && (float64(covering[(column * words) + word]) == float64(0LL))) {
-      word = word - 1LL;
+    first = column * stride;
+    at = uint64((first + summaries) + (rank >> 6LL));
+    covering[at] = covering[at] ^ bit;
+    word = 0LL;
+    if (objects > 0LL) {
+      masks_merge_summarise(covering, first + 1LL, rank >> 6LL, covering[at]);
+      masks_merge_summarise(covering, first, rank >> 12LL, covering[uint64((first + 1LL) + (rank >> 12LL))]);
+      group = masks_merge_highest_bit(covering[uint64(first)]);
+      word = (64LL * group) + masks_merge_highest_bit(covering[uint64((first + 1LL) + group)]);
     }
-    unused = int64(uint64(__clzll(covering[uint64((column * words) + word)])));
+    unused = int64(uint64(__clzll(covering[uint64((first + summaries) + word)])));
     owner = owner_of_rank[uint64(((64LL * word) + 64LL) - unused)];
     if (mark_overlaps) {
       if (ignore_overlaps[owner_of_rank[rank + 1LL] - 2LL]) {
-        depths[column] = depths[column] + (bool(covering[(column * words) + (rank >> 6LL)] & bit) ? 1LL : (-1LL));
+        depths[column] = depths[column] + (bool(covering[at] & bit) ? 1LL : (-1LL));
       }
       if (depths[column] > 1LL) {
         owner = 1LL;
@@ -1396,10 +1425,13 @@ SCALAR int64 masks_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> star
   height = row_cursors.shape[0] - 1LL;
   mark_overlaps = ignore_overlaps.shape[0] > 0LL;
   state = tuple_of(ignore_overlaps, owner_of_rank, covering, columns[1LL], columns[2LL], packed, end);
-  if ((objects.shape[0] <= 64LL) && (!mark_overlaps)) {
-    return masks_merge_sweep(ends, count, height, 1LL, false, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
+  if (objects.shape[0] > 64LL) {
+    return masks_merge_sweep(ends, count, height, objects.shape[0], mark_overlaps, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
   }
-  return masks_merge_sweep(ends, count, height, floor_divide(objects.shape[0], 64LL) + 1LL, mark_overlaps, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
+  if (mark_overlaps) {
+    return masks_merge_sweep(ends, count, height, 0LL, true, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
+  }
+  return masks_merge_sweep(ends, count, height, 0LL, false, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
 }
 
 SCALAR void masks_coverage_count_pixels(Array<int64, 1> packed, int64 start, int64 stop, int64 first_object, int64 height, Array<int64, 1> owners, Array<int64, 1> pixels) {

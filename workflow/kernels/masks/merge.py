@@ -156,36 +156,66 @@ def _sort_span_ends(
 
 
 @scalar
+def covering_words(objects: int) -> int:
+    """How many words of `covering` a column needs for so many objects. See `_sweep`."""
+    return 3 + (objects >> 12) + (objects >> 6)
+
+
+@scalar
+def _summarise(covering: NDArray, summary: int, number: int, word: int) -> None:
+    """Set bit `number` of the words from `summary` on if `word` has any bit, or else clear it."""
+    at, shift = u64(summary + (number >> 6)), u64(number & 63)
+    was = covering[at] >> shift & u64(1)
+    covering[at] ^= (was ^ u64(int(word != 0))) << shift
+
+
+@scalar
+def _highest_bit(word: int) -> int:
+    """0 if it has none."""
+    return 63 - i64(leading_zeros(word | u64(1)))
+
+
+@scalar
 def _sweep(
-    ends: NDArray, count: int, height: int, words: int, mark_overlaps: bool,
+    ends: NDArray, count: int, height: int, objects: int, mark_overlaps: bool,
     ignore_overlaps: NDArray, owner_of_rank: NDArray, covering: NDArray, depths: NDArray,
     owners: NDArray, packed: NDArray, end: int,
 ) -> int:  # fmt: skip
     """Go through sorted span ends, and append a change wherever a column's owner changes.
 
-    covering: uint64 (at least width * words,), a bit for each object that covers a column now.
-    Every span ends, so it is all zeros afterwards, as it was before.
+    objects: how many there are, or 0 for at most 64, whose bits are one word for each column.
+    covering: uint64 (at least width * covering_words(objects),). A column has a bit for each
+        object that covers it now. Before those come a bit for each of their words that is not
+        zero, and first one for each of these words, so three look-ups find the top object.
+        Every span ends, so it is all zeros afterwards, as it was before.
     """
     if mark_overlaps:
         depths[:] = 0
     owners[:] = NO_OBJECT
     ends[count] = -1
     following = ends[0]
+    stride = covering_words(objects) if objects > 0 else 1
+    summaries = 2 + (objects >> 12) if objects > 0 else 0
     for index in range(count):
         place = following >> 16
-        rank = following & 0xFFFF if words > 1 else following & 63
+        rank = following & 0xFFFF if objects > 0 else following & 63
         following = ends[index + 1]
         column = place & 0xFFFF
         bit = u64(1) << u64(rank & 63)
-        covering[column * words + (rank >> 6)] ^= bit
-        word = words - 1
-        while word > 0 and covering[column * words + word] == 0:
-            word -= 1
-        unused = i64(leading_zeros(covering[u64(column * words + word)]))
+        first = column * stride
+        at = u64(first + summaries + (rank >> 6))
+        covering[at] ^= bit
+        word = 0
+        if objects > 0:
+            _summarise(covering, first + 1, rank >> 6, covering[at])
+            _summarise(covering, first, rank >> 12, covering[u64(first + 1 + (rank >> 12))])
+            group = _highest_bit(covering[u64(first)])
+            word = 64 * group + _highest_bit(covering[u64(first + 1 + group)])
+        unused = i64(leading_zeros(covering[u64(first + summaries + word)]))
         owner = owner_of_rank[u64(64 * word + 64 - unused)]
         if mark_overlaps:
             if ignore_overlaps[owner_of_rank[rank + 1] - FIRST_OBJECT]:
-                depths[column] += 1 if covering[column * words + (rank >> 6)] & bit else -1
+                depths[column] += 1 if covering[at] & bit else -1
             if depths[column] > 1:
                 owner = OVERLAP
         if following >> 16 != place and place >> 16 < height:
@@ -214,9 +244,11 @@ def merge_tile(
     height = len(row_cursors) - 1
     mark_overlaps = len(ignore_overlaps) > 0
     state = (ignore_overlaps, owner_of_rank, covering, columns[1], columns[2], packed, end)
-    if len(objects) <= 64 and not mark_overlaps:  # The usual case compiles to a tighter loop.
-        return _sweep(ends, count, height, 1, False, *state)
-    return _sweep(ends, count, height, len(objects) // 64 + 1, mark_overlaps, *state)
+    if len(objects) > 64:
+        return _sweep(ends, count, height, len(objects), mark_overlaps, *state)
+    if mark_overlaps:
+        return _sweep(ends, count, height, 0, True, *state)
+    return _sweep(ends, count, height, 0, False, *state)  # The usual case has the tightest loop.
 
 
 @allocating_kernel
@@ -233,7 +265,7 @@ def _merge(
     _merge_tiles(
         table, start, stop, order, object_offsets, tiles, ignore_overlaps,
         np.empty(height + 1, np.int64), np.empty((3, width), np.int64), np.empty(most, np.int64),
-        np.empty(2 * most + 1, np.int64), np.zeros(width * (objects // 64 + 1), np.uint64),
+        np.empty(2 * most + 1, np.int64), np.zeros(width * covering_words(objects), np.uint64),
         np.empty(objects + 1, np.int64), packed, offsets,
     )  # fmt: skip
     return packed, offsets
