@@ -77,14 +77,26 @@ class MovedRois(Rois):
 
         boxes: (R, 4), clipped. matches, old_matches: (R,), among the objects now and as stored.
         """
-        positives, ious = np.flatnonzero(matches >= 0), ops.box_iou(boxes, self._objects)
-        can_match = ~composition.column("is_crowd") & ~composition.column("is_stuff")
-        best = ious[:, can_match].max(axis=1, initial=0)
-        holds = (best < self._settings["targets.iou_low"]) | (best == 0)
-        before = ops.box_iou(self._stored_column("boxes"), composition.stored_column("boxes"))
-        needed = np.minimum(
-            before[positives, old_matches[positives]] * (1 - _ROUNDING),
-            self._settings["targets.iou_high"],
+        holds = np.zeros(len(boxes), np.bool_)
+        # Only background is compared with all objects, since there may be a positive for each.
+        if len(background := np.flatnonzero(old_matches < 0)):
+            can_match = ~composition.column("is_crowd") & ~composition.column("is_stuff")
+            best = ops.box_iou(boxes[background], self._objects[can_match]).max(axis=1, initial=0)
+            holds[background] = (best < self._settings["targets.iou_low"]) | (best == 0)
+        positives = np.flatnonzero(matches >= 0)
+        stored = composition.stored_column("boxes")[old_matches[positives]]
+        before, now = _paired_ious(
+            np.array([self._stored_column("boxes")[positives], boxes[positives]]),
+            np.array([stored, self._objects[matches[positives]]]),
         )
-        holds[positives] = ious[positives, matches[positives]] >= needed
+        needed = np.minimum(before * (1 - _ROUNDING), self._settings["targets.iou_high"])
+        holds[positives] = now >= needed
         return holds
+
+
+def _paired_ious(one: NDArray[np.float32], other: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The diagonal of `ops.box_iou`, with the same bits. one, other: (..., 4). Returns (...)."""
+    sides = np.minimum(one[..., 2:], other[..., 2:]) - np.maximum(one[..., :2], other[..., :2])
+    shared = np.maximum(sides, 0).prod(axis=-1)
+    first, second = ((each[..., 2:] - each[..., :2]).prod(axis=-1) for each in (one, other))
+    return np.divide(shared, first + second - shared, out=np.zeros_like(shared), where=shared > 0)
