@@ -1,5 +1,7 @@
 """Read a column for every image or object of a store."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,6 +21,12 @@ def image_column(reader: StoreReader, name: str) -> NDArray:
 
 def object_columns(reader: StoreReader, *names: str) -> list[NDArray]:
     """Returns the index of each object's image, and then the named columns; all (objects,)."""
+    parts = object_columns_by_partition(reader, *names)
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def object_columns_by_partition(reader: StoreReader, *names: str) -> Iterator[list[NDArray]]:
+    """Yield `object_columns` for each partition's objects."""
     layout = reader.manifest.layout
 
     def read(partition: int) -> list[NDArray]:
@@ -28,5 +36,4 @@ def object_columns(reader: StoreReader, *names: str) -> list[NDArray]:
         return [np.repeat(images, np.diff(offsets)), *columns]
 
     with reader.mapping() as each:
-        parts = list(each(read, range(layout.partitions)))
-    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+        yield from each(read, range(layout.partitions))

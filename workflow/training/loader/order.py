@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from workflow.dataset import Dataset
 from workflow.dataset.lazy import lazy
-from workflow.dataset.whole_columns import image_column, object_columns
+from workflow.dataset.whole_columns import image_column, object_columns_by_partition
 from workflow.errors import InputError
 from workflow.training.loader import random_streams
 
@@ -69,14 +69,20 @@ class Order:
     @lazy
     def _by_class(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
         """The images that hold each class, class after class; each class's start, and count."""
-        images, labels, is_crowd = object_columns(self.dataset.reader, "labels", "is_crowd")
-        pairs = labels.astype(np.int64) * len(self.dataset) + images
-        labels, images = np.divmod(np.unique(pairs[~is_crowd]), len(self.dataset))
-        if len(labels) == 0:
+        count, parts = len(self.dataset), []
+        columns = object_columns_by_partition(self.dataset.reader, "labels", "is_crowd")
+        for images, labels, is_crowd in columns:
+            parts.append(np.unique((labels.astype(np.int64) * count + images)[~is_crowd]))
+        pairs = np.concatenate(parts)
+        del parts
+        if len(pairs) == 0:
             raise InputError(
                 "The store has no objects whose classes could be balanced. Use another selection."
             )
-        return images, *np.unique(labels, return_index=True, return_counts=True)[1:]
+        pairs.sort()
+        starts = np.unique(pairs.searchsorted(np.arange(pairs[-1] // count + 1) * count))
+        pairs %= count
+        return pairs, starts, np.diff(starts, append=len(pairs))
 
 
 @dataclass(frozen=True)
