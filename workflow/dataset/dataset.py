@@ -1,7 +1,6 @@
 """A store as a sequence of samples."""
 
 import operator
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, overload
@@ -13,11 +12,12 @@ from workflow.dataset.class_statistics import Measure, Weighting
 from workflow.dataset.class_table import table_as_html
 from workflow.dataset.dataset_info import DatasetInfo
 from workflow.dataset.evaluation.ground_truth import coco_document
+from workflow.dataset.id_index import IdIndex
 from workflow.dataset.lazy import lazy
 from workflow.dataset.mask_arrays import masks_as_dask
 from workflow.dataset.samples.sample import Sample
 from workflow.dataset.samples.sources import Source
-from workflow.ids import Id, Positions
+from workflow.ids import Id
 from workflow.store.layout import SEMANTIC
 
 
@@ -69,14 +69,14 @@ class Dataset(DatasetInfo):
 
     def by_id(self, image_id: Id) -> Sample:
         """The image with this id in the annotation file."""
-        position = self._positions[image_id]
-        if position < 0:
+        positions = self._id_index.positions(image_id)
+        if not positions:
             raise KeyError(f"No image has the id {image_id!r}; image_ids lists them.")
-        if self._shared_ids[self._image_ids[position]] > 1:
+        if len(positions) > 1:
             raise KeyError(
                 f"Several images have the id {image_id!r}; image_ids gives their positions."
             )
-        return self[position]
+        return self[positions[0]]
 
     def dense_mask_targets(
         self, samples: Sequence[Sample], num_rois: int | None = None, *, copy: bool = False
@@ -147,9 +147,5 @@ class Dataset(DatasetInfo):
         return self._statistics.weights(method, by)
 
     @lazy
-    def _positions(self) -> Positions:
-        return Positions(self._image_ids)
-
-    @lazy
-    def _shared_ids(self) -> Counter[Id]:
-        return Counter(self._image_ids)
+    def _id_index(self) -> IdIndex:
+        return IdIndex(self.reader)

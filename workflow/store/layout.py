@@ -19,7 +19,14 @@ _LARGEST_TILE = 1024
 _MOST_TILES_A_SIDE = 32
 _TILE_OVERHEAD = 100_000  # the fixed cost of reading a tile, in pixels
 _FILE_OVERHEAD = 65_536  # the fixed cost of a shard, in bytes
-_CHUNK_BYTES = 32_768
+CHUNK_BYTES = 32_768
+# Every sample reads these, and a large store's do not fit in memory, so a read decodes a chunk.
+_SMALL_CHUNK_BYTES = {
+    "objects/boxes": 8192,
+    "objects/areas": 8192,
+    "objects/rle": 8192,
+    "objects/rle_offsets": 4096,
+}
 
 
 class ArraySpec(msgspec.Struct, frozen=True):
@@ -167,12 +174,14 @@ def plan_layout(
     return Layout(images, partition_size, arrays)
 
 
-def column_spec(path: str, images: int, partition_size: int, config: Config) -> ArraySpec:
+def column_spec(
+    path: str, images: int, partition_size: int, config: Config, *, is_format_1: bool = False
+) -> ArraySpec:
     """The array of one of the schema's columns, or of the mask targets."""
     if path == MASK_TARGETS:
-        size = dict(zip("yx", config.targets.mask_size, strict=True))
+        shape = dict(zip("yx", config.targets.mask_size, strict=True))
         column = Column(
-            Level.ROI, "mask_targets", config.targets.dtype, size, rows="target", chunks=512
+            Level.ROI, "mask_targets", config.targets.dtype, shape, rows="target", chunks=512
         )
     else:
         column = COLUMNS[path]
@@ -183,11 +192,12 @@ def column_spec(path: str, images: int, partition_size: int, config: Config) -> 
         return ArraySpec(
             column.dtype, dimensions, (images, *sides), (partition_size, *sides), (1, *ones)
         )
-    length = max(_CHUNK_BYTES // (np.dtype(column.dtype).itemsize * math.prod(sides)), 1)
+    size = CHUNK_BYTES if is_format_1 else _SMALL_CHUNK_BYTES.get(path, CHUNK_BYTES)
+    length = max(size // (np.dtype(column.dtype).itemsize * math.prod(sides)), 1)
     return ArraySpec(
         column.dtype,
         ("partition", rows, *column.shape),
         (-(-images // partition_size), 0, *sides),
         (1, length, *sides),
-        (1, column.chunks, *ones),
+        (1, column.chunks * (CHUNK_BYTES // size), *ones),
     )

@@ -11,16 +11,18 @@ LEASE_SECONDS = 1.0
 
 
 class Lease:
-    """check: raises if another job owns the store. There is no lock, which a fork could keep."""
+    """There is no lock, which a fork could keep."""
 
-    def __init__(self, check: Callable[[], None]) -> None:
-        self._check = check
+    def __init__(self) -> None:
         self._confirmed = self._asked = -LEASE_SECONDS
 
-    def confirm(self) -> None:
-        """Check the owner after a read, unless that was done lately. One thread renews early."""
+    def confirm(self, check: Callable[[], None]) -> None:
+        """Check the owner after a read, unless that was done lately. One thread renews early.
+
+        check: raises if another job owns the store.
+        """
         now = time.monotonic()
         if now - self._confirmed > LEASE_SECONDS or now - self._asked > LEASE_SECONDS / 2:
             self._asked = now
-            self._check()
+            check()
             self._confirmed = max(self._confirmed, now)

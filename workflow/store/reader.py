@@ -1,9 +1,12 @@
 """Read masks and table rows from a finished store. Lost or altered bytes raise StoreError."""
 
+import math
+import pickle
+import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import msgspec
 import numpy as np
@@ -19,6 +22,7 @@ from workflow.io.threads import Mapper, mapping
 from workflow.io.urls import shown
 from workflow.schema import COLUMNS, Level
 from workflow.store.codec import Damaged
+from workflow.store.layout import CHUNK_BYTES, ArraySpec, Layout
 from workflow.store.manifest import (
     COMMIT_KEY,
     FORMAT_VERSION,
@@ -27,11 +31,12 @@ from workflow.store.manifest import (
     UNDECODABLE,
     Manifest,
 )
+from workflow.store.memory_cache import CompactList, MemoryCache, Rank, compact_rows
 from workflow.store.shard_reader import Held, ShardReader, unreadable
 from workflow.store.validation import Bounds, check_manifest, check_rows, value_bounds
 
-_CACHED_CHUNKS = 2048  # of table columns, about 64 MB
-_CACHED_TEXTS = 256
+# This process's readers, by the token that they and their pickled copies share.
+_READERS = WeakValueDictionary[str, "StoreReader"]()
 
 
 def read_manifest(location: str, storage_options: Options | None = None) -> Manifest:
@@ -59,8 +64,43 @@ def read_manifest(location: str, storage_options: Options | None = None) -> Mani
     )
 
 
+class _Blocks(NamedTuple):
+    """How a column is read and cached: a block of neighbouring chunks at a time.
+
+    length: of a block, in rows. chunk: one chunk's shape. slots: of a shard.
+    rank: in the cache; None for text that is quick to read again, and is cached as `entries`.
+    """
+
+    length: int
+    chunks: int
+    chunk: tuple[int, ...]
+    dtype: np.dtype
+    slots: int
+    is_table: bool
+    rank: Rank | None
+
+    @classmethod
+    def of(cls, path: str, spec: ArraySpec, layout: Layout, is_remote: bool) -> "_Blocks":
+        (length, *sides), dtype = spec.rows_chunk, np.dtype(spec.dtype)
+        row_bytes, chunks = math.prod(sides) * dtype.itemsize, 1
+        # Small chunks pay only where requests are cheap, and an image's rows take less than one.
+        if spec.is_table and (is_remote or spec.shape[1] > length * layout.partition_size):
+            chunks = math.gcd(max(CHUNK_BYTES // (length * row_bytes), 1), spec.slots)
+        rank: Rank | None = Rank.BULK
+        if not spec.is_table or "image_edge" in spec.dimensions:
+            rank = Rank.IMAGE
+        elif "object" in spec.dimensions or "object_edge" in spec.dimensions:
+            rank = Rank.OBJECT if dtype.kind == "f" or dtype.itemsize > 4 else Rank.LABEL
+        elif path in COLUMNS and COLUMNS[path].json is not None and not is_remote:
+            rank = None
+        return cls(length * chunks, chunks, spec.rows_chunk, dtype, spec.slots, spec.is_table, rank)
+
+
 class StoreReader:
     """Safe to share between threads, to use after a fork, and to pickle.
+
+    Its pickled copies are one object in each process, so that the batches which a DataLoader's
+    workers send do not each fill a cache of their own.
 
     root: for messages, without credentials. cache: for what comes from a URL.
     """
@@ -71,18 +111,25 @@ class StoreReader:
         storage_options: Options | None,
         manifest: Manifest,
         cache: DiskCache | None = None,
+        token: str | None = None,
     ) -> None:
         self.location, self.root, self.is_remote = location, shown(location), is_url(location)
         self.storage_options, self.cache = storage_options, cache
         self.manifest, self.arrays = manifest, manifest.layout.arrays
-        self._shards = ShardReader(location, storage_options, manifest, cache)
-        self._chunk_lengths = {path: spec.rows_chunk[0] for path, spec in self.arrays.items()}
+        self._memory = MemoryCache()
+        self._shards = ShardReader(location, storage_options, manifest, cache, self._memory)
+        self._blocks = {
+            path: _Blocks.of(path, spec, manifest.layout, self.is_remote)
+            for path, spec in self.arrays.items()
+        }
         self._bounds = value_bounds(manifest)
-        self._column_chunk = lru_cache(_CACHED_CHUNKS)(self._read_column_chunk)
-        self.text = lru_cache(_CACHED_TEXTS)(self._read_text)
+        self._pickled_manifest = b""
+        self._token = token or uuid.uuid4().hex
+        _READERS[self._token] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.location, self.storage_options, self.manifest, self.cache)
+        manifest = self._pickled_manifest = self._pickled_manifest or pickle.dumps(self.manifest)
+        return _unpickle, (self.location, self.storage_options, manifest, self.cache, self._token)
 
     def mapping(self) -> AbstractContextManager[Mapper]:
         """A `map` for many reads."""
@@ -127,36 +174,38 @@ class StoreReader:
         """The tile that is `y` down and `x` across in an image. into: of one chunk's shape."""
         _, down, across, _ = self.arrays[path].chunks_per_shard
         slot = (row * down + y % down) * across + x % across
-        self._shards.read_chunk(path, (partition, y // down, x // across), slot, into, held)
+        shard = self._shards.shard(path, (partition, y // down, x // across))
+        self._shards.read_chunks(shard, slot, (into,), held)
 
     def rows(self, path: str, partition: int, start: int, stop: int) -> NDArray:
         """Rows start..stop of a partition's column: a new array."""
         if path not in self.arrays:  # The store is older than the column.
             return COLUMNS[path].all_missing(stop - start)
+        blocks = self._blocks[path]
         if start == stop:
-            spec = self.arrays[path]
-            return np.empty((0, *spec.rows_chunk[1:]), spec.dtype)
-        length = self._chunk_lengths[path]
+            return np.empty((0, *blocks.chunk[1:]), blocks.dtype)
+        length = blocks.length
         first, place = divmod(start, length)
         if place + stop - start <= length:
-            rows = self._column_chunk(path, partition, first)[place : place + stop - start].copy()
+            block = self._block(path, partition, first)
+            rows = block[place : place + stop - start].astype(blocks.dtype)
         else:
             parts = [
-                self._column_chunk(path, partition, chunk)[
-                    max(start - chunk * length, 0) : stop - chunk * length
+                self._block(path, partition, number)[
+                    max(start - number * length, 0) : stop - number * length
                 ]
-                for chunk in range(first, (stop - 1) // length + 1)
+                for number in range(first, (stop - 1) // length + 1)
             ]
-            rows = self._checked(path, partition, np.concatenate(parts), {})
+            rows = self._checked(path, partition, np.concatenate(parts, dtype=blocks.dtype), {})
         if len(rows) != stop - start:
             raise self.damaged(path, partition, "it lacks rows that another column refers to")
         return rows
 
     def item(self, path: str, partition: int, row: int) -> int:
         """One value of an integer column."""
-        chunk, place = divmod(row, self._chunk_lengths[path])
+        number, place = divmod(row, self._blocks[path].length)
         try:
-            return self._column_chunk(path, partition, chunk).item(place)
+            return self._block(path, partition, number).item(place)
         except IndexError:
             raise self.damaged(path, partition, "it lacks a row") from None
 
@@ -171,8 +220,17 @@ class StoreReader:
             "with --overwrite."
         )
 
-    def _read_text(self, path: str, partition: int) -> list[Any]:
-        """The JSON list that a partition's column of bytes holds."""
+    def entries(self, path: str, partition: int) -> CompactList:
+        """The same as `text`, but cached, for looking up single entries."""
+        entries = self._memory.get(key := (path, partition))
+        if entries is None:
+            entries = CompactList(self.text(path, partition))
+            rank = Rank.IMAGE if COLUMNS[path].level == Level.IMAGE else Rank.BULK
+            self._memory.put(key, entries, entries.size, rank)
+        return entries
+
+    def text(self, path: str, partition: int) -> list[Any]:
+        """The JSON list that a partition's column of bytes holds: a new list."""
         column, counts = COLUMNS[path], self._shards.record(partition)
         text = self.rows(path, partition, 0, counts.rows.get(path, 0))
         try:
@@ -185,16 +243,28 @@ class StoreReader:
             raise self.damaged(path, partition, "its list has the wrong length")
         return items
 
-    def _read_column_chunk(self, path: str, partition: int, chunk: int) -> NDArray:
-        """Without the padding after the column's last row."""
-        spec = self.arrays[path]
-        number, slot = divmod(chunk, spec.slots)
-        rows = np.empty(spec.rows_chunk, spec.dtype)
-        position = (partition, number) if spec.is_table else (partition,)
-        count = self._shards.read_chunk(path, position, slot, rows).rows - chunk * len(rows)
+    def _block(self, path: str, partition: int, number: int) -> NDArray:
+        """Without the padding after the column's last row, and perhaps of a narrower dtype."""
+        rows = self._memory.get(key := (path, partition, number))
+        if rows is not None:
+            return rows
+        length, chunks, chunk, dtype, slots, is_table, rank = self._blocks[path]
+        place, slot = divmod(number * chunks, slots)
+        shard = self._shards.shard(path, (partition, place) if is_table else (partition,))
+        count = min(shard.rows - number * length, length)
         if count < 1:
-            raise self.damaged(path, partition, "it has fewer rows than chunks")
-        return self._checked(path, partition, rows[:count], self._bounds)
+            raise self.damaged(path, partition, "it lacks a row")
+        if chunks == 1:
+            into = [rows := np.empty(chunk, dtype)]
+        else:
+            rows = np.empty((-(-count // chunk[0]) * chunk[0], *chunk[1:]), dtype)
+            into = list(rows.reshape(-1, *chunk))
+        self._shards.read_chunks(shard, slot, into)
+        rows = self._checked(path, partition, rows[:count], self._bounds)
+        if rank is not None:
+            rows, size = compact_rows(rows)
+            self._memory.put(key, rows, size, rank)
+        return rows
 
     def _checked(self, path: str, partition: int, rows: NDArray, bounds: Bounds) -> NDArray:
         try:
@@ -202,3 +272,10 @@ class StoreReader:
         except Damaged as error:
             raise self.damaged(path, partition, error) from None
         return rows
+
+
+def _unpickle(
+    location: str, options: Options | None, manifest: bytes, cache: DiskCache | None, token: str
+) -> StoreReader:
+    reader = _READERS.get(token)
+    return reader or StoreReader(location, options, pickle.loads(manifest), cache, token)

@@ -1,12 +1,13 @@
 """Read single chunks out of a finished store's shards, each checked for content and place."""
 
 import errno
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import StoreError
@@ -19,18 +20,22 @@ from workflow.io.urls import shown
 from workflow.store import codec
 from workflow.store.lease import Lease
 from workflow.store.manifest import OWNER_KEY, UNDECODABLE, Job, Manifest, Record, record_key
+from workflow.store.memory_cache import MemoryCache, Rank
 
 Result = TypeVar("Result")
 # Whole shards, by identity and stamp, for a caller that is going to read all their chunks.
 Held = dict[tuple[str, Hashable], tuple[bytes, Hashable]]
 
-_CACHED_RECORDS = 4096
+_SHARD_BYTES = 500  # of an OpenShard, without its footer's entries
+_RECORD_BYTES = 400  # of a decoded record, for each of its shards
 
 
 @dataclass(slots=True)
 class OpenShard:
     """identity: for the disk cache. end: of its chunks. rows: of its column in this partition."""
 
+    path: str
+    position: tuple[int, ...]
     key: str
     identity: str
     footer: codec.Footer
@@ -43,36 +48,47 @@ class ShardReader:
     """Safe to share between threads, and to use after a fork. root: for messages."""
 
     def __init__(
-        self, location: str, options: Options | None, manifest: Manifest, cache: DiskCache | None
-    ) -> None:
+        self, location: str, options: Options | None, manifest: Manifest, cache: DiskCache | None,
+        memory: MemoryCache,
+    ) -> None:  # fmt: skip
         self.root, self._is_remote = shown(location), is_url(location)
         self._files, self._cache = Files(location, options), cache if self._is_remote else None
-        self._manifest, self._job_id = manifest, manifest.job.id
+        self._manifest, self._job_id, self._memory = manifest, manifest.job.id, memory
         # In format 1 only a file's stamp shows that it was replaced. Later, each chunk does.
         self._is_stamped = manifest.format_version == 1
-        self._lease = Lease(lambda: self._require_own(self._read_document(OWNER_KEY, Job).id))
-        # A local file shows that it was replaced, and its record is then read again.
-        self.record = lru_cache(_CACHED_RECORDS * self._is_remote)(self._read_record)
-        self._shards: dict[tuple[str, tuple[int, ...]], OpenShard] = {}
+        self._lease = Lease()
 
-    def read_chunk(
-        self, path: str, position: tuple[int, ...], slot: int, into: NDArray,
-        held: Held | None = None,
-    ) -> OpenShard:  # fmt: skip
-        """Decode a chunk of the array's shard at `position`. into: of one chunk's shape."""
+    def record(self, partition: int) -> Record:
+        """A local one is read on each call, which shows whether another job has replaced it."""
+        record = self._memory.get(key := record_key(partition))
+        if record is None:
+            record = self._read_document(key, Record)
+            self._require_own(record.job_id)
+            if self._is_remote:
+                self._memory.put(key, record, _RECORD_BYTES * len(record.shards), Rank.FOOTER)
+        return record
+
+    def shard(self, path: str, position: tuple[int, ...]) -> OpenShard:
+        """The array's shard at `position`."""
         try:
-            shard = self._shards.get((path, position)) or self._open(path, position)
+            return self._memory.get((path, position)) or self._open(path, position)
+        except (codec.Damaged, OSError) as error:
+            raise self._explained(error, path, position) from None
+
+    def read_chunks(
+        self, shard: OpenShard, slot: int, into: Sequence[NDArray], held: Held | None = None
+    ) -> None:
+        """Decode the chunks from `slot` on, with one request. into: an array for each."""
+        try:
             try:
-                chunk = self._read_slot(shard, slot, held)
+                chunks = self._read_slots(shard, slot, len(into), held)
             except codec.Damaged:  # It may have been replaced since, which its record would say.
-                chunk = self._read_slot(shard := self._open(path, position), slot, held)
-            codec.decode_chunk(chunk, into)
-        except (codec.Damaged, *MISSING) as error:
-            cause = error if isinstance(error, codec.Damaged) else "the file is missing"
-            raise self.damaged(self._key(path, position), cause) from None
-        except OSError as error:
-            raise unreadable(self.root, error) from None
-        return shard
+                shard = self._open(shard.path, shard.position)
+                chunks = self._read_slots(shard, slot, len(into), held)
+            for index, chunk in enumerate(chunks):
+                codec.decode_chunk(chunk, into[index])
+        except (codec.Damaged, OSError) as error:
+            raise self._explained(error, shard.path, shard.position) from None
 
     def damaged(self, key: str, cause: object) -> StoreError:
         return StoreError(
@@ -83,23 +99,32 @@ class ShardReader:
     def _key(self, path: str, position: tuple[int, ...]) -> str:
         return f"{path}/{self._manifest.layout.arrays[path].shard_name(*position)}"
 
-    def _read_slot(self, shard: OpenShard, slot: int, held: Held | None) -> bytes:
-        offset, size = shard.footer.ranges[slot].tolist()
-        if offset + size > shard.end:
+    def _explained(self, error: Exception, path: str, position: tuple[int, ...]) -> StoreError:
+        if isinstance(error, MISSING):
+            return self.damaged(self._key(path, position), "the file is missing")
+        if isinstance(error, OSError):
+            return unreadable(self.root, error)
+        return self.damaged(self._key(path, position), error)
+
+    def _read_slots(
+        self, shard: OpenShard, slot: int, count: int, held: Held | None
+    ) -> list[bytes]:
+        ranges = shard.footer.ranges[slot : slot + count].tolist()
+        if len(ranges) < count or not ranges[0][0] <= (stop := sum(ranges[-1])) <= shard.end:
             raise codec.Damaged("a chunk is missing")
+        start = ranges[0][0]
         if held is not None:
             if (name := (shard.identity, shard.stamp)) not in held:
                 held[name] = self._fetch(shard.key, 0, shard.end)
-            chunk, stamp = held[name][0][offset : offset + size], held[name][1]
+            stored, stamp = held[name][0][start:stop], held[name][1]
         elif self._is_remote:
-            check = partial(shard.footer.check, slot)
-            chunk, stamp = self._cached(shard.key, shard.identity, offset, size, check)
+            check = partial(_checked_chunks, shard.footer, slot, ranges)
+            stored, stamp = self._cached(shard.key, shard.identity, start, stop - start, check)
         else:
-            chunk, stamp = self._files.read_range(shard.key, offset, size, self._is_stamped)
+            stored, stamp = self._files.read_range(shard.key, start, stop - start, self._is_stamped)
         if stamp != shard.stamp:
             raise codec.Damaged("it changed while it was read")
-        shard.footer.check(slot, chunk)
-        return chunk
+        return _checked_chunks(shard.footer, slot, ranges, stored)
 
     def _open(self, path: str, position: tuple[int, ...]) -> OpenShard:
         key, record = self._key(path, position), self.record(position[0])
@@ -117,8 +142,12 @@ class ShardReader:
         size = codec.footer_size(slots, place)
         end, identity = max(recorded.size - size, 0), f"{self._job_id}/{key}/{recorded.checksum}"
         stored, stamp = self._cached(key, identity, end, size + 1, decode)
-        shard = OpenShard(key, identity, decode(stored), end, record.rows.get(path, 0), stamp)
-        self._shards[path, position] = shard
+        footer = _compact(decode(stored), end)
+        shard = OpenShard(
+            path, position, key, identity, footer, end, record.rows.get(path, 0), stamp
+        )
+        kept = _SHARD_BYTES + footer.ranges.nbytes + len(footer.crcs or b"")
+        self._memory.put((path, position), shard, kept, Rank.FOOTER)
         return shard
 
     def _cached(
@@ -138,13 +167,8 @@ class ShardReader:
     def _fetch(self, key: str, start: int, size: int) -> tuple[bytes, Hashable]:
         result = self._files.read_range(key, start, size, self._is_stamped)
         if self._is_remote:
-            self._lease.confirm()
+            self._lease.confirm(lambda: self._require_own(self._read_document(OWNER_KEY, Job).id))
         return result
-
-    def _read_record(self, partition: int) -> Record:
-        record = self._read_document(record_key(partition), Record)
-        self._require_own(record.job_id)
-        return record
 
     def _read_document(self, key: str, schema: type[Result]) -> Result:
         try:
@@ -160,6 +184,26 @@ class ShardReader:
                 f"{self.root}: another job has written here since the store was opened. "
                 "Open it again."
             )
+
+
+def _compact(footer: codec.Footer, end: int) -> codec.Footer:
+    """Narrow the index, and cut it after its last chunk. An absent chunk still lies past `end`."""
+    present = (footer.ranges[:, 0] < end).nonzero()[0]
+    count = present.item(-1) + 1 if len(present) else 0
+    ranges = np.minimum(footer.ranges[:count], end + 1).astype(np.min_scalar_type(end + 1))
+    return codec.Footer(ranges, footer.checksum, footer.crcs and footer.crcs[: 4 * count])
+
+
+def _checked_chunks(
+    footer: codec.Footer, slot: int, ranges: list[list[int]], stored: bytes
+) -> list[bytes]:
+    """Cut `stored` into the chunks from `slot` on. ranges: their entries in the index."""
+    start = ranges[0][0]
+    chunks: list[bytes] = []
+    for offset, size in ranges:
+        footer.check(slot + len(chunks), chunk := stored[offset - start : offset - start + size])
+        chunks.append(chunk)
+    return chunks
 
 
 def unreadable(root: str, error: OSError) -> StoreError:

@@ -20,6 +20,7 @@ Bounds = dict[str, tuple[float, float]]
 _MASK_DTYPES = ("uint8", "uint16", "uint32")
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _MOST_CHUNK_VALUES = _MOST_SLOTS = 2**26
+_least, _most = np.minimum.reduce, np.maximum.reduce  # `min` and `max`, without their wrappers
 
 
 def check_manifest(manifest: Manifest) -> None:
@@ -73,7 +74,9 @@ def _is_as_declared(path: str, spec: ArraySpec, manifest: Manifest, config: Conf
         )
     if path not in COLUMNS and path != MASK_TARGETS:  # a later release's, which is not read here
         return spec.dtype in _DTYPES and spec.fill == 0 and bool(re.fullmatch(r"\w+/\w+", path))
-    due = column_spec(path, manifest.layout.images, size, config)
+    due = column_spec(
+        path, manifest.layout.images, size, config, is_format_1=manifest.format_version == 1
+    )
     return msgspec.structs.replace(spec, shape=due.shape) == due
 
 
@@ -94,7 +97,7 @@ def check_rows(path: str, rows: NDArray, bounds: Bounds) -> None:
     """rows: at least one, of the column at `path`. NaN is within no bounds."""
     if path in bounds:
         values = rows.view(np.uint8) if rows.dtype == np.bool_ else rows
-        if not bounds[path][0] <= values.min() <= values.max() <= bounds[path][1]:
+        if not bounds[path][0] <= _least(values, None) <= _most(values, None) <= bounds[path][1]:
             raise Damaged("it holds values that are out of range")
     elif path in _OFFSETS and (rows.item(0) < 0 or (rows[1:] < rows[:-1]).any()):
         raise Damaged("its offsets do not rise")

@@ -54,7 +54,7 @@ class ImageFiles:
 
     def _name(self, position: int) -> str:
         partition, row = divmod(position, self._reader.manifest.layout.partition_size)
-        return self._reader.text("images/file_name", partition)[row]
+        return self._reader.entries("images/file_name", partition)[row]
 
     def _measure(self, position: int) -> depth.ValueRange | None:
         if position not in self._ranges:

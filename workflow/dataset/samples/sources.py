@@ -60,10 +60,10 @@ class Source:
         return rows.astype(column.read_as or column.dtype)[0]
 
     def image_id(self) -> Id:
-        return self._reader.text("images/id", self._partition)[self._row]
+        return self._reader.entries("images/id", self._partition)[self._row]
 
     def file_name(self) -> str:
-        return self._reader.text("images/file_name", self._partition)[self._row]
+        return self._reader.entries("images/file_name", self._partition)[self._row]
 
     def photograph(self) -> ImageFile:
         name = self.get("file_name")
@@ -86,7 +86,7 @@ class Source:
         return self._reader.mask(INSTANCE, self._partition, self._row, *self.size)
 
     def annotation_ids(self) -> list[Id | None]:
-        return self._reader.text("objects/id", self._partition)[slice(*self._objects())]
+        return self._reader.entries("objects/id", self._partition).part(*self._objects())
 
     def polygons(self) -> list[list[NDArray[np.float32]]]:
         first, last = self._objects()
