@@ -4,7 +4,8 @@ python scripts/benchmark.py all DATA [--dali-python PYTHON] [--mxnet-python PYTH
 python scripts/benchmark.py PART --help
 
 DATA holds instances.json, a COCO sample; and instances_with_images.json with its images/.
-PART is start, job, shapes, targets, training or tools; or gpu or scale, which `all` leaves out.
+PART is start, job, shapes, targets, training or tools; or gpu, scale or reading, which `all`
+leaves out.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PARTS = ("start", "job", "shapes", "targets", "training", "tools", "gpu", "scale")
+PARTS = ("start", "job", "shapes", "targets", "training", "tools", "gpu", "scale", "reading")
 
 
 def run_all(arguments: list[str]) -> None:
