@@ -7,6 +7,7 @@ MAX_LABEL = 2**24
 MAX_OBJECTS_PER_IMAGE = 65_534
 MAX_COORDINATE = 10**7
 MAX_SPANS_PER_OBJECT = 2**26
+MAX_FRAMES = 1_000_000  # of the videos of one file, which states only their number
 MAX_ROIS = 2**20
 MAX_MASK_SIZE = 1024
 MAX_SAMPLE_RATIO = 64

@@ -18,6 +18,12 @@ class Kind(enum.StrEnum):
     MASKLESS_DROPPED = "no_mask_dropped"
     TOO_SMALL = "too_small"
     LOW_SCORE = "low_score"
+    NO_AREA = "no_area"
+    DELETED = "deleted"
+    CANCELLED = "cancelled"
+    SUPERSEDED = "superseded"
+    PREDICTION = "prediction"
+    UNANNOTATED = "unannotated_task"
     STUFF_OTHER = "stuff_other"
     REPLACED = "replaced_by_results"
     REPEATED = "repeated"
@@ -26,6 +32,8 @@ class Kind(enum.StrEnum):
     MASK_FROM_BOX = "mask_from_box"
     BOX_FROM_GEOMETRY = "box_from_geometry"
     SHORT_POLYGON = "short_polygon"
+    NUMBERED_LABEL = "numbered_label"
+    SEVERAL_LABELS = "several_labels"
     FLAT_BOX = "flat_box"
     CROWD = "crowd"
     NORMALISED = "normalised"
@@ -49,16 +57,24 @@ LEFT_OUT = {
     Kind.MASKLESS_DROPPED: 'without a mask (objects.missing_mask = "drop")',
     Kind.TOO_SMALL: "with a box under objects.min_box_size",
     Kind.LOW_SCORE: "with a score under objects.min_score",
+    Kind.NO_AREA: "without an area, such as lines and points",
+    Kind.DELETED: "marked deleted",
+    Kind.CANCELLED: "of cancelled annotations",
+    Kind.SUPERSEDED: "of a task's other annotations: the ground truth, or else the latest, is used",
+    Kind.PREDICTION: "of a model's predictions",
     Kind.STUFF_OTHER: "of COCO-Stuff's `other`, which covers the things",
     Kind.REPLACED: "of the file that lists the results' images",
     Kind.REPEATED: "that another file has too",
 }
+OF_TASKS = {Kind.UNANNOTATED: "without a submitted annotation, whose images are not stored"}
 NOTED = {
     Kind.NO_MASK: "without a mask: box kept, no mask target",
     Kind.MASK_FROM_BOX: "without a mask: box filled instead",
     Kind.BOX_FROM_GEOMETRY: "without a usable box: taken from the geometry",
     Kind.SHORT_POLYGON: "with a polygon of under three points, which covers nothing",
     Kind.ODD_KEYPOINTS: "whose keypoints are not x, y and visibility: kept among the attributes",
+    Kind.NUMBERED_LABEL: "labelled like person-1 in an old LabelMe file: an instance of person",
+    Kind.SEVERAL_LABELS: "with several labels: the first is the class, and all are in attributes",
     Kind.FLAT_BOX: "with a box of no width or height: no RoI",
     Kind.CROWD: "marked crowd: no RoI",
     Kind.NORMALISED: "with all coordinates within 0..1",
@@ -125,6 +141,7 @@ def describe_counts(counts: Mapping[Kind, int]) -> list[str]:
     """A line for each kind that occurred, the objects that were left out first."""
     groups = (
         ("Left out", "object", LEFT_OUT),
+        ("Left out", "task", OF_TASKS),
         ("Noted", "object", NOTED),
         ("Noted", "image", OF_IMAGES),
     )

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.findings import Findings
+from workflow.annotations.layers import spans_to_paint
 from workflow.annotations.pieces import read_segmentations
 from workflow.annotations.table import Batch
 from workflow.config import Config
@@ -28,6 +29,7 @@ class Objects:
     image, heights, widths: int64 (M,), each object's image and that image's size.
     pixels: int64 (M,), the size of each mask. The other arrays are (M,) too.
     z_order, keypoints, attributes, columns: as in `Annotations`.
+    painted: what each puts in the merged masks, which is its `spans` but for rare objects.
     """
 
     offsets: NDArray[np.int64]
@@ -41,6 +43,7 @@ class Objects:
     has_mask: NDArray[np.bool_]
     pixels: NDArray[np.int64]
     spans: Spans
+    painted: Spans
     polygons: Polygons
     z_order: NDArray[np.float32]
     keypoints: Texts
@@ -58,6 +61,7 @@ class Objects:
         return type(self)(
             offsets=kept_offsets(self.offsets, kept),
             spans=arrays.pop("spans").select(kept),
+            painted=arrays.pop("painted").select(kept),
             polygons=arrays.pop("polygons").select(kept),
             columns={name: column[kept] for name, column in arrays.pop("columns").items()},
             **{name: array[rows] for name, array in arrays.items()},
@@ -72,7 +76,7 @@ class Objects:
 def build_objects(
     title: str, batch: Batch, config: Config, backend: Backend
 ) -> tuple[Objects, Findings]:
-    settings = config.objects
+    settings, rasteriser = config.objects, config.masks.rasteriser
     image = owners_of(batch.object_offsets)
     heights, widths = batch.images.heights[image], batch.images.widths[image]
     annotations = batch.annotations
@@ -83,7 +87,7 @@ def build_objects(
     stated = annotations.boxes
     has_box = ~np.isnan(stated[:, 0])
     boxes = np.hstack([stated[:, :2], stated[:, :2] + stated[:, 2:]])
-    segmentations = read_segmentations(batch, heights, widths, findings)
+    segmentations = read_segmentations(batch, heights, widths, findings, rasteriser)
     has_outline = segmentations.present
     is_rotated = annotations.is_box & has_outline
     maskless = ~has_outline | is_rotated
@@ -94,7 +98,7 @@ def build_objects(
         segmentations.add_rectangles(~has_outline & findings.kept, boxes)
     has_mask = segmentations.present if settings.missing_mask == "box" else ~maskless
 
-    spans, vertex_extents = segmentations.rasterise(heights, widths, findings, backend)
+    spans, vertex_extents = segmentations.rasterise(heights, widths, findings, backend, rasteriser)
     np.copyto(spans.stop, spans.start, where=~has_mask)  # A rotated box's corners are no mask.
     pixels, tight = spans.measure()
     is_polygon = ~np.isnan(vertex_extents[:, 0])
@@ -123,6 +127,12 @@ def build_objects(
     findings.problems = on_images(findings.problems, (batch.images.ids[row] for row in owners))
     areas = annotations.columns["areas"]
     areas = np.where(np.isfinite(areas), areas, pixels.astype(np.float32))
+    painted = spans
+    if config.masks.z_order and segmentations.layers:
+        painted = spans_to_paint(
+            spans, segmentations.layers, annotations.z_order, findings.kept, batch.object_offsets,
+            np.stack([heights, widths], axis=1),
+        )  # fmt: skip
     objects = Objects(
         offsets=batch.object_offsets,
         image=image,
@@ -135,6 +145,7 @@ def build_objects(
         has_mask=has_mask,
         pixels=pixels,
         spans=spans,
+        painted=painted,
         polygons=segmentations.polygons,
         z_order=annotations.z_order,
         keypoints=annotations.keypoints,

@@ -1,6 +1,7 @@
 """Read a batch's outlines on a worker: from its formats' pieces, and from attached files."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,17 @@ from workflow.formats.mask_pngs import read_segments
 from workflow.formats.outlines import read_outlines
 from workflow.formats.protocol import Format
 from workflow.formats.segmentations import Segmentations
+from workflow.formats.shapes.drawings import Drawing
 from workflow.formats.texts import Texts
 from workflow.formats.values import Invalid
 
 
 def read_segmentations(
-    batch: Batch, heights: NDArray[np.int64], widths: NDArray[np.int64], findings: Findings
+    batch: Batch,
+    heights: NDArray[np.int64],
+    widths: NDArray[np.int64],
+    findings: Findings,
+    rasteriser: str,
 ) -> Segmentations:
     """heights, widths: (M,), of each annotation's image."""
 
@@ -36,7 +42,7 @@ def read_segmentations(
                 values[row] = rle
         except Invalid as error:
             findings.reject((row, f"its {attachment.file.name} {error}") for row in rows)
-    in_bulk = []
+    in_bulk, layers = [], {}
     for format, own in _pieces_by_format(batch):
         is_unread = findings.kept & (np.diff(own.offsets) > 1)
         if (polygons := format.read_polygons(own)) is not None:
@@ -44,13 +50,18 @@ def read_segmentations(
             is_unread &= np.diff(polygons.ring_offsets) == 0
         for row in np.flatnonzero(is_unread).tolist():
             try:
-                values[row] = format.read(own.text(row), *size_of(row))
+                value = format.read(own.text(row), *size_of(row))
+                if isinstance(value, Drawing):
+                    if value.z_orders:
+                        layers[row] = value.layers(rasteriser, *size_of(row))
+                    value = value.outline(rasteriser, *size_of(row))
+                values[row] = value
             except ValueError as error:
                 findings.reject([(row, str(error))])
     outlines = read_outlines(values, size_of)
     for polygons in in_bulk:
         outlines = outlines._replace(polygons=polygons.joined(outlines.polygons))
-    return Segmentations.of(outlines, findings)
+    return replace(Segmentations.of(outlines, findings), layers=layers)
 
 
 def _rows_by_attachment(batch: Batch) -> Iterator[tuple[Attachment, list[int]]]:

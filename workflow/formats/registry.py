@@ -2,12 +2,20 @@
 
 from workflow.errors import ConfigError, InputError, suggest
 from workflow.formats.coco.instances import Coco, CocoResults
+from workflow.formats.cvat.cvat_xml import Cvat
+from workflow.formats.label_studio.label_studio_json import LabelStudio
+from workflow.formats.labelme.labelme_json import LabelMe
+from workflow.formats.labelme.labelme_xml import LabelMeXml
 from workflow.formats.protocol import FolderFormat, Format
 from workflow.formats.source import Source
 from workflow.formats.voc import Voc
 
 # The first that recognises a file reads it. COCO takes any JSON, and VOC any XML.
 FORMATS: list[Format] = [
+    LabelMe(),
+    LabelStudio(),
+    Cvat(),
+    LabelMeXml(),
     Coco(),
     CocoResults(),
     Voc(),

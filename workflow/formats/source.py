@@ -58,7 +58,8 @@ class Source:
             self._text = _as_array(self._decoded(self._encoding).encode())
         self.size = len(self._text)
         first = _CHARACTER.search(self._text.data)
-        self.head = self._text[first.start() :][:_HEAD_BYTES].tobytes() if first else b""
+        self._start = first.start() if first else self.size
+        self.head = self._text[self._start :][:_HEAD_BYTES].tobytes()
 
     @property
     def split(self) -> str | None:
@@ -80,9 +81,9 @@ class Source:
     def text(self) -> str:
         return self._decoded("utf-8")
 
-    def markup(self) -> str | bytes:
-        """For an XML parser: bytes, whose declared encoding it follows; or text, after a BOM."""
-        return self._text.tobytes() if self._encoding == "utf-8" else self.text()
+    def markup(self) -> tuple[memoryview, str | None]:
+        """For an XML parser: the bytes from `head` on, and their encoding if a BOM settled it."""
+        return self._text.data[self._start :], None if self._encoding == "utf-8" else "utf-8"
 
     def _decoded(self, encoding: str) -> str:
         try:

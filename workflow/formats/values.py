@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow import limits
 from workflow.schema import Column
 
 Values = list[Any] | NDArray  # one for each row
 
 NO_BOX = (math.nan,) * 4
+OUT_OF_RANGE = f"a coordinate that is not within ±{limits.MAX_COORDINATE:,}"
 
 
 class Invalid(ValueError):

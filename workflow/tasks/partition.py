@@ -156,7 +156,7 @@ def _mask_shards(
         )
         palettes[INSTANCE] = make_palette(numbers, arrays[INSTANCE].dtype)
     frames, coverage = backend.mask_frames(
-        objects.spans, order, objects.offsets, tiles, (height, width),
+        objects.painted, order, objects.offsets, tiles, (height, width),
         is_thing if overlap == "ignore" else KEEP_OVERLAPS, list(palettes.values()),
     )  # fmt: skip
     shards = [

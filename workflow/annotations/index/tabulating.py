@@ -14,9 +14,8 @@ from workflow.errors import InputError
 from workflow.fields import NESTED, encode_fields, merge_fields
 from workflow.formats.documents import Document, Rows
 from workflow.formats.keypoints import most_keypoints, read_keypoints
-from workflow.formats.segmentations import OUT_OF_RANGE
 from workflow.formats.texts import Excerpts, Texts
-from workflow.formats.values import as_list, look_up, read_column, read_floats
+from workflow.formats.values import OUT_OF_RANGE, as_list, look_up, read_column, read_floats
 from workflow.ids import without_point
 from workflow.kernels.ragged import offsets_of
 from workflow.problems import Kind

@@ -1,0 +1,1 @@
+"""CVAT's own XML, version 1.1."""

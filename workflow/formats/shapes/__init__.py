@@ -1,0 +1,1 @@
+"""The shapes that annotation tools draw, and turning them into masks."""
