@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow import limits
 from workflow.schema import Column
 
 Values = list[Any] | NDArray  # one for each row
@@ -23,6 +24,7 @@ _CORNER_BOXES = [
     ("xmin", "ymin", "xmax", "ymax"),
     ("left", "top", "right", "bottom"),
 ]
+OUT_OF_RANGE = f"a coordinate that is not within ±{limits.MAX_COORDINATE:,}"
 
 
 class Invalid(ValueError):
