@@ -1,11 +1,25 @@
 """List the files of a data set's folder."""
 
 import glob
+import heapq
 import posixpath
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
 
+from workflow.formats.contexts import Choices
+from workflow.formats.splits import require_named_split, splits_by_path
 from workflow.io.files import InputFile, shared_folders
+from workflow.problems import Kind, Problem
 
 MAC_FOLDER = "__MACOSX"  # Finder's zips have a file in it for each real one.
+IMAGE_SUFFIXES = (
+    ".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".jp2", ".avif", ".mpo", ".gif",
+    ".ppm", ".pgm", ".jfif",
+)  # fmt: skip
+_ENTRY = re.compile(rb"([^/]*)/([^/]*)/")
 
 
 def is_hidden(path: str, top: str) -> bool:
@@ -23,3 +37,108 @@ def folder_of_pattern(given: InputFile) -> InputFile:
         while glob.has_magic(path):
             path = posixpath.dirname(path)
     return given.sibling(path) if path != given.path else given
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def stem_of(name: str) -> str:
+    """Without its suffix, which it must have."""
+    return name.rpartition(".")[0]
+
+
+def joined(folder: str, *parts: str) -> str:
+    """A path without `.` and `..`. An archive's top is empty."""
+    path = posixpath.normpath(posixpath.join(folder, *parts))
+    return "" if path == "." else path
+
+
+def is_within(path: str, folder: str) -> bool:
+    return not folder or f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def prefix_within(path: str, folder: str) -> str:
+    """What the names of the files in the folder `path` start with, from a folder above it."""
+    return f"{path[len(folder) :]}/".lstrip("/")
+
+
+def swapped(path: str, old: tuple[str, ...], new: str) -> Iterator[str]:
+    """The path with `new`, in its usual spellings, for the last folder whose name is in `old`."""
+    parts = path.split("/")
+    at = max((at for at, part in enumerate(parts) if part.lower() in old), default=None)
+    for spelling in () if at is None else dict.fromkeys([new, new.title(), new.upper()]):
+        yield "/".join([*parts[:at], spelling, *parts[at + 1 :]])  # type: ignore[operator]
+
+
+def one_split_of(place: str, folders: list[str], choices: Choices) -> list[str]:
+    """The folders of the chosen split. Without a choice, there must be only one."""
+    if not folders or (choices.has_subset and choices.split is None):
+        return folders
+    if is_chosen := splits_by_path(place, lambda: (f"{each}/" for each in folders), choices.split):
+        return [each for each in folders if is_chosen(f"{each}/")]
+    require_named_split(place, posixpath.commonprefix(folders), choices.split)
+    return folders
+
+
+class Tree:
+    """The folders of one file system, each listed once. Hidden files are left out.
+
+    A folder's names and sizes are kept as one text, since there may be millions.
+    """
+
+    def __init__(self, like: InputFile) -> None:
+        self.file = like.sibling
+        self._entries: dict[str, bytearray] = {}
+        self._listed: set[str] = set()
+
+    def add(self, listing: Iterable[tuple[str, int]], top: str) -> None:
+        """listing: of files in the folder `top`."""
+        found: dict[str, bytearray] = defaultdict(bytearray)
+        for path, size in listing:
+            if not is_hidden(path, f"{top}/"):
+                folder, _, name = path.rpartition("/")
+                found[folder] += f"{name}/{size}/".encode(errors="surrogatepass")
+        self._entries |= found
+        self._listed.add(top)
+
+    def folders(self, top: str) -> list[str]:
+        """Those with files, at or below `top`."""
+        if not any(is_within(top, each) for each in self._listed) or not self._below(top):
+            self._list(top)
+        return self._below(top)
+
+    def files(self, folder: str) -> Iterator[tuple[str, int]]:
+        """The name and size of each file right in a folder, which need not exist."""
+        if folder not in self._entries:
+            self._list(folder)
+        for name, size in map(re.Match.groups, _ENTRY.finditer(self._entries.get(folder, b""))):
+            yield name.decode(errors="surrogatepass"), int(size)
+
+    def images(self, folder: str) -> Iterator[str]:
+        return (name for name, _ in self.files(folder) if is_image(name))
+
+    def image_folders(self, top: str) -> list[str]:
+        return [folder for folder in self.folders(top) if any(self.images(folder))]
+
+    def _below(self, top: str) -> list[str]:
+        return sorted(folder for folder in self._entries if is_within(folder, top))
+
+    def _list(self, top: str) -> None:
+        if top not in self._listed and (folder := self.file(top)).is_folder():
+            self.add(folder.find(), top)
+
+
+def scrambled(files: Iterable[tuple[Any, ...]], count: int) -> list[tuple[Any, ...]]:
+    """So many of the files, each its path first, as if at random. Moving them changes nothing."""
+
+    def rank(file: tuple[Any, ...]) -> tuple[int, str]:
+        return zlib.crc32(file[0].rpartition("/")[2].encode(errors="surrogatepass")), file[0]
+
+    return heapq.nsmallest(count, files, rank)
+
+
+def unpaired(kind: Kind, files: Iterable[InputFile]) -> tuple[Problem, ...]:
+    """A problem for each file that is left out because its partner is not there."""
+    names = sorted((file.name, stem_of(file.base_name)) for file in files)
+    return tuple(Problem(kind, 0, file=name, image_id=stem) for name, stem in names)

@@ -73,14 +73,12 @@ class Pairs(NamedTuple):
 
     files: each one's path and size, which is MISSING if there is no such file, and the name of its
         image in `image_folder`.
-    format: the name of the one that reads them, if it is another.
     """
 
     files: Iterable[tuple[str, int, str]]
     image_folder: InputFile | None
     shared: Any
     problems: tuple[Problem, ...] = ()
-    format: str = ""
 
 
 class FolderFormat(Format):

@@ -75,6 +75,7 @@ class Source:
         return self.context.shared
 
     def content(self) -> bytes:
+        """Text is in UTF-8, without a byte-order mark."""
         return self._text.tobytes()
 
     def text(self) -> str:

@@ -34,7 +34,7 @@ def choose_split(
         names = [chosen] if chosen in splits else []
         names = names or [name for name in splits if plain_split(name) == plain_split(chosen)]
         if not names:
-            raise no_such_split(place, chosen, list(splits))
+            raise _no_such_split(place, chosen, list(splits))
     else:
         names = list(splits)
     if any(splits[name] != splits[names[0]] for name in names):
@@ -49,7 +49,15 @@ def choose_split(
     return names[0] if names else None
 
 
-def no_such_split(place: str, chosen: str, names: list[str]) -> InputError:
+def require_named_split(place: str, path: str, chosen: str | None) -> None:
+    """What has no splits inside must be named after the chosen one, or be in such a folder."""
+    if chosen is not None:
+        ending = "/".join(path.split("/")[-2:])
+        if plain_split(chosen) not in splits_named_in(ending):
+            raise _no_such_split(place, chosen, [])
+
+
+def _no_such_split(place: str, chosen: str, names: list[str]) -> InputError:
     remedy = f"Choose from: {', '.join(sorted(names))}" if names else "Leave --split out"
     return InputError(f"{place}: it has no split {chosen!r}. {remedy}.")
 

@@ -127,7 +127,7 @@ def _paired_files(given: InputFile, choices: Choices) -> list[FileList | Tar]:
     for format in folder_formats(choices.format):
         if (pairs := format.list_pairs(given, choices)) is not None:
             files = FileList.found(given, pairs.files).with_context(
-                format=pairs.format or format.name,
+                format=format.name,
                 shared=pairs.shared,
                 image_folder=pairs.image_folder,
                 problems=pairs.problems,

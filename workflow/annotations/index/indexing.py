@@ -22,11 +22,12 @@ from workflow.annotations.spills import pack
 from workflow.errors import InputError
 from workflow.formats.contexts import NO_CONTEXT, Context
 from workflow.formats.documents import Category, Document, number_repeats
+from workflow.formats.listings import is_image
 from workflow.formats.long_lists import LongList, Range, ScannedJson
 from workflow.formats.protocol import MISSING, Format
 from workflow.formats.registry import FORMATS, format_of, formats_named
 from workflow.formats.source import InvalidJson, Source
-from workflow.formats.splits import no_such_split, plain_split, splits_named_in
+from workflow.formats.splits import require_named_split
 from workflow.formats.values import as_list
 from workflow.ids import Id, Positions, canonical, rising
 from workflow.io.compression import is_too_expanded, require_usual_expansion
@@ -210,7 +211,7 @@ def _read_pair(file: InputFile, context: Context, image_name: str) -> _Input:
         header = read_header(folder.beside(image_name, up=0))
 
     def source() -> Source:
-        made = Source(file, content, is_text=False)
+        made = Source(file, content, is_text=not is_image(file.path))
         made.image_name, made.header = image_name, header
         return made
 
@@ -241,7 +242,8 @@ def _index(
             ):  # Many small files must not add up to more than one may be.
                 require_usual_expansion(stored, expanded)
             format = format_of(source)
-            _require_split(source, format)
+            if not format.names_splits:
+                require_named_split(source.name, source.name, source.split)
             indexed.files["format"][number] = FORMATS.index(format)
             if job.are_many and not format.lists_images:
                 notes.results.append(first + number)
@@ -303,14 +305,6 @@ def _spilled(indexed: Indexed, listings: list[Listing], first: int, ranks: NDArr
         others += [(number, each.file, each.sha256) for each in document.attachments]
         others += [(number, file, "") for file in document.missing]
     return Fresh(indexed, spill, others)
-
-
-def _require_split(source: Source, format: Format) -> None:
-    """A file that names no splits inside must be named after the chosen one."""
-    if source.split is None or format.names_splits:
-        return
-    if plain_split(source.split) not in splits_named_in("/".join(source.name.split("/")[-2:])):
-        raise no_such_split(source.name, source.split, [])
 
 
 def _encoded_path(file: InputFile | None) -> bytes | None:

@@ -1,0 +1,1 @@
+"""YOLO's text labels, as Ultralytics, Roboflow and Darknet lay them out."""

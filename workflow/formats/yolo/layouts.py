@@ -1,0 +1,282 @@
+"""Find a YOLO data set's description, the images of one split, and each image's label file."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from workflow.errors import InputError
+from workflow.formats.contexts import Choices
+from workflow.formats.listings import (
+    Tree,
+    is_image,
+    is_within,
+    joined,
+    one_split_of,
+    prefix_within,
+    stem_of,
+    swapped,
+)
+from workflow.formats.protocol import MISSING
+from workflow.formats.source import Source
+from workflow.formats.splits import choose_split, plain_split
+from workflow.formats.yolo.descriptions import SPLITS, Description, read_description, stale_places
+from workflow.io.files import InputFile
+
+YAML = (".yaml", ".yml")
+_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_NO_LABELS = ("readme", "classes.txt", "license", *(f"{split}.txt" for split in SPLITS))
+
+# For each folder, the names of its images that are meant; None for all.
+Images = dict[str, list[str] | None]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """images: by folder. labels: the folder of each of those folders' label files.
+
+    top: the folder from which the images are named. image_folder: where that is now.
+    """
+
+    description: Description
+    tree: Tree
+    image_tree: Tree
+    images: Images
+    labels: dict[str, str]
+    top: str
+    image_folder: InputFile
+
+    def pairs(self, strays: list[str] | None = None) -> Iterator[tuple[str, int, str]]:
+        """Each image's label file, as `Pairs.files`. strays: gets the labels without an image."""
+        for folder, listed in self.images.items():
+            start, prefix = posixpath.join(self.labels[folder], ""), prefix_within(folder, self.top)
+            files = self.tree.files(self.labels[folder])
+            sizes = {name: size for name, size in files if name.lower().endswith(".txt")}
+            spellings = {name.lower(): name for name in sizes if name != name.lower()}
+            for image in self.image_tree.images(folder) if listed is None else listed:
+                if (name := f"{stem_of(image)}.txt") not in sizes:
+                    other = spellings.get(name.lower(), name.lower())
+                    name = other if other in sizes else name
+                size = sizes.get(name, MISSING)
+                if size < MISSING:
+                    size = -size - 2
+                elif size > MISSING:
+                    sizes[name] = -size - 2  # This marks it as used, and takes no memory.
+                yield start + name, size, prefix + image
+            if strays is not None and listed is None:
+                unused = (name for name, size in sizes.items() if size > 0)
+                strays += [start + n for n in unused if not n.lower().startswith(_NO_LABELS)]
+
+
+def find_layout(given: InputFile, choices: Choices) -> Layout | None:
+    """None if there are no images, and nothing says that there should be."""
+    tree, inside = Tree(given), None
+    if given.path.lower().endswith(YAML):
+        if (description := read_description(given)) is None:
+            raise InputError(
+                f"{given.name}: this YAML has neither names nor nc. Give a YOLO data set's file."
+            )
+    else:
+        inside = given.path if given.is_folder() else posixpath.dirname(given.path)
+        description = _description_in(tree, inside)
+    own = inside if inside is not None else posixpath.dirname(given.path)
+    images = _described_images(tree, description, choices, inside) if description else {}
+    if not images and choices.images and not tree.image_folders(own):
+        layout = _with_images_apart(tree, own, choices, choices.images)
+    else:
+        if not images and (inside is not None or not (description and description.splits)):
+            folders = tree.image_folders(own) or tree.image_folders(_images_for(tree, own))
+            images = dict.fromkeys(one_split_of(given.name, folders, choices))
+        layout = _with_own_images(tree, images, choices.images) if images else None
+    if layout is None and description:
+        entries = ", ".join(repr(e) for each in description.splits.values() for e in each)
+        raise InputError(
+            f"{description.file.name}: there are no images at {entries or 'its side'}. Correct its "
+            "path, or give --images."
+        )
+    if layout is None:
+        return None
+    description = description or _description_above(tree, own) or layout.description
+    return replace(layout, description=_with_names(description, tree, own, layout))
+
+
+def _with_own_images(tree: Tree, images: Images, given: InputFile | None) -> Layout:
+    """given: `--images`, which holds these images, or else is where they are now."""
+    top = posixpath.commonpath(list(images)) if len(set(map(posixpath.isabs, images))) == 1 else ""
+    if given and given.system.server == tree.file(top).system.server and is_within(top, given.path):
+        top = given.path
+    labels = {folder: _labels_for(tree, folder) for folder in images}
+    return Layout(Description(tree.file(top)), tree, tree, images, labels, top, given or tree.file(top))
+
+
+def _with_images_apart(tree: Tree, own: str, choices: Choices, given: InputFile) -> Layout | None:
+    """The labels in the folder `own`, for the images in the same places below `given`."""
+    image_tree, top = Tree(given), given.path
+    if tree.file(joined(own, "labels")).is_folder():
+        own = joined(own, "labels")
+    folders = image_tree.image_folders(top)
+    if (split := _split_folder(tree, own, folders, top, choices)) is not None:
+        own = split
+    elif not (folders := one_split_of(given.name, folders, choices)):
+        return None
+    labels = {folder: joined(own, prefix_within(folder, top)) for folder in folders}
+    images: Images = dict.fromkeys(folders)
+    return Layout(Description(given), tree, image_tree, images, labels, top, given)
+
+
+def _split_folder(tree: Tree, own: str, images: list[str], top: str, choices: Choices) -> str | None:
+    """The one split's folder of labels, if the images are not in such folders themselves."""
+    if images != [top] or any(tree.files(own)) or not tree.folders(own):
+        return None
+    return one_split_of(tree.file(own).name, tree.folders(own), choices)[0]
+
+
+def _labels_for(tree: Tree, images: str) -> str:
+    """The last `images` turns into `labels`. Darknet's are beside the images."""
+    places = list(swapped(images, ("images", "jpegimages"), "labels"))
+    has_own = any(name.lower().endswith(".txt") for name, _ in tree.files(images))
+    default = images if has_own or not places else places[0]
+    return next((place for place in places if any(tree.files(place))), default)
+
+
+def _images_for(tree: Tree, labels: str) -> str:
+    places = swapped(labels, ("labels",), "images")
+    return next((place for place in places if tree.file(place).is_folder()), labels)
+
+
+def _description_in(tree: Tree, top: str) -> Description | None:
+    """The uppermost YAML of a data set; or else one made up of Darknet's lists of images."""
+    lists = tuple(f"{split}.txt" for split in SPLITS)
+    found: dict[int, list[InputFile]] = defaultdict(list)
+    for folder in tree.folders(top):
+        for name, size in tree.files(folder):
+            if name.lower().endswith(YAML) or name.lower() in lists:
+                found[len(f"/{folder}".rstrip("/").split("/"))].append(
+                    tree.file(joined(folder, name), size)
+                )
+    for _, files in sorted(found.items()):
+        yamls = (file for file in files if file.path.lower().endswith(YAML))
+        if len(described := list(filter(None, map(read_description, yamls)))) > 1:
+            names = ", ".join(sorted(each.file.name for each in described))
+            raise InputError(f"{tree.file(top).name}: it has several data sets: {names}. Give one.")
+        if described:
+            return described[0]
+        files = [file for file in files if _lists_images(file)]
+        if len({posixpath.dirname(file.path) for file in files}) == 1:
+            splits = {stem_of(file.base_name): [file.base_name] for file in files}
+            return Description(files[0], splits=splits)
+    return None
+
+
+def _lists_images(file: InputFile) -> bool:
+    return file.path.lower().endswith(".txt") and is_image(Source(file).text().rstrip())
+
+
+def _description_above(tree: Tree, folder: str) -> Description | None:
+    """That of a data set of which the folder is a part."""
+    images, above = _images_for(tree, folder), folder
+    for _ in range(2):
+        above = posixpath.dirname(above)
+        names = ("data.yaml", "dataset.yaml", f"{posixpath.basename(above)}.yaml")
+        for file in filter(InputFile.exists, (tree.file(joined(above, name)) for name in names)):
+            if found := read_description(file):
+                places = (p for e in sum(found.splits.values(), []) for p in found.places(e, None))
+                if any(is_within(place, images) for place in places):
+                    return found
+    return None
+
+
+def _with_names(description: Description, tree: Tree, own: str, layout: Layout) -> Description:
+    """With the classes of Darknet's list, if it has none."""
+    if description.names is not None:
+        return description
+    labels = next(iter(layout.labels.values()))
+    folders = [labels]
+    while len(folders) < 3 or (is_within(folders[-1], own) and folders[-1] != own):
+        folders.append(posixpath.dirname(folders[-1]))
+    for folder in dict.fromkeys([*folders, own]):
+        names = _NAME_LISTS
+        if is_within(folder, own):
+            listed = (name for name, _ in tree.files(folder))
+            names = tuple(n for n in listed if n.lower().endswith((".names", *_NAME_LISTS)))
+        for file in filter(InputFile.exists, (tree.file(joined(folder, n)) for n in sorted(names))):
+            lines = filter(None, map(str.strip, Source(file).text().splitlines()))
+            return replace(description, file=file, names=dict(enumerate(lines)) or None)
+    return description
+
+
+def _described_images(
+    tree: Tree, description: Description, choices: Choices, inside: str | None
+) -> Images:
+    """Those of the chosen split. A split that is not there at all counts for nothing."""
+    found: dict[str, list[str]] = {}
+    for split, entries in description.splits.items():
+        places = [_first_there(tree, description.places(entry, inside)) for entry in entries]
+        is_chosen = plain_split(split) == plain_split(choices.split or "")
+        if None in places and any(each is not None for each in places):
+            if is_chosen or choices.split is None:
+                raise InputError(
+                    f"{description.file.name}: there is nothing at {entries[places.index(None)]!r}"
+                    f", which its {split} lists. Correct that path."
+                )
+        elif places and None not in places:
+            found[split] = sorted(set(map(str, places)))
+    if not found:
+        return {}
+    root = joined(posixpath.dirname(description.file.path), description.root)
+    if choices.has_subset and choices.split is None:
+        return _images_at(tree, sorted(set(sum(found.values(), []))), root)
+    contents: dict[str, object] = dict(found)
+    if choices.split is None and len(set(map(tuple, found.values()))) > 1:
+        contents = {k: _summed(tree, _images_at(tree, v, root)) for k, v in found.items()}
+        contents = {split: total for split, total in contents.items() if total} or contents
+    split = choose_split(description.file.name, contents, choices.split)
+    return _images_at(tree, found[str(split)], root)
+
+
+def _first_there(tree: Tree, places: list[str]) -> str | None:
+    files = map(tree.file, dict.fromkeys(places))
+    return next((file.path for file in files if file.is_folder() or file.exists()), None)
+
+
+def _summed(tree: Tree, images: Images) -> int:
+    """A number that is equal for the same images."""
+    return sum(
+        hash((folder, name))
+        for folder, names in images.items()
+        for name in (tree.images(folder) if names is None else names)
+    )
+
+
+def _images_at(tree: Tree, places: list[str], root: str) -> Images:
+    images: Images = {}
+    for place in places:
+        if (file := tree.file(place)).is_folder():
+            images |= dict.fromkeys(tree.image_folders(place))
+            continue
+        for folder, names in _listed_images(tree, file, root).items():
+            if (before := images.get(folder, [])) is not None:
+                images[folder] = list(dict.fromkeys(before + names))
+    return images
+
+
+def _listed_images(tree: Tree, file: InputFile, root: str) -> dict[str, list[str]]:
+    """Read a list of images' paths. Only ./ is relative to the list, and the rest is often stale."""
+    written: dict[str, list[str]] = defaultdict(list)
+    for line in filter(None, map(str.strip, Source(file).text().splitlines())):
+        folder, name = posixpath.split(line.replace("\\", "/").replace("\0", ""))
+        written[folder].append(name)
+    own, found = posixpath.dirname(file.path), defaultdict(list)
+    for folder, names in written.items():
+        starts = [own] if folder.partition("/")[0] == "." else [root, own]
+        starts += [os.getcwd().replace(os.sep, "/")] * file.is_local
+        places = [*(joined(start, folder) for start in starts), *stale_places(own, folder), own]
+        there = (place for place in places if tree.file(joined(place, names[0])).exists())
+        if (place := next(there, None)) is None:
+            raise InputError(
+                f"{file.name}: it lists {posixpath.join(folder, names[0])!r}, which is not there. "
+                "Correct the list, or put the images in place."
+            )
+        found[place] += names
+    return found
