@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,8 +12,11 @@ from numpy.typing import NDArray
 from workflow.annotations.objects import Objects, build_objects
 from workflow.annotations.table import Batch
 from workflow.config import Config
+from workflow.fields import as_json_list
 from workflow.formats.documents import Role
+from workflow.formats.keypoints import as_keypoints
 from workflow.kernels.backend import Backend
+from workflow.kernels.codecs.zstd_text import encode_rle_text
 from workflow.kernels.masks.coverage import Coverage
 from workflow.kernels.masks.merge import KEEP_OVERLAPS
 from workflow.kernels.masks.rle import spans_to_text
@@ -20,7 +24,8 @@ from workflow.kernels.ragged import offsets_of
 from workflow.memory import keep_freed_memory
 from workflow.ops.painting import make_palette, painting_order
 from workflow.problems import Problem
-from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, Layout, list_tiles
+from workflow.schema import ATTRIBUTES, KEYPOINTS, METADATA
+from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, ArraySpec, Layout, list_tiles
 from workflow.store.manifest import Counts, Record
 from workflow.store.shards import Chunks, column_frames, column_shards, tile_shards
 from workflow.store.writer import StoreWriter
@@ -57,6 +62,7 @@ def write_partition(
         objects = painted.without_voids()
         problems = earlier_problems + findings.problems
         columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
+        columns |= _optional_columns(batch, objects, context.layout)
         shards: list[tuple[str, Chunks]] = []
         coverage, positives = None, np.zeros(0, np.int64)
         if SEMANTIC in arrays:
@@ -74,7 +80,7 @@ def write_partition(
             )
     for path, values in columns.items():
         if path in arrays:
-            rows[path], frames[path] = len(values), column_frames(arrays[path], values)
+            rows[path], frames[path] = len(values), _frames(path, arrays[path], values)
 
     for path, chunks in frames.items():
         shards += [(path, each) for each in column_shards(arrays[path], partition, chunks)]
@@ -89,6 +95,12 @@ def write_partition(
     record = Record(context.job_id, writer.write_shards(shards), rows, counts, findings.tally())
     writer.write_record(partition, record)
     return backend.name
+
+
+def _frames(path: str, spec: ArraySpec, values: NDArray) -> list[bytes]:
+    if path == "objects/rle":
+        return encode_rle_text(values, spec.rows_chunk[0], partial(column_frames, spec))
+    return column_frames(spec, values)
 
 
 def _as_text(values: Any) -> NDArray[np.uint8]:
@@ -119,6 +131,17 @@ def _columns(batch: Batch, objects: Objects) -> dict[str, NDArray]:
     }
 
 
+def _optional_columns(batch: Batch, objects: Objects, layout: Layout) -> dict[str, NDArray]:
+    columns: dict[str, NDArray] = {}
+    if METADATA in layout.arrays:
+        columns[METADATA] = np.frombuffer(as_json_list(batch.metadata), np.uint8)
+    if ATTRIBUTES in layout.arrays:
+        columns[ATTRIBUTES] = np.frombuffer(as_json_list(objects.attributes.split()), np.uint8)
+    if KEYPOINTS in layout.arrays:
+        columns[KEYPOINTS] = as_keypoints(objects.keypoints, layout.keypoints)
+    return columns
+
+
 def _mask_shards(
     context: JobContext, partition: int, batch: Batch, objects: Objects, backend: Backend
 ) -> tuple[list[tuple[str, Chunks]], Coverage]:
@@ -130,6 +153,8 @@ def _mask_shards(
     order = painting_order(
         overlap, 2 * objects.image + is_thing, objects.labels, objects.is_crowd, objects.pixels
     )
+    if config.masks.z_order and objects.z_order.any():
+        order = order[np.lexsort((objects.z_order[order], objects.image[order]))]
     labels = semantic_labels(objects, config)
     palettes = {SEMANTIC: make_palette(labels, arrays[SEMANTIC].dtype, arrays[SEMANTIC].fill)}
     if INSTANCE in arrays:
