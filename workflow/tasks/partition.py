@@ -51,9 +51,20 @@ def write_partition(
 
     Returns the name of the device that did the work.
     """
-    config, arrays, writer = context.config, context.layout.arrays, context.writer
+    keep_freed_memory()  # The worker may be new to this job.
+    shards, record, device = _render(context, partition, batch, earlier_problems)
+    # Each shard's frames are freed once they are joined, and make room for the next shard.
+    written = context.writer.write_shards(shards.pop(0) for _ in range(len(shards)))
+    context.writer.write_record(partition, msgspec.structs.replace(record, shards=written))
+    return device
+
+
+def _render(
+    context: JobContext, partition: int, batch: Batch, earlier_problems: list[Problem]
+) -> tuple[list[tuple[str, Chunks]], Record, str]:
+    """Each array's shards, the record without them, and the device's name."""
+    config, arrays = context.config, context.layout.arrays
     frames, rows = {}, {}
-    keep_freed_memory()
     with worker_backend(context.device) as backend:
         painted, findings = build_objects(context.title, batch, config, backend)
         objects = painted.without_voids()
@@ -88,9 +99,7 @@ def write_partition(
         problems=dict(Counter(problem.kind for problem in problems)),
         statistics=gather_statistics(batch.images, painted, coverage, positives, config),
     )
-    record = Record(context.job_id, writer.write_shards(shards), rows, counts, findings.tally())
-    writer.write_record(partition, record)
-    return backend.name
+    return shards, Record(context.job_id, {}, rows, counts, findings.tally()), backend.name
 
 
 def _frames(path: str, spec: ArraySpec, values: NDArray) -> list[bytes]:
