@@ -163,8 +163,8 @@ def read_input(
         extents=extents,
         size=joiner.size,
         attachments=joiner.attachments,
-        problems=[problem for each in files.contexts for problem in each.problems],
         filled=joiner.filled,
+        problems=[problem for each in files.contexts for problem in each.problems],
         errors=reader.errors,
     )
     data.problems.extend(data.image_problem(Kind.SIZE_FROM_HEADER, row) for row in sized)

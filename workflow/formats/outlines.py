@@ -39,13 +39,16 @@ def read_outlines(values: Sequence[Any], size_of: Callable[[int], tuple[int, int
     numbers, vertex_offsets, ring_offsets = bytearray(), [0], [0]
     rles, short, invalid = {}, [], {}
     for row, value in enumerate(values):
+        if value is None:  # as most are, when a format reads its polygons in bulk
+            ring_offsets.append(ring_offsets[-1])
+            continue
         rings = []
         try:
             if isinstance(value, Rle):
                 rles[row] = value
             elif isinstance(value, dict) and "counts" in value:
                 rles[row] = _read_rle(value, *size_of(row))
-            elif value is not None:
+            else:
                 try:
                     rings = [_packer(len(ring))(*ring) for ring in value]
                 except (TypeError, OverflowError, struct.error):  # It is in one of the rarer forms.
@@ -131,6 +134,8 @@ def _read_rle(rle: dict[str, Any], height: int, width: int) -> Rle:
     if isinstance(counts, str | bytes) and counts:
         return Rle(counts.encode() if isinstance(counts, str) else counts)
     if isinstance(counts, list | tuple | np.ndarray) and len(counts):
+        if isinstance(counts, np.ndarray) and counts.dtype == np.int64 and counts.ndim == 1:
+            return Rle(counts)
         with suppress(struct.error, TypeError):
             return Rle(np.frombuffer(struct.pack(f"{len(counts)}q", *counts), np.int64))
         lengths = [read_number(length, "RLE") for length in counts]
