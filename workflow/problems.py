@@ -26,6 +26,7 @@ class Kind(enum.StrEnum):
     MASK_FROM_BOX = "mask_from_box"
     BOX_FROM_GEOMETRY = "box_from_geometry"
     SHORT_POLYGON = "short_polygon"
+    ZERO_BASED = "zero_based"
     FLAT_BOX = "flat_box"
     CROWD = "crowd"
     NORMALISED = "normalised"
@@ -59,6 +60,7 @@ NOTED = {
     Kind.BOX_FROM_GEOMETRY: "without a usable box: taken from the geometry",
     Kind.SHORT_POLYGON: "with a polygon of under three points, which covers nothing",
     Kind.ODD_KEYPOINTS: "whose keypoints are not x, y and visibility: kept among the attributes",
+    Kind.ZERO_BASED: "with a VOC box that starts at 0: its file's boxes are counted from 0",
     Kind.FLAT_BOX: "with a box of no width or height: no RoI",
     Kind.CROWD: "marked crowd: no RoI",
     Kind.NORMALISED: "with all coordinates within 0..1",

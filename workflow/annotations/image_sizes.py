@@ -87,7 +87,7 @@ def _size_or_error(folder: ImageFolder, name: str) -> tuple[int, int] | str:
 
 
 def _size_of(folder: ImageFolder, name: str) -> tuple[int, int]:
-    height, width, is_turned = folder.header(name)
+    height, width, is_turned, _ = folder.header(name)
     if is_turned and height != width:
         raise InputError(
             f"its file has an EXIF rotation, so it could be {height} x {width} or {width} x "

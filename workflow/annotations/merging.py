@@ -58,14 +58,13 @@ def _key(category: Category) -> tuple:
 
 
 def merge_images(
-    listed: ImageTable, sources: FileTable, has_folders: bool
+    images: ImageTable, sources: FileTable, has_folders: bool
 ) -> tuple[ImageTable, NDArray[np.int32] | None]:
     """Merge images of one id, name, size and folder. Others stay apart, whatever their ids.
 
     Also returns each listed image's new row (N,), or None if all keep theirs.
     """
     is_named = sources.are_named_by_image()
-    images = _without_stale_names(listed, is_named)
     rows = _possibly_shared(images, has_folders)
     shared = images.take(rows)
     files, folders = shared.file.tolist(), shared.folders.tolist()
@@ -96,8 +95,8 @@ def merge_images(
             other = first_of_path.setdefault((folders[row], paths[row]), row)
             if files[other] != files[row]:
                 raise InputError(
-                    f"{paths[row]!r} is {_describe(listed, sources, rows.item(other))}, but "
-                    f"{_describe(listed, sources, rows.item(row))}. {OWN_FOLDERS}; otherwise "
+                    f"{paths[row]!r} is {_describe(images, sources, rows.item(other))}, but "
+                    f"{_describe(images, sources, rows.item(row))}. {OWN_FOLDERS}; otherwise "
                     "give it one id and size."
                 )
     if firsts == list(range(len(rows))):
@@ -121,28 +120,6 @@ def _possibly_shared(images: ImageTable, has_folders: bool) -> NDArray[np.int64]
     if has_folders:
         found |= recurring(map(plain_path, images.file_names), len(images))
     return np.flatnonzero(found)
-
-
-def _without_stale_names(images: ImageTable, is_named: NDArray[np.bool_]) -> ImageTable:
-    """Name images after their annotation files, where several of those give one file name.
-
-    Renaming an image and its XML leaves the old name inside. is_named: (F,), for each file.
-    """
-    if not is_named.any():
-        return images
-    rows = np.flatnonzero(is_named[images.file] & recurring(images.file_names, len(images)))
-    suspects = images.take(rows)
-    pairs = list(zip(suspects.file_names, suspects.ids, strict=True))
-    counts = Counter(name for name, _ in set(pairs))
-    renamed = {
-        row: f"{stem}{posixpath.splitext(name)[1]}"
-        for row, (name, stem) in zip(rows.tolist(), pairs, strict=True)
-        if counts[name] > 1
-    }
-    if not renamed:
-        return images
-    names = [renamed.get(row, name) for row, name in enumerate(images.file_names)]
-    return replace(images, file_names=JsonValues.of(names))
 
 
 def _describe(images: ImageTable, sources: FileTable, row: int) -> str:

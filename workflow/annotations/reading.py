@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.file_lists import FileList, FileTable
+from workflow.annotations.image_names import settle_names
 from workflow.annotations.image_sizes import find_missing_sizes
 from workflow.annotations.index.indexed import Indexed, Notes
 from workflow.annotations.index.indexing import (
@@ -102,11 +103,13 @@ def read_input(
     subset: tuple[str, list[Id]] | None = None,
     is_by_id: bool = False,
     despite_errors: bool = False,
+    named_by: str = "auto",
 ) -> MergedInput:
     """folders: none, one for all files, or one for each argument that led to them.
 
     folder_at: opens the folder at a location that a format gives, if `folders` is empty.
     subset: its name and entries. is_by_id, despite_errors: see `Indexing`.
+    named_by: the setting `images.named_by`.
     """
     files = shared.files
     job = Indexing(workers.scratch(), shared.cutting, len(files) > 1, is_by_id, despite_errors)
@@ -119,6 +122,7 @@ def read_input(
         places, of_file = reader.own_image_folders()
         distinct = list(map(folder_at, places))
         listed = replace(listed, folders=of_file[listed.file]) if len(places) > 1 else listed
+    listed, found = settle_names(listed, reader.joiner.files, distinct, named_by, workers)
     joiner, images, rows = reader.joiner, listed, None
     if job.are_many:
         images, rows = merge_images(listed, joiner.files, bool(distinct))
@@ -143,6 +147,8 @@ def read_input(
         raise InputError("\n".join(reader.errors))
     if len(distinct) > 1:
         inputs.append(("image folders", hashlib.sha256(images.folders.data).hexdigest()))
+    if found:
+        inputs.append(("image names", hashlib.sha256(ascii(found).encode()).hexdigest()))
     if sized:
         sizes = np.stack([images.heights, images.widths])
         inputs.append(("image sizes", hashlib.sha256(sizes.data).hexdigest()))

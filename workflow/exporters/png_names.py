@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from workflow.ids import Id
+from workflow.io.image_folder import FILE_SUFFIX
 
 RENAMED = "renamed.json"
 
 _UNDER_RENAMED = re.compile(rf"^{re.escape(RENAMED)}(?=/)", re.IGNORECASE)
-_EXTENSION = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{1,4}$")  # frame.0001 has none
 _ABSOLUTE = re.compile(r"/|[A-Za-z][\w+.-]*:/")
 _FORBIDDEN = re.compile(r'[\x00-\x1f<>:"|?*]|[. ]$' if os.name == "nt" else r"[\x00-\x1f]")
 _MAX_BYTES = 255
@@ -61,7 +61,7 @@ def _stem(file_name: str) -> str:
         parts = [part for part in path.split("/") if part not in ("", ".")]
         parts = parts[-1:] if _ABSOLUTE.match(path) or ".." in parts else parts
         path = "/".join(part for part in parts if part != "..")
-    return _EXTENSION.sub("", path)
+    return FILE_SUFFIX.sub("", path)
 
 
 def _sanitised(stem: str, most: int = _MAX_BYTES - len(".png")) -> str:

@@ -118,9 +118,10 @@ def _class_indices(dataset: Dataset, names: dict[tuple[str, int], int]) -> dict[
 
 def _require_exportable(dataset: Dataset, train: Dataset, output: Path) -> None:
     if not dataset.image_folders:
+        option = "--images" if dataset is train else "--val-images"
         raise InputError(
             f"{dataset.location}: the store does not know where its images are, and a YOLO folder "
-            "links to them. Give their folder with --images."
+            f"links to them. Give their folder with {option}."
         )
     if dataset.has_masks != train.has_masks:
         raise InputError(
@@ -157,7 +158,7 @@ def _require_free(output: Path, overwrite: bool) -> None:
 
 def _notes(splits: dict[str, Dataset], left_out: int, converted: int) -> list[str]:
     counts = [each.reader.manifest.counts.statistics for each in splits.values()]
-    crowds = sum(int(each.statistics.crowds.sum()) for each in splits.values())
+    crowds = sum(int(each.columns()["crowds"].sum()) for each in counts if each)
     voids = sum(each.voids for each in counts if each)
     lacking = "a mask, or with an empty one" if splits["train"].has_masks else "area in the image"
     notes = {

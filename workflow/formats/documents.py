@@ -108,6 +108,7 @@ class Document:
     images, annotations: their fields are the arguments of `add_image` and `add_annotation`.
     boxes: four numbers for each annotation. invalid_boxes: what is wrong with one, by row.
     missing: files that would have been attached, had they been there.
+    consulted: files that were read, but that changed nothing, and so are not in the digest.
     is_fully_annotated: an image without annotations is all background, and not unlabelled.
     image_folder: where the file names lead from if `--images` is not given, which
         `source.context.has_images` tells. Files should share one where they can: `source.top`.
@@ -120,6 +121,7 @@ class Document:
     invalid_boxes: dict[int, str] = field(default_factory=dict)
     attachments: list[Attachment] = field(default_factory=list)
     missing: list[InputFile] = field(default_factory=list)
+    consulted: list[Attachment] = field(default_factory=list)
     is_fully_annotated: bool = False
     image_folder: InputFile | None = None
 

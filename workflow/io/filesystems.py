@@ -76,14 +76,14 @@ class Files:
     def __init__(
         self, root: str, options: Options | None = None, cache: DiskCache | None = None
     ) -> None:
-        self._system, self._cache = file_system(root, options), cache if is_url(root) else None
+        self.system, self._cache = file_system(root, options), cache if is_url(root) else None
         self._identity = without_credentials(root)
 
     def read(self, key: str) -> bytes:
-        path = self._system.path
+        path = self.system.path
         if self._cache:
-            return self._cache.get(f"{self._identity}/{key}", lambda: self._system.read(path(key)))
-        return self._system.read(path(key))
+            return self._cache.get(f"{self._identity}/{key}", lambda: self.system.read(path(key)))
+        return self.system.read(path(key))
 
     def forget(self, key: str) -> None:
         """Drop a file that proved bad from the cache."""
@@ -91,7 +91,7 @@ class Files:
             self._cache.forget(f"{self._identity}/{key}")
 
     def read_range(self, key: str, start: int, size: int, stamped: bool) -> tuple[bytes, Hashable]:
-        return self._system.read_range(self._system.path(key), start, size, stamped)
+        return self.system.read_range(self.system.path(key), start, size, stamped)
 
     def open(self, key: str) -> IO[bytes]:
-        return self._system.open(self._system.path(key))
+        return self.system.open(self.system.path(key))

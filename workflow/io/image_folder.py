@@ -35,6 +35,7 @@ DAMAGED_HEADER = (
     RuntimeError,
     struct.error,
 )
+FILE_SUFFIX = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{1,4}$")  # frame.0001 has none
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[\w+]+://")
 _PILLOWS_LIMIT = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A child would wait for ever for a thread that it lacks.
@@ -46,11 +47,15 @@ if hasattr(os, "register_at_fork"):  # A child would wait for ever for a thread 
 
 
 class Header(NamedTuple):
-    """The stored size. is_turned: EXIF says to show it with height and width swapped."""
+    """The stored size. is_turned: EXIF says to show it with height and width swapped.
+
+    is_upright: EXIF says neither to turn nor to mirror it.
+    """
 
     height: int
     width: int
     is_turned: bool
+    is_upright: bool = True
 
     @property
     def shown_size(self) -> tuple[int, int]:
@@ -77,13 +82,14 @@ class ImageFolder:
         self.location, self._options, self._cache = location, options, cache
         self._files, self.is_remote = Files(location, options, cache), is_url(location)
         self._prefix = plain_path(without_credentials(location)).rstrip("/") + "/"
+        self._shown = shown(self._prefix)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.location, self._options, self._cache)
 
     def place(self, file_name: str) -> str:
         """For messages."""
-        return shown(self._prefix) + self._keys(file_name)[0]
+        return self._shown + self._keys(file_name)[0]
 
     def read(self, file_name: str) -> bytes:
         content = self._find(file_name, self._files.read)
@@ -99,6 +105,16 @@ class ImageFolder:
     def local_path(self, file_name: str) -> Path:
         """Raises InputError if there is no such file on this machine."""
         return self._find(file_name, lambda key: Path(self._prefix + key).resolve(strict=True))
+
+    def locate(self, file_name: str) -> str | None:
+        """The file's path within the folder; None if it is not there."""
+        try:
+            keys = self._keys(file_name)
+        except InputError:
+            return None
+        system = self._files.system
+        files = {key: InputFile(self._shown + key, system, system.path(key)) for key in keys}
+        return next((key for key, file in files.items() if file.exists()), None)
 
     def header(self, file_name: str) -> Header:
         """From a URL, only the blocks that hold it are fetched."""
@@ -132,7 +148,7 @@ class ImageFolder:
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if _ABSOLUTE.match(name) or ".." in parts:
             raise InputError(
-                f"The image {file_name!r} is not inside {shown(self._prefix)}. Make its "
+                f"The image {file_name!r} is not inside {self._shown}. Make its "
                 "file_name relative to that folder."
             )
         # A name such as LVIS's val2017/1.jpg is found from val2017 itself too.
@@ -156,7 +172,9 @@ def _header_of(file: IO[bytes]) -> Header:
             picture.info.pop("xmp", None)  # Pillow would take an orientation from there too.
             # Asking a PNG for EXIF that its header lacks would decode it.
             exif = picture.getexif() if "exif" in picture.info else {}
-            return Header(picture.height, picture.width, exif.get(ORIENTATION) in QUARTER_TURNS)
+            orientation = exif.get(ORIENTATION)
+            is_turned, is_upright = orientation in QUARTER_TURNS, orientation not in range(2, 9)
+            return Header(picture.height, picture.width, is_turned, is_upright)
     except DAMAGED_HEADER as error:
         if getattr(error, "errno", None) == errno.EIO:  # Its bytes did not arrive.
             raise

@@ -101,8 +101,9 @@ class Inputs:
         folders = [self.folders[place] for place in self._places]
         is_by_id = self._config.images.order == "id"
         return read_input(
-            shared, workers, self._folder_at, folders, self._subset, is_by_id, despite_errors
-        )
+            shared, workers, self._folder_at, folders, self._subset, is_by_id, despite_errors,
+            self._config.images.named_by,
+        )  # fmt: skip
 
     def _folder_at(self, place: str) -> ImageFolder:
         return ImageFolder(place, self.locator.options_for(place, any_host=True))

@@ -307,7 +307,8 @@ def _spilled(indexed: Indexed, listings: list[Listing], first: int, ranks: NDArr
     others = []
     for listing in listings:
         number, document = listing.file - first, listing.document
-        others += [(number, each.file, each.sha256) for each in document.attachments]
+        read = document.attachments + document.consulted
+        others += [(number, each.file, each.sha256) for each in read]
         others += [(number, file, "") for file in document.missing]
     return Fresh(indexed, spill, others)
 

@@ -36,8 +36,11 @@ class ImageFiles:
 
     def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "ImageFile":
         """The file of a partition's image `row`. size: its declared height and width."""
+        return ImageFile(self, self.folder_of(partition, row) if self.folders else None, name, size)
+
+    def folder_of(self, partition: int, row: int) -> ImageFolder:
         number = self._reader.item("images/folder", partition, row) if len(self.folders) > 1 else 0
-        return ImageFile(self, self.folders[number] if self.folders else None, name, size)
+        return self.folders[number]
 
     def as_rgb(self, pixels: Pixels) -> NDArray[np.uint8]:
         """Convert to (H, W, 3). Raises ConfigError if the data set needs a pixel range."""

@@ -34,6 +34,17 @@ def runs_by_value(
     return runs, (edges[np.append(True, steps > height * width)] >> _PLACE_BITS).tolist()
 
 
+def all_runs(lines: NDArray[np.uint8], height: int, width: int) -> tuple[NDArray[np.int64], ...]:
+    """Returns each vertical run's value, column-major start and length, each (S,).
+
+    They are sorted by value and then by start, and none leaves its column. lines: as above.
+    """
+    edges = _edges(lines, height, width)
+    edges.sort()
+    starts = edges[::2]
+    return starts >> _PLACE_BITS, starts & (1 << _PLACE_BITS) - 1, edges[1::2] - starts
+
+
 def _edges(lines: NDArray[np.uint8], height: int, width: int) -> NDArray[np.int64]:
     """List both ends of each vertical run, as value << _PLACE_BITS | column-major index."""
     size, room = (len(lines) // height - 1) // width, 32 * (height + width)
