@@ -101,7 +101,15 @@ def test_a_rotated_box_is_no_mask(run):
 def test_a_format_leaves_out_notes_and_refuses(run):
     shapes = [{"left_out": Kind.REPLACED, "name": None}, {"polygon": SMALL, "noted": Kind.CROWD}]
     dataset = run(shapes)
-    assert [each.kind for each in dataset.problems[:2]] == [Kind.REPLACED, Kind.CROWD]
+    assert [each.kind for each in dataset.problems] == [Kind.REPLACED, Kind.CROWD]
     assert len(dataset[0].labels) == 1
     with pytest.raises(workflow.InputError, match="it is bent"):
         run([{"polygon": SMALL, "invalid": "it is bent"}])
+
+
+def test_shapes_without_an_area_count_as_lost_unless_a_setting_leaves_them_out(run):
+    shapes = [{"left_out": Kind.NO_AREA, "name": "dog"}] * 3 + [{"polygon": SMALL}]
+    with pytest.raises(workflow.InputError, match=r"most objects \(3 of 4\).*lines"):
+        run(shapes)
+    assert len(run(shapes, {"masks.labels": ["cat"]})[0].labels) == 1
+    assert len(run([{"left_out": Kind.SUPERSEDED}] * 3 + shapes[3:])[0].labels) == 1

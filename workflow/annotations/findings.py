@@ -28,6 +28,10 @@ _LOST = {
         "width or height is negative, as when sizes are written where the far corner belongs. "
         "Correct the boxes"
     ),
+    Kind.NO_AREA: (
+        "are lines, points or other shapes without an area, which give no mask and no box. Draw "
+        "them as polygons or masks"
+    ),
 }
 
 # Each is ordinary in a few objects. The more telling causes come first.

@@ -153,6 +153,7 @@ def preview(
     is_flag=True,
     help="Give the PNGs preview's colours. Not for Detectron2, which reads them as greys.",
 )
+@click.option("--polygons", is_flag=True, help="Give COCO JSON polygons in place of RLE.")
 @workers_option
 @scheduler_option
 @click.option("--overwrite", is_flag=True, help="Replace files of the same names.")

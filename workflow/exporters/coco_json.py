@@ -1,4 +1,4 @@
-"""Export a store's objects as one COCO instances file, each with its whole mask as RLE or polygons."""
+"""Export a store's objects as one COCO instances file, with whole masks as RLE or polygons."""
 
 import json
 from contextlib import closing

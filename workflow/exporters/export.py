@@ -39,6 +39,7 @@ def export(
     *,
     masks: Literal["semantic", "instance"] = "semantic",
     bright: bool = False,
+    polygons: bool = False,
     client: "Client | str | None" = None,
     workers: int | None = None,
     overwrite: bool = False,
@@ -49,6 +50,7 @@ def export(
 
     masks: the masks that the PNGs hold. bright: give them `preview`'s colours. A reader that
         converts to grey, as Detectron2's does, then gets wrong labels.
+    polygons: give COCO polygons with the masks' pixels, in place of RLE.
     client, workers, progress: as for `run`. overwrite: replace files of the same names.
     """
     started = time.monotonic()
@@ -56,12 +58,14 @@ def export(
         raise ConfigError(f"format must be png or coco, not {format!r}.")
     if format == "coco" and (bright or masks != "semantic"):
         raise ConfigError("masks and bright are for PNGs. Leave them out, or choose format png.")
+    if polygons and format != "coco":
+        raise ConfigError("polygons is for COCO JSON. Leave it out, or choose format coco.")
     root = absolute(store)
     reader = StoreReader(root, storage_options, read_manifest(root, storage_options))
     path, partitions = output_path(output, root), Partitions(reader, client, workers, progress)
     if format == "png":
         notes = export_png(partitions, path, f"masks/{masks}", bright, overwrite)
     else:
-        notes = export_coco(partitions, path, overwrite)
+        notes = export_coco(partitions, path, overwrite, polygons)
     images = reader.manifest.layout.images
     return Exported(os.fspath(output), images, time.monotonic() - started, notes)

@@ -1,5 +1,6 @@
 """A column of byte strings in one buffer, which is cut and sent without touching each string."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -59,6 +60,11 @@ class Texts:
     def split(self) -> list[bytes]:
         """Each of the texts, which must not contain SEPARATOR."""
         return self.content.tobytes().split(SEPARATOR)[:-1]
+
+    def matching(self, pattern: re.Pattern[bytes]) -> list[int]:
+        """The rows in whose texts the pattern is found."""
+        places = [found.start() for found in pattern.finditer(self.content.data)]
+        return np.unique(np.searchsorted(self.offsets, places, "right") - 1).tolist()
 
     def replaced(self, texts: dict[int, bytes]) -> Self:
         """With these texts in place of those in their rows."""

@@ -20,7 +20,7 @@ from workflow.io.locations import is_url
 from workflow.io.storage_options import Options
 from workflow.io.threads import Mapper, mapping
 from workflow.io.urls import shown
-from workflow.schema import COLUMNS, Level
+from workflow.schema import COLUMNS, METADATA, Level
 from workflow.store.codec import Damaged
 from workflow.store.layout import CHUNK_BYTES, ArraySpec, Layout
 from workflow.store.manifest import (
@@ -225,7 +225,9 @@ class StoreReader:
         entries = self._memory.get(key := (path, partition))
         if entries is None:
             entries = CompactList(self.text(path, partition))
-            rank = Rank.IMAGE if COLUMNS[path].level == Level.IMAGE else Rank.BULK
+            rank = (
+                Rank.IMAGE if COLUMNS[path].level == Level.IMAGE and path != METADATA else Rank.BULK
+            )
             self._memory.put(key, entries, entries.size, rank)
         return entries
 
@@ -237,6 +239,10 @@ class StoreReader:
             items = msgspec.json.decode(text.data, type=list[column.json])  # type: ignore[name-defined]
         except UNDECODABLE as error:
             raise self.damaged(path, partition, error) from None
+        if column.json is msgspec.Raw:  # Each is decoded only when it is asked for.
+            items = [str(each, "utf-8", "replace") for each in items]
+            if not all(each.startswith("{") for each in items):
+                raise self.damaged(path, partition, "an entry is not a JSON object")
         images = self.manifest.layout.images_in(partition)
         due = {Level.IMAGE: images, Level.OBJECT: counts.counts.objects}
         if len(items) != due.get(column.level, len(items)):

@@ -1,5 +1,6 @@
 """Convert several files' documents to columns of numbers, all in one go."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -11,15 +12,17 @@ from numpy.typing import NDArray
 from workflow import limits
 from workflow.annotations.table import Annotations, AnnotationTable, ImageFields, ImageTable
 from workflow.errors import InputError
-from workflow.fields import NESTED, encode_fields, merge_fields
+from workflow.fields import NESTED, as_attributes, decode_fields, encode_fields, merge_fields
 from workflow.formats.documents import Document, Rows
 from workflow.formats.keypoints import most_keypoints, read_keypoints
 from workflow.formats.texts import Excerpts, Texts
-from workflow.formats.values import OUT_OF_RANGE, as_list, look_up, read_column, read_floats
+from workflow.formats.values import FLAGS, OUT_OF_RANGE, as_list, look_up, read_column, read_floats
 from workflow.ids import without_point
 from workflow.kernels.ragged import offsets_of
 from workflow.problems import Kind
 from workflow.schema import ATTRIBUTES, KEYPOINTS, METADATA, Level, input_columns
+
+_IGNORE = re.compile(rb'"ignore"\s*:\s*"?\s*[1tTyY]')
 
 
 @dataclass(frozen=True)
@@ -69,12 +72,12 @@ class _Stacked:
         values = self.values(name) if self.has(name) else ()
         return {row: value for row, value in enumerate(values) if value}
 
-    def fields(self, name: str, under: str = "") -> Any:
+    def fields(self, name: str, under: str = "") -> Texts:
         """A field that holds dicts or their JSON, as texts. under: the key to put a dict under."""
         if not self.has(name):
             return Texts.empty(len(self.file))
         if isinstance(values := self.values(name), Excerpts):
-            return values
+            return values[:]
         return Texts.join(
             [
                 encode_fields({under: each} if under and each else each)
@@ -126,12 +129,13 @@ def tabulate_annotations(listings: Sequence[Listing]) -> AnnotationTable:
     if rows.has("keypoints"):
         keypoints, odd = read_keypoints(values := rows.values("keypoints"))
         if odd:
-            attributes = attributes[np.arange(len(boxes))]
             kept = {row: encode_fields({"keypoints": values[row]}) for row in odd}
             attributes = attributes.replaced(
                 {row: merge_fields([attributes.text(row), kept[row]]) for row in odd}
             )
             noted |= dict.fromkeys(odd, Kind.ODD_KEYPOINTS)
+    columns = rows.columns(Level.OBJECT, invalid)
+    columns["is_crowd"][_ignored(attributes)] = True  # It is kept, but is no target.
     z_order = np.zeros(len(boxes), np.float32)
     if rows.has("z_order"):
         z_order[:] = np.nan_to_num(rows.floats("z_order")).clip(-(2**31), 2**31)
@@ -153,13 +157,20 @@ def tabulate_annotations(listings: Sequence[Listing]) -> AnnotationTable:
         pieces=pieces,
         keypoints=keypoints,
         attributes=attributes,
-        columns=rows.columns(Level.OBJECT, invalid),
+        columns=columns,
     )
     attachments = [attachment for each in documents for attachment in each.attachments]
     return AnnotationTable(
         annotations, attachments, invalid, invalid_boxes, rows.given("left_out"), noted,
         _image_fields(listings),
     )  # fmt: skip
+
+
+def _ignored(attributes: Texts) -> list[int]:
+    """The rows that have an `ignore` flag set."""
+    found = attributes.matching(_IGNORE)
+    flags = (as_attributes(decode_fields(attributes.text(row))).get("ignore") for row in found)
+    return [row for row, flag in zip(found, flags, strict=True) if FLAGS[str(flag)] == 1]
 
 
 def filled_columns(table: AnnotationTable) -> dict[str, int]:

@@ -128,7 +128,9 @@ class Source:
     def _fields(self, path: str, first: int, last: int) -> list[dict[str, Any]]:
         if path not in self._reader.arrays:
             return [{} for _ in range(first, last)]
-        return list(map(decode_fields, self._reader.text(path, self._partition)[first:last]))
+        return list(
+            map(decode_fields, self._reader.entries(path, self._partition).part(first, last))
+        )
 
     def _lists(self, values: str, offsets: str, first: int, last: int) -> tuple[NDArray, NDArray]:
         """Lists first..last of a ragged column, with offsets that start at 0."""

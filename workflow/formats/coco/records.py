@@ -47,8 +47,8 @@ _FIELDS = {
     "keypoints": ("keypoints", Any),
     **_schema_fields(Level.OBJECT),
 }
-_KEYS = (*(key for key, _ in _FIELDS.values()), "bbox", "segmentation", "segments_info", "ignore")
-_BOX, _SEGMENTATION, _SEGMENTS, _IGNORE, _REST = range(-5, 0)
+_KEYS = (*(key for key, _ in _FIELDS.values()), "bbox", "segmentation", "segments_info")
+_BOX, _SEGMENTATION, _SEGMENTS, _REST = range(-4, 0)
 
 _Image: Any = msgspec.defstruct(
     "_Image", [("id", Id), *((key, kind, None) for key, kind in _IMAGE_FIELDS.values())], gc=False
@@ -57,7 +57,7 @@ _IMAGE_KEYS = (*_Image.__struct_fields__, "coco_url", "neg_category_ids")
 
 
 class _Block(NamedTuple):
-    """B annotations. values: for each of _FIELDS, or None. ignored: the rows with that flag.
+    """B annotations. values: for each of _FIELDS, or None.
 
     places, rest: (B, 2), of the segmentations and of the fields that have no column.
     """
@@ -67,7 +67,6 @@ class _Block(NamedTuple):
     invalid_boxes: dict[int, str]
     places: NDArray[np.int64]
     rest: NDArray[np.int64]
-    ignored: list[int]
     has_segments: bool
 
 
@@ -119,11 +118,10 @@ def index_annotations(listed: bytes | msgspec.Raw, first: int = 0) -> tuple[Docu
     listed: JSON that msgspec has found valid. A value of the wrong type raises its error.
     first: the number of annotations before these, for that error.
     """
-    text, rest, blocks = _members(listed, _KEYS, len(_KEYS) - 1, first, _read_block)
+    text, rest, blocks = _members(listed, _KEYS, len(_KEYS), first, _read_block)
     document = Document()
-    rows, ignored = document.annotations, list[int]()
+    rows = document.annotations
     for block in blocks:
-        ignored += [rows.count + row for row in block.ignored]
         document.boxes.frombytes(block.boxes.data.cast("B"))
         document.invalid_boxes |= {rows.count + k: why for k, why in block.invalid_boxes.items()}
         rows.count += len(block.boxes)
@@ -140,10 +138,6 @@ def index_annotations(listed: bytes | msgspec.Raw, first: int = 0) -> tuple[Docu
     if (aliases := rows.pop("crowd_alias", None)) is not None:
         pairs = zip(as_list(rows.get("is_crowd", aliases)), as_list(aliases), strict=True)
         rows["is_crowd"] = [alias if FLAGS[flag] == 0 else flag for flag, alias in pairs]
-    if ignored:  # Like a crowd, such an object is kept, but is no target.
-        flags = rows["is_crowd"] = as_list(rows.get("is_crowd", [None] * rows.count))
-        for row in ignored:
-            flags[row] = flags[row] if FLAGS[flags[row]] else 1
     if blocks:
         rows["piece"] = Excerpts(text, np.concatenate([block.places for block in blocks]))
     if any(block.rest.any() for block in blocks):
@@ -182,14 +176,6 @@ def _members(
         return scan(msgspec.json.encode(objects), has_plain_keys=True)
 
 
-def _marked(places: NDArray[np.int64], text: NDArray[np.uint8]) -> list[int]:
-    """The rows whose value, at `places` (B, 2), is a flag that is set."""
-    rows = np.flatnonzero((places[:, 1] > 0) & np.isin(text[places[:, 0]], list(b'1t"')))
-    values = Excerpts(text, places[rows])
-    pairs = zip(rows.tolist(), values, strict=True)
-    return [row for row, own in pairs if FLAGS[str(own, "latin-1").strip('"')] == 1]
-
-
 def _read_block(text: NDArray[np.uint8], first: int, places: NDArray[np.int64]) -> _Block:
     """first: the first annotation's number. places: from `find_members`, for _KEYS."""
     values: list[Values | None] = []
@@ -208,10 +194,8 @@ def _read_block(text: NDArray[np.uint8], first: int, places: NDArray[np.int64]) 
             boxes[row] = read_box(read_json_value(text[start:stop].tobytes() or b"null"))
         except Invalid as error:
             invalid[row] = str(error)
-    return _Block(
-        values, boxes, invalid, places[_SEGMENTATION].copy(), places[_REST].copy(),
-        _marked(places[_IGNORE], text) if places[_IGNORE].any() else [], places[_SEGMENTS, 0, 1] > 0,
-    )  # fmt: skip
+    pieces, rest = places[_SEGMENTATION].copy(), places[_REST].copy()
+    return _Block(values, boxes, invalid, pieces, rest, places[_SEGMENTS, 0, 1] > 0)
 
 
 def decode_entries(

@@ -7,7 +7,8 @@ import numpy as np
 
 from workflow.fields import decode_fields, rotation_of
 from workflow.formats.documents import Document
-from workflow.formats.values import rotated_corners
+from workflow.formats.shapes.geometry import Polygon
+from workflow.limits import MAX_COORDINATE
 
 _NOT_ZERO = re.compile(rb'"rotation"\s*:\s*+(?!0(?:\.0+)?[\s,}])')
 _DIGIT = re.compile(rb"\d")
@@ -19,14 +20,15 @@ def rotate_boxes(document: Document) -> None:
     if "attributes" not in rows:
         return
     texts = rows["attributes"][:]
-    places = [found.start() for found in _NOT_ZERO.finditer(texts.content.data)]
-    if not places:
+    if not (found := texts.matching(_NOT_ZERO)):
         return
     pieces, is_box = list(rows["piece"]), [False] * rows.count
-    for row in np.unique(np.searchsorted(texts.offsets, places, "right") - 1).tolist():
-        box = document.boxes[4 * row : 4 * row + 4]
+    for row in found:
+        x, y, width, height = box = document.boxes[4 * row : 4 * row + 4]
         degrees = rotation_of(decode_fields(texts.text(row)))
-        is_usable = np.isfinite(box).all() and min(box[2:]) >= 0 and any(box)
+        is_usable = any(box) and min(width, height) >= 0 and np.abs(box).max() <= MAX_COORDINATE
         if degrees and is_usable and not _DIGIT.search(pieces[row]):
-            pieces[row], is_box[row] = msgspec.json.encode([rotated_corners(*box, degrees)]), True
+            centre = x + width / 2, y + height / 2
+            turned = Polygon.rectangle((x, y, x + width, y + height), degrees, centre)
+            pieces[row], is_box[row] = msgspec.json.encode(turned.vertices().ravel().tolist()), True
     rows.update(piece=pieces, is_box=is_box)

@@ -6,13 +6,21 @@ from typing import Any, NamedTuple
 
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, suggest
-from workflow.schema import Level, input_columns
+from workflow.schema import COLUMNS, Level, input_columns
 from workflow.training.collate.collation import Collation
 
 Getter = Callable[[Sample], Any]
 
 _COLUMNS = ("boxes", "labels", "is_crowd", "is_stuff")
-_INPUT_COLUMNS = (*input_columns(Level.OBJECT), *input_columns(Level.IMAGE))
+_INPUT_COLUMNS = [
+    name
+    for level in (Level.OBJECT, Level.IMAGE)
+    for name, column in input_columns(level).items()
+    if not column.is_optional
+]
+_OPTIONAL = {
+    path: each.name for path, each in COLUMNS.items() if each.is_optional and not each.json
+}
 # What is read from storage for an attribute, where that is not the attribute itself.
 _SOURCES = {
     "image": "photograph.encoded",
@@ -40,7 +48,8 @@ def choose_attributes(
     else:
         usual = ["image_id", *["image"] * bool(dataset.image_folders)]
         usual += ["semantic", "spans"] * dataset.has_masks
-        fetched = [*_INPUT_COLUMNS, *(usual if load is None else ["image_id"])]
+        optional = [name for path, name in _OPTIONAL.items() if path in dataset.reader.arrays]
+        fetched = [*_INPUT_COLUMNS, *optional, *(usual if load is None else ["image_id"])]
         if collate:  # It runs in the background, and computes what it uses.
             usual = []
     sources = (_SOURCES.get(name, name) for name in (*_COLUMNS, *fetched, *(load or ())))
