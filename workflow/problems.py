@@ -27,6 +27,7 @@ class Kind(enum.StrEnum):
     STUFF_OTHER = "stuff_other"
     REPLACED = "replaced_by_results"
     REPEATED = "repeated"
+    OVERRULED = "replaced_by_later_file"
     NO_MASK = "no_mask"
     ODD_KEYPOINTS = "odd_keypoints"
     MASK_FROM_BOX = "mask_from_box"
@@ -40,6 +41,7 @@ class Kind(enum.StrEnum):
     OUTSIDE = "outside_image"
     EMPTY_MASK = "empty_mask"
     BOX_DISAGREES = "box_disagrees"
+    SAME_NAME = "same_name"
     SIZE_FROM_HEADER = "size_from_header"
     IMAGE_MISSING = "photograph_missing"
     IMAGE_SIZE = "photograph_size"
@@ -65,6 +67,7 @@ LEFT_OUT = {
     Kind.STUFF_OTHER: "of COCO-Stuff's `other`, which covers the things",
     Kind.REPLACED: "of the file that lists the results' images",
     Kind.REPEATED: "that another file has too",
+    Kind.OVERRULED: 'replaced by a later file\'s (objects.conflict = "last")',
 }
 OF_TASKS = {Kind.UNANNOTATED: "without a submitted annotation, whose images are not stored"}
 NOTED = {
@@ -81,6 +84,9 @@ NOTED = {
     Kind.OUTSIDE: "wholly outside the image",
     Kind.EMPTY_MASK: "with a mask of no pixels",
     Kind.BOX_DISAGREES: "with a box that disagrees with the geometry",
+}
+OF_NAMES = {
+    Kind.SAME_NAME: 'that several classes have (masks.rename.NAME = "NAME" merges them)',
 }
 OF_IMAGES = {
     Kind.SIZE_FROM_HEADER: "without a declared size: taken from the image",
@@ -110,6 +116,8 @@ class Problem(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def place(self) -> str:
+        if self.kind in OF_NAMES:
+            return "categories"
         is_voc = self.file.lower().endswith(_XML)
         place = f"object {self.position + 1}" if is_voc else f"annotations[{self.position}]"
         if self.image_id is not None:
@@ -143,6 +151,7 @@ def describe_counts(counts: Mapping[Kind, int]) -> list[str]:
         ("Left out", "object", LEFT_OUT),
         ("Left out", "task", OF_TASKS),
         ("Noted", "object", NOTED),
+        ("Noted", "name", OF_NAMES),
         ("Noted", "image", OF_IMAGES),
     )
     return [

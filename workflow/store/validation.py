@@ -20,6 +20,7 @@ Bounds = dict[str, tuple[float, float]]
 _MASK_DTYPES = ("uint8", "uint16", "uint32")
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 _MOST_CHUNK_VALUES = _MOST_SLOTS = 2**26
+_least, _most = np.minimum.reduce, np.maximum.reduce  # `min` and `max`, without their wrappers
 
 
 def check_manifest(manifest: Manifest) -> None:
@@ -77,7 +78,14 @@ def _is_as_declared(path: str, spec: ArraySpec, manifest: Manifest, config: Conf
     open_axis = spec.shape[2] if path == KEYPOINTS and len(spec.shape) > 2 else 1
     if not 0 < open_axis <= limits.MAX_KEYPOINTS:
         return False
-    due = column_spec(path, manifest.layout.images, size, config, open_axis=open_axis)
+    due = column_spec(
+        path,
+        manifest.layout.images,
+        size,
+        config,
+        open_axis=open_axis,
+        is_format_1=manifest.format_version == 1,
+    )
     return msgspec.structs.replace(spec, shape=due.shape) == due
 
 
@@ -98,7 +106,7 @@ def check_rows(path: str, rows: NDArray, bounds: Bounds) -> None:
     """rows: at least one, of the column at `path`. NaN is within no bounds."""
     if path in bounds:
         values = rows.view(np.uint8) if rows.dtype == np.bool_ else rows
-        if not bounds[path][0] <= values.min() <= values.max() <= bounds[path][1]:
+        if not bounds[path][0] <= _least(values, None) <= _most(values, None) <= bounds[path][1]:
             raise Damaged("it holds values that are out of range")
     elif path in _OFFSETS and (rows.item(0) < 0 or (rows[1:] < rows[:-1]).any()):
         raise Damaged("its offsets do not rise")

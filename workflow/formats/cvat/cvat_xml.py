@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from workflow import limits
 from workflow.errors import InputError
+from workflow.fields import encode_fields
 from workflow.formats.cvat.cvat_meta import Meta, Task, read_meta
 from workflow.formats.cvat.cvat_shapes import Area, geometry_of, read_keypoints, read_shape
 from workflow.formats.documents import Category, Document
@@ -17,7 +18,6 @@ from workflow.formats.source import Source
 from workflow.formats.splits import choose_split, plain_split
 from workflow.formats.values import FLAGS, Invalid
 from workflow.formats.xml_trees import Element, stream
-from workflow.fields import encode_fields
 from workflow.ids import Id
 from workflow.problems import Kind
 
