@@ -84,6 +84,7 @@ _COLUMNS = (
     Column(_IMAGE, "folder", "int32"),
     Column(_IMAGE, "id", "uint8", rows="id_byte", json=Id),
     Column(_IMAGE, "file_name", "uint8", rows="file_name_byte", json=str),
+    Column(_IMAGE, "is_embedded", "bool", missing=False, is_optional=True),
     Column(_IMAGE, "metadata", "uint8", rows="metadata_byte", json=Raw, is_optional=True),
     Column(_OBJECT, "boxes", "float32", _CORNERS, bounds=_COORDINATE),
     Column(_OBJECT, "labels", "int32", read_as="int64"),

@@ -28,6 +28,10 @@ _LOST = {
         "width or height is negative, as when sizes are written where the far corner belongs. "
         "Correct the boxes"
     ),
+    Kind.NO_AREA: (
+        "have no area, as lines, points and skeletons have none. LabelMe's own converter paints "
+        "lines 10 pixels wide, but here they make no mask. Draw them as polygons"
+    ),
 }
 
 # Each is ordinary in a few objects. The more telling causes come first.

@@ -25,7 +25,7 @@ class Context:
 
     format: the name of the one that they have, or "auto". top: the folder that they were found in.
     split: the chosen one, unless choosing these files has settled that.
-    has_images: `--images` was given. subset: a list of the chosen split's images.
+    images: the folder given as `--images`. subset: a list of the chosen split's images.
     shared: from a `FolderFormat`, which has paired each file with an image in `image_folder`.
     problems: what listing the files found.
     """
@@ -33,7 +33,7 @@ class Context:
     format: str = "auto"
     top: InputFile | None = None
     split: str | None = None
-    has_images: bool = False
+    images: InputFile | None = None
     subset: InputFile | None = None
     shared: Any = None
     image_folder: InputFile | None = None
@@ -45,8 +45,8 @@ class Context:
 
     def identity(self) -> str:
         """All of it that can change how a file is indexed."""
-        folders = [each and each.path for each in (self.top, self.image_folder)]
-        return ascii((self.format, self.split, self.has_images, self.shared, folders))
+        folders = [each and each.path for each in (self.top, self.images, self.image_folder)]
+        return ascii((self.format, self.split, self.shared, folders))
 
 
 NO_CONTEXT = Context()

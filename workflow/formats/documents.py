@@ -110,7 +110,7 @@ class Document:
     missing: files that would have been attached, had they been there.
     is_fully_annotated: an image without annotations is all background, and not unlabelled.
     image_folder: where the file names lead from if `--images` is not given, which
-        `source.context.has_images` tells. Files should share one where they can: `source.top`.
+        `source.context.images` tells. Files should share one where they can: `source.top`.
     """
 
     images: Rows = field(default_factory=Rows)

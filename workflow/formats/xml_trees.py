@@ -38,7 +38,7 @@ def stream(source: Source, tags: tuple[str, ...]) -> Iterator[Element]:
     Each is forgotten once the next is asked for, so the tree of a large file is never held.
     """
     markup, encoding = source.markup()
-    parser = etree.XMLPullParser(tag=tags, encoding=encoding, **_OPTIONS)
+    parser: Any = etree.XMLPullParser(tag=tags, encoding=encoding, **_OPTIONS)
     with _explained(source):
         for start in range(0, len(markup), _FED_BYTES):
             parser.feed(markup[start : start + _FED_BYTES].tobytes())

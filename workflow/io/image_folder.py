@@ -1,10 +1,14 @@
 """Find an image's file, and read its size from its header."""
 
+import base64
 import errno
+import json
 import os
+import posixpath
 import re
 import struct
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +16,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from workflow.errors import ImageError, InputError
 from workflow.io.cache import DiskCache
+from workflow.io.compression import gunzip
 from workflow.io.files import InputFile
 from workflow.io.filesystems import Files
 from workflow.io.local import MISSING
@@ -85,7 +90,13 @@ class ImageFolder:
         """For messages."""
         return shown(self._prefix) + self._keys(file_name)[0]
 
-    def read(self, file_name: str) -> bytes:
+    def read(self, file_name: str, holder: str | None = None) -> bytes:
+        """holder: the name, without its suffix, of a LabelMe file beside the image that holds it.
+
+        If that file is not there, the image's own is read.
+        """
+        if holder is not None and (content := self._embedded(file_name, holder)):
+            return content
         content = self._find(file_name, self._files.read)
         if self._cache and content[:100].lstrip(b"\xef\xbb\xbf \r\n\t")[:1] in (b"", b"<", b"{"):
             self.forget(file_name)  # It is a server's page, such as one for logging in.
@@ -104,9 +115,26 @@ class ImageFolder:
         """From a URL, only the blocks that hold it are fetched."""
         return self._find(file_name, self._read_header)
 
+    def _embedded(self, file_name: str, holder: str) -> bytes | None:
+        start = posixpath.join(posixpath.dirname(plain_path(file_name)), holder)
+        for name in (start + suffix for suffix in (".json", ".JSON", ".json.gz")):
+            try:
+                content = self._files.read(self._keys(name)[-1])
+                text = gunzip(content, len(content)) if name.endswith(".gz") else content
+                return base64.b64decode(json.loads(text).get("imageData") or "")
+            except MISSING:
+                continue
+            except (*DAMAGED_HEADER, AttributeError, EOFError, zlib.error) as error:
+                self.forget(name)
+                raise ImageError(
+                    f"{self.place(name)}: the image in its imageData cannot be read: {error}. "
+                    "Check that file."
+                ) from None
+        return None
+
     def _read_header(self, key: str) -> Header:
         with self._files.open(key) as file:
-            return _header_of(file)
+            return header_of(file)
 
     def _find(self, file_name: str, get: Callable[[str], Result]) -> Result:
         for key in self._keys(file_name):
@@ -143,12 +171,12 @@ class ImageFolder:
 def read_header(image: InputFile) -> Header:
     try:
         with image.open() as file:
-            return _header_of(file)
+            return header_of(file)
     except ValueError as error:
         raise ImageError(f"{image.name}: {error}. Replace the file, or remove it.") from None
 
 
-def _header_of(file: IO[bytes]) -> Header:
+def header_of(file: IO[bytes]) -> Header:
     try:
         if file.read(4) in TIFF_SIGNATURES:
             return _tiff_header(file)

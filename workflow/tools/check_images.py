@@ -34,7 +34,8 @@ def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Prob
         folder, name = data.folders[images.folders[row]], images.file_names[row]
         declared = int(images.heights[row]), int(images.widths[row])
         try:
-            encoded = folder.read(name)
+            is_embedded = images.columns["is_embedded"][row]
+            encoded = folder.read(name, str(images.ids[row]) if is_embedded else None)
         except InputError as error:
             return note(Kind.IMAGE_MISSING, row, str(error))
         found = inspect(encoded, declared)

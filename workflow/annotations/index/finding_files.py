@@ -100,9 +100,8 @@ def _is_extra(path: str, choices: Choices) -> bool:
 
 
 def _in_context(files: FileList, choices: Choices, top: InputFile | None = None) -> FileList:
-    has_images = choices.images is not None
     return files.with_context(
-        format=choices.format, split=choices.split, has_images=has_images, top=top
+        format=choices.format, split=choices.split, images=choices.images, top=top
     )
 
 

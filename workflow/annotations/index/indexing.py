@@ -303,7 +303,8 @@ def _spilled(indexed: Indexed, listings: list[Listing], first: int, ranks: NDArr
     table = tabulate_annotations(listings)
     spill, indexed.extents = pack(table, ranks)
     indexed.notes.used = np.flatnonzero(np.bincount(table.annotations.category + 1)[1:]).tolist()
-    indexed.notes.attachments, indexed.notes.filled = len(table.attachments), filled_columns(table)
+    indexed.notes.attachments = len(table.attachments)
+    indexed.notes.filled = filled_columns(table, indexed.images)
     others = []
     for listing in listings:
         number, document = listing.file - first, listing.document

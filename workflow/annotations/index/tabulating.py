@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
+from workflow.annotations.columns import Columns
 from workflow.annotations.table import Annotations, AnnotationTable, ImageFields, ImageTable
 from workflow.errors import InputError
 from workflow.fields import NESTED, encode_fields, merge_fields
@@ -162,17 +163,21 @@ def tabulate_annotations(listings: Sequence[Listing]) -> AnnotationTable:
     )  # fmt: skip
 
 
-def filled_columns(table: AnnotationTable) -> dict[str, int]:
-    """The optional columns that the table has values for, by path. Keypoints have their number."""
+def filled_columns(table: AnnotationTable, images: Columns) -> dict[str, int]:
+    """The optional columns that have values, by path. Keypoints have their number.
+
+    images: the arrays of the images that were listed with the table, if any were.
+    """
     annotations = table.annotations
     sizes = {
         KEYPOINTS: most_keypoints(annotations.keypoints),
         ATTRIBUTES: int(np.diff(annotations.attributes.places).any()),
         METADATA: int(len(table.metadata.images) > 0),
     }
-    for name, column in input_columns(Level.OBJECT).items():
-        if column.is_optional:
-            sizes[column.path] = int(not column.is_missing(annotations.columns[name]).all())
+    for level, arrays in (Level.OBJECT, annotations.columns), (Level.IMAGE, images):
+        for name, column in input_columns(level).items():
+            if column.is_optional and name in arrays:
+                sizes[column.path] = int(not column.is_missing(arrays[name]).all())
     return {path: size for path, size in sizes.items() if size}
 
 

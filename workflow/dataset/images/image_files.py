@@ -14,6 +14,8 @@ from workflow.store.reader import StoreReader
 
 Exif = Literal["ignore", "apply"]
 
+_EMBEDDED = "images/is_embedded"
+
 
 class ImageFiles:
     """Where a store's images are, and how they are decoded. It can be pickled.
@@ -37,7 +39,10 @@ class ImageFiles:
     def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "ImageFile":
         """The file of a partition's image `row`. size: its declared height and width."""
         number = self._reader.item("images/folder", partition, row) if len(self.folders) > 1 else 0
-        return ImageFile(self, self.folders[number] if self.folders else None, name, size)
+        holder = None
+        if _EMBEDDED in self._reader.arrays and self._reader.item(_EMBEDDED, partition, row):
+            holder = str(self._reader.entries("images/id", partition)[row])
+        return ImageFile(self, self.folders[number] if self.folders else None, name, size, holder)
 
     def as_rgb(self, pixels: Pixels) -> NDArray[np.uint8]:
         """Convert to (H, W, 3). Raises ConfigError if the data set needs a pixel range."""
@@ -68,12 +73,21 @@ class ImageFiles:
 
 
 class ImageFile:
-    """One image's file, which is read on first use. size: its declared height and width."""
+    """One image's file, which is read on first use. size: its declared height and width.
+
+    holder: for `ImageFolder.read`.
+    """
 
     def __init__(
-        self, files: ImageFiles, folder: ImageFolder | None, name: str, size: tuple[int, int]
+        self,
+        files: ImageFiles,
+        folder: ImageFolder | None,
+        name: str,
+        size: tuple[int, int],
+        holder: str | None = None,
     ) -> None:
         self._files, self._folder, self._name, self._size = files, folder, name, size
+        self._holder = holder
 
     @lazy
     def encoded(self) -> bytes:
@@ -82,7 +96,7 @@ class ImageFile:
                 f"The store does not know where {self._name!r} is. Give the images' folder: "
                 "workflow.open(store, images=...)."
             )
-        return self._folder.read(self._name)
+        return self._folder.read(self._name, self._holder)
 
     def decode(self) -> NDArray[np.uint8]:
         """Returns a new array (height, width, 3), RGB."""

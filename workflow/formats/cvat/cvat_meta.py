@@ -42,17 +42,15 @@ class Meta:
 
     def attributes_of(self, element: Element, label: str) -> dict[str, Any]:
         """Its <attribute>s, with checkboxes as booleans and numbers as numbers."""
-        attributes = {}
+        attributes: dict[str, Any] = {}
         for each in element.iterchildren("attribute"):
             name, text = each.get("name", ""), each.text or ""
-            value, input_type = text, self.input_types.get((label, name))
+            attributes[name], input_type = text, self.input_types.get((label, name))
             if input_type == "checkbox":
                 attributes[name] = _CHECKBOX.get(text.lower(), text)
-                continue
-            if input_type == "number":
+            elif input_type == "number":
                 with suppress(msgspec.DecodeError):
-                    value = msgspec.json.decode(text, type=int | float)
-            attributes[name] = value
+                    attributes[name] = msgspec.json.decode(text, type=int | float)
         return attributes
 
 

@@ -70,7 +70,8 @@ def read_keypoints(skeleton: Element, names: Sequence[str]) -> list[float]:
     points = {}
     for point in skeleton.iterchildren("points"):
         visibility = 0 if point.get("outside") == "1" else 1 if point.get("occluded") == "1" else 2
-        points[point.get("label")] = [*_read_points(point), 0, 0][:2] + [visibility]
+        x, y, *_ = _read_points(point) or (0, 0)
+        points[point.get("label")] = x, y, visibility
     return [number for name in names or points for number in points.get(name, (0, 0, 0))]
 
 
@@ -83,7 +84,9 @@ def geometry_of(shapes: Sequence[Area], z_orders: Sequence[float] = ()) -> dict[
             return {"piece": piece_of(only.polygon()), "is_box": True}
         return {"box": as_box(only.corners)}
     pairs = zip(z_orders, shapes, strict=True)
-    masks = sorted(((z, each) for z, each in pairs if not isinstance(each, Box)), key=lambda p: p[0])
+    masks = sorted(
+        ((z, each) for z, each in pairs if not isinstance(each, Box)), key=lambda p: p[0]
+    )
     geometry: dict[str, Any] = {}
     if len(masks) < len(shapes):
         geometry["box"] = as_box(extent_of([n for each in shapes for n in each.extent()]))

@@ -183,7 +183,7 @@ class _Reader:
                 if task.frames is None and frame >= 0 and frame not in frames:
                     frames[frame] = self._add_frame(frame, task)
                 is_shown = FLAGS[element.get("outside")] != 1
-                if due in frames and frame > due:
+                if due is not None and due in frames and frame > due:
                     self._add_invalid(frames[due], element, (
                         f"its track has no shape from frame {due} until frame {frame}. Frames "
                         "between keyframes are not interpolated, so export as CVAT for images"

@@ -38,6 +38,7 @@ _LOCAL_FILE = re.compile(r"/data/local-files/?\?d=([^&]*)")
 _UPLOAD = re.compile(r"/data/upload/(?:\d+/)?")
 _UNSCALED = b"2"  # starts a piece that is a result's value, as its image's size is not known yet
 
+_Image = tuple[Id | None, tuple[Any, Any]]  # its id, and its height and width if they are known
 _Place = tuple[str | None, int]  # of an image in its task: a result's to_name and item_index
 
 
@@ -89,7 +90,7 @@ class _Reader:
         ]
         predictions = [each for each in task.predictions or () if isinstance(each, Annotation)]
         others += [(each, Kind.PREDICTION) for each in predictions]
-        images: dict[_Place, tuple[Id, Any]] = {}
+        images: dict[_Place, _Image] = {}
         if chosen is None:
             self.document.add_annotation(None, None, id=task.id, left_out=Kind.UNANNOTATED)
         else:
@@ -101,10 +102,10 @@ class _Reader:
                 image, _ = images.get(_place(results[0]), (None, None))
                 self.document.add_annotation(image, None, id=results[0].id, left_out=kind)
 
-    def _add_images(self, task: Task, annotations: list[Annotation]) -> dict[_Place, tuple[Id, Any]]:
+    def _add_images(self, task: Task, annotations: list[Annotation]) -> dict[_Place, _Image]:
         """Add the images that the first annotation is on. The others may tell their sizes.
 
-        Returns the id of the image at each place, and its height and width.
+        Returns the image at each place.
         """
         data, results = task.data or {}, annotations[0].result or []
         drawn = dict.fromkeys(_place(each) for each in results if _is_region(each))
@@ -125,7 +126,7 @@ class _Reader:
         metadata |= _fields_of(each for each in results if each.id not in of_regions)
         if task.meta:
             metadata["meta"] = task.meta
-        images = {}
+        images: dict[tuple[str, int], _Image] = {}
         for number, (item, url) in enumerate(urls.items()):
             name, size = _file_name(str(url)), sizes.get(item, (None, None))
             id = name if task.id is None else task.id if len(urls) == 1 else f"{task.id}/{number}"
@@ -139,7 +140,9 @@ class _Reader:
         texts = {key: value for key, value in data.items() if _first_text(value)}
         if to_name in texts:
             return to_name
-        keys = [key for key in texts if _LIKE_AN_IMAGE.search(_first_text(texts[key]))] or list(texts)
+        keys = [key for key in texts if _LIKE_AN_IMAGE.search(_first_text(texts[key]))] or list(
+            texts
+        )
         if len(keys) == 1 or (to_name is None and "image" in keys):
             return keys[0] if len(keys) == 1 else "image"
         which = f"which of {', '.join(map(repr, keys))} is" if keys else "where"
@@ -216,7 +219,9 @@ def _regions(annotation: Annotation) -> list[list[Result]]:
 def _is_same_region(one: Result, other: Result) -> bool:
     """Scripts that import regions may give them all one id, or none."""
     keys = (regions.kind_of(one.value), "x", "y")
-    return _place(one) == _place(other) and all(one.value.get(k) == other.value.get(k) for k in keys)
+    return _place(one) == _place(other) and all(
+        one.value.get(k) == other.value.get(k) for k in keys
+    )
 
 
 def _labels_of(results: list[Result]) -> list[str]:

@@ -3,6 +3,7 @@
 import base64
 import reprlib
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from workflow.formats.shapes.geometry import (
@@ -77,7 +78,7 @@ def _read_vertices(vertices: Any) -> list[float]:
         raise Invalid(f"its vertices {reprlib.repr(vertices)} are not points")
     if any(each.get("isBezier") for each in vertices):
         raise Invalid("its vector has Bezier curves, which are not read")
-    for before, each in zip(vertices, vertices[1:], strict=False):
+    for before, each in pairwise(vertices):
         if each.get("prevPointId") not in (None, before.get("id")):
             raise Invalid("its vector's points are not listed along one path")
     return [number for each in vertices for number in read_coordinates(each, "x", "y")]

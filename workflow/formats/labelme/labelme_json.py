@@ -126,7 +126,9 @@ def _read_shape(entry: dict[str, Any]) -> _Shape | None:
         return Polygon.of(numbers) if len(numbers) >= 6 else None
     counts = {"rectangle": (2, 4), "circle": (2,), "mask": (1, 2)}
     if not isinstance(kind, str) or kind not in counts:
-        why = "whose points each tool defines differently" if kind == "ellipse" else "an unknown one"
+        why = (
+            "whose points each tool defines differently" if kind == "ellipse" else "an unknown one"
+        )
         raise Invalid(f"its shape_type is {reprlib.repr(kind)}, {why}. Draw it as a polygon")
     if len(numbers) == 2 and kind != "mask":  # Drawing it was begun, and no more.
         return None

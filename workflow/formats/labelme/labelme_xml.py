@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from workflow.errors import InputError
-from workflow.formats.documents import Attachment, Document
+from workflow.formats.documents import Attachment, Category, Document
 from workflow.formats.heads import root_tag
 from workflow.formats.labelme.labelme_images import add_xml_image
 from workflow.formats.shapes.drawings import DrawnFormat, piece_of
@@ -40,23 +40,22 @@ class LabelMeXml(DrawnFormat):
                 "polygons or masks. Name its format with --format."
             )
         image, folder = add_xml_image(source, document, root), _text(root, "folder")
+        names = {}
         for each in root.iterchildren("object"):
-            name, columns = _text(each, "name"), {"id": _text(each, "id") or None}
+            name, columns = _text(each, "name") or None, dict[str, Any]()
             try:
                 if FLAGS[_text(each, "deleted")] == 1:
-                    columns |= {"left_out": Kind.DELETED}
+                    columns["left_out"] = Kind.DELETED
                 else:
-                    columns |= _geometry(source, document, each, folder) | _attributes(each)
-                if not name and "left_out" not in columns:
-                    raise Invalid("it has no name")
+                    columns = _geometry(source, document, each, folder) | _attributes(each)
+                if "left_out" not in columns:
+                    if name is None:
+                        raise Invalid("it has no name")
+                    names[name] = Category(None, name)
             except Invalid as error:
-                columns |= {"invalid": str(error)}
-            document.add_annotation(image, name or None, **columns)
-        rows = document.annotations
-        are_left_out = rows.get("left_out", [None] * rows.count)
-        names = {name for name, out in zip(rows.get("category_id", ()), are_left_out, strict=True) if not out}
-        document.name_categories()
-        document.categories = [each for each in document.categories if each.name in names]
+                columns["invalid"] = str(error)
+            document.add_annotation(image, name, id=_text(each, "id") or None, **columns)
+        document.categories = list(names.values())
         return document
 
 
@@ -96,10 +95,10 @@ def _attributes(element: Element) -> dict[str, Any]:
 
 def _read_mask(source: Source, document: Document, folder: str, name: str) -> bytes:
     """Look beside the XML, and in `Masks`, as the web tool and the tools that export for it do."""
-    name, folder = (posixpath.basename(plain_path(name)), plain_path(folder).strip("/"))
-    within = [] if ".." in folder.split("/") else [f"Masks/{folder}"] * bool(folder)
-    places = [("", 1), *((path, up) for up in (2, 3 + folder.count("/"), 1) for path in [*within, "Masks"])]
-    for path, up in places:
+    name = posixpath.basename(plain_path(name))
+    below = [part for part in plain_path(folder).split("/") if part.strip(".")]
+    places = [("", 1), ("/".join(["Masks", *below]), 2 + len(below)), ("Masks", 2), ("Masks", 1)]
+    for path, up in dict.fromkeys(places):
         if (file := source.file.beside(path, name, up=up)).exists():
             content = file.read().tobytes()
             document.attachments.append(Attachment(file, hashlib.sha256(content).hexdigest(), ()))

@@ -192,9 +192,12 @@ class Png(Shape):
         if not len(rows):
             return run_bounds.EMPTY
         (left, top), first = self.corner or (0, 0), rows.item(0)
-        return run_bounds.from_bitmap(bitmap[first : rows[-1] + 1], left, top + first, height, width)
+        return run_bounds.from_bitmap(
+            bitmap[first : rows[-1] + 1], left, top + first, height, width
+        )
 
-    def _bitmap(self, height: int, width: int) -> np.ndarray:
+    def _bitmap(self, height: int, width: int) -> Any:
+        """Returns bool (h, w)."""
         with open_picture(io.BytesIO(self.content), ["PNG"]) as picture:
             is_large = picture.height > 2 * height or picture.width > 2 * width
             if is_large or (self.corner is None and picture.size != (width, height)):
