@@ -29,8 +29,8 @@ _LOST = {
         "Correct the boxes"
     ),
     Kind.NO_AREA: (
-        "are lines, points or other shapes without an area, which give no mask and no box. Draw "
-        "them as polygons or masks"
+        "have no area, as lines, points and skeletons have none. LabelMe's own converter paints "
+        "lines 10 pixels wide, but here they make no mask. Draw them as polygons"
     ),
 }
 
