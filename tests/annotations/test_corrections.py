@@ -91,11 +91,10 @@ def test_things_do_not_replace_stuff(build, save):
 
 
 def test_real_objects_dealt_to_two_files_merge(build, save, real_data):
-    path = real_data / "coco" / "instances.json"
-    source = json.loads(path.read_text())
+    source = json.loads((real_data / "coco" / "instances.json").read_text())
     people = [each for each in source["annotations"] if each["category_id"] == 1]
     posed = [each | {"keypoints": [1, 2, 2]} for each in people]
-    dataset = build([path, save(source | {"annotations": posed})])
+    dataset = build([save(source), save(source | {"annotations": posed})])
     assert sum(int(s.keypoints[..., 2].sum()) for s in dataset) == 2 * len(people)
     assert dataset.summary.objects == len(source["annotations"])
     others = [each for each in source["annotations"] if each["category_id"] != 1]

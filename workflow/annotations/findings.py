@@ -56,6 +56,9 @@ _SUSPICIOUS = {
         "them as ordinary objects"
     ),
 }
+# These settings leave out only objects that are not lost, so they must not make the lost look many.
+_SOUND = (Kind.TOO_SMALL, Kind.MASKLESS_DROPPED)
+_TALLIED = {*_SUSPICIOUS, *_LOST, *_SOUND}
 
 
 class Findings:
@@ -114,7 +117,7 @@ class Findings:
             for group, count in zip(groups, counts.tolist(), strict=True):
                 tally[group][name] += count
         for file, problem in zip(annotations.file[self.rows].tolist(), self.problems, strict=True):
-            if problem.kind in _SUSPICIOUS or problem.kind in _LOST:
+            if problem.kind in _TALLIED:
                 tally[groups[file]][problem.kind.value] += 1
         return add_tallies([self.earlier, tally])
 
@@ -151,10 +154,11 @@ def refuse_if_mostly_suspicious(title: str, settings: Objects, tally: Tally) -> 
 def _why_useless(counts: Counter[str], is_empty: bool) -> str | None:
     """counts: of one file. is_empty: the job keeps no object at all."""
     objects, lost = counts["objects"], sum(counts[kind] for kind in _LOST)
-    if lost > objects and (lost >= 3 or is_empty):
+    sound = objects + sum(counts[kind] for kind in _SOUND)
+    if lost > sound and (lost >= 3 or is_empty):
         kind = max(_LOST, key=counts.__getitem__)
         return (
-            f"{'most' if objects else 'all'} objects ({lost:,} of {lost + objects:,}) would be "
+            f"{'most' if sound else 'all'} objects ({lost:,} of {lost + sound:,}) would be "
             f"lost: {'they' if counts[kind] == lost else f'{counts[kind]:,}'} {_LOST[kind]}"
         )
     # Of boxes that are corners, those towards the top left do not overrun their images.
