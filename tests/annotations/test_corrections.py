@@ -27,6 +27,8 @@ def files(save):
         (SQUARE, UPPER),
         (SQUARE, SQUARE | {"category_id": 2}),
         (SQUARE, rectangle(3, 3, 13, 13)),
+        (UPPER, SQUARE | {"category_id": 2}),
+        (SQUARE, rectangle(2, 2, 12, 13, category_id=2)),
         (SQUARE | NO_BOX, rectangle(3, 2, 12, 12) | NO_BOX),
         (BOX, {"bbox": [2, 2, 10, 11]}),
         (SQUARE | {"iscrowd": 1}, SQUARE),
@@ -97,8 +99,7 @@ def test_real_objects_dealt_to_two_files_merge(build, save, real_data):
     dataset = build([save(source), save(source | {"annotations": posed})])
     assert sum(int(s.keypoints[..., 2].sum()) for s in dataset) == 2 * len(people)
     assert dataset.summary.objects == len(source["annotations"])
-    others = [each for each in source["annotations"] if each["category_id"] != 1]
-    parts = [save(source | {"annotations": part}) for part in (people, others)]
+    parts = [save(source | {"annotations": source["annotations"][k::8]}) for k in range(8)]
     assert build(parts).summary.objects == len(source["annotations"])
 
 

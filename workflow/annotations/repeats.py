@@ -16,7 +16,9 @@ from workflow.formats.texts import Texts
 from workflow.schema import Level, input_columns
 
 _ROUNDING = 0.011  # in pixels, by which two files may differ in writing one box
-_SAME_PLACE = 0.9  # the IoU of boxes from which objects of two classes may be one
+# The IoU from which two boxes are in one place, and the same for annotations of one id.
+# In COCO, a fork and the spoon on it reach 0.94.
+_SAME_PLACE, _SAME_PLACE_AND_ID = 0.95, 0.8
 
 
 class Repeats:
@@ -95,16 +97,19 @@ class Repeats:
         """Raise if two files have what seems one object, but differently. roles: (A,)."""
         annotations, shapes = self._annotations, self._shapes
         for a, b, iou in self._open_pairs():
+            if not any(self._origins[annotations.file[row]].format.lists_images for row in (a, b)):
+                continue  # A model's results overlap by nature.
+            has_one_id = annotations.ids.text(a) == annotations.ids.text(b) != b"null"
+            is_one = iou >= (_SAME_PLACE_AND_ID if has_one_id else _SAME_PLACE)
             own, other, shared = 0, 0, 0
             if shapes.has_mask(a) and shapes.has_mask(b):
                 own, other, shared = shapes.pixels(a, b)
             if annotations.category[a] == annotations.category[b]:
                 how = "a different outline, box or value"
-                is_one = iou >= _SAME_PLACE or 2 * shared >= min(own, other)
+                is_one |= 2 * shared >= min(own, other)
             else:
                 how = "a different class"
-                is_one = iou >= _SAME_PLACE and 3 * shared >= own + other
-                is_one &= roles[a] == roles[b] == Role.THING
+                is_one &= 4 * shared >= own + other and roles[a] == roles[b] == Role.THING
             if is_one:
                 first, second = (self._origins[annotations.file[row]].file.name for row in (a, b))
                 raise InputError(

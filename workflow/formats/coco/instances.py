@@ -137,7 +137,7 @@ def _explained(source: Source) -> Iterator[None]:
         raise InputError(
             f"{source.name}: not in a format of annotations: {error}. {_REMEDY}"
         ) from None
-    except UnicodeDecodeError as error:
+    except (UnicodeDecodeError, msgspec.DecodeError) as error:  # The syntax has been checked.
         raise encoding_error(source.name, error) from None
 
 
