@@ -59,28 +59,12 @@ class LineForm:
         """sample: the text of some label files, each with its image's height and width."""
         keypoints, task = description.keypoints, description.task
         lines = [
-            (row[1:], line.split()[-1], (width, height))
+            (row[1:], line.split()[-1].isdigit(), (width, height))
             for text, height, width in sample
             for line in text.splitlines()[:_LINES_A_FILE]
             if isinstance(row := _read_row(line), list) and len(row) > BOX
         ]
-        ends = [(cls(keypoints).extras(len(row)), row[-1], last) for row, last, _ in lines]
-        are_ids = [last.isdigit() and value >= 1 for _, value, last in ends]
-        is_predicted = bool(ends) and all(
-            is_id or (extras == 1 and 0 <= value <= 1)
-            for (extras, value, _), is_id in zip(ends, are_ids, strict=True)
-        )
-        is_predicted &= all(extras for extras, _, _ in ends)
-        if is_predicted and all(each == (2, 1, b"1") for each in ends) and not keypoints[0]:
-            if not task and all(len(row) == BOX + 2 for row, _, _ in lines):
-                raise InputError(
-                    f"{description.file.name}: its lines could be triangles, or boxes with a score "
-                    "and a track id. Write `task: segment` or `task: detect` in its YAML."
-                )
-            is_predicted = task == "detect"
-        has_tracks = is_predicted and any(are_ids)
-        has_scores = is_predicted and not all(e == 1 and i for (e, _, _), i in zip(ends, are_ids))  # noqa: B905
-        has_scores |= is_predicted and max(value for _, value, _ in ends) <= 1
+        has_scores, has_tracks = _predicted(description, [line[:2] for line in lines])
         form = cls(keypoints, has_scores, has_tracks)
         shapes = [(row[: len(row) - form.extras_of(row)], size) for row, _, size in lines]
         shapes = [] if keypoints[0] else shapes
@@ -88,16 +72,39 @@ class LineForm:
         has_polygons = any(len(row) > BOX for row, _ in shapes) and not are_rotated
         return cls(keypoints, has_scores, has_tracks, are_rotated, has_polygons)
 
-    def extras(self, count: int) -> int:
-        """How many of so many numbers after the class could be a score and a track id."""
-        if shape := self.keypoints[0] * self.keypoints[1]:
-            return count - BOX - shape if count - BOX - shape in (1, 2) else 0
-        return 0 if count <= BOX else 2 - count % 2
-
     def extras_of(self, numbers: list[float]) -> int:
         """How many of the numbers after the class are a score and a track id."""
-        extras = self.extras(len(numbers))
+        extras = _extras(len(numbers), self.keypoints)
         return extras if extras <= self.has_scores + self.has_tracks else 0
+
+
+def _extras(count: int, keypoints: tuple[int, int]) -> int:
+    """How many of so many numbers after the class could be a score and a track id."""
+    if shape := keypoints[0] * keypoints[1]:
+        return count - BOX - shape if count - BOX - shape in (1, 2) else 0
+    return 0 if count <= BOX else 2 - count % 2
+
+
+def _predicted(description: Description, lines: list[tuple[list[float], bool]]) -> tuple[bool, bool]:
+    """Whether the lines end in scores, and whether in track ids, which count from 1.
+
+    lines: the numbers after each one's class, and whether the last is written without a point.
+    """
+    ends = {(_extras(len(row), description.keypoints), row[-1], is_whole) for row, is_whole in lines}
+    ids = {end for end in ends if end[0] and end[1] >= 1 and end[2]}
+    scores = {end for end in ends if end[0] == 1 and 0 <= end[1] <= 1}
+    if not ends or ends - ids - scores:
+        return False, False
+    if ends == {(2, 1, True)} and not description.keypoints[0]:  # Polygons can end in a y of 1.
+        if not description.task and all(len(row) == BOX + 2 for row, _ in lines):
+            raise InputError(
+                f"{description.file.name}: its lines could be triangles, or boxes with a score and "
+                "a track id. Write `task: segment` or `task: detect` in its YAML."
+            )
+        return (description.task == "detect",) * 2
+    if any(extras == 2 for extras, _, _ in ends):
+        return True, True
+    return ends == scores, ends != scores and ends == ids
 
 
 def _are_rotated_boxes(shapes: list[tuple[list[float], tuple[int, int]]]) -> bool:

@@ -1,0 +1,153 @@
+"""Decide which class each value of a data set's semantic masks stands for."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow import limits
+from workflow.errors import InputError
+from workflow.formats.colour_maps import MaskClass
+from workflow.formats.documents import VOID, Category, Role, number_repeats
+from workflow.formats.mask_folders.regions import GREY, Regions
+from workflow.ids import Id
+
+BACKGROUND = -1
+_VOID = limits.MAX_CLASSES + 1
+_WHITES = (255, 65535)
+_VOC_VOID = 224 + (224 << 8) + (192 << 16)
+_UNLABELLED = ("unlabeled", "unlabelled", "bg")
+
+
+@dataclass(frozen=True)
+class MaskClasses:
+    """listed: the classes by value, if a list names them. by_colour: they are found by colour.
+
+    has_background: else 0 is a class, as the other values are.
+    white: in masks of only 0 and white, that value, which is the one class; else None.
+    voids: the values that are void.
+    """
+
+    listed: tuple[MaskClass, ...]
+    by_colour: bool
+    has_background: bool
+    white: int | None
+    voids: tuple[int, ...]
+
+    @classmethod
+    def of(cls, listed: tuple[MaskClass, ...], sample: list[Regions], has_background: bool) -> Self:
+        """sample: some of the masks that are not blank."""
+        values = {value for mask in sample for value in mask.values.tolist()}
+        colours = {_colour(mask, value) for mask in sample for value in mask.values.tolist()}
+        known = {each.colour for each in listed} - {None}
+        by_colour = any(mask.are_colours for mask in sample)
+        by_colour = bool(known) and (by_colour or colours <= known | {0, _VOC_VOID})
+        is_binary = not by_colour and len(listed) <= 2
+        white = next((each for each in _WHITES if is_binary and values - {0} == {each}), None)
+        is_deep = max(values - set(_WHITES), default=0) > 255 or len(listed) > 255
+        voids = (-1, 65535) if is_deep else (-1, *_WHITES)
+        # A list that starts with a class, and has no line for the highest value, counts from 1.
+        highest = 1 if white else max(values - set(voids), default=0)
+        has_zero = any(each.is_background for each in listed)
+        if listed and not by_colour and not has_zero and highest == len(listed):
+            listed = (MaskClass("background", None), *listed)
+        return cls(listed, by_colour, has_background, white, voids)
+
+    def keys(self, name: str, regions: Regions) -> NDArray[np.int64]:
+        """For each run (R,) of the mask `name`, its class's id, or else BACKGROUND or void's key."""
+        values, inverse = np.unique(regions.values, return_inverse=True)
+        try:
+            return np.array([self._key(regions, value) for value in values.tolist()])[inverse]
+        except LookupError as error:
+            raise InputError(f"{name}: {error.args[0]}.") from None
+
+    def categories(self, keys: list[int]) -> tuple[list[Category], list[Id]]:
+        """The categories for a mask with these keys, and each key's."""
+        ids: list[Id] = [VOID.name if key == _VOID else key for key in keys]
+        if self.listed:
+            return self._listed_categories, ids
+        highest = max((key for key in keys if key != _VOID), default=1)
+        return _numbered(int(self.has_background), highest), ids
+
+    def _key(self, regions: Regions, value: int) -> int:
+        number = self._line_of(_colour(regions, value)) if self.by_colour else value
+        if number is None or (self.by_colour and number == _VOID):
+            return _VOID if number else BACKGROUND
+        if regions.are_colours and not self.by_colour:
+            raise LookupError(
+                "its values are colours, and nothing says which class each is. Put a labelmap.txt "
+                "or a class_dict.csv beside the folder of masks"
+            )
+        if self.white and value:
+            if value != self.white and value != 1:
+                raise LookupError(
+                    f"it has the value {value}, but other masks have only 0 and {self.white}. If "
+                    f"{self.white} is void, list the classes in a class_names.txt beside the masks"
+                )
+            number = 1
+        elif not self.by_colour and value in self.voids:
+            return _VOID
+        if not self.listed:
+            if number > limits.MAX_CLASSES - 1:
+                raise LookupError(
+                    f"its value {value:,} is too high for a class. If the values are objects, give "
+                    "--format instance-masks"
+                )
+            return BACKGROUND if self.has_background and not number else number
+        if number >= len(self.listed):
+            raise LookupError(
+                f"it has the value {value}, but only {len(self.listed)} classes are listed, from "
+                "0. Correct the list beside the masks"
+            )
+        return self._listed_keys[number]
+
+    def _line_of(self, colour: int) -> int | None:
+        """None for black, unless that is listed."""
+        if (line := self._lines.get(colour)) is not None or not colour:
+            return line
+        if colour == _VOC_VOID:
+            return _VOID
+        raise LookupError(
+            f"its colour {', '.join(map(str, colour.to_bytes(3, 'little')))} is not in the list "
+            "of classes beside the masks. Add it there; or, if the masks were smoothed or saved as "
+            "JPEG, export them again"
+        )
+
+    @cached_property
+    def _lines(self) -> dict[int | None, int]:
+        return {each.colour: line for line, each in enumerate(self.listed)}
+
+    @cached_property
+    def _listed_keys(self) -> list[int]:
+        def key(line: int, each: MaskClass) -> int:
+            is_unlabelled = line == 0 and each.name.lower() in _UNLABELLED
+            if self.has_background and (each.is_background or is_unlabelled):
+                return BACKGROUND
+            return _VOID if each.is_void else line
+
+        return [key(*each) for each in enumerate(self.listed)]
+
+    @cached_property
+    def _listed_categories(self) -> list[Category]:
+        lines = [key for key in self._listed_keys if key not in (BACKGROUND, _VOID)]
+        classes = [Category(line, self.listed[line].name, Role.STUFF) for line in lines]
+        return [*number_repeats(classes, range(len(classes))), VOID]
+
+
+def _colour(mask: Regions, value: int) -> int:
+    if mask.palette is not None:
+        return mask.palette[value] if value < len(mask.palette) else 0
+    return value if mask.are_colours else value % 256 * GREY
+
+
+@lru_cache(256)
+def _numbered(lowest: int, highest: int) -> list[Category]:
+    """Every value is a class, so that labels equal values whichever of them occur."""
+    return [*(_numbered_class(value) for value in range(lowest, highest + 1)), VOID]
+
+
+@lru_cache(limits.MAX_CLASSES)
+def _numbered_class(value: int) -> Category:
+    return Category(value, str(value), Role.STUFF)
