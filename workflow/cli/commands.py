@@ -137,9 +137,9 @@ def preview(
 @click.option("-o", "--output", required=True, metavar="PATH", help="A folder, or a JSON file.")
 @click.option(
     "--format",
-    type=click.Choice(["png", "coco"]),
+    type=click.Choice(["png", "coco", "yolo"]),
     required=True,
-    help="A PNG of labels for each image, or COCO JSON with RLE.",
+    help="A PNG of labels for each image, COCO JSON, or a folder for Ultralytics.",
 )
 @click.option(
     "--masks",
@@ -153,11 +153,14 @@ def preview(
     is_flag=True,
     help="Give the PNGs preview's colours. Not for Detectron2, which reads them as greys.",
 )
+@click.option("--val", metavar="STORE", help="For yolo: the validation split.")
+@click.option("--images", metavar="DIR", multiple=True, help="For yolo: where the images are now.")
+@click.option("--val-images", metavar="DIR", multiple=True, help="The same for --val's images.")
 @workers_option
 @scheduler_option
 @click.option("--overwrite", is_flag=True, help="Replace files of the same names.")
 def export(store: str, output: str, scheduler: str | None, **options: Any) -> None:
-    """Write a store's masks as PNGs, or its objects as COCO JSON."""
+    """Write a store's masks as PNGs, or its objects as COCO JSON or YOLO labels."""
     require_one_cluster(options["workers"], scheduler)
     click.echo(workflow.export(store, output, client=scheduler, **options), err=True)
 
