@@ -1,8 +1,6 @@
 """Decide which of several files' images and categories are the same."""
 
 import posixpath
-from collections import Counter
-from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -14,7 +12,6 @@ from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.fields import merge_fields
 from workflow.formats.documents import Category, Role
-from workflow.formats.texts import JsonValues
 from workflow.ids import canonical
 from workflow.io.image_folder import name_one_file, plain_path
 from workflow.schema import Level, input_columns
