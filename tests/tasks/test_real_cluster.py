@@ -98,7 +98,7 @@ def test_a_late_worker_with_another_folder_at_that_path_writes_nothing(
     monkeypatch.setattr("workflow.tasks.driver.render", elsewhere)
     with pytest.raises(StoreError, match="Every worker must see the same storage"):
         workflow.run(CASES / "clean.json", tmp_path / "out", client=client)
-    assert not any((tmp_path / "out").iterdir())
+    assert not any(tmp_path.glob("out/*"))
 
 
 def test_an_adaptive_cluster_grows_and_is_left_as_it_was(save, tmp_path):

@@ -19,7 +19,7 @@ from workflow.formats.texts import Texts
 from workflow.io.files import InputFile
 from workflow.io.scratch import Scratch
 from workflow.io.threads import mapping
-from workflow.kernels.ragged import copy_bytes, offsets_of, take_ranges
+from workflow.kernels.ragged import copy_bytes, offsets_of, stable_order, take_ranges
 from workflow.schema import Level, input_columns
 
 _TEXTS = ("ids", "pieces", "remarks")
@@ -53,7 +53,7 @@ def pack(table: AnnotationTable, ranks: NDArray | None) -> tuple[NDArray[np.uint
     images, files = annotations.image, annotations.file
     # Annotations without an image make an extent for each file.
     keys = np.where(images < 0, -1 - files, images if ranks is None else ranks[images])
-    order = np.argsort(keys, kind="stable")
+    order = stable_order(keys).astype(np.int64)
     firsts = np.flatnonzero(np.diff(keys[order], prepend=keys.min(initial=0) - 1))
     counts = np.diff(firsts, append=len(order))
 

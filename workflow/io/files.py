@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from typing import IO, Self
 
 import numpy as np
@@ -201,8 +200,10 @@ class Locator:
 
 def shared_folders(one: str, other: str) -> int:
     """The length of the leading folders, with their slashes, that two paths have in common."""
-    pairs = zip(one.split("/")[:-1], other.split("/")[:-1], strict=False)
-    return sum(len(folder) + 1 for folder, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    end = one.rfind("/") + 1
+    while not other.startswith(one[:end]):
+        end = one.rfind("/", 0, end - 1) + 1
+    return end
 
 
 def has_changed(name: str) -> ReadError:

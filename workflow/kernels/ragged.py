@@ -31,6 +31,15 @@ def kept_offsets(offsets: NDArray[np.int64], keep: NDArray[np.bool_]) -> NDArray
     return offsets_of(keep)[offsets]
 
 
+def stable_order(keys: NDArray[np.int32]) -> NDArray[np.int32]:
+    """A stable argsort of keys (N,). Sorting key and row as one number is several times faster."""
+    pairs = keys.astype(np.int64)
+    pairs <<= 32
+    pairs |= np.arange(len(keys), dtype=np.int32)
+    pairs.sort()
+    return pairs.astype(np.int32)
+
+
 def take_lists(
     values: NDArray, offsets: NDArray[np.int64], chosen: NDArray[np.int64]
 ) -> tuple[NDArray, NDArray[np.int64]]:

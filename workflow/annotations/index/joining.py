@@ -12,7 +12,7 @@ from workflow.annotations.index.indexed import Indexed
 from workflow.annotations.spills import Spills
 from workflow.formats.documents import Category
 from workflow.io.scratch import Scratch
-from workflow.kernels.ragged import offsets_of
+from workflow.kernels.ragged import offsets_of, stable_order
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,11 @@ class Extents:
         files, sizes, image = columns["file"], columns.pop("size"), columns.pop("image")
         image[image < 0] = images
         offsets = offsets_of(np.bincount(image, minlength=images + 1)).astype(np.int32)
-        by_file = None if file_ranks is None else np.argsort(file_ranks[files], kind="stable")
-        # Sorting image and row as one number is several times faster than a stable sort.
-        keys = (image if by_file is None else image[by_file]).astype(np.int64)
-        keys <<= 32
-        keys |= np.arange(len(keys), dtype=np.int32)
-        keys.sort()
-        order = keys.astype(np.int32)
-        del keys
-        order = order if by_file is None else by_file[order].astype(np.int32)
+        if file_ranks is None:
+            order = stable_order(image)
+        else:
+            by_file = stable_order(file_ranks[files])
+            order = by_file[stable_order(image[by_file])]
         return cls(files, columns["count"], offsets_of(sizes), order, offsets)
 
     def totals(self, values: NDArray) -> NDArray[np.int64]:

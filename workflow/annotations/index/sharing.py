@@ -51,7 +51,7 @@ class SharedInput:
         )
         texts = large | dict(zip(packed, copies, strict=True))
 
-        block, count = cutting.block, -(-cutting.task // cutting.block)
+        block, count = cutting.block, -(-4 * cutting.task // cutting.block)  # It is quick work.
         firsts = {row: range(0, text.size, count * block) for row, text in texts.items()}
         scanned = workers.map(
             scan_blocks,

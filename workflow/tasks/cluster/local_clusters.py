@@ -122,7 +122,9 @@ def process_cluster(processes: int, threads: int) -> Iterator[LocalCluster]:
     ):
         own = {"worker_class": partial(Nanny, worker_class=_Worker), "memory_limit": MEMORY_LIMIT}
         options = _options(folder) | own
-        with _PrivateCluster(n_workers=processes, threads_per_worker=threads, **options) as local:
+        with _PrivateCluster(
+            n_workers=processes, threads_per_worker=threads, processes=True, **options
+        ) as local:
             yield local
 
 
