@@ -49,7 +49,10 @@ def test_labels_give_the_same_pixels(with_images, build, tmp_path):
         "val": "images/train",
         "names": dict(enumerate(dataset.classes[1:])),
     }
-    again = {sample.file_name.rpartition("/")[2]: sample for sample in build(out, {"objects.unusual": "allow"})}
+    again = {
+        sample.file_name.rpartition("/")[2]: sample
+        for sample in build(out, {"objects.unusual": "allow"})
+    }
     for sample in dataset:
         size, is_kept = (sample.height, sample.width), sample.masks.any(axis=(1, 2))
         lines = lines_of(out / "labels/train" / sample.file_name.replace(".png", ".txt"))
@@ -95,7 +98,9 @@ def test_names_that_would_mislead_ultralytics(with_images, tmp_path):
     for image, name in zip(source["images"], names, strict=True):
         image["file_name"] = name
     workflow.export(with_images(source).path, out := tmp_path / "y", "yolo")
-    found = sorted(p.relative_to(out / "images/train").as_posix() for p in out.glob("images/**/*.*"))
+    found = sorted(
+        p.relative_to(out / "images/train").as_posix() for p in out.glob("images/**/*.*")
+    )
     assert found == ["_.b.png", "_images/a.png", "c~2.png", "c~3.jpg", "d/e.png"]
     assert all((out / "labels/train" / name).with_suffix(".txt").is_file() for name in found)
 
@@ -123,7 +128,12 @@ def test_only_an_earlier_export_is_replaced(with_images, build, tmp_path):
         workflow.export(one, out, "yolo")
     (out / "notes.txt").touch()
     workflow.export(one, out, "yolo", overwrite=True)
-    assert sorted(path.name for path in out.rglob("*.*")) == ["1.png", "1.txt", "data.yaml", "notes.txt"]
+    assert sorted(path.name for path in out.rglob("*.*")) == [
+        "1.png",
+        "1.txt",
+        "data.yaml",
+        "notes.txt",
+    ]
     with pytest.raises(WorkflowError, match="own images are in here"):
         workflow.export(build(out / "data.yaml").path, out, "yolo", overwrite=True)
     (out / "data.yaml").write_text("names: [mine]")
@@ -160,8 +170,14 @@ data = check_det_dataset("y/data.yaml", autodownload=False)
 options = dict(imgsz=128, augment=False, hyp=get_cfg(overrides={"mask_ratio": 1}))
 np.save("mask.npy", YOLODataset(data["val"], data=data, task="segment", **options)[0]["masks"][0])
 """
-    offline = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=os.environ | offline, check=True)
+    offline = {
+        "YOLO_OFFLINE": "true",
+        "YOLO_AUTOINSTALL": "false",
+        "YOLO_CONFIG_DIR": str(tmp_path),
+    }
+    subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=os.environ | offline, check=True
+    )
     loaded = np.load(tmp_path / "mask.npy")[16:112] > 0
     assert loaded[mask].all() and not loaded[26:55, 26:55].any()
     assert loaded.sum() < 1.1 * mask.sum()  # OpenCV paints the outline and the seam too.

@@ -281,7 +281,10 @@ def test_boxes_that_count_from_zero(build):
 def test_other_fields_are_kept(voc, build):
     parts = "<part><name>head</name></part><part><name>hand</name></part>"
     fields = f"<pose>Left</pose><truncated>1</truncated><serial>007</serial>{parts}"
-    entries = entry("cat", CAT, fields + ROTATION.format(0.0)), entry("dog", DOG, "<score>0.5</score>")
+    entries = (
+        entry("cat", CAT, fields + ROTATION.format(0.0)),
+        entry("dog", DOG, "<score>0.5</score>"),
+    )
     voc.xml("<folder>cats</folder>", *entries, entry("dog", BIRD, "<ignore>1</ignore>"))
     [sample] = build(voc.annotations)
     assert sample.attributes[0] == {

@@ -77,7 +77,10 @@ def export(
         if val:
             output_path(output, absolute(val))
             splits["val"] = open_store(val, val_images or None, storage_options)
-        notes, count = export_yolo(partitions, splits, path, overwrite), sum(map(len, splits.values()))
+        notes, count = (
+            export_yolo(partitions, splits, path, overwrite),
+            sum(map(len, splits.values())),
+        )
     elif format == "png":
         notes = export_png(partitions, path, f"masks/{masks}", bright, overwrite)
     else:

@@ -107,7 +107,7 @@ def _is_shown_as(header: Header, size: tuple[int, int]) -> bool:
 
 
 def _class_indices(dataset: Dataset, names: dict[tuple[str, int], int]) -> dict[int, int]:
-    """Each label's class index. names: the index of each name and repeat of it, which is added to."""
+    """Each label's class index. names: that of each name and repeat so far. It is added to."""
     indices, repeats, classes = {}, dict[str, int](), dataset.classes
     for label in sorted(dataset.category_ids):
         name = classes[label]

@@ -1,4 +1,4 @@
-"""Read the <object>s of a VOC file, with what other tools add: polygons, rotation and attributes."""
+"""Read the <object>s of a VOC file, with what tools add: polygons, rotation and attributes."""
 
 import math
 import re
@@ -129,7 +129,10 @@ def _rotated_box(robndbox: Element | None, read: VocObject) -> Polygon | None:
         x, y, width, height, angle = read_coordinates(texts, "cx", "cy", "w", "h", "angle")
         degrees = math.degrees(angle)
     elif read.box and (rotation := read.columns["attributes"].get("rotation")):
-        [degrees], (left, top, width, height) = read_coordinates({"rotation": rotation}, "rotation"), read.box
+        [degrees], (left, top, width, height) = (
+            read_coordinates({"rotation": rotation}, "rotation"),
+            read.box,
+        )
         x, y = left + width / 2, top + height / 2
     else:
         return None
