@@ -111,7 +111,7 @@ class Document:
     consulted: files that were read, but that changed nothing, and so are not in the digest.
     is_fully_annotated: an image without annotations is all background, and not unlabelled.
     image_folder: where the file names lead from if `--images` is not given, which
-        `source.context.has_images` tells. Files should share one where they can: `source.top`.
+        `source.context.images` tells. Files should share one where they can: `source.top`.
     """
 
     images: Rows = field(default_factory=Rows)
