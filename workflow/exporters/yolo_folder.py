@@ -1,11 +1,13 @@
 """Export stores as a folder that Ultralytics trains on: labels, linked images and `data.yaml`."""
 
+import io
 import os
 import posixpath
 import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import yaml
@@ -16,7 +18,7 @@ from workflow.errors import InputError, WorkflowError
 from workflow.exporters.export_tasks import Partitions
 from workflow.exporters.png_names import png_names
 from workflow.exporters.yolo_labels import label_files
-from workflow.io.image_folder import Header
+from workflow.io.image_folder import header_of
 from workflow.io.staging import REPLACING, explained, new_files, write_files
 from workflow.kernels.image.opencv import cv2
 from workflow.store.reader import StoreReader
@@ -67,22 +69,23 @@ def write_partition(
     """Write labels and link images. Returns the counts of objects left out and images converted."""
     texts, left_out = label_files(reader, partition, classes, as_polygons)
     files = [(f"labels/{split}/{stem}.txt", text) for stem, text in zip(stems, texts, strict=True)]
-    names, converted = reader.text("images/file_name", partition), 0
+    names, converted = reader.entries("images/file_name", partition), 0
     with explained(output):
         write_files(staging, files)
         for row, size in enumerate(reader.sizes(partition)):
-            name, stem = names[row], f"images/{split}/{stems[row]}"
-            folder, suffix = images.folder_of(partition, row), posixpath.splitext(name)[1]
-            image = images.of(partition, row, name, size)
-            if suffix.lower() not in _READABLE or not _is_shown_as(folder.header(name), size):
+            stem, suffix = f"images/{split}/{stems[row]}", posixpath.splitext(names[row])[1]
+            path = (image := images.of(partition, row, names[row], size)).local_path()
+            with path.open("rb") if path else io.BytesIO(image.encoded) as file:
+                is_usable = suffix.lower() in _READABLE and _is_shown_as_annotated(file, size)
+            if not is_usable:
                 pixels = cv2.imencode(".png", image.decode()[..., ::-1])[1].tobytes()
                 write_files(staging, [(f"{stem}.png", pixels)])
                 converted += 1
-            elif folder.is_remote:
-                write_files(staging, [(stem + suffix, image.encoded)])
-            else:
+            elif path:
                 with suppress(FileExistsError):  # from this task's first attempt
-                    os.symlink(folder.local_path(name), f"{staging}/{stem}{suffix}")
+                    os.symlink(path, f"{staging}/{stem}{suffix}")
+            else:
+                write_files(staging, [(stem + suffix, image.encoded)])
     return left_out, converted
 
 
@@ -101,8 +104,12 @@ def _write_split(
     return np.sum(list(counts), axis=0)
 
 
-def _is_shown_as(header: Header, size: tuple[int, int]) -> bool:
-    """Whether the file, with EXIF applied as Ultralytics does, is surely what was annotated."""
+def _is_shown_as_annotated(file: IO[bytes], size: tuple[int, int]) -> bool:
+    """Whether Ultralytics, which applies EXIF, surely gets the pixels that were annotated."""
+    try:
+        header = header_of(file)
+    except ValueError:
+        return False
     return header.shown_size == size and (header.is_upright or size != header[:2])
 
 

@@ -1,5 +1,6 @@
 """Load the image that a sample's annotations describe."""
 
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -97,6 +98,12 @@ class ImageFile:
                 "workflow.open(store, images=...)."
             )
         return self._folder.read(self._name, self._holder)
+
+    def local_path(self) -> Path | None:
+        """None if it is at a URL, or embedded in another file."""
+        if self._folder is None or self._folder.is_remote or self._holder:
+            return None
+        return self._folder.local_path(self._name)
 
     def decode(self) -> NDArray[np.uint8]:
         """Returns a new array (height, width, 3), RGB."""
