@@ -156,6 +156,7 @@ def preview(
 @click.option("--val", metavar="STORE", help="For yolo: the validation split.")
 @click.option("--images", metavar="DIR", multiple=True, help="For yolo: where the images are now.")
 @click.option("--val-images", metavar="DIR", multiple=True, help="The same for --val's images.")
+@click.option("--polygons", is_flag=True, help="Give COCO JSON polygons in place of RLE.")
 @workers_option
 @scheduler_option
 @click.option("--overwrite", is_flag=True, help="Replace files of the same names.")

@@ -43,6 +43,7 @@ def export(
     val: Location | None = None,
     images: Locations | None = None,
     val_images: Locations | None = None,
+    polygons: bool = False,
     client: "Client | str | None" = None,
     workers: int | None = None,
     overwrite: bool = False,
@@ -55,6 +56,7 @@ def export(
         converts to grey, as Detectron2's does, then gets wrong labels.
     val: for YOLO, the store of the validation split.
     images, val_images: for YOLO, where each store's images are now; as for `open`.
+    polygons: give COCO polygons with the masks' pixels, in place of RLE.
     client, workers, progress: as for `run`. overwrite: replace files of the same names.
     """
     started = time.monotonic()
@@ -66,6 +68,8 @@ def export(
         raise ConfigError("val_images are those of the store val. Give that too.")
     if format != "png" and (bright or masks != "semantic"):
         raise ConfigError("masks and bright are for PNGs. Leave them out, or choose format png.")
+    if polygons and format != "coco":
+        raise ConfigError("polygons is for COCO JSON. Leave it out, or choose format coco.")
     root = absolute(store)
     reader = StoreReader(root, storage_options, read_manifest(root, storage_options))
     path, partitions = output_path(output, root), Partitions(reader, client, workers, progress)
@@ -77,12 +81,10 @@ def export(
         if val:
             output_path(output, absolute(val))
             splits["val"] = open_store(val, val_images or None, storage_options)
-        notes, count = (
-            export_yolo(partitions, splits, path, overwrite),
-            sum(map(len, splits.values())),
-        )
+            count += len(splits["val"])
+        notes = export_yolo(partitions, splits, path, overwrite)
     elif format == "png":
         notes = export_png(partitions, path, f"masks/{masks}", bright, overwrite)
     else:
-        notes = export_coco(partitions, path, overwrite)
+        notes = export_coco(partitions, path, overwrite, polygons)
     return Exported(os.fspath(output), count, time.monotonic() - started, notes)

@@ -14,6 +14,7 @@ from workflow.schema import Column
 Values = list[Any] | NDArray  # one for each row
 
 NO_BOX = (math.nan,) * 4
+OUT_OF_RANGE = f"a coordinate that is not within ±{limits.MAX_COORDINATE:,}"
 _SIZED_BOXES = [
     (*corner, *size)
     for corner in (("x", "y"), ("left", "top"), ("xmin", "ymin"))
@@ -24,7 +25,6 @@ _CORNER_BOXES = [
     ("xmin", "ymin", "xmax", "ymax"),
     ("left", "top", "right", "bottom"),
 ]
-OUT_OF_RANGE = f"a coordinate that is not within ±{limits.MAX_COORDINATE:,}"
 
 
 class Invalid(ValueError):
@@ -98,15 +98,6 @@ def _read_named_box(box: dict[Any, Any]) -> Sequence[float]:
                 (x, y, right - x, bottom - y) if names in _CORNER_BOXES else (x, y, right, bottom)
             )
     raise Invalid(f"its bbox {reprlib.repr(box)} names neither x, y, width and height nor corners")
-
-
-def rotated_corners(x: float, y: float, width: float, height: float, degrees: float) -> list[float]:
-    """Turn a box clockwise about its centre. Returns its corners as a polygon: x, y, x, y, ..."""
-    turn = complex(*(round(side(math.radians(degrees)), 15) for side in (math.cos, math.sin)))
-    centre = complex(x + width / 2, y + height / 2)
-    offsets = (complex(a * width, b * height) / 2 for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1)))
-    corners = [centre + offset * turn for offset in offsets]
-    return [part for corner in corners for part in (corner.real, corner.imag)]
 
 
 def look_up(values: Values, codes: Mapping[Any, int]) -> NDArray[np.int32]:

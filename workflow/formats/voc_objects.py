@@ -89,8 +89,6 @@ def _read_object(element: Element) -> VocObject:
             attributes[pair.tag] = other_fields(pair) if len(pair) else _as_value(pair.text or "")
     columns: dict[str, Any] = {"attributes": attributes}
     columns |= {name: text_of(parts[tag]) for tag, name in _COLUMNS.items() if tag in parts}
-    if attributes.get("ignore") == 1:  # Like a crowd, it is kept, but is no target.
-        columns["is_crowd"] = True
     read = VocObject(text_of(parts.get("name")), columns=columns)
     try:
         if "bndbox" in parts:
