@@ -126,7 +126,9 @@ def labelme(folder: Folder) -> None:
         ]
         image = {"imagePath": f"{_NAME}.jpg", "imageData": None}
         size = {"imageHeight": scene.height, "imageWidth": scene.width}
-        return json.dumps({"version": "5.5.0", "flags": {}, "shapes": shapes} | image | size, indent=2)
+        return json.dumps(
+            {"version": "5.5.0", "flags": {}, "shapes": shapes} | image | size, indent=2
+        )
 
     folder.link_each("{}.jpg", _jpeg)
     folder.write_each("{}.json", describe)
@@ -142,6 +144,7 @@ def cvat(folder: Folder) -> None:
         size = f'width="{scene.width}" height="{scene.height}"'
         return f'name="{_NAME}.jpg" {size}>\n{shapes}  </image>\n'
 
+    folder.link_each("images/{}.jpg", _jpeg)
     labels = "".join(f"<label><name>{name}</name><attributes/></label>" for name in CLASSES)
     images = "".join(f'  <image id="{int(name)}" {text}' for name, text in folder.texts(describe))
     folder.write(
