@@ -35,6 +35,7 @@ class Kind(enum.StrEnum):
     SHORT_POLYGON = "short_polygon"
     NUMBERED_LABEL = "numbered_label"
     SEVERAL_LABELS = "several_labels"
+    ZERO_BASED = "zero_based"
     FLAT_BOX = "flat_box"
     CROWD = "crowd"
     NORMALISED = "normalised"
@@ -78,6 +79,7 @@ NOTED = {
     Kind.ODD_KEYPOINTS: "whose keypoints are not x, y and visibility: kept among the attributes",
     Kind.NUMBERED_LABEL: "labelled like person-1 in an old LabelMe file: an instance of person",
     Kind.SEVERAL_LABELS: "with several labels: the first is the class, and all are in attributes",
+    Kind.ZERO_BASED: "with a VOC box that starts at 0: its file's boxes are counted from 0",
     Kind.FLAT_BOX: "with a box of no width or height: no RoI",
     Kind.CROWD: "marked crowd: no RoI",
     Kind.NORMALISED: "with all coordinates within 0..1",

@@ -142,6 +142,7 @@ def cvat(folder: Folder) -> None:
         size = f'width="{scene.width}" height="{scene.height}"'
         return f'name="{_NAME}.jpg" {size}>\n{shapes}  </image>\n'
 
+    folder.link_each("images/{}.jpg", _jpeg)
     labels = "".join(f"<label><name>{name}</name><attributes/></label>" for name in CLASSES)
     images = "".join(f'  <image id="{int(name)}" {text}' for name, text in folder.texts(describe))
     folder.write(
