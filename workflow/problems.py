@@ -8,6 +8,7 @@ import msgspec
 from workflow.wording import counted
 
 _XML = (".xml", ".xml.gz")
+_OF_ONE_IMAGE = (".txt", ".png", ".tif", ".tiff")  # YOLO's labels, and masks
 
 
 class Kind(enum.StrEnum):
@@ -27,6 +28,7 @@ class Kind(enum.StrEnum):
     STUFF_OTHER = "stuff_other"
     REPLACED = "replaced_by_results"
     REPEATED = "repeated"
+    REPEATED_LINE = "repeated_line"
     OVERRULED = "replaced_by_later_file"
     NO_MASK = "no_mask"
     ODD_KEYPOINTS = "odd_keypoints"
@@ -43,6 +45,8 @@ class Kind(enum.StrEnum):
     EMPTY_MASK = "empty_mask"
     BOX_DISAGREES = "box_disagrees"
     SAME_NAME = "same_name"
+    NO_IMAGE = "no_image"
+    NO_MASK_FILE = "no_mask_file"
     SIZE_FROM_HEADER = "size_from_header"
     IMAGE_MISSING = "photograph_missing"
     IMAGE_SIZE = "photograph_size"
@@ -68,9 +72,14 @@ LEFT_OUT = {
     Kind.STUFF_OTHER: "of COCO-Stuff's `other`, which covers the things",
     Kind.REPLACED: "of the file that lists the results' images",
     Kind.REPEATED: "that another file has too",
+    Kind.REPEATED_LINE: "whose line repeats an earlier one",
     Kind.OVERRULED: 'replaced by a later file\'s (objects.conflict = "last")',
 }
 OF_TASKS = {Kind.UNANNOTATED: "without a submitted annotation, whose images are not stored"}
+OF_FILES = {
+    Kind.NO_IMAGE: "of labels or masks without an image",
+    Kind.NO_MASK_FILE: "of images without a mask",
+}
 NOTED = {
     Kind.NO_MASK: "without a mask: box kept, no mask target",
     Kind.MASK_FROM_BOX: "without a mask: box filled instead",
@@ -120,6 +129,13 @@ class Problem(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     def place(self) -> str:
         if self.kind in OF_NAMES:
             return "categories"
+        if self.kind in OF_FILES:
+            return self.file
+        if (name := self.file.lower()).endswith(_OF_ONE_IMAGE):
+            is_line = name.endswith(".txt") and self.image_id is None
+            value = self.annotation_id
+            place = f": line {self.position + 1}" * is_line + f": value {value}" * bool(value)
+            return self.file + place
         is_voc = self.file.lower().endswith(_XML)
         place = f"object {self.position + 1}" if is_voc else f"annotations[{self.position}]"
         if self.image_id is not None:
@@ -144,7 +160,7 @@ def on_images(problems: list[Problem], ids: Iterable[int | float | str | None]) 
 
 def file_to_name(name: str, title: str) -> str:
     """`Problem.file`, for the file `name` of the input `title`."""
-    return "" if name == title and not name.lower().endswith(_XML) else name
+    return "" if name == title and not name.lower().endswith(_XML + _OF_ONE_IMAGE) else name
 
 
 def describe_counts(counts: Mapping[Kind, int]) -> list[str]:
@@ -152,6 +168,7 @@ def describe_counts(counts: Mapping[Kind, int]) -> list[str]:
     groups = (
         ("Left out", "object", LEFT_OUT),
         ("Left out", "task", OF_TASKS),
+        ("Left out", "file", OF_FILES),
         ("Noted", "object", NOTED),
         ("Noted", "name", OF_NAMES),
         ("Noted", "image", OF_IMAGES),

@@ -82,6 +82,7 @@ _COLUMNS = (
     Column(_IMAGE, "height", "int32", bounds=_SIDE),
     Column(_IMAGE, "width", "int32", bounds=_SIDE),
     Column(_IMAGE, "folder", "int32"),
+    Column(_IMAGE, "applies_exif", "bool", missing=False, is_optional=True),
     Column(_IMAGE, "id", "uint8", rows="id_byte", json=Id),
     Column(_IMAGE, "file_name", "uint8", rows="file_name_byte", json=str),
     Column(_IMAGE, "metadata", "uint8", rows="metadata_byte", json=Raw, is_optional=True),

@@ -22,6 +22,7 @@ class Format:
     suffixes: in lower case, of the files to take from a folder.
     names_splits: a file may hold several. `cut` calls `choose_split` with `source.split`.
     states_boxes: it gives each annotation a box, so one without is noted.
+    applies_exif: its coordinates are in the image as it is shown, with EXIF orientation applied.
     lists_images: False if its annotations are on the images of other files.
     is_named_by_image: a file's name is its one image's id.
     long_list: for JSON, the member that lists the annotations, or "" if the file is that list.
@@ -33,6 +34,7 @@ class Format:
     title: str
     suffixes: tuple[str, ...]
     names_splits = False
+    applies_exif = False
     states_boxes = False
     lists_images = True
     is_named_by_image = False

@@ -6,9 +6,11 @@ from workflow.formats.cvat.cvat_xml import Cvat
 from workflow.formats.label_studio.label_studio_json import LabelStudio
 from workflow.formats.labelme.labelme_json import LabelMe
 from workflow.formats.labelme.labelme_xml import LabelMeXml
+from workflow.formats.mask_folders.mask_files import InstanceMasks, SemanticMasks
 from workflow.formats.protocol import FolderFormat, Format
 from workflow.formats.source import Source
 from workflow.formats.voc import Voc
+from workflow.formats.yolo.label_files import Yolo
 
 # The first that recognises a file reads it. COCO takes any JSON, and VOC any XML.
 FORMATS: list[Format] = [
@@ -19,6 +21,9 @@ FORMATS: list[Format] = [
     Coco(),
     CocoResults(),
     Voc(),
+    Yolo(),
+    SemanticMasks(),
+    InstanceMasks(),
 ]
 
 

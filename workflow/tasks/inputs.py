@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import cycle, islice
 
 from workflow.annotations.file_lists import FileList
@@ -20,6 +21,7 @@ from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import Locations, absolute, as_list, is_url, normalised
 from workflow.io.storage_options import Options
 from workflow.io.urls import shown, without_credentials
+from workflow.tasks.given_records import GivenInput
 
 CUTTING = Cutting()
 _FORMAT_1 = Cutting(large=2**62)  # It identifies any file by one SHA-256.
@@ -36,7 +38,7 @@ class Inputs:
 
     def __init__(
         self,
-        annotations: Locations,
+        annotations: GivenInput,
         images: Locations | None,
         subset: Subset | None,
         config: Config,
@@ -46,8 +48,9 @@ class Inputs:
         format: str = "auto",
         split: str | None = None,
     ) -> None:
-        locations, proposals = as_list(annotations), config.targets.proposals
-        places = _image_folders(as_list(images), len(locations))
+        arguments, proposals = annotations.each, config.targets.proposals
+        locations = [each for each in arguments if isinstance(each, str)]
+        places = _image_folders(as_list(images) or as_list(annotations.images), len(arguments))
         named = [store, *places, *locations, proposals, str(config.masks.labels)]
         self.locator = Locator(storage_options, next(filter(is_url, map(absolute, named)), ""))
         self.folders = {place: self._folder_at(place) for place in places}
@@ -56,11 +59,15 @@ class Inputs:
         folders = [InputFile.at(p, self.locator.options_for(p, any_host=True)) for p in places]
         self._choices = [
             Choices(format, split, subset is not None, folder, config)
-            for folder in islice(cycle(folders or [None]), len(locations))
+            for folder in islice(cycle(folders or [None]), len(arguments))
         ]
         self._found: list[Found] = []
-        for argument, location in enumerate(locations):
-            given = self.locator.file(location, argument)
+        for argument, location in enumerate(arguments):
+            if isinstance(location, InputFile):
+                given = replace(location, argument=argument)
+                self._choices[argument] = replace(self._choices[argument], format="coco")
+            else:
+                given = self.locator.file(location, argument)
             is_deferred = has_workers and not given.is_local
             self._found += [given] if is_deferred else find_files(given, self._choices[argument])
         self._subset = None if subset is None else read_subset(subset, self.locator)

@@ -21,6 +21,7 @@ from workflow.store.writer import StoreWriter
 from workflow.tasks.cluster.client import connect
 from workflow.tasks.cluster.devices import DeviceChoice
 from workflow.tasks.driver import Driver
+from workflow.tasks.given_records import Given, as_files
 from workflow.tasks.input_workers import temporary_scratch
 from workflow.tasks.inputs import Inputs
 from workflow.tasks.progress import Progress
@@ -30,7 +31,7 @@ _COMPILING = "Compiling the kernels. This happens once: they are cached for late
 
 
 def run(
-    annotations: Locations,
+    annotations: Given,
     store: Location,
     images: Locations | None = None,
     config: ConfigSource = None,
@@ -48,6 +49,7 @@ def run(
     """Render annotations' masks and targets into the Zarr store at `store`.
 
     annotations: a file, a folder, a glob, a URL or a zip's member; or a list of them to merge.
+        Or a COCO dict, or an iterable of Detectron2's dataset dicts.
     images: the folder of the images, kept in the store for `Sample.image`; or one for each
         of `annotations`.
     format: "auto" recognises it by content. split: the one to read, where the input names some.
@@ -68,11 +70,12 @@ def run(
     writer, is_given = StoreWriter(location, storage_options), client is not None
     owner = writer.owner()
     is_settled = owner is not None and not overwrite and writer.is_finished()
-    inputs = Inputs(
-        annotations, images, subset, settings, storage_options, location, is_given, format, split
-    )
     reporter = Progress(progress)
     with ExitStack() as held:
+        given = held.enter_context(as_files(annotations))
+        inputs = Inputs(
+            given, images, subset, settings, storage_options, location, is_given, format, split
+        )
         # In the output, it serves any cluster and a resumed job. But uploading it would be slow,
         # and a finished store is not going to be written.
         if is_given or not (writer.is_remote or is_settled):

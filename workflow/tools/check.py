@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
+from contextlib import ExitStack
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ from workflow.io.files import Locator
 from workflow.io.locations import Locations
 from workflow.problems import Kind, Problem, describe_counts
 from workflow.tasks.cluster.client import connect
+from workflow.tasks.given_records import Given, as_files
 from workflow.tasks.input_workers import InputWorkers, temporary_scratch
 from workflow.tasks.inputs import Inputs
 from workflow.tasks.plan import Plan
@@ -68,7 +70,7 @@ class Report:
 
 
 def check(
-    annotations: Locations,
+    annotations: Given,
     images: Locations | None = None,
     config: ConfigSource = None,
     *,
@@ -85,10 +87,13 @@ def check(
     settings = load_config(config)
     errors: list[str] = []
     try:
-        inputs = Inputs(
-            annotations, images, subset, settings, storage_options, format=format, split=split
-        )
-        with temporary_scratch() as scratch, connect(None, None, "cpu", inputs.size) as cluster:
+        with ExitStack() as held:
+            given = held.enter_context(as_files(annotations))
+            inputs = Inputs(
+                given, images, subset, settings, storage_options, format=format, split=split
+            )
+            scratch = held.enter_context(temporary_scratch())
+            cluster = held.enter_context(connect(None, None, "cpu", inputs.size))
             workers = InputWorkers(cluster, False, inputs, scratch.opened, Progress(progress))
             data = inputs.read(workers, despite_errors=True)
             errors += data.errors

@@ -40,6 +40,7 @@ from workflow.io.files import InputFile, explained, has_changed
 from workflow.io.image_folder import read_header
 from workflow.io.scratch import Scratch
 from workflow.io.threads import mapping
+from workflow.schema import Level, input_columns
 
 _DIGIT = re.compile(rb"\d")  # A piece without one, such as [] or null, holds no outline.
 _HEAD_BYTES = 65_536
@@ -235,7 +236,7 @@ def _index(
     """long_list: the one input has been shortened, and its annotations are left out."""
     indexed = Indexed(files=FileTable.empty_columns(len(inputs)))
     notes, listings, digests = indexed.notes, [], [each.digest for each in inputs]
-    categories: dict[Category, int] = {}
+    categories = _Categories()
     stored = expanded = 0
     for number, each in enumerate(inputs):
         try:
@@ -279,9 +280,13 @@ def _index(
     if not listings:
         return Fresh(indexed)
     images = tabulate_images(listings)
-    indexed.images, notes.categories = images.arrays(), list(categories)
+    indexed.images, notes.categories = images.arrays(), list(categories.rows)
     ranks = np.argsort(rising(images.ids)) if job.is_by_id else None
-    return _spilled(indexed, listings, first, ranks)
+    fresh = _spilled(indexed, listings, first, ranks)
+    for name, column in input_columns(Level.IMAGE).items():
+        if column.is_optional and column.has_values(images.columns[name]):
+            notes.filled[column.path] = 1
+    return fresh
 
 
 def _index_on(
@@ -332,27 +337,45 @@ def _as_bytes(digests: Iterable[str]) -> NDArray:
     return np.array([bytes.fromhex(each) for each in digests], "V32")
 
 
-def _list(source: Source, format: Format, row: int, known: dict[Category, int]) -> Listing:
-    """New categories are added to `known`, each with its row."""
+def _list(source: Source, format: Format, row: int, known: "_Categories") -> Listing:
+    """New categories are added to `known`."""
     document = format.cut(source)
     if not format.lists_images:
         raise InputError(
             f"{source.name}: this is a list of results, which says nothing of its images. Give the "
             "file that lists them as well, such as the instances or image-info file."
         )
-    images, categories = document.images, document.categories
+    images = document.images
     if not images.count:
         raise InputError(f"{source.name}: it lists no images. Check the file, or leave it out.")
     images.setdefault("file_name", [None] * images.count)
     check_declared_sizes(source.name, images)
     image_rows = _unique_positions(source.name, "images", images["id"], images["file_name"])
-    keys, names = [each.key for each in categories], [each.name for each in categories]
-    own_rows = _unique_positions(source.name, "categories", keys, names)
-    if len(set(names)) < len(names):
-        named = set(as_list(document.annotations.get("category_id", ())))
-        categories = number_repeats(categories, set(map(own_rows.__getitem__, named)))
-    rows = [known.setdefault(each, len(known)) for each in categories]
-    return Listing(row, source.name, document, image_rows, Positions(keys, rows))
+    if format.applies_exif:
+        images["applies_exif"] = [True] * images.count
+    return Listing(row, source.name, document, image_rows, known.rows_for(source.name, document))
+
+
+class _Categories:
+    """The distinct categories of a task's files, each with its row."""
+
+    def __init__(self) -> None:
+        self.rows: dict[Category, int] = {}
+        self._of_lists: dict[int, tuple[list[Category], Positions]] = {}
+
+    def rows_for(self, file: str, document: Document) -> Positions:
+        """The row for each of a document's ids. Files that share one list share the result."""
+        categories = document.categories
+        if earlier := self._of_lists.get(id(categories)):
+            return earlier[1]
+        keys, names = [each.key for each in categories], [each.name for each in categories]
+        own_rows = _unique_positions(file, "categories", keys, names)
+        if len(set(names)) < len(names) and not any(each.repeat for each in categories):
+            named = set(as_list(document.annotations.get("category_id", ())))
+            categories = number_repeats(categories, set(map(own_rows.__getitem__, named)))
+        rows = Positions(keys, [self.rows.setdefault(each, len(self.rows)) for each in categories])
+        self._of_lists[id(categories)] = categories, rows
+        return rows
 
 
 def _unique_positions(file: str, what: str, ids: Sequence[Id], names: Sequence[Any]) -> Positions:

@@ -110,8 +110,8 @@ class SemanticMasks(_Masks):
         return source.shared.classes.keys(source.name, regions)
 
     def _classify(self, source: Source, document: Document, keys: list[int]) -> None:
-        document.categories, document.annotations["category_id"] = (
-            source.shared.classes.categories(keys)
+        document.categories, document.annotations["category_id"] = source.shared.classes.categories(
+            keys
         )
 
 
@@ -159,4 +159,6 @@ def _unblank(given: InputFile, pairing: Pairing, choices: Choices) -> Iterator[R
             yield None
             continue
         if regions.values.any():
-            yield replace(regions, starts=regions.starts[:0].copy(), values=np.unique(regions.values))
+            yield replace(
+                regions, starts=regions.starts[:0].copy(), values=np.unique(regions.values)
+            )

@@ -81,7 +81,9 @@ def pair_masks(given: InputFile, choices: Choices, other_kind: re.Pattern[str]) 
     taken = {file[:2] for file in masks} if are_together and set(own) & set(others) else set()
     images = [file for file in _files_in(image_tree, others) if file[:2] not in taken]
     if not images and not choices.images:
-        pairing.files = [(joined(f, n), size, prefix_within(f, mask_top) + n) for f, n, size in masks]
+        pairing.files = [
+            (joined(f, n), size, prefix_within(f, mask_top) + n) for f, n, size in masks
+        ]
         return pairing
 
     found, strays = _pair(given, masks, images)
@@ -96,7 +98,9 @@ def pair_masks(given: InputFile, choices: Choices, other_kind: re.Pattern[str]) 
     used = {folder for folder, _, _ in found} if choices.split is None and not is_listed else ()
     unused = (file for file in images if file not in found and file[0] in used)
     pairing.problems = unpaired(Kind.NO_IMAGE, (tree.file(joined(*f[:2])) for f in strays))
-    pairing.problems += unpaired(Kind.NO_MASK_FILE, (image_tree.file(joined(*f[:2])) for f in unused))
+    pairing.problems += unpaired(
+        Kind.NO_MASK_FILE, (image_tree.file(joined(*f[:2])) for f in unused)
+    )
     pairing.image_folder = choices.images or tree.file(image_top)
     return pairing
 
@@ -113,7 +117,9 @@ def _has_mask_ending(file: _File) -> bool:
 
 def _files_in(tree: Tree, folders: list[str]) -> Iterator[_File]:
     for folder in folders:
-        yield from ((folder, name, size) for name, size in sorted(tree.files(folder)) if is_image(name))
+        yield from (
+            (folder, name, size) for name, size in sorted(tree.files(folder)) if is_image(name)
+        )
 
 
 def _folders_beside(tree: Tree, masks: str, is_listed: bool) -> list[str]:

@@ -59,7 +59,12 @@ class Regions:
             return None
         steps = np.sign(np.diff(values))
         ramps = np.count_nonzero((steps[1:] == steps[:-1]) & (lengths[1:-1] == 1))
-        if distinct >= 8 and short > 8 * distinct and short > 0.7 * len(values) and 2 * ramps < short:
+        if (
+            distinct >= 8
+            and short > 8 * distinct
+            and short > 0.7 * len(values)
+            and 2 * ramps < short
+        ):
             return "as if it had once been saved as a JPEG"
         return "as if it had been resized smoothly" if ramps > 0.4 * len(values) else None
 

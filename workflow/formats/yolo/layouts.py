@@ -107,7 +107,9 @@ def _with_own_images(tree: Tree, images: Images, given: InputFile | None) -> Lay
     if given and given.system.server == tree.file(top).system.server and is_within(top, given.path):
         top = given.path
     labels = {folder: _labels_for(tree, folder) for folder in images}
-    return Layout(Description(tree.file(top)), tree, tree, images, labels, top, given or tree.file(top))
+    return Layout(
+        Description(tree.file(top)), tree, tree, images, labels, top, given or tree.file(top)
+    )
 
 
 def _with_images_apart(tree: Tree, own: str, choices: Choices, given: InputFile) -> Layout | None:
@@ -125,7 +127,9 @@ def _with_images_apart(tree: Tree, own: str, choices: Choices, given: InputFile)
     return Layout(Description(given), tree, image_tree, images, labels, top, given)
 
 
-def _split_folder(tree: Tree, own: str, images: list[str], top: str, choices: Choices) -> str | None:
+def _split_folder(
+    tree: Tree, own: str, images: list[str], top: str, choices: Choices
+) -> str | None:
     """The one split's folder of labels, if the images are not in such folders themselves."""
     if images != [top] or any(tree.files(own)) or not tree.folders(own):
         return None

@@ -85,12 +85,16 @@ def _extras(count: int, keypoints: tuple[int, int]) -> int:
     return 0 if count <= BOX else 2 - count % 2
 
 
-def _predicted(description: Description, lines: list[tuple[list[float], bool]]) -> tuple[bool, bool]:
+def _predicted(
+    description: Description, lines: list[tuple[list[float], bool]]
+) -> tuple[bool, bool]:
     """Whether the lines end in scores, and whether in track ids, which count from 1.
 
     lines: the numbers after each one's class, and whether the last is written without a point.
     """
-    ends = {(_extras(len(row), description.keypoints), row[-1], is_whole) for row, is_whole in lines}
+    ends = {
+        (_extras(len(row), description.keypoints), row[-1], is_whole) for row, is_whole in lines
+    }
     ids = {end for end in ends if end[0] and end[1] >= 1 and end[2]}
     scores = {end for end in ends if end[0] == 1 and 0 <= end[1] <= 1}
     if not ends or ends - ids - scores:
