@@ -1,0 +1,254 @@
+"""Folders of masks, against the arrays that were saved."""
+
+import io
+import random
+import shutil
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import workflow
+from workflow import InputError, StoreError
+
+SEMANTIC, INSTANCE = {"format": "semantic-masks"}, {"format": "instance-masks"}
+CLASSES = np.zeros((30, 44), np.uint8)
+CLASSES[2:20, 3:15], CLASSES[10:, 20:41], CLASSES[:, 43] = 1, 3, 3
+COLOURS = np.array([[0, 0, 0], [250, 0, 9], [7, 7, 90], [0, 128, 0]], np.uint8)
+IMAGE = np.full((*CLASSES.shape, 3), 99, np.uint8)
+_ROWS, _COLUMNS = np.ogrid[:90, :120]
+DISC = 255 * (np.hypot(_ROWS - 40, _COLUMNS - 60) < 30).astype(np.uint8)
+
+
+def write(root, files):
+    for name, value in files.items():
+        (path := root / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(value, str | bytes):
+            path.write_bytes(value.encode() if isinstance(value, str) else value)
+        elif name.endswith(".tif"):
+            tifffile.imwrite(path, value)
+        else:
+            (Image.fromarray(value) if isinstance(value, np.ndarray) else value).save(path)
+    return root
+
+
+def with_palette(indices, colours=COLOURS):
+    picture = Image.fromarray(indices)
+    picture.putpalette(np.resize(colours, 768).tobytes())
+    return picture
+
+
+@pytest.mark.parametrize(
+    ("name", "convert"),
+    [
+        ("a.png", np.asarray),
+        ("a.PNG", with_palette),
+        ("a.png", lambda mask: mask.astype(np.uint16)),
+        ("a.png", lambda mask: np.dstack([mask] * 3)),
+        ("a.png", lambda mask: Image.fromarray(mask).convert("RGBA")),
+        ("a.tif", lambda mask: mask.astype(np.float32)),
+    ],
+)
+def test_values_are_labels(build, tmp_path, name, convert):
+    mask = CLASSES.copy()
+    mask[25:, :5] = 255
+    root = write(tmp_path / "set", {f"masks/{name}": convert(mask), "images/a.jpg": IMAGE})
+    for given in (root, root / "masks"):
+        dataset = build(given, **SEMANTIC)
+        [sample] = dataset
+        assert_array_equal(sample.semantic[..., 0], mask)
+        assert sample.boxes.tolist() == [[3, 2, 15, 20], [20, 0, 44, 30]]
+        assert (sample.file_name, sample.image.shape) == ("a.jpg", IMAGE.shape)
+        assert (dataset.classes, dataset.problems) == (["background", "1", "2", "3"], [])
+    dataset = build(root, {"masks.unlabelled": "ignore"}, **SEMANTIC)
+    assert_array_equal(dataset[0].semantic[..., 0], mask)
+
+
+def test_deep_values(build, tmp_path):
+    mask = np.array([0, 255, 0, 700], np.uint16)[CLASSES]
+    mask[0, 0] = 65535
+    assert_array_equal(build(write(tmp_path, {"a.png": mask}), **SEMANTIC)[0].semantic[..., 0], mask)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.asarray, lambda mask: mask > 0, lambda mask: np.dstack([0 * mask] * 3 + [mask])],
+)
+def test_black_and_white_are_one_class(build, tmp_path, convert):
+    files = {f"set/{number}.png": 0 * DISC for number in range(40)} | {"set/z.png": convert(DISC)}
+    dataset = build(write(tmp_path, files) / "set", **SEMANTIC)
+    assert_array_equal(dataset.by_id("z").semantic[..., 0], DISC // 255)
+    assert (dataset.num_classes, dataset[0].semantic.any()) == (2, False)
+
+
+LABELMAP = "# label:color_rgb:parts:actions\r\ncat:250,0,9::\r\nfox:7,7,90::\r\n"
+LISTS = {
+    "labelmap.txt": f"\ufeff{LABELMAP}background:0,0,0::\r\n\r\nbig dog:0,128,0::\r\n",
+    "class_dict.csv": "name,r,g,b\ncat, 250, 0, 9\nfox,7,7,90\nbig dog,0,128,0\n",
+}
+
+
+@pytest.mark.parametrize("name", LISTS)
+@pytest.mark.parametrize("mask", [COLOURS[CLASSES], with_palette(3 - CLASSES, COLOURS[::-1])])
+def test_colours_are_named_by_a_list(build, tmp_path, name, mask):
+    dataset = build(write(tmp_path / "set", {name: LISTS[name], "masks/a.png": mask}), **SEMANTIC)
+    assert dataset.classes == ["background", "cat", "fox", "big dog"]
+    assert_array_equal(dataset[0].semantic[..., 0], CLASSES)
+
+
+@pytest.mark.parametrize("first", ["_background_\n", ""])
+def test_indices_are_named_by_a_list(build, tmp_path, first):
+    files = {"class_names.txt": f"{first}cat\nfox\ndog", "masks/a.png": CLASSES}
+    dataset = build(write(tmp_path / "set", files), **SEMANTIC)
+    assert dataset.classes == ["background", "cat", "fox", "dog"]
+    assert_array_equal(dataset[0].semantic[..., 0], CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"),
+    [("a.png", np.uint8([0, 255, 9])), ("a.png", np.uint16([0, 65535, 300])),
+     ("a.tif", np.uint32([0, 2**32 - 1, 2**24]))],
+)  # fmt: skip
+def test_instances(build, tmp_path, name, ids):
+    mask = np.random.default_rng(0).choice(ids, (9, 13))
+    [sample] = build(write(tmp_path / "set", {name: mask}), **INSTANCE)
+    assert sample.annotation_ids == sorted(ids[1:].tolist())
+    assert_array_equal(sample.masks, [mask == each for each in sample.annotation_ids])
+    assert (sample.class_names, len(sample.rois.boxes)) == (["object"] * 2, 2)
+
+
+def test_instances_as_colours_and_with_void(build, tmp_path):
+    voided = np.where(CLASSES == 3, 255, CLASSES).astype(np.uint8)
+    files = {"a.png": COLOURS[CLASSES], "b.png": with_palette(voided)}
+    coloured, indexed = build(write(tmp_path / "set", files), **INSTANCE)
+    assert_array_equal(coloured.masks, [CLASSES == 3, CLASSES == 1])
+    assert_array_equal(indexed.instance[..., 0], voided)
+
+
+@pytest.mark.parametrize(
+    ("files", "given", "due"),
+    [
+        (["a.jpg", "a_mask.png", "a_1.jpg", "a_1_mask.png"], "", ["a_1.jpg", "a.jpg"]),
+        (["images/x/0.jpg", "images/y/0.jpg", "gt/x/0.png", "gt/y/0.png"], "", ["x/0.jpg", "y/0.jpg"]),
+        (["Images/A.JPG", "Masks/a.png", "__MACOSX/Masks/a.png"], "", ["A.JPG"]),
+        (["JPEGImages/a.jpg", "SegmentationClass/a.png", "SegmentationObject/a.png"], "", ["a.jpg"]),
+        (
+            ["leftImg8bit/val/ulm/u_1_leftImg8bit.png", "gtFine/val/ulm/u_1_gtFine_labelIds.png",
+             "gtFine/val/ulm/u_1_gtFine_color.png"],
+            "gtFine/val/*/*_labelIds.png",
+            ["u_1_leftImg8bit.png"],
+        ),
+    ],
+)  # fmt: skip
+def test_pairing(build, tmp_path, files, given, due):
+    root = write(tmp_path / "set", dict.fromkeys(files, CLASSES))
+    for place in (root, shutil.make_archive(root, "zip", root), shutil.make_archive(root, "tar", root)):
+        dataset = build(f"{place}/{given}", **SEMANTIC)
+        assert dataset.file_names == due
+        assert dataset[0].image.shape == IMAGE.shape
+
+
+def test_splits_and_files_without_a_partner(build, tmp_path):
+    names = ["train/a", "val/a", "val/b", "val/c"]
+    files = {f"masks/{name}.png": CLASSES * ("val" in name) for name in names}
+    files |= {f"images/{name}.jpg": IMAGE for name in [*names[:3], "val/d"]}
+    root = write(tmp_path / "set", files)
+    with pytest.raises(InputError, match=r"several splits.*--split"):
+        build(root, **SEMANTIC)
+    for options in {}, {"images": root / "images"}:
+        dataset = build(root, split="val", **SEMANTIC, **options)
+        assert [name[-5:] for name in dataset.file_names] == ["a.jpg", "b.jpg"]
+        assert_array_equal(dataset[0].semantic[..., 0], CLASSES)
+        assert dataset.summary.problems == {"no_image": 1, "no_mask_file": 1}
+
+
+def test_the_kind_is_never_guessed(build, tmp_path, client):
+    root = write(tmp_path / "set", {"masks/a.png": CLASSES})
+    for given in (root, root / "masks" / "a.png"):
+        with pytest.raises(InputError, match=r"semantic-masks.*instance-masks"):
+            build(given)
+    store = build(root, **SEMANTIC).path
+    with pytest.raises(StoreError, match="other input files"):
+        workflow.run(root, store, client=client, **INSTANCE)
+
+
+def as_jpeg(mask):
+    Image.fromarray(mask).save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
+
+
+def png_of_size(side):
+    def chunk(text):
+        return struct.pack(">I", len(text) - 4) + text + struct.pack(">I", zlib.crc32(text))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(b"IDAT" + zlib.compress(bytes(99)))
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"a.jpg": DISC}, "this is a JPEG, whose lossy"),
+        ({"a.png": as_jpeg(DISC)}, "this is a JPEG"),
+        ({"a.png": Image.open(io.BytesIO(as_jpeg(DISC))).copy()}, "saved as a JPEG"),
+        ({"a.png": Image.fromarray(DISC).resize((60, 45), Image.BILINEAR)}, "resized smoothly"),
+        ({"a.png": Image.fromarray(DISC).resize((200, 150), Image.BICUBIC)}, "resized smoothly"),
+        ({"a.png": COLOURS[CLASSES]}, "colours, and nothing says.*labelmap.txt"),
+        ({"a.png": COLOURS[CLASSES], "../labelmap.txt": LABELMAP}, "colour 0, 128, 0 is not in"),
+        ({"a.png": CLASSES, "../classes.txt": "background\ncat"}, "value 3, but only 2 classes"),
+        ({"a.png": CLASSES, "../labelmap.txt": "cat:1,2::"}, "line 1 is not a class's name"),
+        ({"a.tif": CLASSES / 4}, "not whole numbers"),
+        ({"a.tif": np.stack([CLASSES] * 5)}, "a stack of planes"),
+        ({"a.tif": CLASSES * np.uint32(70000)}, "instance-masks"),
+        ({"a.png": png_of_size(70000)}, "the limits are"),
+        ({"a.png": png_of_size(30000)}, "too short to hold"),
+        ({"a.png": DISC, "../images/a.jpg": IMAGE}, "90 x 120, but its image 'a.jpg' is 30 x 44"),
+        ({"a.png": DISC, "../images/b.jpg": IMAGE}, "1 of its 1 mask have no image"),
+        ({"a_x.png": DISC, "a_y.png": DISC, "../images/a.jpg": IMAGE}, "both masks of 'a.jpg'"),
+    ],
+    ids=range(17),
+)
+def test_refusals(build, tmp_path, files, cause):
+    with pytest.raises(InputError, match=cause):
+        build(write(tmp_path / "set" / "masks", files), **SEMANTIC)
+
+
+def test_thin_and_noisy_masks_are_not_taken_for_smoothed_ones(build, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 40, (30, 44), np.uint8)
+    ringed = DISC // 255 + np.roll(DISC, 1, axis=0) // 255
+    points = np.zeros((90, 120), np.uint8)
+    points[::9, ::9] = np.arange(140).reshape(10, 14)
+    masks = {"a.png": noise, "b.png": ringed, "c.png": points}
+    for sample in build(write(tmp_path / "set", masks), **SEMANTIC):
+        assert_array_equal(sample.semantic[..., 0], masks[sample.file_name])
+
+
+def test_mutated_files_give_only_our_error(tmp_path):
+    rng, outcomes = random.Random(0), set()
+    files = {"a.png": with_palette(CLASSES), "a.tif": CLASSES.astype(np.uint16)}
+    for number in range(60):
+        name = rng.choice(list(files))
+        root = write(tmp_path / str(number), {name: files[name], "labelmap.txt": LISTS["labelmap.txt"]})
+        content = bytearray((path := root / rng.choice([name, name, "labelmap.txt"])).read_bytes())
+        for _ in range(rng.randrange(3)):
+            content[rng.randrange(min(len(content), 260))] = rng.randrange(256)
+        path.write_bytes(content)
+        report = workflow.check(root, progress=False, **rng.choice([SEMANTIC, INSTANCE]))
+        outcomes.add(bool(report.errors))
+    assert outcomes == {True, False}
+
+
+def test_real_masks(build, real_data):
+    root = real_data / "formats" / "masks"
+    dataset = build(root / "labelme_converted", **SEMANTIC)
+    assert (len(dataset), dataset.classes[15]) == (3, "person")
+    for sample in dataset:
+        due = Image.open(root / "labelme_converted" / "SegmentationClass" / sample.file_name)
+        assert_array_equal(sample.semantic[..., 0], due)
+    [sample], due = build(root / "nuclei", **INSTANCE), tifffile.imread(root / "nuclei/masks/nuclei.tif")
+    assert_array_equal(sample.masks, [due == each for each in np.unique(due)[1:]])
+    assert sample.image.shape == (256, 256, 3)
