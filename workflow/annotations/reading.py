@@ -111,7 +111,8 @@ def read_input(
     subset: its name and entries. is_by_id, despite_errors: see `Indexing`.
     named_by: the setting `images.named_by`.
     """
-    files = shared.files
+    unlisted = [problem for each in shared.files.contexts for problem in each.problems]
+    shared = replace(shared, files=(files := shared.files.with_context(problems=())))
     job = Indexing(workers.scratch(), shared.cutting, len(files) > 1, is_by_id, despite_errors)
     reader = _Reader(shared, workers, job)
     listed, distinct = reader.list_images(), list(dict.fromkeys(folders))
@@ -170,7 +171,7 @@ def read_input(
         size=joiner.size,
         attachments=joiner.attachments,
         filled=joiner.filled,
-        problems=[problem for each in files.contexts for problem in each.problems],
+        problems=unlisted,
         errors=reader.errors,
     )
     data.problems.extend(data.image_problem(Kind.SIZE_FROM_HEADER, row) for row in sized)

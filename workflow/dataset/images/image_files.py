@@ -14,6 +14,8 @@ from workflow.store.reader import StoreReader
 
 Exif = Literal["ignore", "apply"]
 
+_EMBEDDED, _APPLIES_EXIF = "images/is_embedded", "images/applies_exif"
+
 
 class ImageFiles:
     """Where a store's images are, and how they are decoded. It can be pickled.
@@ -36,7 +38,13 @@ class ImageFiles:
 
     def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "ImageFile":
         """The file of a partition's image `row`. size: its declared height and width."""
-        return ImageFile(self, self.folder_of(partition, row) if self.folders else None, name, size)
+        is_embedded, applies_exif = (
+            path in self._reader.arrays and bool(self._reader.item(path, partition, row))
+            for path in (_EMBEDDED, _APPLIES_EXIF)
+        )
+        holder = str(self._reader.entries("images/id", partition)[row]) if is_embedded else None
+        folder = self.folder_of(partition, row) if self.folders else None
+        return ImageFile(self, folder, name, size, holder, applies_exif or self.exif == "apply")
 
     def folder_of(self, partition: int, row: int) -> ImageFolder:
         number = self._reader.item("images/folder", partition, row) if len(self.folders) > 1 else 0
@@ -71,12 +79,22 @@ class ImageFiles:
 
 
 class ImageFile:
-    """One image's file, which is read on first use. size: its declared height and width."""
+    """One image's file, which is read on first use. size: its declared height and width.
+
+    holder: for `ImageFolder.read`. applies_exif: also where the size fits both ways.
+    """
 
     def __init__(
-        self, files: ImageFiles, folder: ImageFolder | None, name: str, size: tuple[int, int]
+        self,
+        files: ImageFiles,
+        folder: ImageFolder | None,
+        name: str,
+        size: tuple[int, int],
+        holder: str | None,
+        applies_exif: bool,
     ) -> None:
         self._files, self._folder, self._name, self._size = files, folder, name, size
+        self._holder, self._applies_exif = holder, applies_exif
 
     @lazy
     def encoded(self) -> bytes:
@@ -85,7 +103,7 @@ class ImageFile:
                 f"The store does not know where {self._name!r} is. Give the images' folder: "
                 "workflow.open(store, images=...)."
             )
-        return self._folder.read(self._name)
+        return self._folder.read(self._name, self._holder)
 
     def decode(self) -> NDArray[np.uint8]:
         """Returns a new array (height, width, 3), RGB."""
@@ -94,7 +112,7 @@ class ImageFile:
     def pixels(self) -> Pixels:
         """The values that the file stores, at the declared size."""
         sizes = []
-        for is_oriented in (self._files.exif == "apply", self._files.exif != "apply"):
+        for is_oriented in (self._applies_exif, not self._applies_exif):
             pixels = self._decode(is_oriented)
             if pixels.values.shape[:2] == self._size:
                 return pixels
@@ -111,8 +129,7 @@ class ImageFile:
         If the factor does not divide a side, the last pixel covers fewer stored ones.
         """
         factor = next((factor for factor in (8, 4, 2) if factor <= most), 1)
-        is_oriented = self._files.exif == "apply"
-        if factor > 1 and decoding.reducible_size(self.encoded, is_oriented) == self._size:
+        if factor > 1 and decoding.reducible_size(self.encoded, self._applies_exif) == self._size:
             return self._files.as_rgb(self._decode(False, factor)), factor
         return self.decode(), 1
 

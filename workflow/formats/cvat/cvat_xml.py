@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from workflow import limits
 from workflow.errors import InputError
+from workflow.fields import encode_fields
 from workflow.formats.cvat.cvat_meta import Meta, Task, read_meta
 from workflow.formats.cvat.cvat_shapes import Area, geometry_of, read_keypoints, read_shape
 from workflow.formats.documents import Category, Document
@@ -17,7 +18,6 @@ from workflow.formats.source import Source
 from workflow.formats.splits import choose_split, plain_split
 from workflow.formats.values import FLAGS, Invalid
 from workflow.formats.xml_trees import Element, stream
-from workflow.fields import encode_fields
 from workflow.ids import Id
 from workflow.problems import Kind
 
@@ -183,7 +183,7 @@ class _Reader:
                 if task.frames is None and frame >= 0 and frame not in frames:
                     frames[frame] = self._add_frame(frame, task)
                 is_shown = FLAGS[element.get("outside")] != 1
-                if due in frames and frame > due:
+                if due is not None and due in frames and frame > due:
                     self._add_invalid(frames[due], element, (
                         f"its track has no shape from frame {due} until frame {frame}. Frames "
                         "between keyframes are not interpolated, so export as CVAT for images"

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -93,7 +94,7 @@ class Regions:
         places = 2 * (np.arange(len(order)) + np.repeat(np.arange(len(firsts)), counts)) + 1
         edges[places], edges[places + 1], edges[bounds[1:] - 1] = starts, stops, self.starts[-1]
         lengths, ends = np.diff(edges).tobytes(), (4 * bounds).tolist()
-        rles = [lengths[start : stop - 4] for start, stop in zip(ends, ends[1:], strict=False)]
+        rles = [lengths[start : stop - 4] for start, stop in pairwise(ends)]
         return keys[order[firsts]].tolist(), boxes, rles
 
 

@@ -5,6 +5,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from workflow.errors import InputError
 from workflow.formats.contexts import Choices
@@ -185,7 +186,7 @@ def _description_above(tree: Tree, folder: str) -> Description | None:
         names = ("data.yaml", "dataset.yaml", f"{posixpath.basename(above)}.yaml")
         for file in filter(InputFile.exists, (tree.file(joined(above, name)) for name in names)):
             if found := read_description(file):
-                places = (p for e in sum(found.splits.values(), []) for p in found.places(e, None))
+                places = (p for e in chain(*found.splits.values()) for p in found.places(e, None))
                 if any(is_within(place, images) for place in places):
                     return found
     return None
@@ -230,13 +231,13 @@ def _described_images(
         return {}
     root = joined(posixpath.dirname(description.file.path), description.root)
     if choices.has_subset and choices.split is None:
-        return _images_at(tree, sorted(set(sum(found.values(), []))), root)
+        return _images_at(tree, sorted(set(chain(*found.values()))), root)
     contents: dict[str, object] = dict(found)
     if choices.split is None and len(set(map(tuple, found.values()))) > 1:
         contents = {k: _summed(tree, _images_at(tree, v, root)) for k, v in found.items()}
         contents = {split: total for split, total in contents.items() if total} or contents
-    split = choose_split(description.file.name, contents, choices.split)
-    return _images_at(tree, found[str(split)], root)
+    chosen = choose_split(description.file.name, contents, choices.split)
+    return _images_at(tree, found[str(chosen)], root)
 
 
 def _first_there(tree: Tree, places: list[str]) -> str | None:
@@ -266,12 +267,12 @@ def _images_at(tree: Tree, places: list[str], root: str) -> Images:
 
 
 def _listed_images(tree: Tree, file: InputFile, root: str) -> dict[str, list[str]]:
-    """Read a list of images' paths. Only ./ is relative to the list, and the rest is often stale."""
+    """Read a list of images' paths. Only ./ is relative to the list, and others may be stale."""
     written: dict[str, list[str]] = defaultdict(list)
     for line in filter(None, map(str.strip, Source(file).text().splitlines())):
         folder, name = posixpath.split(line.replace("\\", "/").replace("\0", ""))
         written[folder].append(name)
-    own, found = posixpath.dirname(file.path), defaultdict(list)
+    own, found = posixpath.dirname(file.path), defaultdict[str, list[str]](list)
     for folder, names in written.items():
         starts = [own] if folder.partition("/")[0] == "." else [root, own]
         starts += [os.getcwd().replace(os.sep, "/")] * file.is_local
