@@ -14,7 +14,6 @@ from workflow.schema import Column
 Values = list[Any] | NDArray  # one for each row
 
 NO_BOX = (math.nan,) * 4
-OUT_OF_RANGE = f"a coordinate that is not within ±{limits.MAX_COORDINATE:,}"
 _SIZED_BOXES = [
     (*corner, *size)
     for corner in (("x", "y"), ("left", "top"), ("xmin", "ymin"))
@@ -25,6 +24,7 @@ _CORNER_BOXES = [
     ("xmin", "ymin", "xmax", "ymax"),
     ("left", "top", "right", "bottom"),
 ]
+OUT_OF_RANGE = f"a coordinate that is not within ±{limits.MAX_COORDINATE:,}"
 
 
 class Invalid(ValueError):

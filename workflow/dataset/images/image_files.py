@@ -15,7 +15,7 @@ from workflow.store.reader import StoreReader
 
 Exif = Literal["ignore", "apply"]
 
-_EMBEDDED = "images/is_embedded"
+_EMBEDDED, _APPLIES_EXIF = "images/is_embedded", "images/applies_exif"
 
 
 class ImageFiles:
@@ -39,11 +39,14 @@ class ImageFiles:
 
     def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "ImageFile":
         """The file of a partition's image `row`. size: its declared height and width."""
+        is_embedded, applies_exif = (
+            path in self._reader.arrays and bool(self._reader.item(path, partition, row))
+            for path in (_EMBEDDED, _APPLIES_EXIF)
+        )
+        holder = str(self._reader.entries("images/id", partition)[row]) if is_embedded else None
         number = self._reader.item("images/folder", partition, row) if len(self.folders) > 1 else 0
-        holder = None
-        if _EMBEDDED in self._reader.arrays and self._reader.item(_EMBEDDED, partition, row):
-            holder = str(self._reader.entries("images/id", partition)[row])
-        return ImageFile(self, self.folders[number] if self.folders else None, name, size, holder)
+        folder = self.folders[number] if self.folders else None
+        return ImageFile(self, folder, name, size, holder, applies_exif or self.exif == "apply")
 
     def as_rgb(self, pixels: Pixels) -> NDArray[np.uint8]:
         """Convert to (H, W, 3). Raises ConfigError if the data set needs a pixel range."""
@@ -76,7 +79,7 @@ class ImageFiles:
 class ImageFile:
     """One image's file, which is read on first use. size: its declared height and width.
 
-    holder: for `ImageFolder.read`.
+    holder: for `ImageFolder.read`. applies_exif: also where the size fits both ways.
     """
 
     def __init__(
@@ -85,10 +88,11 @@ class ImageFile:
         folder: ImageFolder | None,
         name: str,
         size: tuple[int, int],
-        holder: str | None = None,
+        holder: str | None,
+        applies_exif: bool,
     ) -> None:
         self._files, self._folder, self._name, self._size = files, folder, name, size
-        self._holder = holder
+        self._holder, self._applies_exif = holder, applies_exif
 
     @lazy
     def encoded(self) -> bytes:
@@ -112,7 +116,7 @@ class ImageFile:
     def pixels(self) -> Pixels:
         """The values that the file stores, at the declared size."""
         sizes = []
-        for is_oriented in (self._files.exif == "apply", self._files.exif != "apply"):
+        for is_oriented in (self._applies_exif, not self._applies_exif):
             pixels = self._decode(is_oriented)
             if pixels.values.shape[:2] == self._size:
                 return pixels
@@ -129,8 +133,7 @@ class ImageFile:
         If the factor does not divide a side, the last pixel covers fewer stored ones.
         """
         factor = next((factor for factor in (8, 4, 2) if factor <= most), 1)
-        is_oriented = self._files.exif == "apply"
-        if factor > 1 and decoding.reducible_size(self.encoded, is_oriented) == self._size:
+        if factor > 1 and decoding.reducible_size(self.encoded, self._applies_exif) == self._size:
             return self._files.as_rgb(self._decode(False, factor)), factor
         return self.decode(), 1
 
