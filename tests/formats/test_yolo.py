@@ -67,7 +67,7 @@ def test_splits_never_merge(build, splits, cli, tmp_path):
             build(given)
         dataset = build(given, split="Validation")
         assert (dataset.file_names, dataset.classes[2]) == (["c.jpg"], "dog")
-    with pytest.raises(InputError, match="no split 'test'. Choose from: train, val"):
+    with pytest.raises(InputError, match=r"no split 'test'\. Choose from: train, val"):
         build(splits, split="test")
     assert "1 image, 1 object" in cli("check", splits, "--split", "val", "--format", "yolo").output
     assert cli("run", splits, "--split", "val", "-o", tmp_path / "out").exit_code == 0

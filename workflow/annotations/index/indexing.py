@@ -40,7 +40,6 @@ from workflow.io.files import InputFile, explained, has_changed
 from workflow.io.image_folder import read_header
 from workflow.io.scratch import Scratch
 from workflow.io.threads import mapping
-from workflow.schema import Level, input_columns
 
 _DIGIT = re.compile(rb"\d")  # A piece without one, such as [] or null, holds no outline.
 _HEAD_BYTES = 65_536
@@ -282,11 +281,7 @@ def _index(
     images = tabulate_images(listings)
     indexed.images, notes.categories = images.arrays(), list(categories.rows)
     ranks = np.argsort(rising(images.ids)) if job.is_by_id else None
-    fresh = _spilled(indexed, listings, first, ranks)
-    for name, column in input_columns(Level.IMAGE).items():
-        if column.is_optional and column.has_values(images.columns[name]):
-            notes.filled[column.path] = 1
-    return fresh
+    return _spilled(indexed, listings, first, ranks)
 
 
 def _index_on(

@@ -56,7 +56,7 @@ class MaskClasses:
         return cls(listed, by_colour, has_background, white, voids)
 
     def keys(self, name: str, regions: Regions) -> NDArray[np.int64]:
-        """For each run (R,) of the mask `name`, its class's id, or else BACKGROUND or void's key."""
+        """For each run (R,) of the mask `name`, its class's id, BACKGROUND or void's key."""
         values, inverse = np.unique(regions.values, return_inverse=True)
         try:
             return np.array([self._key(regions, value) for value in values.tolist()])[inverse]

@@ -51,9 +51,9 @@ class _Masks(FolderFormat):
             paths = (path for path, _ in listing if not is_hidden(path, f"{given.path}/"))
             if any(path.lower().endswith(_MASKS) for path in paths):
                 raise InputError(
-                    f"{given.name}: there is no annotation file there, but there are PNGs or TIFFs. "
-                    "If those are masks, give --format semantic-masks where a value is a class, or "
-                    "--format instance-masks where it is an object."
+                    f"{given.name}: there is no annotation file there, but there are PNGs or "
+                    "TIFFs. If those are masks, give --format semantic-masks where a value is a "
+                    "class, or --format instance-masks where it is an object."
                 )
             return None
         pairing = pair_masks(given, choices, self.other_kind)
@@ -67,7 +67,7 @@ class _Masks(FolderFormat):
         if header and size not in (header[:2], header.shown_size):
             raise InputError(
                 f"{source.name}: it is {size[0]} x {size[1]}, but its image {source.image_name!r} "
-                f"is {header.height} x {header.width}. Use the masks and images that belong together."
+                f"is {header.height} x {header.width}. Use masks and images that belong together."
             )
         document = Document(is_fully_annotated=True)
         document.add_image(image := stem_of(source.image_name), source.image_name, *size)

@@ -145,7 +145,7 @@ def _pair(
     for image in images:
         for stem in {(own := stem_of(image[1]).lower()), _IMAGE_ENDING.sub("", own)}:
             by_stem.setdefault(stem, []).append(image)
-    found, strays = {}, []
+    found, strays = dict[_File, _File](), []
     for mask in masks:
         stem = stem_of(mask[1]).lower()
         while stem not in by_stem and (word := _LAST_WORD.search(stem)):
