@@ -46,7 +46,7 @@ def random_shape(random, **attributes):
     """Its element, and its mask."""
     kind, (x, y) = random.integers(3), random.uniform(-3, [43, 33]).round(2).tolist()
     if kind == 0:
-        points = ((x, y) + random.normal(0, 9, (5, 2))).round(2)
+        points = random.normal((x, y), 9, (5, 2)).round(2)
         return cvat_polygon(points, **attributes), object_mask([points.ravel().tolist()], 30, 40)
     if kind == 1:
         across, down, angle = random.uniform(0, [15, 15, 360]).round(2).tolist()
@@ -98,9 +98,15 @@ def test_boxes_are_no_masks_and_a_rotated_one_has_its_corners(read):
 
 
 def test_a_group_has_its_largest_shapes_label_and_its_skeletons_keypoints(read):
-    labels = [fields(name="dog"), fields(name="pose"), *(fields(name=n, parent="pose") for n in "ab")]
+    labels = [
+        fields(name="dog"),
+        fields(name="pose"),
+        *(fields(name=n, parent="pose") for n in "ab"),
+    ]
     meta = fields(job=fields(labels="".join(fields(label=each) for each in labels)))
-    points = tag("points", label="b", points="3,4", occluded=1) + tag("points", label="a", points="1,2")
+    points = tag("points", label="b", points="3,4", occluded=1) + tag(
+        "points", label="a", points="1,2"
+    )
     image = cvat_image(
         cvat_polygon(square(2, 3, 12, 13), group_id=1),
         box(1, 1, 13, 14, group_id=1),
@@ -120,8 +126,12 @@ def test_attributes_have_their_types_and_tags_are_metadata(read):
     kinds = {"old": "checkbox", "age": "number", "code": "text"}
     listed = "".join(fields(attribute=fields(name=n, input_type=t)) for n, t in kinds.items())
     meta = fields(task=fields(labels=fields(label=fields(name="cat", attributes=listed))))
-    values = "".join(tag("attribute", v, name=n) for n, v in zip(kinds, ["true", "2.5", "007"], strict=True))
-    image = cvat_image(cvat_polygon(square(1, 1, 9, 9), values, occluded=1), tag("tag", label="night"))
+    values = "".join(
+        tag("attribute", v, name=n) for n, v in zip(kinds, ["true", "2.5", "007"], strict=True)
+    )
+    image = cvat_image(
+        cvat_polygon(square(1, 1, 9, 9), values, occluded=1), tag("tag", label="night")
+    )
     sample = read(cvat(image, meta=meta))[0]
     assert sample.attributes == [{"occluded": True, "old": True, "age": 2.5, "code": "007"}]
     assert sample.metadata == {"tags": {"night": {}}}
@@ -172,7 +182,9 @@ def test_tracks_are_on_the_frames_from_the_start_by_the_step(read):
 
 
 def project(*subsets):
-    tasks = [fields(id=k, subset=each, size=2, stop_frame=1) + SIZE for k, each in enumerate(subsets)]
+    tasks = [
+        fields(id=k, subset=each, size=2, stop_frame=1) + SIZE for k, each in enumerate(subsets)
+    ]
     return fields(project=fields(tasks="".join(fields(task=each) for each in tasks)))
 
 
@@ -189,7 +201,7 @@ def test_subsets_never_merge_and_tasks_keep_their_images_apart(read):
         for k, subset in enumerate(["Train", "Train", "Test", "test"])
     ]
     content = cvat(*images, meta=project("Train", "Train", "Test", "test"))
-    with pytest.raises(workflow.InputError, match="Test, Train, test. Choose one with --split"):
+    with pytest.raises(workflow.InputError, match=r"Test, Train, test\. Choose one with --split"):
         read(content)
     dataset = read(content, split="train")
     assert dataset.file_names == ["task_0/a.png", "task_1/a.png"]
@@ -219,7 +231,11 @@ def test_an_exports_images_are_found(tmp_path, build, attributes, place, is_zipp
     write(tmp_path / "in/annotations.xml", cvat(cvat_image(CAT, **attributes)))
     (tmp_path / "in" / place).parent.mkdir(parents=True)
     Image.new("L", (40, 30), 7).save(tmp_path / "in" / place, "PNG")
-    given = shutil.make_archive(tmp_path / "z", "zip", tmp_path / "in") if is_zipped else tmp_path / "in"
+    given = (
+        shutil.make_archive(tmp_path / "z", "zip", tmp_path / "in")
+        if is_zipped
+        else tmp_path / "in"
+    )
     assert build(given)[0].image.mean() == 7
     assert build(given, images=tmp_path / "in/images")[0].image.mean() == 7
     assert not workflow.check(given).errors
@@ -228,7 +244,9 @@ def test_an_exports_images_are_found(tmp_path, build, attributes, place, is_zipp
 def test_datumaros_test_files(real_data, build):
     dataset = build(real_data / "formats/cvat/project.xml", split="val")
     assert dataset.file_names == ["img0.jpg", "img1.jpg"]
-    assert dataset[0].attributes == [{"occluded": True, "a1": True, "a2": "v3", "a3": "0003", "a4": 2.4}]
+    assert dataset[0].attributes == [
+        {"occluded": True, "a1": True, "a2": "v3", "a3": "0003", "a4": 2.4}
+    ]
     assert_array_equal(dataset[1].masks[0], object_mask([[1, 2, 3, 4, 6, 5]], 10, 10))
     video = build(real_data / "formats/cvat/video.xml")
     assert [s.boxes.tolist() for s in video] == [[[3, 4, 10, 5]], [], [], []]

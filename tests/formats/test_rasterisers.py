@@ -27,7 +27,10 @@ def test_polygons_have_the_pixels_that_the_library_draws_on_the_whole_image(buil
     for height, width in [(1, 1), (31, 47), (60, 3000)]:
         entries = []
         for _ in range(150):
-            centre, spread = random.uniform(-0.1, 1.1, 2) * (width, height), random.choice([2, 9, 99])
+            centre, spread = (
+                random.uniform(-0.1, 1.1, 2) * (width, height),
+                random.choice([2, 9, 99]),
+            )
             counts = random.integers(3, 12, random.integers(1, 3))
             rings = [(centre + random.normal(0, spread, (n, 2))).ravel().tolist() for n in counts]
             entries.append({"segmentation": rings})
@@ -37,7 +40,9 @@ def test_polygons_have_the_pixels_that_the_library_draws_on_the_whole_image(buil
     for sample, (size, entries) in zip(dataset, scenes, strict=True):
         due = [np.any([draw(p, *size) for p in e["segmentation"]], axis=0) for e in entries[:-1]]
         assert_array_equal(sample.masks, [*due, np.ones(size)])
-        assert list(map(len, sample.polygons[:-1])) == [len(e["segmentation"]) for e in entries[:-1]]
+        assert list(map(len, sample.polygons[:-1])) == [
+            len(e["segmentation"]) for e in entries[:-1]
+        ]
 
 
 def test_comparing_with_pycocotools_is_refused_for_another_rasteriser(build, save, cli):

@@ -30,6 +30,7 @@ from workflow.annotations.subset import choose_images, read_list
 from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.formats.documents import Category, number_repeats
+from workflow.formats.splits import choose_split
 from workflow.ids import Id, canonical, rising
 from workflow.io.files import ReadError
 from workflow.io.image_folder import ImageFolder
@@ -204,9 +205,11 @@ class _Reader:
             list(map(shared.size_of, shared.groups)),
             "Indexing" * (len(shared.groups) > len(shared.large)),
         )
+        splits, passed_over = dict[str, str](), ""
         for indexed, group in zip(tasks, shared.groups, strict=True):
             notes, first = indexed.notes, joiner.images.rows
             self.errors += notes.errors
+            splits, passed_over = notes.splits | splits, passed_over or notes.passed_over
             self._results += notes.results
             self._image_folders += notes.image_folders
             for name, column in indexed.files.items():
@@ -220,7 +223,9 @@ class _Reader:
                 joiner.add_spill(indexed, range(0), first)  # It has the images' metadata.
             else:
                 joiner.add_spill(indexed, joiner.add_categories(notes.categories, True), first)
+        choose_split(shared.files.roots[0].name, splits, None, ", or name each file")
         if not joiner.images.rows:
+            self.errors += [passed_over] * bool(passed_over)
             alone = replace(self._job, are_many=False)
             again = [self._task(alone, range(row, row + 1)) for row in self._results]
             for indexed in self._workers.map(_call, again, [0] * len(again)):

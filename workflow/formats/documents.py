@@ -112,6 +112,7 @@ class Document:
     is_fully_annotated: an image without annotations is all background, and not unlabelled.
     image_folder: where the file names lead from if `--images` is not given, which
         `source.context.images` tells. Files should share one where they can: `source.top`.
+    split: the one that was read, if the file names any.
     """
 
     images: Rows = field(default_factory=Rows)
@@ -124,6 +125,7 @@ class Document:
     consulted: list[Attachment] = field(default_factory=list)
     is_fully_annotated: bool = False
     image_folder: InputFile | None = None
+    split: str | None = None
 
     def add_image(
         self, id: Id, file_name: str, height: Any = None, width: Any = None, **columns: Any

@@ -10,6 +10,10 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation)?(?![a-z])")
 
 
+class OtherSplits(InputError):
+    """An input has splits, but not the chosen one."""
+
+
 def splits_named_in(path: str) -> tuple[str, ...]:
     """Which of train, val, trainval and test a path mentions, in order."""
     return tuple(dict.fromkeys(_SPLIT.findall(_HUMP.sub(" ", path).lower())))
@@ -59,7 +63,7 @@ def require_named_split(place: str, path: str, chosen: str | None) -> None:
 
 def _no_such_split(place: str, chosen: str, names: list[str]) -> InputError:
     remedy = f"Choose from: {', '.join(sorted(names))}" if names else "Leave --split out"
-    return InputError(f"{place}: it has no split {chosen!r}. {remedy}.")
+    return (OtherSplits if names else InputError)(f"{place}: it has no split {chosen!r}. {remedy}.")
 
 
 def splits_by_path(

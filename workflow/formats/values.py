@@ -100,10 +100,16 @@ def _read_named_box(box: dict[Any, Any]) -> Sequence[float]:
     raise Invalid(f"its bbox {reprlib.repr(box)} names neither x, y, width and height nor corners")
 
 
-def rotated_corners(x: float, y: float, width: float, height: float, degrees: float) -> list[float]:
-    """Turn a box clockwise about its centre. Returns its corners as a polygon: x, y, x, y, ..."""
+def rotated_corners(
+    x: float, y: float, width: float, height: float, degrees: float, pivot: complex | None = None
+) -> list[float]:
+    """Turn a box clockwise about its centre, or about the point x + yj.
+
+    Returns its corners as a polygon: x, y, x, y, ...
+    """
     turn = complex(*(round(side(math.radians(degrees)), 15) for side in (math.cos, math.sin)))
     centre = complex(x + width / 2, y + height / 2)
+    centre = centre if pivot is None else pivot + (centre - pivot) * turn
     offsets = (complex(a * width, b * height) / 2 for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1)))
     corners = [centre + offset * turn for offset in offsets]
     return [part for corner in corners for part in (corner.real, corner.imag)]

@@ -62,6 +62,11 @@ def compare_with_pycocotools(store: str, annotations: str, count: int | None) ->
         heights, widths = root["images/height"][:], root["images/width"][:]
     described = root.attrs["mask_workflow"]
     settings = described["job"]["settings"]
+    if settings.get("masks.rasteriser", "pycocotools") != "pycocotools":
+        raise StoreError(
+            "The store was made with another masks.rasteriser than pycocotools. Verify it without "
+            "--against."
+        )
     classes = {_key(entry["category_id"]): entry for entry in described["classes"]}
     left_out = {problem["position"] for problem in problems if problem["kind"] in LEFT_OUT}
     sizes, entries, names = _load(annotations, left_out)

@@ -28,6 +28,8 @@ class Notes(msgspec.Struct):
     results: the rows of the files that need other files' images, and so are indexed later.
     long_list, sample: of a large file whose annotations are left to other tasks.
     named_categories: the ids that results give, if no file lists categories.
+    splits: those that the files of a folder name inside, each with the first such file.
+    passed_over: why one of a folder's files was, which has only other splits than the chosen one.
     filled: from `filled_columns`.
     image_folders: the path of the files' own folder of images, from each row on where it changes.
     """
@@ -41,6 +43,8 @@ class Notes(msgspec.Struct):
     long_list: LongList | None = None
     sample: bytes = b""
     named_categories: list[Id] = []
+    splits: dict[str, str] = {}
+    passed_over: str = ""
     filled: dict[str, int] = {}
     image_folders: list[tuple[int, bytes | None]] = []
 

@@ -32,7 +32,7 @@ from workflow.formats.long_lists import LongList, Range, ScannedJson
 from workflow.formats.protocol import MISSING, Format
 from workflow.formats.registry import FORMATS, format_of, formats_named
 from workflow.formats.source import InvalidJson, Source
-from workflow.formats.splits import require_named_split
+from workflow.formats.splits import OtherSplits, plain_split, require_named_split
 from workflow.formats.values import as_list
 from workflow.ids import Id, Positions, canonical, rising
 from workflow.io.compression import is_too_expanded, require_usual_expansion
@@ -255,17 +255,22 @@ def _index(
                 continue
             listing = _list(source, format, first + number, categories)
         except InputError as error:
+            if isinstance(error, OtherSplits) and job.are_many and each.context.top:
+                notes.passed_over = str(error)
+                continue
             if not job.despite_errors:
                 raise
             notes.errors.append(str(error))
             if is_too_expanded(stored, expanded):
                 break
             continue
-        document = listing.document
+        document, split = listing.document, listing.document.split
         folder = _encoded_path(each.context.image_folder or document.image_folder)
         if long_list:
             listing = replace(listing, document=(document := Document(document.images)))
         listings.append(listing)
+        if split and each.context.top:
+            notes.splits.setdefault(plain_split(split), source.name)
         if not notes.image_folders or notes.image_folders[-1][1] != folder:
             notes.image_folders.append((first + number, folder))
         notes.size += source.size

@@ -28,9 +28,7 @@ class Box(msgspec.Struct, gc=False):
     degrees: float
 
     def polygon(self) -> Polygon:
-        left, top, right, bottom = self.corners
-        centre = (left + right) / 2, (top + bottom) / 2
-        return Polygon.rectangle(self.corners, self.degrees, centre)
+        return Polygon.rectangle(self.corners, self.degrees)
 
     def extent(self) -> Extent:
         return self.polygon().extent()

@@ -15,7 +15,7 @@ from workflow.formats.image_places import find_images
 from workflow.formats.shapes.drawings import DrawnFormat
 from workflow.formats.shapes.geometry import read_coordinates
 from workflow.formats.source import Source
-from workflow.formats.splits import choose_split, plain_split
+from workflow.formats.splits import choose_split, plain_split, require_named_split
 from workflow.formats.values import FLAGS, Invalid
 from workflow.formats.xml_trees import Element, stream
 from workflow.ids import Id
@@ -27,6 +27,7 @@ class Cvat(DrawnFormat):
     title = "CVAT 1.1 XML"
     suffixes = (".xml",)
     names_splits = True
+    applies_exif = True
 
     def recognises(self, source: Source) -> bool:
         return root_tag(source.head) == b"annotations"
@@ -41,10 +42,13 @@ class Cvat(DrawnFormat):
         document = reader.read()
         # Subsets are different images even where their names are alike, as frames' are.
         subsets = {name: number for number, name in enumerate(reader.subsets)}
-        chosen = choose_split(source.name, subsets, source.split)
+        if not subsets:
+            require_named_split(source.name, source.name, source.split)
+        chosen = choose_split(source.name, subsets, source.split) if subsets else None
         if sum(reader.subsets.values()) > 1:  # Their names differ only in spelling.
             document = _Reader(source, chosen).read()
-        folders = [f"images/{chosen}"] * bool(chosen) + ["images"]
+        document.split = chosen
+        folders = [f"images/{chosen}", "images", chosen] if chosen else ["images"]
         find_images(source, document, folders)
         return document
 
@@ -82,10 +86,8 @@ class _Reader:
                 self._meta = read_meta(self._source.name, element)
                 for label in self._meta.labels:
                     self._category(label)
-        if self._frames or not self._ids:
-            for task in self._meta.tasks:
-                if task.size[0] and self._is_wanted(task.subset, task):
-                    self._frames_of(task)
+        if not self._ids:
+            self._list_videos()
         self._add_groups()
         self._tell_tasks_apart()
         keypoints = self._meta.keypoints
@@ -156,6 +158,12 @@ class _Reader:
             self._count += 1
         self._add_groups()
 
+    def _list_videos(self) -> None:
+        """List every task's frames, also where it has no track."""
+        for task in self._meta.tasks:
+            if task.size[0] and self._is_wanted(None, task):
+                self._frames_of(task)
+
     def _frames_of(self, task: Task) -> dict[int, Id]:
         """The image of each of a video's frames, which are listed on first use."""
         if task.id not in self._frames:
@@ -171,6 +179,8 @@ class _Reader:
         return self._add_image(number, f"frame_{number:06d}", task.size, task.id)
 
     def _read_track(self, track: Element) -> None:
+        if not self._ids:
+            self._list_videos()
         task = self._task_of(track)
         if not self._is_wanted(track.get("subset"), task):
             self._count += len(track)

@@ -67,7 +67,7 @@ def read_shape(value: Value, height: float, width: float) -> AnyShape:
     x, y = x * width / 100, y * height / 100
     [degrees] = read_coordinates(value, "rotation") if value.get("rotation") else [0]
     if kind == "height":
-        return Polygon.rectangle(read_rectangle(value, height, width), degrees, (x, y))
+        return Polygon.rectangle(read_rectangle(value, height, width), degrees, complex(x, y))
     across, down = read_coordinates(value, "radiusX", "radiusY")
     return Polygon.ellipse(x, y, across * width / 100, down * height / 100, degrees)
 

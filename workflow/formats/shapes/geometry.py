@@ -5,7 +5,6 @@ import math
 import reprlib
 import struct
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any, Self
 
 import msgspec
@@ -20,7 +19,7 @@ from workflow.formats.shapes.rasterisers import (
     pillow_ellipse,
 )
 from workflow.formats.shapes.run_bounds import Bounds
-from workflow.formats.values import OUT_OF_RANGE, Invalid, read_number
+from workflow.formats.values import OUT_OF_RANGE, Invalid, read_number, rotated_corners
 from workflow.io.image_folder import DAMAGED_HEADER, open_picture
 from workflow.kernels.codecs.brush_streams import alpha_runs
 
@@ -53,15 +52,12 @@ class Polygon(Shape):
         return cls(struct.pack(f"{len(numbers)}d", *numbers))
 
     @classmethod
-    def rectangle(cls, box: Extent, degrees: float = 0, about: Sequence[float] = (0, 0)) -> Self:
-        """A box's corners, turned about a point."""
-        left, top, right, bottom = box
-        corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
+    def rectangle(cls, box: Extent, degrees: float = 0, pivot: complex | None = None) -> Self:
+        """A box's corners, turned about its centre or about the point x + yj."""
         if degrees:
-            (x, y), (cos, sin) = about, _cos_sin(degrees)
-            moved = [(a - x, b - y) for a, b in corners]
-            corners = [(x + a * cos - b * sin, y + a * sin + b * cos) for a, b in moved]
-        return cls.of(list(chain.from_iterable(corners)))
+            return cls.of(rotated_corners(*as_box(box), degrees, pivot))
+        left, top, right, bottom = box
+        return cls.of([left, top, right, top, right, bottom, left, bottom])
 
     @classmethod
     def ellipse(cls, x: float, y: float, across: float, down: float, degrees: float = 0) -> Self:
@@ -267,10 +263,10 @@ def extent_of(numbers: Any) -> Extent:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def as_box(extent: Extent) -> list[float]:
+def as_box(extent: Extent) -> tuple[float, float, float, float]:
     """x, y, width and height."""
     left, top, right, bottom = extent
-    return [left, top, right - left, bottom - top]
+    return left, top, right - left, bottom - top
 
 
 def _cos_sin(degrees: float) -> tuple[float, float]:
