@@ -65,7 +65,7 @@ def find_members(scratch: Scratch, tar: Tar, choices: Choices) -> list[FileList]
     wanted = (*suffixes(), *_descriptions(choices), ".png", ".txt", ".csv", ".names", ".data")
 
     def is_wanted(path: str) -> bool:
-        if _has_suffix(path, known) and path.startswith(tar.member):
+        if _has_suffix(path, known) and (glob.has_magic(tar.member) or path.startswith(tar.member)):
             kinds.add(_is_extra(path, choices))
         return path == tar.member or _has_suffix(path, wanted)
 

@@ -95,7 +95,7 @@ def pair_masks(given: InputFile, choices: Choices, other_kind: re.Pattern[str]) 
         )
     for (folder, name, _), mask in found.items():
         pairing.files.append((joined(*mask[:2]), mask[2], prefix_within(folder, image_top) + name))
-    used = {folder for folder, _, _ in found} if choices.split is None and not is_listed else ()
+    used = {folder for folder, _, _ in found} if not is_listed else ()
     unused = (file for file in images if file not in found and file[0] in used)
     pairing.problems = unpaired(Kind.NO_IMAGE, (tree.file(joined(*f[:2])) for f in strays))
     pairing.problems += unpaired(

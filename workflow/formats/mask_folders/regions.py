@@ -111,7 +111,7 @@ def _runs(pixels: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     values = pixels[starts % height, starts // height]
     if values.dtype.kind == "f" and not (values == values.clip(-1, 2**53).round()).all():
         raise Invalid("its values are not whole numbers. Give classes or ids, not probabilities")
-    if values.dtype.kind not in "buif" or not -1 <= values.min() <= values.max() < 2**63:
+    if values.dtype.kind not in "buif" or int(values.min()) < -1 or int(values.max()) > 2**62:
         raise Invalid("it has values below -1, or too large ones. Number from 0")
     return np.append(starts, height * width), values.astype(np.int64)
 
