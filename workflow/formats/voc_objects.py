@@ -1,4 +1,4 @@
-"""Read the <object>s of a VOC file, with what other tools add: polygons, rotation and attributes."""
+"""Read the <object>s of a VOC file, with what tools add: polygons, rotation and attributes."""
 
 import math
 import re
@@ -89,8 +89,6 @@ def _read_object(element: Element) -> VocObject:
             attributes[pair.tag] = other_fields(pair) if len(pair) else _as_value(pair.text or "")
     columns: dict[str, Any] = {"attributes": attributes}
     columns |= {name: text_of(parts[tag]) for tag, name in _COLUMNS.items() if tag in parts}
-    if attributes.get("ignore") == 1:  # Like a crowd, it is kept, but is no target.
-        columns["is_crowd"] = True
     read = VocObject(text_of(parts.get("name")), columns=columns)
     try:
         if "bndbox" in parts:
@@ -129,7 +127,10 @@ def _rotated_box(robndbox: Element | None, read: VocObject) -> Polygon | None:
         x, y, width, height, angle = read_coordinates(texts, "cx", "cy", "w", "h", "angle")
         degrees = math.degrees(angle)
     elif read.box and (rotation := read.columns["attributes"].get("rotation")):
-        [degrees], (left, top, width, height) = read_coordinates({"rotation": rotation}, "rotation"), read.box
+        [degrees], (left, top, width, height) = (
+            read_coordinates({"rotation": rotation}, "rotation"),
+            read.box,
+        )
         x, y = left + width / 2, top + height / 2
     else:
         return None

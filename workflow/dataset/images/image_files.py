@@ -1,5 +1,6 @@
 """Load the image that a sample's annotations describe."""
 
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -43,12 +44,9 @@ class ImageFiles:
             for path in (_EMBEDDED, _APPLIES_EXIF)
         )
         holder = str(self._reader.entries("images/id", partition)[row]) if is_embedded else None
-        folder = self.folder_of(partition, row) if self.folders else None
-        return ImageFile(self, folder, name, size, holder, applies_exif or self.exif == "apply")
-
-    def folder_of(self, partition: int, row: int) -> ImageFolder:
         number = self._reader.item("images/folder", partition, row) if len(self.folders) > 1 else 0
-        return self.folders[number]
+        folder = self.folders[number] if self.folders else None
+        return ImageFile(self, folder, name, size, holder, applies_exif or self.exif == "apply")
 
     def as_rgb(self, pixels: Pixels) -> NDArray[np.uint8]:
         """Convert to (H, W, 3). Raises ConfigError if the data set needs a pixel range."""
@@ -104,6 +102,12 @@ class ImageFile:
                 "workflow.open(store, images=...)."
             )
         return self._folder.read(self._name, self._holder)
+
+    def local_path(self) -> Path | None:
+        """None if it is at a URL, or embedded in another file."""
+        if self._folder is None or self._folder.is_remote or self._holder:
+            return None
+        return self._folder.local_path(self._name)
 
     def decode(self) -> NDArray[np.uint8]:
         """Returns a new array (height, width, 3), RGB."""
