@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.formats.texts import Texts
+from workflow.io.spilling import SpilledBytes
 
 Columns = dict[str, Any]
 
@@ -52,31 +53,69 @@ def from_bytes(content: bytes) -> dict[str, Columns]:
 
 
 class GrowingTable:
-    """Puts tables end to end. Concatenating them at the end would take twice the memory."""
+    """Puts tables end to end. Concatenating them at the end would take twice the memory.
 
-    def __init__(self) -> None:
+    spills_texts: they go to temporary files.
+    """
+
+    def __init__(self, spills_texts: bool = False) -> None:
+        self._spills_texts = spills_texts
         self._first: Columns = {}
-        self._values: dict[str, bytearray] = {}
-        self._offsets: dict[str, bytearray] = {}
+        self._arrays: dict[str, bytearray] = {}
+        self._texts: dict[str, _GrowingTexts] = {}
         self.rows = 0
 
     def append(self, columns: Columns) -> None:
-        self._first = self._first or take(columns, np.zeros(0, np.int64))
-        for name, each in columns.items():
-            values = self._values.setdefault(name, bytearray())
-            if isinstance(each, Texts):
-                offsets = self._offsets.setdefault(name, bytearray(8))
-                offsets += (each.offsets[1:] + len(values)).data
-                values += each.content.data
-            else:
-                values += np.ascontiguousarray(each, self._first[name].dtype).reshape(-1).data
+        if not self._first:
+            self._first = take(columns, np.zeros(0, np.int64))
+            for name, each in columns.items():
+                if isinstance(each, Texts):
+                    self._texts[name] = _GrowingTexts(self._spills_texts)
+                else:
+                    self._arrays[name] = bytearray()
+        for name, texts in self._texts.items():
+            texts.append(columns[name])
+        for name, values in self._arrays.items():
+            values += np.ascontiguousarray(columns[name], self._first[name].dtype).reshape(-1).data
         self.rows += len(next(iter(columns.values()), ()))
 
     def columns(self) -> Columns:
         """Views. Nothing can be appended while one of them lasts."""
-        return {
-            name: Texts(np.frombuffer(values, np.uint8), np.frombuffer(self._offsets[name], "i8"))
-            if isinstance(like := self._first[name], Texts)
-            else np.frombuffer(values, like.dtype).reshape(self.rows, *like.shape[1:])
-            for name, values in self._values.items()
+        texts = {n: each if self._spills_texts else each.whole() for n, each in self._texts.items()}
+        return texts | {
+            name: np.frombuffer(values, (like := self._first[name]).dtype).reshape(
+                self.rows, *like.shape[1:]
+            )
+            for name, values in self._arrays.items()
         }
+
+
+class _GrowingTexts:
+    """It can be read as `Texts` can."""
+
+    def __init__(self, is_spilled: bool) -> None:
+        self._content, self._offsets = (
+            SpilledBytes() if is_spilled else bytearray() for _ in range(2)
+        )
+        self._offsets.extend(bytes(8))
+
+    def __len__(self) -> int:
+        return len(self._offsets) // 8 - 1
+
+    def __getitem__(self, rows: NDArray[np.int64]) -> Texts:
+        return self.whole()[rows]
+
+    def append(self, texts: Texts) -> None:
+        self._offsets.extend((texts.offsets[1:] + len(self._content)).data.cast("B"))
+        self._content.extend(texts.content.data)
+
+    def text(self, row: int) -> bytes:
+        return self.whole().text(row)
+
+    def as_list(self) -> bytes:
+        return self.whole().as_list()
+
+    def whole(self) -> Texts:
+        parts = self._content, self._offsets
+        content, offsets = (p.mapped() if isinstance(p, SpilledBytes) else p for p in parts)
+        return Texts(np.frombuffer(content, np.uint8), np.frombuffer(offsets, np.int64))

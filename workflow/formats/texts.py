@@ -74,10 +74,9 @@ class JsonValues(Sequence[Any]):
         return msgspec.json.decode(self.texts.text(row))
 
     def __iter__(self) -> Iterator[Any]:
-        content, offsets = self.texts.content, self.texts.offsets
         for first in range(0, len(self), _JOINED_AT_ONCE):
-            own = offsets[first : first + _JOINED_AT_ONCE + 1]
-            yield from msgspec.json.decode(Texts(content[own[0] : own[-1]], own).as_list())
+            rows = np.arange(first, min(first + _JOINED_AT_ONCE, len(self)))
+            yield from msgspec.json.decode(self.texts[rows].as_list())
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from workflow.formats.documents import Category
 from workflow.io.scratch import Scratch
 from workflow.kernels.ragged import offsets_of, stable_order
 
+_FILES_IN_MEMORY = 1000  # With more, their images' ids and names wait in a temporary file.
+
 
 @dataclass(frozen=True)
 class Extents:
@@ -73,15 +75,17 @@ class Joiner:
 
     def __init__(self, files: FileList) -> None:
         self.files = FileTable(files, FileTable.empty_columns(len(files)))
-        self.images, self.extents = GrowingTable(), GrowingTable()
+        self.images, self.extents = GrowingTable(len(files) > _FILES_IN_MEMORY), GrowingTable()
         self.categories: list[Category] = []
         self.used: set[int] = set()
         self.size = self.attachments = 0
+        self._known: dict[Category, Category] = {}  # so that equal ones are one object
         self._shared: dict[tuple[Category, ...], range] = {}
         self._spills: list[tuple[str, int, range]] = []
 
     def add_categories(self, categories: list[Category], may_share: bool = False) -> range:
         """Returns their rows. may_share: with an equal list, as most groups of files have."""
+        categories = [self._known.setdefault(each, each) for each in categories]
         rows = range(len(self.categories), len(self.categories) + len(categories))
         rows = self._shared.setdefault(tuple(categories), rows) if may_share else rows
         self.categories[rows.start : rows.stop] = categories
