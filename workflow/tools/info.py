@@ -49,7 +49,7 @@ def info_as_text(store: str, manifest: Manifest) -> str:
     lines = [
         f"{store} ({describe_size(manifest.size)}, format {manifest.format_version})",
         *describe_contents(manifest),
-        *(f"Input: {source.name}, SHA-256 {source.sha256[:16]}" for source in job.inputs),
+        *(f"Input: {source.name}, digest {source.sha256[:16]}" for source in job.inputs),
     ]
     if job.images:
         lines.append(f"Images: {', '.join(map(shown, job.images))}")
