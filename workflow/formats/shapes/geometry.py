@@ -5,6 +5,7 @@ import math
 import reprlib
 import struct
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, Self
 
 import msgspec
@@ -25,6 +26,7 @@ from workflow.kernels.codecs.brush_streams import alpha_runs
 
 Extent = tuple[float, float, float, float]  # x1 y1 x2 y2
 
+_PAIRS = list[tuple[float, float]]
 _MOST_SAG = 0.02  # in pixels, between an ellipse and the polygon that stands for it
 _QUARTER_VERTICES = 4, 256  # the fewest and the most
 
@@ -234,11 +236,10 @@ AnyShape = Polygon | Circle | Ellipse | RowRuns | Png | Brush
 def read_points(points: Any) -> list[float]:
     """Read a list of pairs as x, y, x, y, ..."""
     try:
-        if type(points) is list and set(map(type, points)) <= {list}:
-            return [float(number) for x, y in points for number in (x, y)]
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise Invalid(f"its points {reprlib.repr(points)} are not pairs of finite numbers")
+        return list(chain.from_iterable(msgspec.convert(points, _PAIRS, strict=False)))
+    except (msgspec.ValidationError, OverflowError):
+        shown = reprlib.repr(points)
+        raise Invalid(f"its points {shown} are not pairs of finite numbers") from None
 
 
 def read_coordinates(fields: Any, *names: str) -> list[float]:
