@@ -42,7 +42,9 @@ TOOLS = {
 SCENES = {"usual": cache(tool_files.usual_scenes), "dense": cache(tool_files.dense_scenes)}
 
 
-def input_folder(options: argparse.Namespace, name: str, kind: str, count: int, part: int = 0) -> Path:
+def input_folder(
+    options: argparse.Namespace, name: str, kind: str, count: int, part: int = 0
+) -> Path:
     """Write a data set, unless an earlier run did. part: which of a peer's processes it is for."""
     path = options.inputs / f"{name}-{kind}-{count}-{part}"
     if not path.exists():

@@ -126,7 +126,9 @@ def labelme(folder: Folder) -> None:
         ]
         image = {"imagePath": f"{_NAME}.jpg", "imageData": None}
         size = {"imageHeight": scene.height, "imageWidth": scene.width}
-        return json.dumps({"version": "5.5.0", "flags": {}, "shapes": shapes} | image | size, indent=2)
+        return json.dumps(
+            {"version": "5.5.0", "flags": {}, "shapes": shapes} | image | size, indent=2
+        )
 
     folder.link_each("{}.jpg", _jpeg)
     folder.write_each("{}.json", describe)

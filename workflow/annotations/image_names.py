@@ -47,7 +47,9 @@ def settle_names(
     if named_by == "auto":
         is_stale[recurs] = _are_shared(images.take(recurs))
     stale = images.take(stale_rows := rows[is_stale[rows]])
-    renamed = dict(zip(stale_rows.tolist(), map(_own_name, stale.ids, stale.file_names), strict=True))
+    renamed = dict(
+        zip(stale_rows.tolist(), map(_own_name, stale.ids, stale.file_names), strict=True)
+    )
 
     found: dict[int, str] = {}
     parts = [
@@ -62,7 +64,9 @@ def settle_names(
         )
         for part in parts
     )  # fmt: skip
-    for part, names in zip(parts, workers.map(find_images, arguments, [0] * len(parts)), strict=True):
+    for part, names in zip(
+        parts, workers.map(find_images, arguments, [0] * len(parts)), strict=True
+    ):
         found.update((part.item(row), name) for row, name in names.items())
     if not folders and len(recurs):  # VOC's folders of images mirror those of its annotations.
         for row in rows.tolist():
@@ -151,7 +155,7 @@ def _sub_folders(files: FileList, row: int) -> list[str]:
 def _search(
     folder: ImageFolder, below: list[str], name: str, suffixes: Sequence[str] = _SUFFIXES
 ) -> str | None:
-    """The first that exists of the name under each suffix, in the sub-folders and then at the top."""
+    """Look for the name under each suffix, in the sub-folders and then at the top."""
     base = posixpath.basename(plain_path(name))
     for start in [*below, ""]:
         if not start and folder.locate(name):

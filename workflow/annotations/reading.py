@@ -30,6 +30,7 @@ from workflow.annotations.subset import choose_images, read_list
 from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.formats.documents import Category, number_repeats
+from workflow.formats.splits import choose_split
 from workflow.ids import Id, canonical, rising
 from workflow.io.files import ReadError
 from workflow.io.image_folder import ImageFolder
@@ -111,7 +112,8 @@ def read_input(
     subset: its name and entries. is_by_id, despite_errors: see `Indexing`.
     named_by: the setting `images.named_by`.
     """
-    files = shared.files
+    unlisted = [problem for each in shared.files.contexts for problem in each.problems]
+    shared = replace(shared, files=(files := shared.files.with_context(problems=())))
     job = Indexing(workers.scratch(), shared.cutting, len(files) > 1, is_by_id, despite_errors)
     reader = _Reader(shared, workers, job)
     listed, distinct = reader.list_images(), list(dict.fromkeys(folders))
@@ -170,7 +172,7 @@ def read_input(
         size=joiner.size,
         attachments=joiner.attachments,
         filled=joiner.filled,
-        problems=[problem for each in files.contexts for problem in each.problems],
+        problems=unlisted,
         errors=reader.errors,
     )
     data.problems.extend(data.image_problem(Kind.SIZE_FROM_HEADER, row) for row in sized)
@@ -203,9 +205,11 @@ class _Reader:
             list(map(shared.size_of, shared.groups)),
             "Indexing" * (len(shared.groups) > len(shared.large)),
         )
+        splits, passed_over = dict[str, str](), ""
         for indexed, group in zip(tasks, shared.groups, strict=True):
             notes, first = indexed.notes, joiner.images.rows
             self.errors += notes.errors
+            splits, passed_over = notes.splits | splits, passed_over or notes.passed_over
             self._results += notes.results
             self._image_folders += notes.image_folders
             for name, column in indexed.files.items():
@@ -219,7 +223,9 @@ class _Reader:
                 joiner.add_spill(indexed, range(0), first)  # It has the images' metadata.
             else:
                 joiner.add_spill(indexed, joiner.add_categories(notes.categories, True), first)
+        choose_split(shared.files.roots[0].name, splits, None, ", or name each file")
         if not joiner.images.rows:
+            self.errors += [passed_over] * bool(passed_over)
             alone = replace(self._job, are_many=False)
             again = [self._task(alone, range(row, row + 1)) for row in self._results]
             for indexed in self._workers.map(_call, again, [0] * len(again)):

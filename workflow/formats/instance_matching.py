@@ -58,7 +58,7 @@ def match_instances(
 
 
 def _best_first(ious: NDArray[np.float64]) -> NDArray[np.int64]:
-    """Pair rows with columns by falling IoU. ious: (K, M), negative where they may not be paired."""
+    """Pair rows and columns by falling IoU. ious: (K, M), negative where ruled out."""
     matches, taken = np.full(len(ious), -1), set()
     rows, columns = np.nonzero(ious >= 0)
     order = np.argsort(-ious[rows, columns], kind="stable")

@@ -72,7 +72,9 @@ def read_regions(content: bytes, size: tuple[int, int] | None) -> Regions:
     """Read a PNG, keeping a palette's indices. size: the height and width that it must have."""
     with _explained():
         _, width, height, _, kind, _ = _HEADER.unpack_from(content)
-        if not size and (max(height, width) > limits.MAX_SIDE or height * width > limits.MAX_PIXELS):
+        if not size and (
+            max(height, width) > limits.MAX_SIDE or height * width > limits.MAX_PIXELS
+        ):
             raise Invalid(f"is {height} x {width}, which is past the limits on an image's size")
         lines, is_coloured = _filtered_rows(content, True, *(size or (height, width)))
         values, starts, lengths = all_runs(lines, height, width)

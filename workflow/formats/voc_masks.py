@@ -143,10 +143,17 @@ def _add_instances(beside: _Beside, png: InputFile, objects: list[VocObject]) ->
     if (colour_map or not is_sure) and (class_png := beside.find("SegmentationClass")):
         record: list[Attachment] = []
         with suppress(Invalid):  # It then says nothing.
-            class_regions, named, known = _read_classes(beside, class_png, colour_map, names, record)
+            class_regions, named, known = _read_classes(
+                beside, class_png, colour_map, names, record
+            )
             classes = [named[row] or None for row in class_regions.most_under(instances)]
-            is_allowed = [[c in (None, name) or name not in known for name in names] for c in classes]
-            by_box, matches = matches, match_instances(extents, in_order, boxes, names, is_allowed)[0]
+            is_allowed = [
+                [c in (None, name) or name not in known for name in names] for c in classes
+            ]
+            by_box, matches = (
+                matches,
+                match_instances(extents, in_order, boxes, names, is_allowed)[0],
+            )
             if matches != by_box or None in matches:
                 document.attachments += record
                 record = []
@@ -167,7 +174,7 @@ def _add_instances(beside: _Beside, png: InputFile, objects: list[VocObject]) ->
 
 
 def _add_classes(beside: _Beside, png: InputFile, objects: list[VocObject]) -> bytes:
-    """A class's pixels are the mask of its one object, or else a crowd. Returns the void's piece."""
+    """A class's pixels are its one object's mask, or else a crowd. Returns the void's piece."""
     names, record = [each.name for each in objects], beside.document.attachments
     regions, named, _ = _read_classes(beside, png, beside.find_colour_map(), names, record)
     rows = {VOID.name: 0}
@@ -208,7 +215,9 @@ def _read_classes(
         if regions.colours is not None and any(each.colour is not None for each in classes):
             keys = regions.colours
             table = {_COLOURS.item(index): name for index, name in usual.items()}
-            table |= {c.colour: n for c, n in zip(classes, listed, strict=True) if c.colour is not None}
+            table |= {
+                c.colour: n for c, n in zip(classes, listed, strict=True) if c.colour is not None
+            }
     if not table.keys() >= set(keys):
         raise Invalid(f"has pixels of a class {remedy}")
     return regions, [table[key] for key in keys], known

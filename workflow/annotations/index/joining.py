@@ -13,7 +13,9 @@ from workflow.annotations.index.indexed import Indexed
 from workflow.annotations.spills import Spills
 from workflow.formats.documents import Category
 from workflow.io.scratch import Scratch
-from workflow.kernels.ragged import offsets_of
+from workflow.kernels.ragged import offsets_of, stable_order
+
+_FILES_IN_MEMORY = 1000  # With more, their images' ids and names wait in a temporary file.
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,11 @@ class Extents:
         files, sizes, image = columns["file"], columns.pop("size"), columns.pop("image")
         image[image < 0] = images
         offsets = offsets_of(np.bincount(image, minlength=images + 1)).astype(np.int32)
-        by_file = None if file_ranks is None else np.argsort(file_ranks[files], kind="stable")
-        # Sorting image and row as one number is several times faster than a stable sort.
-        keys = (image if by_file is None else image[by_file]).astype(np.int64)
-        keys <<= 32
-        keys |= np.arange(len(keys), dtype=np.int32)
-        keys.sort()
-        order = keys.astype(np.int32)
-        del keys
-        order = order if by_file is None else by_file[order].astype(np.int32)
+        if file_ranks is None:
+            order = stable_order(image)
+        else:
+            by_file = stable_order(file_ranks[files])
+            order = by_file[stable_order(image[by_file])]
         return cls(files, columns["count"], offsets_of(sizes), order, offsets)
 
     def totals(self, values: NDArray) -> NDArray[np.int64]:
@@ -78,16 +76,18 @@ class Joiner:
 
     def __init__(self, files: FileList) -> None:
         self.files = FileTable(files, FileTable.empty_columns(len(files)))
-        self.images, self.extents = GrowingTable(), GrowingTable()
+        self.images, self.extents = GrowingTable(len(files) > _FILES_IN_MEMORY), GrowingTable()
         self.categories: list[Category] = []
         self.used: set[int] = set()
         self.size = self.attachments = 0
         self.filled = Counter[str]()
+        self._known: dict[Category, Category] = {}  # so that equal ones are one object
         self._shared: dict[tuple[Category, ...], range] = {}
         self._spills: list[tuple[str, int, range]] = []
 
     def add_categories(self, categories: list[Category], may_share: bool = False) -> range:
         """Returns their rows. may_share: with an equal list, as most groups of files have."""
+        categories = [self._known.setdefault(each, each) for each in categories]
         rows = range(len(self.categories), len(self.categories) + len(categories))
         rows = self._shared.setdefault(tuple(categories), rows) if may_share else rows
         self.categories[rows.start : rows.stop] = categories

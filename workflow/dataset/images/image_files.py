@@ -1,5 +1,6 @@
 """Load the image that a sample's annotations describe."""
 
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ from workflow.store.reader import StoreReader
 
 Exif = Literal["ignore", "apply"]
 
-_EMBEDDED = "images/is_embedded"
+_EMBEDDED, _APPLIES_EXIF = "images/is_embedded", "images/applies_exif"
 
 
 class ImageFiles:
@@ -38,14 +39,14 @@ class ImageFiles:
 
     def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "ImageFile":
         """The file of a partition's image `row`. size: its declared height and width."""
-        folder, holder = self.folder_of(partition, row) if self.folders else None, None
-        if _EMBEDDED in self._reader.arrays and self._reader.item(_EMBEDDED, partition, row):
-            holder = str(self._reader.entries("images/id", partition)[row])
-        return ImageFile(self, folder, name, size, holder)
-
-    def folder_of(self, partition: int, row: int) -> ImageFolder:
+        is_embedded, applies_exif = (
+            path in self._reader.arrays and bool(self._reader.item(path, partition, row))
+            for path in (_EMBEDDED, _APPLIES_EXIF)
+        )
+        holder = str(self._reader.entries("images/id", partition)[row]) if is_embedded else None
         number = self._reader.item("images/folder", partition, row) if len(self.folders) > 1 else 0
-        return self.folders[number]
+        folder = self.folders[number] if self.folders else None
+        return ImageFile(self, folder, name, size, holder, applies_exif or self.exif == "apply")
 
     def as_rgb(self, pixels: Pixels) -> NDArray[np.uint8]:
         """Convert to (H, W, 3). Raises ConfigError if the data set needs a pixel range."""
@@ -78,7 +79,7 @@ class ImageFiles:
 class ImageFile:
     """One image's file, which is read on first use. size: its declared height and width.
 
-    holder: for `ImageFolder.read`.
+    holder: for `ImageFolder.read`. applies_exif: also where the size fits both ways.
     """
 
     def __init__(
@@ -87,10 +88,11 @@ class ImageFile:
         folder: ImageFolder | None,
         name: str,
         size: tuple[int, int],
-        holder: str | None = None,
+        holder: str | None,
+        applies_exif: bool,
     ) -> None:
         self._files, self._folder, self._name, self._size = files, folder, name, size
-        self._holder = holder
+        self._holder, self._applies_exif = holder, applies_exif
 
     @lazy
     def encoded(self) -> bytes:
@@ -101,6 +103,12 @@ class ImageFile:
             )
         return self._folder.read(self._name, self._holder)
 
+    def local_path(self) -> Path | None:
+        """None if it is at a URL, or embedded in another file."""
+        if self._folder is None or self._folder.is_remote or self._holder:
+            return None
+        return self._folder.local_path(self._name)
+
     def decode(self) -> NDArray[np.uint8]:
         """Returns a new array (height, width, 3), RGB."""
         return self._files.as_rgb(self.pixels())
@@ -108,7 +116,7 @@ class ImageFile:
     def pixels(self) -> Pixels:
         """The values that the file stores, at the declared size."""
         sizes = []
-        for is_oriented in (self._files.exif == "apply", self._files.exif != "apply"):
+        for is_oriented in (self._applies_exif, not self._applies_exif):
             pixels = self._decode(is_oriented)
             if pixels.values.shape[:2] == self._size:
                 return pixels
@@ -125,8 +133,7 @@ class ImageFile:
         If the factor does not divide a side, the last pixel covers fewer stored ones.
         """
         factor = next((factor for factor in (8, 4, 2) if factor <= most), 1)
-        is_oriented = self._files.exif == "apply"
-        if factor > 1 and decoding.reducible_size(self.encoded, is_oriented) == self._size:
+        if factor > 1 and decoding.reducible_size(self.encoded, self._applies_exif) == self._size:
             return self._files.as_rgb(self._decode(False, factor)), factor
         return self.decode(), 1
 

@@ -20,12 +20,13 @@ from workflow.formats.shapes.rasterisers import (
     pillow_ellipse,
 )
 from workflow.formats.shapes.run_bounds import Bounds
-from workflow.formats.values import OUT_OF_RANGE, Invalid, read_number
+from workflow.formats.values import OUT_OF_RANGE, Invalid, read_number, rotated_corners
 from workflow.io.image_folder import DAMAGED_HEADER, open_picture
 from workflow.kernels.codecs.brush_streams import alpha_runs
 
 Extent = tuple[float, float, float, float]  # x1 y1 x2 y2
 
+_PAIRS = list[tuple[float, float]]
 _MOST_SAG = 0.02  # in pixels, between an ellipse and the polygon that stands for it
 _QUARTER_VERTICES = 4, 256  # the fewest and the most
 
@@ -53,15 +54,12 @@ class Polygon(Shape):
         return cls(struct.pack(f"{len(numbers)}d", *numbers))
 
     @classmethod
-    def rectangle(cls, box: Extent, degrees: float = 0, about: Sequence[float] = (0, 0)) -> Self:
-        """A box's corners, turned about a point."""
-        left, top, right, bottom = box
-        corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
+    def rectangle(cls, box: Extent, degrees: float = 0, pivot: complex | None = None) -> Self:
+        """A box's corners, turned about its centre or about the point x + yj."""
         if degrees:
-            (x, y), (cos, sin) = about, _cos_sin(degrees)
-            moved = [(a - x, b - y) for a, b in corners]
-            corners = [(x + a * cos - b * sin, y + a * sin + b * cos) for a, b in moved]
-        return cls.of(list(chain.from_iterable(corners)))
+            return cls.of(rotated_corners(*as_box(box), degrees, pivot))
+        left, top, right, bottom = box
+        return cls.of([left, top, right, top, right, bottom, left, bottom])
 
     @classmethod
     def ellipse(cls, x: float, y: float, across: float, down: float, degrees: float = 0) -> Self:
@@ -238,11 +236,10 @@ AnyShape = Polygon | Circle | Ellipse | RowRuns | Png | Brush
 def read_points(points: Any) -> list[float]:
     """Read a list of pairs as x, y, x, y, ..."""
     try:
-        if type(points) is list and set(map(type, points)) <= {list}:
-            return [float(number) for x, y in points for number in (x, y)]
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise Invalid(f"its points {reprlib.repr(points)} are not pairs of finite numbers")
+        return list(chain.from_iterable(msgspec.convert(points, _PAIRS, strict=False)))
+    except (msgspec.ValidationError, OverflowError):
+        shown = reprlib.repr(points)
+        raise Invalid(f"its points {shown} are not pairs of finite numbers") from None
 
 
 def read_coordinates(fields: Any, *names: str) -> list[float]:
@@ -267,10 +264,10 @@ def extent_of(numbers: Any) -> Extent:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def as_box(extent: Extent) -> list[float]:
+def as_box(extent: Extent) -> tuple[float, float, float, float]:
     """x, y, width and height."""
     left, top, right, bottom = extent
-    return [left, top, right - left, bottom - top]
+    return left, top, right - left, bottom - top
 
 
 def _cos_sin(degrees: float) -> tuple[float, float]:

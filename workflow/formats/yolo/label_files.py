@@ -90,7 +90,8 @@ class Yolo(FolderFormat):
         document = Document(is_fully_annotated=shared.form.has_polygons)
         document.add_image(image := stem_of(source.image_name), source.image_name, height, width)
         rows, seen = document.annotations, set()
-        classes, pieces, positions, others = [], [], [], {}
+        classes: list[int | None] = []
+        pieces, positions, others = [], [], {}
         for position, row in enumerate(read_rows(source.content())):
             if not row:
                 continue
