@@ -56,7 +56,7 @@ class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Images(_Section, frozen=True):
     order: Literal["file", "id"] = "file"
     skip_empty: bool = False
-    named_by: Literal["auto", "filename", "xml"] = "auto"
+    named_by: Literal["auto", "declared", "annotation-file"] = "auto"
     pixel_range: tuple[float, float] | None = None
 
 

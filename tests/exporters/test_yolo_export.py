@@ -35,6 +35,12 @@ def lines_of(path):
     return [(int(c), np.array(rest, float)) for c, *rest in map(str.split, path.open())]
 
 
+def distinct_objects(sample):
+    """Readers of YOLO drop a repeated line."""
+    pairs = zip(sample.labels, sample.masks, strict=True)
+    return list(dict.fromkeys((label, mask.tobytes()) for label, mask in pairs if mask.any()))
+
+
 def ring_and_island():
     mask = np.zeros((96, 128), bool)
     mask[8:72, 8:72], mask[24:56, 24:56], mask[64:88, 96:120] = True, False, True
@@ -59,7 +65,7 @@ def test_labels_give_the_same_pixels(with_images, build, tmp_path):
         masks = [object_mask([(p.reshape(-1, 2) * size[::-1]).ravel()], *size) for _, p in lines]
         assert_array_equal(np.reshape(masks, (-1, *size)), sample.masks[is_kept])
         assert [index + 1 for index, _ in lines] == sample.labels[is_kept].tolist()
-        assert_array_equal(again[sample.file_name].masks, sample.masks[is_kept])
+        assert distinct_objects(again[sample.file_name]) == distinct_objects(sample)
         link = out / "images/train" / sample.file_name
         assert link.is_symlink() and link.samefile(f"{dataset.image_folders[0]}/{link.name}")
     empty = sum(int((~sample.masks.any(axis=(1, 2))).sum()) for sample in dataset)

@@ -371,9 +371,9 @@ def test_xml_entities_are_bounded_and_stay_within_the_file(build, tmp_path):
     [(Path.unlink, "no such file"), (lambda png: png.write_bytes(b"new"), "has changed")],
 )
 def test_a_png_that_changes_during_a_run_stops_it_and_loses_nothing(
-    voc, build, client, tmp_path, monkeypatch, spoil, message, invalid
+    panoptic, build, client, tmp_path, monkeypatch, spoil, message, invalid
 ):
-    png, store = voc[0] / "SegmentationObject" / "000001.png", tmp_path / "out"
+    (path, png, _), store = panoptic, tmp_path / "out"
     content, config = png.read_bytes(), {"objects.invalid": invalid, "store.partition_size": 1}
 
     def run_and_spoil_after(owner, step, **options):
@@ -386,36 +386,37 @@ def test_a_png_that_changes_during_a_run_stops_it_and_loses_nothing(
 
         with monkeypatch.context() as patch:
             patch.setattr(owner, step, then_spoil)
-            with pytest.raises(InputError, match=rf"000001\.png.*{message}.* continues"):
-                workflow.run(voc[0], store, config=config, client=client, **options)
+            with pytest.raises(InputError, match=rf"1\.png.*{message}.* continues"):
+                workflow.run(path, store, config=config, client=client, **options)
         png.write_bytes(content)
 
     run_and_spoil_after(StoreWriter, "claim")
     with pytest.raises(StoreError, match="unfinished"):
         workflow.open(store)
-    workflow.run(voc[0], store, config=config, client=client)
-    assert_same_values(store, build(voc[0], config).path)
+    workflow.run(path, store, config=config, client=client)
+    assert_same_values(store, build(path, config).path)
     run_and_spoil_after(Plan, "job", overwrite=True)
-    assert_same_values(store, build(voc[0], config).path)
+    assert_same_values(store, build(path, config).path)
 
 
-def test_workers_that_cannot_read_the_input_are_sent_it(build, voc, monkeypatch):
+def test_workers_that_cannot_read_the_input_are_sent_it(build, voc, panoptic, monkeypatch):
     monkeypatch.setattr("workflow.tasks.inputs.CUTTING", Cutting(files_a_task=1))
-    expected = build(voc[0])
+    expected = build(given := [voc[0], panoptic[0]])
 
     def send(batch, original=workflow.tasks.plan.with_attachments_read):
         sent = original(batch)
         shutil.rmtree(voc[0])
+        panoptic[1].unlink()
         return sent
 
     monkeypatch.setattr("workflow.tasks.input_workers.InputWorkers.can_read", False)
     monkeypatch.setattr("workflow.tasks.plan.with_attachments_read", send)
-    assert_same_values(build(voc[0]).path, expected.path)
+    assert_same_values(build(given).path, expected.path)
 
 
-def test_a_late_worker_that_cannot_read_the_input_is_sent_it(build, voc, monkeypatch):
+def test_a_late_worker_that_cannot_read_the_input_is_sent_it(build, voc, panoptic, monkeypatch):
     monkeypatch.setattr("workflow.tasks.inputs.CUTTING", Cutting(files_a_task=1))
-    expected = build(voc[0])
+    expected = build(given := [voc[0], panoptic[0]])
 
     def blind_on_workers(file, original=InputFile.read):
         if "Dask" in threading.current_thread().name and file.content is None:
@@ -423,4 +424,4 @@ def test_a_late_worker_that_cannot_read_the_input_is_sent_it(build, voc, monkeyp
         return original(file)
 
     monkeypatch.setattr(InputFile, "read", blind_on_workers)
-    assert_same_values(build(voc[0]).path, expected.path)
+    assert_same_values(build(given).path, expected.path)

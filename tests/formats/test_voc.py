@@ -14,7 +14,7 @@ from PIL import Image
 import workflow
 from workflow import InputError
 from workflow.formats.source import Source
-from workflow.formats.voc import Voc
+from workflow.formats.voc.voc_xml import Voc
 from workflow.io.files import InputFile
 from workflow.store.writer import StoreWriter
 
@@ -326,7 +326,7 @@ def test_a_setting_chooses_between_two_images(voc, build):
     images = voc.root / "JPEGImages"
     with pytest.raises(InputError, match=r"a\.xml: its <filename> is 'b\.jpg'.*images\.named_by"):
         build(voc.annotations, images=images)
-    for choice, grey in ("xml", 60), ("filename", 180):
+    for choice, grey in ("annotation-file", 60), ("declared", 180):
         dataset = build(voc.annotations, {"images.named_by": choice}, images=images)
         assert dataset[0].image.mean() == grey
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.annotations.file_lists import FileList, FileTable
-from workflow.annotations.image_names import settle_names
 from workflow.annotations.image_sizes import find_missing_sizes
+from workflow.annotations.index.image_names import settle_names
 from workflow.annotations.index.indexed import Indexed, Notes
 from workflow.annotations.index.indexing import (
     Indexing,

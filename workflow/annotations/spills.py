@@ -36,7 +36,7 @@ class _Remark(msgspec.Struct, omit_defaults=True, gc=False):
     invalid_boxes: str = ""
     left_out: Kind | None = None
     noted: Kind | None = None
-    attachment: tuple[bytes, str, list[int], bool] | None = None
+    attachment: tuple[bytes, str, list[int]] | None = None
 
 
 _BY_ROW = _Remark.__struct_fields__[:-1]  # the names of an `AnnotationTable`'s dicts
@@ -232,7 +232,7 @@ def _remarks(table: AnnotationTable, extents: NDArray) -> Texts:
     for row in rows[np.unique(pairs, return_index=True)[1]].tolist():
         each = table.attachments[numbers[row]]
         path = each.file.path.encode(errors="surrogatepass")
-        attachment = path, each.sha256, list(each.segments), each.is_indexed
+        attachment = path, each.sha256, list(each.segments)
         remarks.setdefault(row, _Remark()).attachment = attachment
     rows = np.array(sorted(remarks), np.int64)
     choice = np.zeros(len(numbers), np.int64)

@@ -1,13 +1,11 @@
 """Export stores as a folder that Ultralytics trains on: labels, linked images and `data.yaml`."""
 
-import io
 import os
 import posixpath
 import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import yaml
@@ -18,7 +16,7 @@ from workflow.errors import InputError, WorkflowError
 from workflow.exporters.export_tasks import Partitions
 from workflow.exporters.png_names import png_names
 from workflow.exporters.yolo_labels import label_files
-from workflow.io.image_folder import header_of
+from workflow.io.files import InputFile
 from workflow.io.staging import REPLACING, explained, new_files, write_files
 from workflow.kernels.image.opencv import cv2
 from workflow.store.reader import StoreReader
@@ -75,9 +73,7 @@ def write_partition(
         for row, size in enumerate(reader.sizes(partition)):
             stem, suffix = f"images/{split}/{stems[row]}", posixpath.splitext(names[row])[1]
             path = (image := images.of(partition, row, names[row], size)).local_path()
-            with path.open("rb") if path else io.BytesIO(image.encoded) as file:
-                is_usable = suffix.lower() in _READABLE and _is_shown_as_annotated(file, size)
-            if not is_usable:
+            if suffix.lower() not in _READABLE or not image.is_shown_as_annotated():
                 pixels = cv2.imencode(".png", image.decode()[..., ::-1])[1].tobytes()
                 write_files(staging, [(f"{stem}.png", pixels)])
                 converted += 1
@@ -102,15 +98,6 @@ def _write_split(
     common = (dataset._image_files, output, str(staging), split, classes, dataset.has_masks)
     counts = partitions.run(write_partition, lambda i: (*common, stems[i * size : (i + 1) * size]))
     return np.sum(list(counts), axis=0)
-
-
-def _is_shown_as_annotated(file: IO[bytes], size: tuple[int, int]) -> bool:
-    """Whether Ultralytics, which applies EXIF, surely gets the pixels that were annotated."""
-    try:
-        header = header_of(file)
-    except ValueError:
-        return False
-    return header.shown_size == size and (header.is_upright or size != header[:2])
 
 
 def _class_indices(dataset: Dataset, names: dict[tuple[str, int], int]) -> dict[int, int]:
@@ -154,7 +141,9 @@ def _require_free(output: Path, overwrite: bool) -> None:
     if not (taken := [each for each in _ENTRIES if os.path.lexists(output / each)]):
         return
     description = output / _DESCRIPTION
-    if not (description.is_file() and description.read_bytes().startswith(_MARK)):
+    if not (
+        description.is_file() and InputFile.at(str(description)).read_range(0, len(_MARK)) == _MARK
+    ):
         raise WorkflowError(
             f"{output}: it has {taken[0]}, and is not an earlier export, so not even --overwrite "
             "replaces that. Choose another output path."

@@ -65,17 +65,15 @@ class Attachment:
     """A file with one image's masks. It is hashed now, and read when they are rendered.
 
     segments: the pixel values that a PNG may have.
-    is_indexed: a PNG's values are palette indices, and its colours stand for VOC's.
     """
 
     file: InputFile
     sha256: str
     segments: Sequence[int]
-    is_indexed: bool = False
 
     @classmethod
-    def png(cls, file: InputFile, segments: Sequence[int], is_indexed: bool = False) -> Self:
-        return cls(file, hashlib.sha256(file.read().data).hexdigest(), segments, is_indexed)
+    def png(cls, file: InputFile, segments: Sequence[int]) -> Self:
+        return cls(file, hashlib.sha256(file.read().data).hexdigest(), segments)
 
     def read(self) -> NDArray[np.uint8]:
         """It was read before, so a failure is a ReadError, and the work so far is worth keeping."""

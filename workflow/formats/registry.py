@@ -9,7 +9,7 @@ from workflow.formats.labelme.labelme_xml import LabelMeXml
 from workflow.formats.mask_folders.mask_files import InstanceMasks, SemanticMasks
 from workflow.formats.protocol import FolderFormat, Format
 from workflow.formats.source import Source
-from workflow.formats.voc import Voc
+from workflow.formats.voc.voc_xml import Voc
 from workflow.formats.yolo.label_files import Yolo
 
 # The first that recognises a file reads it. COCO takes any JSON, and VOC any XML.

@@ -1,5 +1,6 @@
 """Load the image that a sample's annotations describe."""
 
+import io
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +11,7 @@ from workflow.dataset.images import decoding, depth
 from workflow.dataset.images.pixels import PixelRange, Pixels
 from workflow.dataset.lazy import lazy
 from workflow.errors import ConfigError, ImageError, InputError
-from workflow.io.image_folder import ImageFolder
+from workflow.io.image_folder import ImageFolder, header_of
 from workflow.store.reader import StoreReader
 
 Exif = Literal["ignore", "apply"]
@@ -108,6 +109,18 @@ class ImageFile:
         if self._folder is None or self._folder.is_remote or self._holder:
             return None
         return self._folder.local_path(self._name)
+
+    def is_shown_as_annotated(self) -> bool:
+        """Whether its header says that a reader that always applies EXIF gets `pixels`."""
+        if self._folder and not (self._folder.is_remote or self._holder):
+            header = self._folder.header(self._name)
+        else:
+            try:
+                header = header_of(io.BytesIO(self.encoded))
+            except ValueError:
+                return False
+        is_applied = self._applies_exif or header.is_upright or self._size != header[:2]
+        return is_applied and header.shown_size == self._size
 
     def decode(self) -> NDArray[np.uint8]:
         """Returns a new array (height, width, 3), RGB."""

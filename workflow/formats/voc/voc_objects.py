@@ -35,15 +35,15 @@ class VocObject:
 def read_objects(root: Element) -> list[VocObject]:
     """VOC counts pixels from 1 and includes the last, but a file with a 0 counts from 0."""
     objects = list(map(_read_object, root.iterchildren("object")))
-    boxed = [each for each in objects if each.box and not each.columns.get("is_box")]
-    at_zero = [each for each in boxed if _starts_at_zero(*each.box or ())]
-    for each in at_zero:
-        each.columns["noted"] = Kind.ZERO_BASED
     # Only CVAT and Datumaro write a rotation, and they count from 0.
-    if not at_zero and not any("rotation" in each.columns["attributes"] for each in objects):
-        for each in boxed:
-            x, y, width, height = each.box or ()
-            each.box = [x - 1, y - 1, width + 1, height + 1]
+    is_from_zero = any("rotation" in each.columns["attributes"] for each in objects)
+    boxes = [(each.box, each.columns) for each in objects if each.box]
+    boxes = [(box, columns) for box, columns in boxes if not columns.get("is_box")]
+    for box, columns in boxes:
+        if (0 <= box[0] < 1 or 0 <= box[1] < 1) and any(box):
+            columns["noted"], is_from_zero = Kind.ZERO_BASED, True
+    for box, _ in [] if is_from_zero else boxes:
+        box[:] = box[0] - 1, box[1] - 1, box[2] + 1, box[3] + 1
     return objects
 
 
@@ -73,10 +73,6 @@ def _as_value(text: str) -> Any:
     if number := _NUMBER.fullmatch(text := text.strip()):
         return float(text) if number[2] else int(text)
     return {"True": True, "true": True, "False": False, "false": False}.get(text, text)
-
-
-def _starts_at_zero(x: float, y: float, width: float, height: float) -> bool:
-    return (0 <= x < 1 or 0 <= y < 1) and any((x, y, width, height))
 
 
 def _read_object(element: Element) -> VocObject:
@@ -148,7 +144,9 @@ def _read_polygon(element: Element) -> list[float]:
     if len(axes["x"]) != len(axes["y"]):
         raise Invalid(f"its polygon has {len(axes['x'])} x, but {len(axes['y'])} y")
     texts[::2], texts[1::2] = axes.values()
-    texts = texts or list(filter(None, _BETWEEN_NUMBERS.split(" ".join(element.itertext()))))
+    texts = texts or list(
+        filter(None, _BETWEEN_NUMBERS.split(" ".join(map(str, element.itertext()))))
+    )
     try:
         return list(map(float, texts))
     except (TypeError, ValueError):

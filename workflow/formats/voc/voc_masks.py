@@ -15,11 +15,11 @@ from workflow import limits
 from workflow.errors import InputError
 from workflow.formats.colour_maps import MaskClass, read_colour_map
 from workflow.formats.documents import VOID, Attachment, Document
-from workflow.formats.instance_matching import match_instances
 from workflow.formats.mask_pngs import Regions, read_regions
 from workflow.formats.source import Source
 from workflow.formats.values import NO_BOX, Invalid, read_floats
-from workflow.formats.voc_objects import VocObject
+from workflow.formats.voc.instance_matching import match_instances
+from workflow.formats.voc.voc_objects import VocObject
 from workflow.io.files import InputFile, ReadError
 from workflow.io.local import LocalFileSystem
 from workflow.kernels.masks.rle import spans_to_text

@@ -1,4 +1,7 @@
-"""Find the images of XML files whose <filename> may be stale, or lack its folder or its suffix."""
+"""Find the images of annotation files that describe one each, as VOC's and LabelMe's do.
+
+The name that such a file declares may be stale, or lack its folder or its suffix.
+"""
 
 import os
 import posixpath
@@ -17,13 +20,14 @@ from workflow.annotations.index.workers import Workers
 from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.formats.texts import JsonValues
-from workflow.formats.voc_masks import split_at_annotations
+from workflow.formats.voc.voc_masks import split_at_annotations
 from workflow.io.files import ReadError
 from workflow.io.image_folder import ImageFolder, plain_path
 from workflow.io.threads import mapping
 
 _SUFFIXES = (".jpg", ".png", ".jpeg", ".JPG", ".JPEG", ".PNG", ".bmp", ".tif", ".tiff", ".webp")
 _SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, _SUFFIXES))})$", re.IGNORECASE)
+_NOT_WITHIN = re.compile(r"^/|:/|\\|(^|/)\.\./")
 _IMAGES_A_TASK = 4096
 
 
@@ -38,10 +42,10 @@ def settle_names(
 
     Also returns the names that the annotation files' own bytes and names do not decide, by row.
     """
-    rows = np.flatnonzero((sources.are_named_by_image() & ~sources.files.are_paired())[images.file])
-    if not len(rows):
+    if not (is_named := sources.are_named_by_image()).any():
         return images, {}
-    is_stale = np.full(len(images), named_by == "xml")
+    rows = np.flatnonzero(is_named[images.file] & ~images.columns["is_embedded"])
+    is_stale = np.full(len(images), named_by == "annotation-file")
     recurs = np.flatnonzero(recurring(images.file_names, len(images)))
     recurs = np.intersect1d(rows, recurs)
     if named_by == "auto":
@@ -75,8 +79,8 @@ def settle_names(
             if place and place[1] and "/" not in plain_path(name):
                 found[row] = f"{place[1]}/{name}"
     if changed := renamed | found:
-        names = (changed.get(row, name) for row, name in enumerate(images.file_names))
-        images = replace(images, file_names=JsonValues.of(list(names)))
+        settled = [changed.get(row, name) for row, name in enumerate(images.file_names)]
+        images = replace(images, file_names=JsonValues.of(settled))
     return images, found
 
 
@@ -89,7 +93,7 @@ def find_images(
 ) -> dict[int, str]:
     """The names of the images that are not where they are expected, by row.
 
-    files, is_stale: for each image, its XML file, and whether that file's own name is expected.
+    files, is_stale: each image's annotation file, and whether that file's name is expected.
     """
     if not folder.is_remote and not os.path.isdir(folder.location):
         raise ReadError(f"{folder.location}: this is not a folder. Check the path.")
@@ -113,10 +117,11 @@ def find_images(
         suffixes = (posixpath.splitext(by_own)[1],) if by_own else _SUFFIXES
         by_name = _search(folder, below, name, suffixes)
         if by_own and by_name and folder.locate(by_own) != folder.locate(by_name):
+            field = "<filename>" if files[row].is_xml else "imagePath"
             raise InputError(
-                f"{files[row].name}: its <filename> is {name!r}, but {by_own!r} exists too, so "
-                'it could describe either. Set images.named_by = "filename" to follow '
-                '<filename>, or "xml" to follow the XML file\'s own name.'
+                f"{files[row].name}: its {field} is {name!r}, but {by_own!r} exists too, so it "
+                f'could describe either. Set images.named_by = "declared" to follow {field}, or '
+                '"annotation-file" to follow this file\'s own name.'
             )
         return by_name or by_own
 
@@ -130,19 +135,19 @@ def find_images(
 
 
 def _are_shared(images: ImageTable) -> list[bool]:
-    """Whether XML files of different names give each image's name, as after a copy or a rename."""
+    """Whether files of different names give each image's name, as after a copy or a rename."""
     counts = Counter(name for name, _ in set(zip(images.file_names, images.ids, strict=True)))
     return [counts[name] > 1 for name in images.file_names]
 
 
 def _own_name(stem: object, name: str) -> str:
-    """The XML file's name with the image's suffix. That of `a.jpg.xml` has it already."""
-    stem = str(stem)
-    return stem if _SUFFIX.search(stem) else stem + posixpath.splitext(name)[1]
+    """The image's name with the annotation file's stem, which in `a.jpg.xml` has a suffix too."""
+    own = str(stem) if _SUFFIX.search(str(stem)) else f"{stem}{posixpath.splitext(name)[1]}"
+    return own if _NOT_WITHIN.search(name) else name[: name.rfind("/") + 1] + own
 
 
 def _sub_folders(files: FileList, row: int) -> list[str]:
-    """An XML file's folder, from its `Annotations` and from the folder that was given."""
+    """An annotation file's folder, from its `Annotations` and from the folder that was given."""
     path, top = files.path(row), files.context(row).top
     place = split_at_annotations(path)
     if place and not place[1]:
@@ -155,13 +160,14 @@ def _sub_folders(files: FileList, row: int) -> list[str]:
 def _search(
     folder: ImageFolder, below: list[str], name: str, suffixes: Sequence[str] = _SUFFIXES
 ) -> str | None:
-    """Look for the name under each suffix, in the sub-folders and then at the top."""
-    base = posixpath.basename(plain_path(name))
-    for start in [*below, ""]:
-        if not start and folder.locate(name):
+    """Look for the name under each suffix: in its own folder, those `below`, and the top."""
+    path = posixpath.basename(plain_path(name)) if _NOT_WITHIN.search(name) else name
+    start, base = posixpath.split(path)
+    stem = _SUFFIX.sub("", base)
+    for each in dict.fromkeys([start, *below, ""] if start else [*below, ""]):
+        if each == start and folder.locate(name):
             return name
-        stem = _SUFFIX.sub("", base)
-        for each in dict.fromkeys([base, *(stem + suffix for suffix in suffixes)]):
-            if key := folder.locate(posixpath.join(start, each)):
+        for candidate in dict.fromkeys([base, *(stem + suffix for suffix in suffixes)]):
+            if key := folder.locate(posixpath.join(each, candidate)):
                 return key
     return None

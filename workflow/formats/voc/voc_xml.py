@@ -9,8 +9,8 @@ from workflow.formats.documents import VOID, Document
 from workflow.formats.protocol import Format
 from workflow.formats.source import Source
 from workflow.formats.texts import Texts
-from workflow.formats.voc_masks import CLASSES, add_masks
-from workflow.formats.voc_objects import other_fields, read_objects, text_of
+from workflow.formats.voc.voc_masks import CLASSES, add_masks
+from workflow.formats.voc.voc_objects import other_fields, read_objects, text_of
 from workflow.formats.xml_trees import parse
 from workflow.io.image_folder import FILE_SUFFIX
 from workflow.kernels.masks.polygons import Polygons

@@ -1,0 +1,1 @@
+"""Pascal VOC: an XML file for each image, and the PNGs beside it."""
