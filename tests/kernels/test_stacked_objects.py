@@ -31,7 +31,7 @@ def painted(boxes, side):
     return top, depth
 
 
-@pytest.mark.parametrize("count", [64, 65, 128, 4096, 4097, 13_000])
+@pytest.mark.parametrize("count", [64, 65, 512, 513, 4096, 4097, 13_000])
 def test_the_top_object_is_found_at_any_depth(count):
     boxes = stacked(count, 200)
     entries, (top, depth) = [rectangle(*box) for box in boxes], painted(boxes, 200)

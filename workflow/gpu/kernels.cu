@@ -1338,8 +1338,12 @@ SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> 
   return 2LL * count;
 }
 
+SCALAR int64 masks_merge_summary_words(int64 objects) {
+  return objects > 512LL ? (2LL + (objects >> 12LL)) : 0LL;
+}
+
 SCALAR int64 masks_merge_covering_words(int64 objects) {
-  return (3LL + (objects >> 12LL)) + (objects >> 6LL);
+  return (masks_merge_summary_words(objects) + (objects >> 6LL)) + 1LL;
 }
 
 SCALAR void masks_merge_summarise(Array<uint64, 1> covering, int64 summary, int64 number, uint64 word) {
@@ -1375,8 +1379,8 @@ SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, 
   owners.slice(0, owners.shape[0]).fill(0LL);
   ends[count] = -1LL;
   following = ends[0LL];
-  stride = objects > 0LL ? masks_merge_covering_words(objects) : 1LL;
-  summaries = objects > 0LL ? (2LL + (objects >> 12LL)) : 0LL;
+  stride = masks_merge_covering_words(objects);
+  summaries = masks_merge_summary_words(objects);
   for (int64 end_index = count, index = 0; index < end_index; index += 1) {
     place = following >> 16LL;
     rank = objects > 0LL ? (following & 0xffffLL) : (following & 63LL);
@@ -1386,12 +1390,16 @@ SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, 
     first = column * stride;
     at = uint64((first + summaries) + (rank >> 6LL));
     covering[at] = covering[at] ^ bit;
-    word = 0LL;
-    if (objects > 0LL) {
+    word = objects >> 6LL;
+    if (summaries > 0LL) {
       masks_merge_summarise(covering, first + 1LL, rank >> 6LL, covering[at]);
       masks_merge_summarise(covering, first, rank >> 12LL, covering[uint64((first + 1LL) + (rank >> 12LL))]);
       group = masks_merge_highest_bit(covering[uint64(first)]);
       word = (64LL * group) + masks_merge_highest_bit(covering[uint64((first + 1LL) + group)]);
+    } else {
+      while ((word > 0LL) && (float64(covering[uint64(first + word)]) == float64(0LL))) {
+        word = word - 1LL;
+      }
     }
     unused = int64(uint64(__clzll(covering[uint64((first + summaries) + word)])));
     owner = owner_of_rank[uint64(((64LL * word) + 64LL) - unused)];

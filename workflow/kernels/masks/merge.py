@@ -14,6 +14,7 @@ NO_OBJECT = 0
 OVERLAP = 1
 FIRST_OBJECT = 2
 KEEP_OVERLAPS = np.zeros(0, np.bool_)
+_MOST_SCANNED = 512  # objects, whose few words are quicker to scan than to summarise
 
 
 @dataclass(frozen=True)
@@ -156,9 +157,14 @@ def _sort_span_ends(
 
 
 @scalar
+def _summary_words(objects: int) -> int:
+    return 2 + (objects >> 12) if objects > _MOST_SCANNED else 0
+
+
+@scalar
 def covering_words(objects: int) -> int:
     """How many words of `covering` a column needs for so many objects. See `_sweep`."""
-    return 3 + (objects >> 12) + (objects >> 6)
+    return _summary_words(objects) + (objects >> 6) + 1
 
 
 @scalar
@@ -185,8 +191,8 @@ def _sweep(
 
     objects: how many there are, or 0 for at most 64, whose bits are one word for each column.
     covering: uint64 (at least width * covering_words(objects),). A column has a bit for each
-        object that covers it now. Before those come a bit for each of their words that is not
-        zero, and first one for each of these words, so three look-ups find the top object.
+        object that covers it now. Where objects are many, those bits follow two summaries, which
+        lead to the top one: a bit for each word of the next part that is not zero.
         Every span ends, so it is all zeros afterwards, as it was before.
     """
     if mark_overlaps:
@@ -194,8 +200,8 @@ def _sweep(
     owners[:] = NO_OBJECT
     ends[count] = -1
     following = ends[0]
-    stride = covering_words(objects) if objects > 0 else 1
-    summaries = 2 + (objects >> 12) if objects > 0 else 0
+    stride = covering_words(objects)
+    summaries = _summary_words(objects)
     for index in range(count):
         place = following >> 16
         rank = following & 0xFFFF if objects > 0 else following & 63
@@ -205,12 +211,15 @@ def _sweep(
         first = column * stride
         at = u64(first + summaries + (rank >> 6))
         covering[at] ^= bit
-        word = 0
-        if objects > 0:
+        word = objects >> 6
+        if summaries > 0:
             _summarise(covering, first + 1, rank >> 6, covering[at])
             _summarise(covering, first, rank >> 12, covering[u64(first + 1 + (rank >> 12))])
             group = _highest_bit(covering[u64(first)])
             word = 64 * group + _highest_bit(covering[u64(first + 1 + group)])
+        else:
+            while word > 0 and covering[u64(first + word)] == 0:
+                word -= 1
         unused = i64(leading_zeros(covering[u64(first + summaries + word)]))
         owner = owner_of_rank[u64(64 * word + 64 - unused)]
         if mark_overlaps:
