@@ -169,7 +169,9 @@ def stack(scratch: Path, count: int) -> str:
     )
     config = {"objects.unusual": "allow"}
     works = {
-        "the job": lambda: workflow.run(source, store, config=config, overwrite=True),
+        "the job": lambda: workflow.run(
+            source, store, config=config, overwrite=True, progress=False
+        ),
         "render_semantic": lambda: ops.render_semantic(objects, *size),
         "spans": lambda: workflow.open(store)[0].spans,
         "a crop's mask targets": lambda: (
