@@ -19,9 +19,8 @@ from workflow.gpu.device import Device
 from workflow.kernels.codecs import zstd_frames
 from workflow.kernels.codecs.zstd_tables import TABLE
 from workflow.kernels.compiler import i64
-from workflow.kernels.masks.coverage import Coverage, count_pixels
+from workflow.kernels.masks.coverage import Coverage
 from workflow.kernels.masks.merge import (
-    FIRST_OBJECT,
     count_spans,
     covering_words,
     merge_tile,
@@ -61,17 +60,16 @@ def mask_frames(
         count, total = len(some), int(span_offsets[-1])
         near = spans.window(object_offsets[some[0, 0]], object_offsets[some[-1, 0] + 1])
         packed, ranges = gpu.empty(2 * total), gpu.empty((count, 2))
-        pixels = gpu.empty((count, FIRST_OBJECT + objects))
+        owners, pixels = gpu.empty((count, objects + 2)), gpu.empty((count, objects + 2))
         gpu.launch(
             _merge_tiles, count, near.table, near.start, near.stop, order, object_offsets, some,
             ignore_overlaps, span_offsets, gpu.empty((count, height + 1)),
             gpu.empty((count, 3, width)), gpu.empty(total), gpu.empty(2 * total + count),
-            gpu.empty((count, bits), np.uint64), gpu.empty((count, objects + 1)), packed, ranges,
-            pixels,
+            gpu.empty((count, bits), np.uint64), owners, packed, ranges, pixels,
         )  # fmt: skip
         frames = _encode(gpu, packed, ranges, 2 * counts[part], tile_shape, palettes)
         # Last, because a batch that runs out of memory is done again.
-        coverage.add_counts(gpu.download(pixels), some)
+        coverage.add_tiles(some, gpu.download(owners), gpu.download(pixels))
         return frames
 
     costs = 46 * counts + 8 * (height + 3 * width + bits + 2 * objects)
@@ -142,11 +140,7 @@ def _merge_tiles(
         table, start, stop, order[object_offsets[image] : object_offsets[image + 1]],
         tiles[tile, 1], tiles[tile, 2], ignore_overlaps, row_cursors[tile], columns[tile],
         by_column[first:last], ends[2 * first + tile : 2 * last + tile + 1], covering[tile],
-        owner_of_rank[tile], packed[2 * first : 2 * last], 0,
-    )  # fmt: skip
-    count_pixels(
-        packed, ranges[tile, 0], ranges[tile, 1], object_offsets[image], row_cursors.shape[1] - 1,
-        columns[tile][0], pixels[tile],
+        owner_of_rank[tile], pixels[tile], packed[2 * first : 2 * last], 0,
     )  # fmt: skip
 
 

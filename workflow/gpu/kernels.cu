@@ -1323,12 +1323,14 @@ SCALAR int64 masks_merge_next_slot(Array<int64, 1> cursors, int64 bucket) {
   return slot;
 }
 
-SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 tile_top, int64 tile_left, Array<int64, 1> row_cursors, Array<int64, 1> column_cursors, Array<int64, 1> by_column, Array<int64, 1> ends, Array<int64, 1> slots) {
+SCALAR Tuple<int64, int64> masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 tile_top, int64 tile_left, Array<int64, 1> row_cursors, Array<int64, 1> column_cursors, Array<int64, 1> by_column, Array<int64, 1> ends, Array<int64, 1> slots, Array<int64, 1> owner_of_rank) {
   int64 height;
   int64 tile_right;
   int64 count;
+  int64 rank;
   int64 first;
   int64 last;
+  int64 before;
   int64 column;
   int64 top;
   int64 bottom;
@@ -1337,10 +1339,11 @@ SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> 
   tile_right = tile_left + column_cursors.shape[0];
   row_cursors.slice(0, row_cursors.shape[0]).fill(0LL);
   column_cursors.slice(0, column_cursors.shape[0]).fill(0LL);
-  count = 0LL;
-  for (int64 end_rank = objects.shape[0], rank = 0; rank < end_rank; rank += 1) {
-    first = masks_merge_first_span_from(table, start[objects[rank]], stop[objects[rank]], tile_left);
-    last = masks_merge_first_span_from(table, first, stop[objects[rank]], tile_right);
+  { auto assigned_ = 0LL; count = assigned_; rank = assigned_; }
+  for (int64 end_index = objects.shape[0], index = 0; index < end_index; index += 1) {
+    first = masks_merge_first_span_from(table, start[objects[index]], stop[objects[index]], tile_left);
+    last = masks_merge_first_span_from(table, first, stop[objects[index]], tile_right);
+    before = count;
     for (uint64 end_span = uint64(last), span = uint64(first); span < end_span; span += 1) {
       column = int64(table[span][0LL]) - tile_left;
       top = greater(int64(table[span][1LL]) - tile_top, 0LL);
@@ -1353,6 +1356,8 @@ SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> 
         row_cursors[uint64(bottom)] = row_cursors[uint64(bottom)] + 1LL;
       }
     }
+    owner_of_rank[rank + 1LL] = 2LL + objects[index];
+    rank = rank + int64(count > before);
   }
   masks_merge_to_starts(column_cursors);
   masks_merge_to_starts(row_cursors);
@@ -1371,7 +1376,7 @@ SCALAR int64 masks_merge_sort_span_ends(Array<uint16, 2> table, Array<int64, 1> 
     ends[uint64(slots[2LL * index])] = (((packed >> 48LL) & 0xffffLL) << 32LL) | (packed & 0xffffffffLL);
     ends[uint64(slots[(2LL * index) + 1LL])] = packed & 0xffffffffffffLL;
   }
-  return 2LL * count;
+  return tuple_of(2LL * count, rank);
 }
 
 SCALAR int64 masks_merge_covering_words(int64 objects) {
@@ -1391,7 +1396,7 @@ SCALAR int64 masks_merge_highest_bit(uint64 word) {
   return 63LL - int64(uint64(__clzll(word | uint64(1LL))));
 }
 
-SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, int64 objects, bool mark_overlaps, Array<bool, 1> ignore_overlaps, Array<int64, 1> owner_of_rank, Array<uint64, 1> covering, Array<int64, 1> depths, Array<int64, 1> owners, Array<int64, 1> packed, int64 end) {
+SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, int64 objects, bool mark_overlaps, Array<bool, 1> ignore_overlaps, Array<int64, 1> owner_of_rank, Array<uint64, 1> covering, Array<int64, 1> depths, Array<int64, 1> tops, Array<int64, 1> pixels, Array<int64, 1> packed, int64 end) {
   int64 following;
   int64 stride;
   int64 summaries;
@@ -1404,11 +1409,13 @@ SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, 
   int64 word;
   int64 group;
   int64 unused;
-  int64 owner;
+  int64 top;
+  int64 above;
   if (mark_overlaps) {
     depths.slice(0, depths.shape[0]).fill(0LL);
   }
-  owners.slice(0, owners.shape[0]).fill(0LL);
+  tops.slice(0, tops.shape[0]).fill(0LL);
+  pixels.slice(0, pixels.shape[0]).fill(0LL);
   ends[count] = -1LL;
   following = ends[0LL];
   stride = objects > 0LL ? masks_merge_covering_words(objects) : 1LL;
@@ -1430,61 +1437,49 @@ SCALAR int64 masks_merge_sweep(Array<int64, 1> ends, int64 count, int64 height, 
       word = (64LL * group) + masks_merge_highest_bit(covering[uint64((first + 1LL) + group)]);
     }
     unused = int64(uint64(__clzll(covering[uint64((first + summaries) + word)])));
-    owner = owner_of_rank[uint64(((64LL * word) + 64LL) - unused)];
+    top = ((64LL * word) + 64LL) - unused;
     if (mark_overlaps) {
       if (ignore_overlaps[owner_of_rank[rank + 1LL] - 2LL]) {
         depths[column] = depths[column] + (bool(covering[at] & bit) ? 1LL : (-1LL));
       }
       if (depths[column] > 1LL) {
-        owner = 1LL;
+        top = owner_of_rank.shape[0] - 1LL;
       }
     }
     if (((following >> 16LL) != place) && ((place >> 16LL) < height)) {
-      packed[uint64(end)] = masks_merge_pack_change(place >> 16LL, column, owner);
-      end = end + int64(owner != owners[column]);
-      owners[column] = owner;
+      above = tops[column];
+      tops[column] = top;
+      if (pixels.shape[0] > 0LL) {
+        pixels[uint64(above)] = pixels[uint64(above)] - (height - (place >> 16LL));
+        pixels[uint64(top)] = pixels[uint64(top)] + (height - (place >> 16LL));
+      }
+      packed[uint64(end)] = masks_merge_pack_change(place >> 16LL, column, owner_of_rank[uint64(top)]);
+      end = end + int64(top != above);
     }
   }
   return end;
 }
 
-SCALAR int64 masks_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 top, int64 left, Array<bool, 1> ignore_overlaps, Array<int64, 1> row_cursors, Array<int64, 2> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 1> covering, Array<int64, 1> owner_of_rank, Array<int64, 1> packed, int64 end) {
+SCALAR int64 masks_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> objects, int64 top, int64 left, Array<bool, 1> ignore_overlaps, Array<int64, 1> row_cursors, Array<int64, 2> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 1> covering, Array<int64, 1> owner_of_rank, Array<int64, 1> pixels, Array<int64, 1> packed, int64 end) {
   int64 count;
+  int64 ranks;
+  Array<int64, 1> owners;
   int64 height;
   bool mark_overlaps;
-  Tuple<Array<bool, 1>, Array<int64, 1>, Array<uint64, 1>, Array<int64, 1>, Array<int64, 1>, Array<int64, 1>, int64> state;
-  owner_of_rank[0LL] = 0LL;
-  for (int64 end_rank = objects.shape[0], rank = 0; rank < end_rank; rank += 1) {
-    owner_of_rank[rank + 1LL] = 2LL + objects[rank];
-  }
-  count = masks_merge_sort_span_ends(table, start, stop, objects, top, left, row_cursors, columns[0LL], by_column, ends, packed.slice(end, packed.shape[0]));
+  Tuple<Array<bool, 1>, Array<int64, 1>, Array<uint64, 1>, Array<int64, 1>, Array<int64, 1>, Array<int64, 1>, Array<int64, 1>, int64> state;
+  { auto assigned_ = masks_merge_sort_span_ends(table, start, stop, objects, top, left, row_cursors, columns[0LL], by_column, ends, packed.slice(end, packed.shape[0]), owner_of_rank); count = item<0>(assigned_); ranks = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(0LL, 1LL); owner_of_rank[0LL] = item<0>(assigned_); owner_of_rank[ranks + 1LL] = item<1>(assigned_); }
+  owners = owner_of_rank.slice(0, ranks + 2LL);
   height = row_cursors.shape[0] - 1LL;
   mark_overlaps = ignore_overlaps.shape[0] > 0LL;
-  state = tuple_of(ignore_overlaps, owner_of_rank, covering, columns[1LL], columns[2LL], packed, end);
-  if (objects.shape[0] > 64LL) {
-    return masks_merge_sweep(ends, count, height, objects.shape[0], mark_overlaps, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
+  state = tuple_of(ignore_overlaps, owners, covering, columns[1LL], columns[2LL], pixels, packed, end);
+  if (ranks > 64LL) {
+    return masks_merge_sweep(ends, count, height, ranks, mark_overlaps, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state), item<7>(state));
   }
   if (mark_overlaps) {
-    return masks_merge_sweep(ends, count, height, 0LL, true, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
+    return masks_merge_sweep(ends, count, height, 0LL, true, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state), item<7>(state));
   }
-  return masks_merge_sweep(ends, count, height, 0LL, false, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state));
-}
-
-SCALAR void masks_coverage_count_pixels(Array<int64, 1> packed, int64 start, int64 stop, int64 first_object, int64 height, Array<int64, 1> owners, Array<int64, 1> pixels) {
-  int64 below;
-  int64 column;
-  int64 owner;
-  owners.slice(0, owners.shape[0]).fill(0LL);
-  pixels.slice(0, pixels.shape[0]).fill(0LL);
-  for (uint64 end_change = uint64(stop), change = uint64(start); change < end_change; change += 1) {
-    below = height - (packed[change] >> 48LL);
-    column = (packed[change] >> 32LL) & 0xffffLL;
-    owner = packed[change] & 0xffffffffLL;
-    owner = owner - (first_object * int64(owner >= 2LL));
-    pixels[uint64(owners[column])] = pixels[uint64(owners[column])] - below;
-    pixels[uint64(owner)] = pixels[uint64(owner)] + below;
-    owners[column] = owner;
-  }
+  return masks_merge_sweep(ends, count, height, 0LL, false, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state), item<7>(state));
 }
 
 SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> order, Array<int64, 1> object_offsets, Array<int64, 2> tiles, Array<bool, 1> ignore_overlaps, Array<int64, 1> span_offsets, Array<int64, 2> row_cursors, Array<int64, 3> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 2> covering, Array<int64, 2> owner_of_rank, Array<int64, 1> packed, Array<int64, 2> ranges, Array<int64, 2> pixels) {
@@ -1494,8 +1489,7 @@ SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int
   { auto assigned_ = tuple_of(tiles[tile][0LL], span_offsets[tile], span_offsets[tile + 1LL]); image = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   covering[tile].slice(0, covering[tile].shape[0]).fill(uint64(0LL));
   ranges[tile][0LL] = 2LL * first;
-  ranges[tile][1LL] = (2LL * first) + masks_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], ignore_overlaps, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], packed.slice(2LL * first, 2LL * last), 0LL);
-  masks_coverage_count_pixels(packed, ranges[tile][0LL], ranges[tile][1LL], object_offsets[image], row_cursors.shape[1] - 1LL, columns[tile][0LL], pixels[tile]);
+  ranges[tile][1LL] = (2LL * first) + masks_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], ignore_overlaps, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], pixels[tile], packed.slice(2LL * first, 2LL * last), 0LL);
 }
 
 SCALAR void boxes_matching_pair_matrix(Array<int64, 1> order, int64 most, Array<int64, 1> column_of_row, Array<int64, 1> row_of_column) {

@@ -39,7 +39,7 @@ def mask_frames(
     for part in batches_of(counts + objects + tile_shape[1] // 8, _SPANS_AT_ONCE):
         some = tiles[part]
         changes = merge(spans, order, object_offsets, some, tile_shape, ignore_overlaps)
-        coverage.add_changes(changes, some)
+        coverage.add_tiles(some, changes.owners, changes.pixels)
         for earlier, new in zip(frames, encode_frames(changes, palettes), strict=True):
             earlier.extend(new)
     return frames, coverage

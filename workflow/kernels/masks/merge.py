@@ -23,10 +23,14 @@ class Changes:
     packed: int64 (C,), row << 48 | column << 32 | owner, in row-major order within each tile.
         Above the first row, and outside the image, the owner is NO_OBJECT.
     offsets: int64 (T + 1,), each tile's part of `packed`.
+    owners: int64 (T, K), for each tile NO_OBJECT, the objects that reach it, and last OVERLAP.
+    pixels: int64 (T, K), how many each of those has. NO_OBJECT's is less the whole tile's.
     """
 
     packed: NDArray[np.int64]
     offsets: NDArray[np.int64]
+    owners: NDArray[np.int64]
+    pixels: NDArray[np.int64]
     tile_shape: tuple[int, int]
 
 
@@ -47,7 +51,8 @@ def merge(
     """
     masks = spans.table, spans.start, spans.stop
     return Changes(
-        *_merge(*masks, order, object_offsets, tiles, *tile_shape, ignore_overlaps), tile_shape
+        *_merge(*masks, order, object_offsets, tiles, *tile_shape, ignore_overlaps, True),
+        tile_shape,
     )
 
 
@@ -120,21 +125,23 @@ def _next_slot(cursors: NDArray, bucket: int) -> int:
 def _sort_span_ends(
     table: NDArray, start: NDArray, stop: NDArray, objects: NDArray, tile_top: int, tile_left: int,
     row_cursors: NDArray, column_cursors: NDArray, by_column: NDArray, ends: NDArray,
-    slots: NDArray,
-) -> int:  # fmt: skip
+    slots: NDArray, owner_of_rank: NDArray,
+) -> tuple[int, int]:  # fmt: skip
     """Put both ends of every span in a tile into row-major order, by two counting sorts.
 
-    An end is row << 32 | column << 16 | its object's place in `objects`. Returns their number.
-    slots: scratch, for two numbers a span.
+    An end is row << 32 | column << 16 | its object's rank among those that reach the tile.
+    slots: scratch, for two numbers a span. owner_of_rank: gets those objects, from index 1 on.
+    Returns the numbers of ends and of ranks.
     """
     height = len(row_cursors) - 1
     tile_right = tile_left + len(column_cursors)
     row_cursors[:] = 0
     column_cursors[:] = 0
-    count = 0
-    for rank in range(len(objects)):
-        first = first_span_from(table, start[objects[rank]], stop[objects[rank]], tile_left)
-        last = first_span_from(table, first, stop[objects[rank]], tile_right)
+    count = rank = 0
+    for index in range(len(objects)):
+        first = first_span_from(table, start[objects[index]], stop[objects[index]], tile_left)
+        last = first_span_from(table, first, stop[objects[index]], tile_right)
+        before = count
         for span in range(u64(first), u64(last)):
             column = i64(table[span, 0]) - tile_left
             top = max(i64(table[span, 1]) - tile_top, 0)
@@ -145,6 +152,8 @@ def _sort_span_ends(
                 column_cursors[u64(column)] += 1
                 row_cursors[u64(top)] += 1
                 row_cursors[u64(bottom)] += 1
+        owner_of_rank[rank + 1] = FIRST_OBJECT + objects[index]
+        rank += int(count > before)
     _to_starts(column_cursors)
     _to_starts(row_cursors)
     # Slots are found and filled in separate loops. In one, the processor would hold back each
@@ -160,7 +169,7 @@ def _sort_span_ends(
         packed = by_column[index]
         ends[u64(slots[2 * index])] = (packed >> 48 & 0xFFFF) << 32 | packed & 0xFFFFFFFF
         ends[u64(slots[2 * index + 1])] = packed & 0xFFFFFFFFFFFF
-    return 2 * count
+    return 2 * count, rank
 
 
 @scalar
@@ -187,7 +196,7 @@ def _highest_bit(word: int) -> int:
 def _sweep(
     ends: NDArray, count: int, height: int, objects: int, mark_overlaps: bool,
     ignore_overlaps: NDArray, owner_of_rank: NDArray, covering: NDArray, depths: NDArray,
-    owners: NDArray, packed: NDArray, end: int,
+    tops: NDArray, pixels: NDArray, packed: NDArray, end: int,
 ) -> int:  # fmt: skip
     """Go through sorted span ends, and append a change wherever a column's owner changes.
 
@@ -196,10 +205,12 @@ def _sweep(
         object that covers it now. Before those come a bit for each of their words that is not
         zero, and first one for each of these words, so three look-ups find the top object.
         Every span ends, so it is all zeros afterwards, as it was before.
+    tops: scratch, for the index of each column's owner in `owner_of_rank` and `pixels`.
     """
     if mark_overlaps:
         depths[:] = 0
-    owners[:] = NO_OBJECT
+    tops[:] = 0
+    pixels[:] = 0
     ends[count] = -1
     following = ends[0]
     stride = covering_words(objects) if objects > 0 else 1
@@ -220,16 +231,20 @@ def _sweep(
             group = _highest_bit(covering[u64(first)])
             word = 64 * group + _highest_bit(covering[u64(first + 1 + group)])
         unused = i64(leading_zeros(covering[u64(first + summaries + word)]))
-        owner = owner_of_rank[u64(64 * word + 64 - unused)]
+        top = 64 * word + 64 - unused
         if mark_overlaps:
             if ignore_overlaps[owner_of_rank[rank + 1] - FIRST_OBJECT]:
                 depths[column] += 1 if covering[at] & bit else -1
             if depths[column] > 1:
-                owner = OVERLAP
+                top = len(owner_of_rank) - 1
         if following >> 16 != place and place >> 16 < height:
-            packed[u64(end)] = pack_change(place >> 16, column, owner)
-            end += int(owner != owners[column])
-            owners[column] = owner
+            above = tops[column]
+            tops[column] = top
+            if len(pixels) > 0:  # The rest of the column passes from one owner to the other.
+                pixels[u64(above)] -= height - (place >> 16)
+                pixels[u64(top)] += height - (place >> 16)
+            packed[u64(end)] = pack_change(place >> 16, column, owner_of_rank[u64(top)])
+            end += int(top != above)
     return end
 
 
@@ -237,24 +252,25 @@ def _sweep(
 def merge_tile(
     table: NDArray, start: NDArray, stop: NDArray, objects: NDArray, top: int, left: int,
     ignore_overlaps: NDArray, row_cursors: NDArray, columns: NDArray, by_column: NDArray,
-    ends: NDArray, covering: NDArray, owner_of_rank: NDArray, packed: NDArray, end: int,
+    ends: NDArray, covering: NDArray, owner_of_rank: NDArray, pixels: NDArray, packed: NDArray,
+    end: int,
 ) -> int:  # fmt: skip
     """Append the changes of the tile at `top`, `left` to `packed`, and return their end.
 
     objects: those of its image, in painting order. `_merge` shows the sizes of the other arrays.
+    owner_of_rank, pixels: get the tile's rows of those in `Changes`. pixels may be empty.
     """
-    owner_of_rank[0] = NO_OBJECT
-    for rank in range(len(objects)):
-        owner_of_rank[rank + 1] = FIRST_OBJECT + objects[rank]
-    count = _sort_span_ends(
+    count, ranks = _sort_span_ends(
         table, start, stop, objects, top, left, row_cursors, columns[0], by_column, ends,
-        packed[end:],
+        packed[end:], owner_of_rank,
     )  # fmt: skip
+    owner_of_rank[0], owner_of_rank[ranks + 1] = NO_OBJECT, OVERLAP
+    owners = owner_of_rank[: ranks + 2]
     height = len(row_cursors) - 1
     mark_overlaps = len(ignore_overlaps) > 0
-    state = (ignore_overlaps, owner_of_rank, covering, columns[1], columns[2], packed, end)
-    if len(objects) > 64:
-        return _sweep(ends, count, height, len(objects), mark_overlaps, *state)
+    state = (ignore_overlaps, owners, covering, columns[1], columns[2], pixels, packed, end)
+    if ranks > 64:
+        return _sweep(ends, count, height, ranks, mark_overlaps, *state)
     if mark_overlaps:
         return _sweep(ends, count, height, 0, True, *state)
     return _sweep(ends, count, height, 0, False, *state)  # The usual case has the tightest loop.
@@ -263,29 +279,31 @@ def merge_tile(
 @allocating_kernel
 def _merge(
     table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
-    tiles: NDArray, height: int, width: int, ignore_overlaps: NDArray,
-) -> tuple[NDArray, NDArray]:  # fmt: skip
+    tiles: NDArray, height: int, width: int, ignore_overlaps: NDArray, is_counted: bool,
+) -> tuple[NDArray, ...]:  # fmt: skip
     counts = np.empty(len(tiles), np.int64)
     objects = _count_spans(table, start, stop, order, object_offsets, tiles, height, width, counts)
     most = total = 0
     for count in counts:
         most, total = max(most, i64(count)), total + i64(count)
     packed, offsets = np.empty(2 * total, np.int64), np.empty(len(tiles) + 1, np.int64)
+    owners = np.empty((len(tiles), objects + 2), np.int64)
+    pixels = np.empty((len(tiles), (objects + 2) * is_counted), np.int64)
     _merge_tiles(
         table, start, stop, order, object_offsets, tiles, ignore_overlaps,
         np.empty(height + 1, np.int64), np.empty((3, width), np.int64), np.empty(most, np.int64),
         np.empty(2 * most + 1, np.int64), np.zeros(width * covering_words(objects), np.uint64),
-        np.empty(objects + 1, np.int64), packed, offsets,
+        owners, pixels, packed, offsets,
     )  # fmt: skip
-    return packed, offsets
+    return packed, offsets, owners, pixels
 
 
 @kernel
 def _merge_tiles(
     table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
     tiles: NDArray, ignore_overlaps: NDArray, row_cursors: NDArray, columns: NDArray,
-    by_column: NDArray, ends: NDArray, covering: NDArray, owner_of_rank: NDArray, packed: NDArray,
-    offsets: NDArray,
+    by_column: NDArray, ends: NDArray, covering: NDArray, owners: NDArray, pixels: NDArray,
+    packed: NDArray, offsets: NDArray,
 ) -> None:  # fmt: skip
     offsets[0] = 0
     for tile in range(len(tiles)):
@@ -293,7 +311,7 @@ def _merge_tiles(
         offsets[tile + 1] = merge_tile(
             table, start, stop, order[object_offsets[image] : object_offsets[image + 1]],
             tiles[tile, 1], tiles[tile, 2], ignore_overlaps, row_cursors, columns, by_column, ends,
-            covering, owner_of_rank, packed, offsets[tile],
+            covering, owners[tile], pixels[tile], packed, offsets[tile],
         )  # fmt: skip
 
 
@@ -350,7 +368,7 @@ def _merge_and_paint(
 ) -> None:  # fmt: skip
     objects, whole = np.array([0, len(order)]), np.zeros((1, 3), np.int64)
     height, width, _ = pixels.shape
-    packed, offsets = _merge(
-        table, start, stop, order, objects, whole, height, width, ignore_overlaps
+    packed, offsets, _, _ = _merge(
+        table, start, stop, order, objects, whole, height, width, ignore_overlaps, False
     )
     _paint(packed[: offsets[1]], palette, pixels.reshape(height, width))
