@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import golden, roi_align, scenes
 
 from workflow import StoreError
+from workflow.kernels.masks.rle import spans_from_text
+from workflow.kernels.masks.roi_align import span_targets
 
 INPUTS = golden("inputs")
 PEER_CASES = [
@@ -62,6 +64,23 @@ def test_random_targets_follow_the_formula(build, size, ratio, aligned):
         assert rois.mask_targets.shape == (len(wanted), *size)
         for target, box, match in zip(rois.mask_targets, rois.boxes, wanted, strict=True):
             assert_allclose(target, roi_align(masks[match], box, size, ratio, aligned), atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (15, 17), (16, 16), (17, 2), (32, 33), (33, 48), (65, 7)])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_no_target_spills_onto_its_neighbours(size, dtype):
+    mask = np.random.default_rng(0).random((30, 40)) < 0.5
+    text = np.frombuffer(compressed_rle(mask)["counts"].encode(), np.uint8).copy()
+    spans = spans_from_text(text, np.array([0, len(text)]), 30, 40)
+    boxes = np.array([[0, 0, 40, 30], [1, 2, 3, 4], [5.5, -3, 44, 9.25], [3, 4, 9, 8]], np.float32)
+    matches = np.array([0, -1, 0, 0])
+    targets = span_targets(
+        spans, np.array([30]), np.array([40]), boxes, matches, mask_size=size, sample_ratio=2,
+        aligned=True, dtype=dtype,
+    )  # fmt: skip
+    for target, box, match in zip(targets, boxes, matches, strict=True):
+        expected = roi_align(mask, box, size, 2, True) * (match >= 0)
+        assert_allclose(target / (255 if dtype == "uint8" else 1), expected, atol=0.002)
 
 
 def test_stored_dtypes(build):

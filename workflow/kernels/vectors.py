@@ -33,7 +33,7 @@ class _Model(models.PrimitiveModel):
 @intrinsic
 def load(context: Any, array: Any, place: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, *arguments, LANES), align=1)
+        return builder.load(_address(context, builder, array, *arguments), align=1)
 
     return _Vector(array.dtype)(array, numba.int64), build
 
@@ -41,7 +41,7 @@ def load(context: Any, array: Any, place: Any) -> Any:
 @intrinsic
 def store(context: Any, array: Any, place: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, *arguments[:2], LANES)
+        address = _address(context, builder, array, *arguments[:2])
         builder.store(arguments[2], address, align=1)
 
     return numba.void(array, numba.int64, _Vector(array.dtype)), build
@@ -96,7 +96,9 @@ def transpose(
     return numba.void(source, numba.int64, numba.int64, target, numba.int64, numba.int64), build
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, place: Any, lanes: int) -> Any:
+def _address(
+    context: Any, builder: Any, kind: Any, array: Any, place: Any, lanes: int = LANES
+) -> Any:
     start = context.make_array(kind)(context, builder, array).data
     vector = ir.VectorType(context.get_data_type(kind.dtype), lanes)
     return builder.bitcast(builder.gep(start, [place]), vector.as_pointer())

@@ -17,7 +17,7 @@ import zstandard
 from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
-ZSTD_LEVEL = -1  # Level 1 takes half as long again, and saves a twentieth of the store.
+ZSTD_LEVEL = -1  # Level 1 takes twice as long, and saves a fortieth of the store.
 ABSENT = 2**64 - 1
 _CRC = 4  # bytes
 _INTACT = 0x48674BC7  # the crc32c of any bytes that are followed by their own crc32c

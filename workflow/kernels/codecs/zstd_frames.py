@@ -69,13 +69,17 @@ def encode_frames(changes: Changes, palettes: Sequence[NDArray]) -> list[list[by
 
 
 def encode_targets(targets: NDArray[np.uint8], length: int) -> list[bytes]:
-    """Encode every `length` targets (R, h, w) as a frame. Zeros fill the last one."""
+    """Encode every `length` targets (R, h, w) as a frame, of at most LARGEST_CHUNK bytes.
+
+    Zeros fill the last one.
+    """
     count, height, width = targets.shape
     size, frames = length * height * width, -(-count // length)
     out, offsets = np.empty(frames * (size + 128), np.uint8), np.zeros(frames + 1, np.int64)
+    starts, stops = np.empty((2, size // 4 + 1), np.int64)
     _encode_targets(
         targets.reshape(-1), size, width, np.empty(width + size + 3 * LANES, np.uint8),
-        *np.empty((2, size // 4 + 1), np.int64), TABLE, out, offsets,
+        starts, stops, TABLE, out, offsets,
     )  # fmt: skip
     return split_frames(out, offsets)
 

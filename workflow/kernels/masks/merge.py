@@ -280,7 +280,7 @@ def merge_tile(
 def _merge(
     table: NDArray, start: NDArray, stop: NDArray, order: NDArray, object_offsets: NDArray,
     tiles: NDArray, height: int, width: int, ignore_overlaps: NDArray, is_counted: bool,
-) -> tuple[NDArray, ...]:  # fmt: skip
+) -> tuple[NDArray, NDArray, NDArray, NDArray]:  # fmt: skip
     counts = np.empty(len(tiles), np.int64)
     objects = _count_spans(table, start, stop, order, object_offsets, tiles, height, width, counts)
     most = total = 0

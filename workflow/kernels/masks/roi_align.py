@@ -77,8 +77,8 @@ def span_targets(
     values = room.view(np.uint8) if room.dtype == np.bool_ else room
     rows, columns = heights.max(initial=0) + 2, mask_size[1] + SQUARE
     _span_targets(
-        spans.table, spans.start, spans.stop, heights, widths, rois, matches, *mask_size,
-        sample_ratio, aligned, f32(scale), f32(bias),
+        spans.table, spans.start, spans.stop, heights, widths, rois, matches, mask_size[0],
+        mask_size[1], sample_ratio, aligned, f32(scale), f32(bias),
         *_reserve_taps(rois, max(mask_size), sample_ratio), np.empty(rows * LANES, np.float32),
         np.empty(rows, np.uint32), np.empty(widths.max(initial=0) + 2, np.uint32),
         np.empty(columns * LANES, np.float32), np.empty(columns * LANES, values.dtype), values,
