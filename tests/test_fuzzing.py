@@ -31,6 +31,12 @@ def test_mutated_files_give_a_right_store_or_our_error(fuzz, tmp_path):
     assert outcomes["refused"] > 30
 
 
+def test_mutated_labelme_cvat_and_label_studio_files_give_a_store_or_our_error(fuzz, tmp_path):
+    outcomes = fuzz("tool_mutations.py", tmp_path, "140")
+    assert outcomes["read"] > 50
+    assert outcomes["refused"] > 20
+
+
 def test_bad_contents_under_valid_checksums_never_crash_the_reader(fuzz, build):
     source = random_document(5, images=4, sides=(17, 30))
     store = build(source, {"targets.rois": "jitter", "targets.num_rois": 16}).path

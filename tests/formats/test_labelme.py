@@ -184,6 +184,12 @@ def test_invalid_shapes_are_named(tmp_path, build, entry, words):
     assert kinds_of(build(path, {"objects.invalid": "skip"})) == ["invalid"]
 
 
+def test_a_circle_too_large_for_pillow_is_refused(tmp_path, build):
+    path = write(tmp_path / "a.json", labelme(shape("cat", [[0, 0], [0, 1e7]], "circle")))
+    with pytest.raises(workflow.InputError, match="its radius is over 65,535 pixels"):
+        build(path, PILLOW)
+
+
 def test_a_file_in_a_code_page_is_refused_by_name(tmp_path, build):
     text = json.dumps(labelme(CAT | {"label": "狗"}), ensure_ascii=False)
     (tmp_path / "a.json").write_bytes(text.encode("gbk"))

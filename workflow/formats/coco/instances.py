@@ -30,7 +30,7 @@ from workflow.kernels.codecs.json_numbers import read_plain_lists
 from workflow.kernels.masks.polygons import Polygons
 from workflow.kernels.ragged import offsets_of
 
-_REMEDY = "Give COCO, LVIS, panoptic or SA-1B JSON, or a file of another known format."
+_REMEDY = "Give COCO, LVIS, panoptic or SA-1B JSON, or name another format with --format."
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -148,7 +148,7 @@ def _what_it_is(source: Source, has_images: bool) -> str:
     entries = msgspec.json.decode(listed, type=list[msgspec.Raw])
     if entries and "caption" in msgspec.json.decode(entries[0], type=dict[str, msgspec.Raw]):
         return "this is a captions file, which has no objects. Give the instances file."
-    if "images" in keys or "annotations" in keys:
+    if "images" in keys or ("annotations" in keys and "data" not in keys):  # Label Studio has data.
         missing = "categories" if has_images else "images"
         return f"its list of {missing} is missing or empty. Export the {missing} with the file."
     shown = ", ".join(map(repr, list(keys)[:6])) or "nothing"

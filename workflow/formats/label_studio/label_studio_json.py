@@ -94,21 +94,22 @@ class _Reader:
         if chosen is None:
             self.document.add_annotation(None, None, id=task.id, left_out=Kind.UNANNOTATED)
         else:
-            images = self._add_images(task, [chosen, *(each for each, _ in others)])
-            for results in _regions(chosen):
+            own = _regions(chosen)
+            images = self._add_images(task, own, [chosen, *(each for each, _ in others)])
+            for results in own:
                 self._add_region(*images[_place(results[0])], results)
         for annotation, kind in others:
             for results in _regions(annotation):
                 image, _ = images.get(_place(results[0]), (None, None))
                 self.document.add_annotation(image, None, id=results[0].id, left_out=kind)
 
-    def _add_images(self, task: Task, annotations: list[Annotation]) -> dict[_Place, _Image]:
+    def _add_images(self, task: Task, own: list[list[Result]], annotations: list[Annotation]) -> dict[_Place, _Image]:
         """Add the images that the first annotation is on. The others may tell their sizes.
 
-        Returns the image at each place.
+        own: its regions. Returns the image at each place.
         """
         data, results = task.data or {}, annotations[0].result or []
-        drawn = dict.fromkeys(_place(each) for each in results if _is_region(each))
+        drawn = dict.fromkeys(_place(each[0]) for each in own)
         keys = {name: self._key_of(task, name) for name, _ in drawn or [(None, 0)]}
         sizes: dict[tuple[str, int], tuple[Any, Any]] = {}
         for annotation in annotations:
@@ -122,8 +123,8 @@ class _Reader:
             for index, url in enumerate(data[key] if isinstance(data[key], list) else [data[key]])
         }
         metadata = {key: value for key, value in data.items() if key not in keys.values()}
-        of_regions = {each.id for each in results if _is_region(each)} - {None}
-        metadata |= _fields_of(each for each in results if each.id not in of_regions)
+        of_regions = {each[0].id for each in own} - {None}
+        metadata |= _fields_of([each for each in results if each.id not in of_regions])
         if task.meta:
             metadata["meta"] = task.meta
         images: dict[tuple[str, int], _Image] = {}

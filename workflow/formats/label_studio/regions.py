@@ -26,7 +26,10 @@ KINDS = ("points", "rle", "imageDataURL", "radiusX", "height", "vertices", "sequ
 
 def kind_of(value: Value) -> str | None:
     """None if it is no region of an image."""
-    return next((key for key in KINDS if key in value), None)
+    for key in KINDS:
+        if key in value:
+            return key
+    return None
 
 
 def has_area(kind: str, value: Value) -> bool:

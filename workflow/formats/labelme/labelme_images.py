@@ -4,6 +4,7 @@ import base64
 import io
 import posixpath
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from workflow.errors import InputError
@@ -20,7 +21,8 @@ _NOT_METADATA = {"version", "imagePath", "imageHeight", "imageWidth", "lineColor
 def add_image(source: Source, document: Document, content: dict[str, Any]) -> str:
     """Add a JSON file's image, and return its id. content: the file's, without its shapes."""
     stem, embedded = posixpath.splitext(source.file.base_name)[0], content.pop("imageData", None)
-    size = content.get("imageHeight"), content.get("imageWidth")
+    sides = content.get("imageHeight"), content.get("imageWidth")
+    size: Sequence[Any] = [str(side) if isinstance(side, list | dict) else side for side in sides]
     metadata = {k: v for k, v in content.items() if k not in _NOT_METADATA and v}
     named = plain_path(str(content.get("imagePath") or stem))
     if embedded:

@@ -155,8 +155,8 @@ def _columns(entries: list[dict[str, Any]]) -> dict[str, Any]:
             attributes |= own
         if entry.get("score") is not None:
             columns["score"] = entry["score"]
-        if entry.get("difficult"):
-            columns["is_difficult"] = entry["difficult"]
+        if difficult := entry.get("difficult"):
+            columns["is_difficult"] = str(difficult)
     if attributes:
         columns["attributes"] = dict(sorted(attributes.items()))
     return columns

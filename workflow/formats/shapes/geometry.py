@@ -97,9 +97,11 @@ class Circle(Shape):
         return Polygon.ellipse(self.x, self.y, self.radius, self.radius).vertices()
 
     def draw(self, rasteriser: str, height: int, width: int) -> Bounds:
-        if rasteriser == "pillow":
-            return pillow_ellipse(np.reshape(self.extent(), (2, 2)), height, width)
-        return super().draw(rasteriser, height, width)
+        if rasteriser != "pillow":
+            return super().draw(rasteriser, height, width)
+        if self.radius > limits.MAX_SIDE:  # Pillow walks all of the rim.
+            raise Invalid(f"its radius is over {limits.MAX_SIDE:,} pixels, the limit with Pillow")
+        return pillow_ellipse(np.reshape(self.extent(), (2, 2)), height, width)
 
     def extent(self) -> Extent:
         x, y, radius = self.x, self.y, self.radius

@@ -38,7 +38,7 @@ class Voc(Format):
         if root.tag != "annotation":
             raise InputError(
                 f"{source.name}: this is XML of <{root.tag}>, not of Pascal VOC's <annotation>. "
-                "Export the annotations as VOC or COCO."
+                "Export the annotations as VOC or COCO, or name their format with --format."
             )
         parts = {child.tag: child for child in root.iterchildren(reversed=True)}
         stem = posixpath.splitext(source.file.base_name)[0]
