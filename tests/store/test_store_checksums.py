@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from cutting import cut_finely
 from documents import document, rectangle
 from forgeries import forge, forge_values
 from numpy.testing import assert_allclose, assert_array_equal
@@ -100,6 +101,14 @@ def test_a_stored_rle_that_does_not_fit_its_image_is_never_painted(build, key, v
         _ = workflow.open(store)[0].masks
 
 
+@pytest.fixture(params=["small", "large"])
+def _any_input_size(request, monkeypatch):
+    """Format 1 identifies a large file by one SHA-256, and format 2 by its blocks'."""
+    if request.param == "large":
+        cut_finely(monkeypatch)
+
+
+@pytest.mark.usefixtures("_any_input_size")
 @pytest.mark.parametrize(
     ("name", "config"), [("store_format_1", {}), ("store_format_1_partitions", ONE_EACH)]
 )
@@ -120,6 +129,7 @@ def test_a_store_of_format_1_opens_whole(build, tmp_path, client, cli, name, con
             assert_allclose(getattr(sample.rois, name), getattr(due.rois, name), atol=1 / 254)
 
 
+@pytest.mark.usefixtures("_any_input_size")
 def test_a_damaged_store_of_format_1_is_repaired_into_format_2(build, tmp_path, client, cli):
     shutil.unpack_archive(GOLDEN / "store_format_1_partitions.zip", store := tmp_path / "released")
     shard = store / "masks/semantic/c.1.0.0.0"
@@ -127,5 +137,6 @@ def test_a_damaged_store_of_format_1_is_repaired_into_format_2(build, tmp_path, 
     assert [damage.image_ids for damage in workflow.verify(store, repair=True)] == [[2]]
     assert workflow.run(CASES / "clean.json", store, config=ONE_EACH, client=client).written
     assert cli("verify", store).stderr.endswith("is whole.\n")
+    assert not workflow.run(CASES / "clean.json", store, config=ONE_EACH, client=client).written
     for sample, due in zip(workflow.open(store), build(CASES / "clean.json"), strict=True):
         assert_array_equal(sample.semantic, due.semantic)

@@ -17,6 +17,7 @@ from workflow.tasks.inputs import Inputs
 from workflow.tasks.progress import Progress
 
 _REPORTED_BYTES = 16_000_000  # Less than this takes no time worth showing.
+_NOT_SHARED = "The workers cannot read the input, so this process indexes it, which is slower."
 
 
 class InputWorkers:
@@ -39,12 +40,12 @@ class InputWorkers:
         """Whether the workers see the input as this process does, as far as is known."""
         if not self._is_given:
             return True
-        if self._inputs.is_held:
-            return False
-        if not (paths := self._inputs.local_paths()):
+        paths = self._inputs.local_paths()
+        seen = ask_workers(self.cluster().client, _stamps, paths) if paths else {}
+        if not self._inputs.is_held and all(each == _stamps(paths) for each in seen.values()):
             return True
-        seen = ask_workers(self.cluster().client, _stamps, paths)
-        return all(stamps == _stamps(paths) for stamps in seen.values())
+        self.progress.say(_NOT_SHARED)
+        return False
 
     def map(
         self,
@@ -92,7 +93,9 @@ class InputWorkers:
                     self._has_succeeded = True
                 elif is_doubtful and (self._is_given or not self.cluster().is_this_process):
                     result = task(*own)
-                    self.can_read = self.can_read and self._has_succeeded
+                    if self.can_read and not self._has_succeeded:
+                        self.can_read = False
+                        self.progress.say(_NOT_SHARED)
                 else:
                     raise error
                 yield result
