@@ -32,7 +32,11 @@ def test_a_split_of_folders_or_names(build, save, tmp_path):
         (path := tmp_path / "set" / name).parent.mkdir(parents=True)
         save(document(((height, 5), []))).rename(path)
     root = tmp_path / "set"
-    for given in (root, shutil.make_archive(root, "zip", root), shutil.make_archive(root, "tar", root)):
+    for given in (
+        root,
+        shutil.make_archive(root, "zip", root),
+        shutil.make_archive(root, "tar", root),
+    ):
         heights = [[s.height for s in build(given, split=k)] for k in ("train", "val", "TEST")]
         assert heights == [[4], [5], [7]]
     with pytest.raises(InputError, match=r"no split 'dev'\. Choose from: test, train, val"):
@@ -58,7 +62,9 @@ def test_image_sets(build, voc, client):
 
 
 def test_image_sets_of_the_same_images_are_one(build, voc):
-    assert len(build(voc({"Main/train": "ant\nbee\nfly", "Main/val": "fly\r\nbee\r\nant\r\n"}))) == 3
+    assert (
+        len(build(voc({"Main/train": "ant\nbee\nfly", "Main/val": "fly\r\nbee\r\nant\r\n"}))) == 3
+    )
 
 
 def test_a_format_chooses_among_a_folders_files(build, voc, save):

@@ -5,6 +5,7 @@ import random
 import shutil
 import struct
 import zlib
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -71,7 +72,9 @@ def test_values_are_labels(build, tmp_path, name, convert):
 def test_deep_values(build, tmp_path):
     mask = np.array([0, 255, 0, 700], np.uint16)[CLASSES]
     mask[0, 0] = 65535
-    assert_array_equal(build(write(tmp_path, {"a.png": mask}), **SEMANTIC)[0].semantic[..., 0], mask)
+    assert_array_equal(
+        build(write(tmp_path, {"a.png": mask}), **SEMANTIC)[0].semantic[..., 0], mask
+    )
 
 
 @pytest.mark.parametrize(
@@ -133,9 +136,11 @@ def test_instances_as_colours_and_with_void(build, tmp_path):
     ("files", "given", "due"),
     [
         (["a.jpg", "a_mask.png", "a_1.jpg", "a_1_mask.png"], "", ["a_1.jpg", "a.jpg"]),
-        (["images/x/0.jpg", "images/y/0.jpg", "gt/x/0.png", "gt/y/0.png"], "", ["x/0.jpg", "y/0.jpg"]),
+        (["img/x/0.jpg", "img/y/0.jpg", "gt/x/0.png", "gt/y/0.png"], "", ["x/0.jpg", "y/0.jpg"]),
+        (["my_masks/photos/a.png", "my_masks/labels/a.png"], "", ["a.png"]),
         (["Images/A.JPG", "Masks/a.png", "__MACOSX/Masks/a.png"], "", ["A.JPG"]),
-        (["JPEGImages/a.jpg", "SegmentationClass/a.png", "SegmentationObject/a.png"], "", ["a.jpg"]),
+        (["JPEGImages/a.jpg", "SegmentationClass/a.png", "SegmentationObject/a.png"], "",
+         ["a.jpg"]),
         (
             ["leftImg8bit/val/ulm/u_1_leftImg8bit.png", "gtFine/val/ulm/u_1_gtFine_labelIds.png",
              "gtFine/val/ulm/u_1_gtFine_color.png"],
@@ -146,7 +151,11 @@ def test_instances_as_colours_and_with_void(build, tmp_path):
 )  # fmt: skip
 def test_pairing(build, tmp_path, files, given, due):
     root = write(tmp_path / "set", dict.fromkeys(files, CLASSES))
-    for place in (root, shutil.make_archive(root, "zip", root), shutil.make_archive(root, "tar", root)):
+    for place in (
+        root,
+        shutil.make_archive(root, "zip", root),
+        shutil.make_archive(root, "tar", root),
+    ):
         dataset = build(f"{place}/{given}", **SEMANTIC)
         assert dataset.file_names == due
         assert dataset[0].image.shape == IMAGE.shape
@@ -201,6 +210,7 @@ def png_of_size(side):
         ({"a.png": COLOURS[CLASSES], "../labelmap.txt": LABELMAP}, "colour 0, 128, 0 is not in"),
         ({"a.png": CLASSES, "../classes.txt": "background\ncat"}, "value 3, but only 2 classes"),
         ({"a.png": CLASSES, "../labelmap.txt": "cat:1,2::"}, "line 1 is not a class's name"),
+        ({"a.png": DISC, "../classes.txt": "cat\ndog"}, "0 could be background, or 'cat'"),
         ({"a.tif": CLASSES / 4}, "not whole numbers"),
         ({"a.tif": np.stack([CLASSES] * 5)}, "a stack of planes"),
         ({"a.tif": CLASSES * np.uint32(70000)}, "instance-masks"),
@@ -210,7 +220,7 @@ def png_of_size(side):
         ({"a.png": DISC, "../images/b.jpg": IMAGE}, "1 of its 1 mask have no image"),
         ({"a_x.png": DISC, "a_y.png": DISC, "../images/a.jpg": IMAGE}, "both masks of 'a.jpg'"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_refusals(build, tmp_path, files, cause):
     with pytest.raises(InputError, match=cause):
@@ -227,19 +237,28 @@ def test_thin_and_noisy_masks_are_not_taken_for_smoothed_ones(build, tmp_path):
         assert_array_equal(sample.semantic[..., 0], masks[sample.file_name])
 
 
-def test_mutated_files_give_only_our_error(tmp_path):
-    rng, outcomes = random.Random(0), set()
+def test_mutated_files_give_only_our_error(build, tmp_path):
+    rng, read = random.Random(0), 0
     files = {"a.png": with_palette(CLASSES), "a.tif": CLASSES.astype(np.uint16)}
-    for number in range(60):
+    for number in range(50):
         name = rng.choice(list(files))
-        root = write(tmp_path / str(number), {name: files[name], "labelmap.txt": LISTS["labelmap.txt"]})
+        root = write(
+            tmp_path / str(number), {name: files[name], "labelmap.txt": LISTS["labelmap.txt"]}
+        )
         content = bytearray((path := root / rng.choice([name, name, "labelmap.txt"])).read_bytes())
         for _ in range(rng.randrange(3)):
             content[rng.randrange(min(len(content), 260))] = rng.randrange(256)
         path.write_bytes(content)
-        report = workflow.check(root, progress=False, **rng.choice([SEMANTIC, INSTANCE]))
-        outcomes.add(bool(report.errors))
-    assert outcomes == {True, False}
+        with suppress(InputError):
+            build(root, progress=False, **rng.choice([SEMANTIC, INSTANCE]))
+            read += 1
+    assert 5 < read < 45
+
+
+def test_check(tmp_path):
+    root = write(tmp_path, {"a.png": CLASSES, "b.png": as_jpeg(DISC), "c.png": b""})
+    report = workflow.check(root, **INSTANCE)
+    assert (report.images, report.objects, len(report.errors)) == (1, 2, 2)
 
 
 def test_real_masks(build, real_data):
@@ -249,6 +268,9 @@ def test_real_masks(build, real_data):
     for sample in dataset:
         due = Image.open(root / "labelme_converted" / "SegmentationClass" / sample.file_name)
         assert_array_equal(sample.semantic[..., 0], due)
-    [sample], due = build(root / "nuclei", **INSTANCE), tifffile.imread(root / "nuclei/masks/nuclei.tif")
+    [sample], due = (
+        build(root / "nuclei", **INSTANCE),
+        tifffile.imread(root / "nuclei/masks/nuclei.tif"),
+    )
     assert_array_equal(sample.masks, [due == each for each in np.unique(due)[1:]])
     assert sample.image.shape == (256, 256, 3)

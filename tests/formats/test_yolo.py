@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -77,6 +78,16 @@ def test_splits_never_merge(build, splits, cli, tmp_path):
 def test_splits_of_the_same_images_are_one(build, one):
     root = write(one(TRIANGLE, "val: ./list.txt\ntest: ../gone\n"), {"list.txt": "./images/a.jpg"})
     assert build(root).file_names == ["a.jpg"]
+
+
+def test_a_missing_split_is_not_found_in_another(build, splits):
+    write(splits, {"data.yaml": f"train: images/train\nval: /gone/valid/images\n{NAMES}"})
+    with pytest.raises(InputError, match="no split 'val'"):
+        build(splits, split="val")
+    with pytest.raises(InputError, match="there is no such file"):
+        build(splits / "images" / "gone", format="yolo")
+    write(splits, {"some.txt": "./images/val/c.jpg"})
+    assert build(splits / "some.txt", format="yolo").file_names == ["c.jpg"]
 
 
 LAYOUTS = {
@@ -253,19 +264,19 @@ def test_a_rerun_notices_what_has_changed(client, one, tmp_path, change):
         workflow.run(root, store, client=client)
 
 
-def test_mutated_files_give_only_our_error(one):
-    rng, outcomes = random.Random(0), set()
+def test_mutated_files_give_only_our_error(build, one):
+    rng, read = random.Random(0), 0
     words = [b" ", b"\n", b"-", b"1", b"e999", b"\0", b"\xff", b":", b"[", b"*", b"../", b"9" * 400]
-    for number in range(60):
+    for number in range(50):
         more = "kpt_shape: [1, 2]\nflip_idx: [0]\nkpt_names: {0: [a]}\n" * (number % 3 == 0)
         root = one(f"{TRIANGLE}\n{BOX}\n", f"path: .\n{more}")
         text = (path := root / rng.choice(["data.yaml", "labels/a.txt"])).read_bytes()
         at = rng.randrange(len(text))
         path.write_bytes(text[:at] + rng.choice(words) + text[at + rng.randrange(4) :])
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("workflow.tools.check.check_images", lambda *_: [])
-            outcomes.add(bool(workflow.check(root, progress=False).errors))
-    assert outcomes == {True, False}
+        with suppress(InputError):
+            build(root, progress=False)
+            read += 1
+    assert 5 < read < 45
 
 
 def test_real_sets(build, real_data):

@@ -1,13 +1,11 @@
 """List the files of a data set's folder."""
 
 import glob
-import heapq
 import posixpath
 import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from workflow.formats.contexts import Choices
 from workflow.formats.splits import require_named_split, splits_by_path
@@ -129,13 +127,9 @@ class Tree:
             self.add(folder.find(), top)
 
 
-def scrambled(files: Iterable[tuple[Any, ...]], count: int) -> list[tuple[Any, ...]]:
-    """So many of the files, each its path first, as if at random. Moving them changes nothing."""
-
-    def rank(file: tuple[Any, ...]) -> tuple[int, str]:
-        return zlib.crc32(file[0].rpartition("/")[2].encode(errors="surrogatepass")), file[0]
-
-    return heapq.nsmallest(count, files, rank)
+def rank_of(name: str) -> int:
+    """Orders files as if at random, to take a sample that is the same wherever they are."""
+    return zlib.crc32(name.encode(errors="surrogatepass"))
 
 
 def unpaired(kind: Kind, files: Iterable[InputFile]) -> tuple[Problem, ...]:

@@ -10,7 +10,7 @@ import struct
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -41,6 +41,7 @@ DAMAGED_HEADER = (
     struct.error,
 )
 FILE_SUFFIX = re.compile(r"(?<=[^/])\.[A-Za-z][A-Za-z0-9]{1,4}$")  # frame.0001 has none
+_USUAL_HEADER_BYTES = 4096
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[\w+]+://")
 _PILLOWS_LIMIT = threading.Lock()
 if hasattr(os, "register_at_fork"):  # A child would wait for ever for a thread that it lacks.
@@ -194,8 +195,13 @@ def read_header(image: InputFile) -> Header:
 
 def header_of(file: IO[bytes]) -> Header:
     try:
-        if file.read(4) in TIFF_SIGNATURES:
+        if (start := file.read(_USUAL_HEADER_BYTES)).startswith(TIFF_SIGNATURES):
             return _tiff_header(file)
+        if start.startswith(b"\xff\xd8") and b"Exif\0" not in start:
+            from simplejpeg import decode_jpeg_header
+
+            with suppress(ValueError, KeyError):  # Pillow takes twenty times as long.
+                return Header(*decode_jpeg_header(start)[:2], is_turned=False)
         with open_picture(file) as picture:
             picture.info.pop("xmp", None)  # Pillow would take an orientation from there too.
             # Asking a PNG for EXIF that its header lacks would decode it.

@@ -26,10 +26,14 @@ _IN_A_TAR = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, _TARS))}))(?:/(.*))?",
 
 @dataclass(frozen=True)
 class Tar:
-    """A tar's members are known only once it has been read. member: the path meant in it."""
+    """A tar's members are known only once it has been read. member: the path meant in it.
+
+    is_chosen: it is all of the chosen split.
+    """
 
     file: InputFile
     member: str = ""
+    is_chosen: bool = False
 
 
 def find_files(given: InputFile, choices: Choices) -> list[FileList | Tar]:
@@ -61,6 +65,7 @@ def find_files(given: InputFile, choices: Choices) -> list[FileList | Tar]:
 
 def find_members(scratch: Scratch, tar: Tar, choices: Choices) -> list[FileList]:
     """Read a tar, copy what formats may need of it into `scratch`, and list the files there."""
+    choices = replace(choices, split=None) if tar.is_chosen else choices
     known, kinds = suffixes(choices.format), set[bool]()
     wanted = (*suffixes(), *_descriptions(choices), ".png", ".txt", ".csv", ".names", ".data")
 
@@ -118,7 +123,9 @@ def _search(folder: InputFile, choices: Choices) -> list[FileList | Tar]:
     if choices.has_subset and choices.split is None:
         return found
     is_chosen = splits_by_path(folder.name, tars.keys, choices.split)
-    return [tars[path] for path in filter(is_chosen, tars)]
+    return (
+        [Tar(tars[p].file, is_chosen=True) for p in filter(is_chosen, tars)] if is_chosen else found
+    )
 
 
 def _paired_files(given: InputFile, choices: Choices) -> list[FileList | Tar]:

@@ -1,7 +1,7 @@
 """Share a job's files out: small ones in groups, and large ones as blocks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Self
 
@@ -22,6 +22,7 @@ from workflow.io.unpacking import unpack_file
 
 # Files that have been listed, or a tar or a user's argument whose files have not.
 Found = FileList | Tar | InputFile
+_FEWEST_TASKS, _FEWEST_FILES = 32, 8
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,11 @@ class SharedInput:
             blocks = table.columns()
             found[row] = LargeFile.of(large[row], text, block, blocks), blocks["scans"]
         next(scanned, None)  # which ends its progress
-        return cls(files, cutting, found, list(_groups(files.sizes, list(large), cutting)))
+        grouping = cutting
+        if files.are_paired().any():  # A mask's file is small, however many pixels it has.
+            few = max(len(files) // _FEWEST_TASKS, _FEWEST_FILES)
+            grouping = replace(cutting, files_a_task=min(few, cutting.files_a_task))
+        return cls(files, cutting, found, list(_groups(files.sizes, list(large), grouping)))
 
     def files_of(self, group: range) -> FileList:
         return self.files.take(np.arange(group.start, group.stop))

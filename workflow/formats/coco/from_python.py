@@ -128,7 +128,7 @@ def _as_annotation(given: Any, image: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise TypeError("it is not a dict")
     annotation = {**given, "image_id": image["id"]}
-    category = annotation.get("category_id")
+    category: Any = annotation.get("category_id")
     category = category.item() if hasattr(category, "item") else category
     if not isinstance(category, int | float | str):
         raise TypeError("it needs a category_id: a number from 0, or a name")

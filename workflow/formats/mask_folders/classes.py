@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.errors import InputError
-from workflow.formats.colour_maps import MaskClass
+from workflow.formats.colour_maps import MaskClass, read_colour_map
 from workflow.formats.documents import VOID, Category, Role, number_repeats
 from workflow.formats.mask_folders.regions import GREY, Regions
 from workflow.ids import Id
+from workflow.io.files import InputFile
 
 BACKGROUND = -1
 _VOID = limits.MAX_CLASSES + 1
@@ -37,8 +38,9 @@ class MaskClasses:
     voids: tuple[int, ...]
 
     @classmethod
-    def of(cls, listed: tuple[MaskClass, ...], sample: list[Regions], has_background: bool) -> Self:
-        """sample: some of the masks that are not blank."""
+    def of(cls, file: InputFile | None, sample: list[Regions], has_background: bool) -> Self:
+        """file: the list of classes. sample: some of the masks that are not blank."""
+        name, listed = (file.name, read_colour_map(file)) if file else ("", ())
         values = {value for mask in sample for value in mask.values.tolist()}
         colours = {_colour(mask, value) for mask in sample for value in mask.values.tolist()}
         known = {each.colour for each in listed} - {None}
@@ -48,10 +50,13 @@ class MaskClasses:
         white = next((each for each in _WHITES if is_binary and values - {0} == {each}), None)
         is_deep = max(values - set(_WHITES), default=0) > 255 or len(listed) > 255
         voids = (-1, 65535) if is_deep else (-1, *_WHITES)
-        # A list that starts with a class, and has no line for the highest value, counts from 1.
-        highest = 1 if white else max(values - set(voids), default=0)
-        has_zero = any(each.is_background for each in listed)
-        if listed and not by_colour and not has_zero and highest == len(listed):
+        has_zero = any(each.is_background for each in listed) or not has_background
+        if listed and not (by_colour or has_zero or listed[0].is_void or _is_unlabelled(listed[0])):
+            if (1 if white else max(values - set(voids), default=0)) != len(listed):
+                raise InputError(
+                    f"{name}: a mask's 0 could be background, or {listed[0].name!r}. Add a first "
+                    'line `background`; or, if 0 is that class, set masks.unlabelled = "ignore".'
+                )
             listed = (MaskClass("background", None), *listed)
         return cls(listed, by_colour, has_background, white, voids)
 
@@ -122,8 +127,7 @@ class MaskClasses:
     @cached_property
     def _listed_keys(self) -> list[int]:
         def key(line: int, each: MaskClass) -> int:
-            is_unlabelled = line == 0 and each.name.lower() in _UNLABELLED
-            if self.has_background and (each.is_background or is_unlabelled):
+            if self.has_background and (each.is_background or (not line and _is_unlabelled(each))):
                 return BACKGROUND
             return _VOID if each.is_void else line
 
@@ -134,6 +138,10 @@ class MaskClasses:
         lines = [key for key in self._listed_keys if key not in (BACKGROUND, _VOID)]
         classes = [Category(line, self.listed[line].name, Role.STUFF) for line in lines]
         return [*number_repeats(classes, range(len(classes))), VOID]
+
+
+def _is_unlabelled(first: MaskClass) -> bool:
+    return first.name.lower() in _UNLABELLED
 
 
 def _colour(mask: Regions, value: int) -> int:

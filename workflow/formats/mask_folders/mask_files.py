@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
-from workflow.formats.colour_maps import read_colour_map
 from workflow.formats.contexts import Choices
 from workflow.formats.documents import VOID, Category, Document
-from workflow.formats.listings import is_hidden, scrambled, stem_of
+from workflow.formats.listings import is_hidden, stem_of
 from workflow.formats.mask_folders.classes import BACKGROUND, MaskClasses
 from workflow.formats.mask_folders.pairing import Pairing, pair_masks
 from workflow.formats.mask_folders.regions import Regions
@@ -56,10 +55,11 @@ class _Masks(FolderFormat):
                     "class, or --format instance-masks where it is an object."
                 )
             return None
-        pairing = pair_masks(given, choices, self.other_kind)
+        if (pairing := pair_masks(given, choices, self.other_kind)) is None:
+            return None
         classes = self._classes(given, pairing, choices)
         shared = _Shared(choices.config.objects.unusual == "allow", classes)
-        return Pairs(pairing.files, pairing.image_folder, shared, pairing.problems)
+        return Pairs(pairing.pairs(), pairing.image_folder, shared, pairing.problems)
 
     def cut(self, source: Source) -> Document:
         regions = _regions(source.name, source.content(), source.shared.allows_strays)
@@ -102,9 +102,10 @@ class SemanticMasks(_Masks):
     other_kind = re.compile("instance|object", re.I)
 
     def _classes(self, given: InputFile, pairing: Pairing, choices: Choices) -> MaskClasses:
-        listed = read_colour_map(pairing.class_list) if pairing.class_list else ()
         sample = list(filter(None, islice(_unblank(given, pairing, choices), _SAMPLED)))
-        return MaskClasses.of(listed, sample, choices.config.masks.unlabelled == "background")
+        return MaskClasses.of(
+            pairing.class_list, sample, choices.config.masks.unlabelled == "background"
+        )
 
     def _keys(self, source: Source, regions: Regions) -> NDArray[np.int64]:
         return source.shared.classes.keys(source.name, regions)
@@ -152,9 +153,9 @@ def _unblank(given: InputFile, pairing: Pairing, choices: Choices) -> Iterator[R
     A bad one is None here, and is reported when it is indexed.
     """
     allows_strays = choices.config.objects.unusual == "allow"
-    for path, size, _ in scrambled(pairing.files, len(pairing.files)):
+    for path in pairing.scrambled():
         try:
-            regions = _regions(path, given.sibling(path, size).read().tobytes(), allows_strays)
+            regions = _regions(path, given.sibling(path).read().tobytes(), allows_strays)
         except InputError:
             yield None
             continue

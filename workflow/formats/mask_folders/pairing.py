@@ -3,10 +3,16 @@
 import glob
 import posixpath
 import re
+from array import array
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
+
+import numpy as np
+from numpy.typing import NDArray
 
 from workflow.errors import InputError
 from workflow.formats.colour_maps import COLOUR_MAPS
@@ -19,6 +25,7 @@ from workflow.formats.listings import (
     joined,
     one_split_of,
     prefix_within,
+    rank_of,
     stem_of,
     swapped,
     unpaired,
@@ -39,87 +46,136 @@ _IMAGE_FOLDERS = ("images", "JPEGImages", "imgs", "img", "leftImg8bit")
 _File = tuple[str, str, int]  # its folder, name and size
 
 
-@dataclass
+class _Files:
+    """The image files in some folders, without a Python object for each."""
+
+    def __init__(self, tree: Tree, folders: list[str], is_wanted: Callable[[_File], bool]) -> None:
+        self._folders, self._names, self._rows = folders, bytearray(), array("q")
+        for number, folder in enumerate(folders):
+            for name, size in tree.files(folder):
+                if is_image(name) and is_wanted((folder, name, size)):
+                    start = len(self._names)
+                    self._names += name.encode(errors="surrogatepass")
+                    self._rows.extend((number, start, len(self._names), size))
+
+    def __len__(self) -> int:
+        return len(self._rows) // 4
+
+    def __getitem__(self, row: int) -> _File:
+        number, start, stop, size = self._rows[4 * row : 4 * row + 4]
+        return self._folders[number], self._names[start:stop].decode(errors="surrogatepass"), size
+
+    def __iter__(self) -> Iterator[_File]:
+        return map(self.__getitem__, range(len(self)))
+
+    def path(self, row: int) -> str:
+        return posixpath.join(*self[row][:2])
+
+
+@dataclass(frozen=True)
 class Pairing:
-    """files, image_folder, problems: as in `Pairs`. class_list: what names the values."""
+    """M masks. partners: (M,), each one's row of `images`, or -1. top: the images' folder.
 
-    files: list[tuple[str, int, str]] = field(default_factory=list)
-    image_folder: InputFile | None = None
+    image_folder: None if there are no images, and so the masks stand in for them.
+    class_list: what names the values.
+    """
+
+    masks: _Files
+    images: _Files
+    partners: NDArray[np.int64]
+    top: str
+    image_folder: InputFile | None
+    class_list: InputFile | None
     problems: tuple[Problem, ...] = ()
-    class_list: InputFile | None = None
+
+    def pairs(self) -> Iterator[tuple[str, int, str]]:
+        """As `Pairs.files`."""
+        for (folder, name, size), row in zip(self.masks, self.partners, strict=True):
+            if row >= 0:
+                own, image, _ = self.images[row]
+                yield posixpath.join(folder, name), size, prefix_within(own, self.top) + image
+
+    def scrambled(self) -> Iterator[str]:
+        """The paths of the masks that are paired, as if at random."""
+        ranks = np.fromiter((rank_of(name) for _, name, _ in self.masks), np.int64)
+        return (self.masks.path(row) for row in np.argsort(ranks) if self.partners[row] >= 0)
 
 
-def pair_masks(given: InputFile, choices: Choices, other_kind: re.Pattern[str]) -> Pairing:
+def pair_masks(given: InputFile, choices: Choices, other_kind: re.Pattern[str]) -> Pairing | None:
     """other_kind: finds the names of the folders that hold the other kind of mask."""
-    tree, top, listed = Tree(given), folder_of_pattern(given).path, Tree(given)
-    if is_listed := not given.is_folder():
-        is_glob = glob.has_magic(given.name) and not given.exists()
-        top = top if is_glob else posixpath.dirname(top)
-        listed.add(given.glob() if is_glob else [(given.path, given.measured().size)], top)
-    folders = (listed if is_listed else tree).image_folders(top)
-    own = [each for each in folders if _has_part(each, top, _MASK_FOLDER)] if not is_listed else []
-    others = [each for each in folders if each not in own] if own else []
-    own = [each for each in own if not _has_part(each, top, other_kind)] or own or folders
-    if choices.images and not is_listed and choices.images.system.server == given.system.server:
-        own = [each for each in own if not is_within(each, choices.images.path)] or own
-    own = own if is_listed and choices.split is None else one_split_of(given.name, own, choices)
-    masks = list(_files_in(listed if is_listed else tree, own))
-    if not masks:
-        return Pairing()
-    if not is_listed and not others and any(map(_has_mask_ending, masks)):
-        masks, others = list(filter(_has_mask_ending, masks)), own
-    mask_top = posixpath.commonpath(own)
-
-    if choices.images:
-        image_tree, image_top = Tree(choices.images), choices.images.path
-        others = image_tree.image_folders(image_top) if choices.images.is_folder() else []
+    tree, is_folder = Tree(given), given.is_folder()
+    if is_folder:
+        listed, (own, others) = tree, _sort_folders(tree, given, choices, other_kind)
     else:
-        image_tree, others = tree, others or _folders_beside(tree, mask_top, is_listed)
-        image_top = posixpath.commonpath(others) if others else ""
-    pairing = Pairing(class_list=_class_list(tree, mask_top))
-    are_together = image_tree.file(image_top).system.server == given.system.server
-    taken = {file[:2] for file in masks} if are_together and set(own) & set(others) else set()
-    images = [file for file in _files_in(image_tree, others) if file[:2] not in taken]
-    if not images and not choices.images:
-        pairing.files = [
-            (joined(f, n), size, prefix_within(f, mask_top) + n) for f, n, size in masks
-        ]
-        return pairing
+        listed, own, others = *_named_files(given), []
+    if is_folder or choices.split is not None:
+        own = one_split_of(given.name, own, choices)
+    if not own:
+        return None
+    masks, top = _Files(listed, own, _any), posixpath.commonpath(own)
+    if is_folder and not others and any(map(_has_mask_ending, masks)):
+        masks, others = _Files(listed, own, _has_mask_ending), own
+    class_list = _class_list(tree, top)
+    if folder := choices.images:
+        others = (tree := Tree(folder)).image_folders(folder.path)
+    elif others := others or _folders_beside(tree, top, not is_folder):
+        folder = tree.file(posixpath.commonpath(others))
+    taken = {hash(file) for file in masks} if set(own) & set(others) else set()
+    images = _Files(tree, others, lambda file: hash(file) not in taken)
+    if folder is None or not (images or choices.images):
+        return Pairing(masks, masks, np.arange(len(masks)), top, None, class_list)
 
-    found, strays = _pair(given, masks, images)
+    partners = _pair(given, masks, images)
+    strays = [given.sibling(masks.path(row)) for row in np.flatnonzero(partners < 0).tolist()]
     if 2 * len(strays) > len(masks):
         raise InputError(
             f"{given.name}: {len(strays):,} of its {counted(len(masks), 'mask')} have no image in "
-            f"{image_tree.file(image_top).name}, such as {strays[0][1]!r}. Name each mask as its "
-            "image, perhaps with an ending such as _mask, and check --images."
+            f"{folder.name}, such as {min(file.base_name for file in strays)!r}. Name each mask as "
+            "its image, perhaps with an ending such as _mask, and check --images."
         )
-    for (folder, name, _), mask in found.items():
-        pairing.files.append((joined(*mask[:2]), mask[2], prefix_within(folder, image_top) + name))
-    used = {folder for folder, _, _ in found} if not is_listed else ()
-    unused = (file for file in images if file not in found and file[0] in used)
-    pairing.problems = unpaired(Kind.NO_IMAGE, (tree.file(joined(*f[:2])) for f in strays))
-    pairing.problems += unpaired(
-        Kind.NO_MASK_FILE, (image_tree.file(joined(*f[:2])) for f in unused)
-    )
-    pairing.image_folder = choices.images or tree.file(image_top)
-    return pairing
+    used = {images[row][0] for row in partners if row >= 0} if is_folder else ()
+    unused = (row for row in np.setdiff1d(range(len(images)), partners) if images[row][0] in used)
+    problems = unpaired(Kind.NO_IMAGE, strays)
+    problems += unpaired(Kind.NO_MASK_FILE, (tree.file(images.path(row)) for row in unused))
+    return Pairing(masks, images, partners, folder.path, folder, class_list, problems)
+
+
+def _sort_folders(
+    tree: Tree, given: InputFile, choices: Choices, other_kind: re.Pattern[str]
+) -> tuple[list[str], list[str]]:
+    """The folders of masks, and those of images. All are of masks if no name says that it is."""
+    folders, images = tree.image_folders(given.path), choices.images
+    if images and images.system.server == given.system.server:
+        folders = [each for each in folders if not is_within(each, images.path)] or folders
+    top = posixpath.commonpath(folders) if folders else ""
+    named = [each for each in folders if _has_part(each, top, _MASK_FOLDER)]
+    own = [each for each in named if not _has_part(each, top, other_kind)] or named
+    return own or folders, sorted(set(folders) - set(named)) if named else []
+
+
+def _named_files(given: InputFile) -> tuple[Tree, list[str]]:
+    """Only one file, or those that a glob matches; and their folders."""
+    tree, top = Tree(given), posixpath.dirname(given.path)
+    if glob.has_magic(given.name) and not given.exists():
+        tree.add(given.glob(), top := folder_of_pattern(given).path)
+    else:
+        tree.add([(given.path, given.measured().size)], top)
+    return tree, tree.image_folders(top)
+
+
+def _any(file: _File) -> bool:
+    return True
 
 
 def _has_part(folder: str, top: str, pattern: re.Pattern[str]) -> bool:
-    """Whether a folder on the way from `top` has such a name, and is not one of images."""
-    parts = prefix_within(folder, top).split("/")[:-1]
-    return any(map(pattern.search, parts)) and parts[-1] not in _IMAGE_FOLDERS
+    """Whether a folder on the way from `top` has such a name, below any folder of images."""
+    parts = prefix_within(folder, top).lower().split("/")[::-1]
+    images = [name.lower() for name in _IMAGE_FOLDERS]
+    return any(map(pattern.search, takewhile(lambda part: part not in images, parts)))
 
 
 def _has_mask_ending(file: _File) -> bool:
     return bool(_MASK_ENDING.search(stem_of(file[1])))
-
-
-def _files_in(tree: Tree, folders: list[str]) -> Iterator[_File]:
-    for folder in folders:
-        yield from (
-            (folder, name, size) for name, size in sorted(tree.files(folder)) if is_image(name)
-        )
 
 
 def _folders_beside(tree: Tree, masks: str, is_listed: bool) -> list[str]:
@@ -137,34 +193,52 @@ def _class_list(tree: Tree, folder: str) -> InputFile | None:
     return None
 
 
-def _pair(
-    given: InputFile, masks: list[_File], images: list[_File]
-) -> tuple[dict[_File, _File], list[_File]]:
-    """Each image's mask, and the masks that have no image."""
-    by_stem: dict[str, list[_File]] = {}
-    for image in images:
-        for stem in {(own := stem_of(image[1]).lower()), _IMAGE_ENDING.sub("", own)}:
-            by_stem.setdefault(stem, []).append(image)
-    found, strays = dict[_File, _File](), []
-    for mask in masks:
+def _pair(given: InputFile, masks: _Files, images: _Files) -> NDArray[np.int64]:
+    """Each mask's image (M,), or -1."""
+    stems, partners = _Stems(images), np.full(len(masks), -1)
+    firsts = np.full(len(images), -1)
+    for number, mask in enumerate(masks):
         stem = stem_of(mask[1]).lower()
-        while stem not in by_stem and (word := _LAST_WORD.search(stem)):
+        while not (rows := stems.rows(stem, mask[0])) and (word := _LAST_WORD.search(stem)):
             stem = stem[: word.start()]
-        ranked = sorted((-_likeness(mask, each), each) for each in by_stem.get(stem, ()))
+        ranked = sorted((-_likeness(mask, images[row]), row) for row in rows)
         if not ranked or ranked[0][0] > 0:
-            strays.append(mask)
-        elif len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
-            one, other = (joined(*image[:2]) for _, image in ranked[:2])
+            continue
+        if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
+            one, other = sorted(images.path(row) for _, row in ranked[:2])
             raise InputError(
-                f"{given.sibling(joined(*mask[:2])).name}: its image could be {one} or {other}. "
+                f"{given.sibling(masks.path(number)).name}: its image could be {one} or {other}. "
                 "Give --images the folder of only the right one."
             )
-        elif (first := found.setdefault(ranked[0][1], mask)) != mask:
+        if firsts[row := ranked[0][1]] >= 0:
+            one, other = sorted(map(masks.path, (firsts[row], number)))
             raise InputError(
-                f"{given.name}: {joined(*first[:2])} and {joined(*mask[:2])} are both masks of "
-                f"{ranked[0][1][1]!r}. Give the folder of one kind, or a glob such as '*_mask.png'."
+                f"{given.name}: {one} and {other} are both masks of {images[row][1]!r}. Give the "
+                "folder of one kind, or a glob such as '*_mask.png'."
             )
-    return found, strays
+        partners[number], firsts[row] = row, number
+    return partners
+
+
+class _Stems:
+    """Finds images by the hashes of their names' stems, which take less memory than a dict."""
+
+    def __init__(self, images: _Files) -> None:
+        hashes, rows = array("q"), array("q")
+        for row, (folder, name, _) in enumerate(images):
+            for stem in {(own := stem_of(name).lower()), _IMAGE_ENDING.sub("", own)}:
+                hashes.extend((hash(stem), hash((stem, posixpath.basename(folder)))))
+                rows.extend((row, row))
+        order = np.argsort(hashes)
+        self._hashes, self._rows = (np.asarray(each)[order].data for each in (hashes, rows))
+
+    def rows(self, stem: str, folder: str) -> list[int]:
+        """Those in a folder of this one's name; or, if there are none, in any."""
+        for key in hash((stem, posixpath.basename(folder))), hash(stem):
+            start = bisect_left(self._hashes, key)
+            if rows := self._rows[start : bisect_right(self._hashes, key, start)].tolist():
+                break
+        return rows
 
 
 def _likeness(mask: _File, image: _File) -> int:

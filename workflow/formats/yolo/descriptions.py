@@ -9,6 +9,7 @@ from workflow import limits
 from workflow.errors import InputError
 from workflow.formats.listings import is_within, joined
 from workflow.formats.source import Source
+from workflow.formats.splits import splits_named_in
 from workflow.io.files import InputFile
 
 SPLITS = ("train", "val", "valid", "validation", "test", "minival")
@@ -46,9 +47,10 @@ class Description:
 
 
 def stale_places(folder: str, path: str) -> Iterator[str]:
-    """Where in `folder` a path from another machine may be: each of its endings."""
+    """Where in `folder` a path from another machine may be: each ending that keeps its split."""
     parts = [part for part in path.split("/") if part not in ("", ".", "..")]
-    return (joined(folder, *parts[first:]) for first in range(len(parts)))
+    first = len(parts) - 1 - bool(splits_named_in("".join(parts[-2:-1])))
+    return (joined(folder, *parts[start:]) for start in range(first + 1))
 
 
 def read_description(file: InputFile) -> Description | None:

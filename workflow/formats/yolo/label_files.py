@@ -1,5 +1,7 @@
 """YOLO's format: a text file for each image, with a line for each object."""
 
+import heapq
+import itertools
 from array import array
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -12,7 +14,7 @@ from workflow.errors import InputError
 from workflow.fields import encode_fields
 from workflow.formats.contexts import Choices
 from workflow.formats.documents import Category, Document, Rows, number_repeats
-from workflow.formats.listings import scrambled, stem_of, unpaired
+from workflow.formats.listings import rank_of, stem_of, unpaired
 from workflow.formats.protocol import MISSING, FolderFormat, Pairs
 from workflow.formats.source import Source
 from workflow.formats.texts import Texts
@@ -61,9 +63,11 @@ class Yolo(FolderFormat):
     def list_pairs(self, given: InputFile, choices: Choices) -> Pairs | None:
         if (layout := find_layout(given, choices)) is None:
             return None
-        description, strays = layout.description, list[str]()
-        count = sum(size != MISSING for _, size, _ in layout.pairs(strays))
-        sample = _sample(layout)
+        description, strays, counter = layout.description, list[str](), itertools.count()
+        labelled = (pair for pair in layout.pairs(strays) if pair[1] != MISSING)
+        ranked = ((not p[1], rank_of(p[2]), p, next(counter)) for p in labelled)
+        sample = _read_sample(layout, [each[2] for each in heapq.nsmallest(_SAMPLED, ranked)])
+        count = next(counter)
         is_sure = description.names is not None or choices.format == self.name
         if not is_sure and not any(_has_objects(text) for text, _, _ in sample):
             return None
@@ -126,8 +130,8 @@ class Yolo(FolderFormat):
         return Polygons(vertices, offsets, offsets_of(is_own))
 
 
-def _sample(layout: Layout) -> list[tuple[bytes, int, int]]:
-    """The text of some label files, each with its image's height and width."""
+def _read_sample(layout: Layout, pairs: list[tuple[str, int, str]]) -> list[tuple[bytes, int, int]]:
+    """The text of these label files, each with its image's height and width."""
 
     def read(pair: tuple[Any, ...]) -> tuple[bytes, int, int]:
         try:
@@ -136,9 +140,8 @@ def _sample(layout: Layout) -> list[tuple[bytes, int, int]]:
         except InputError:  # It is reported when the file is indexed.
             return b"", 0, 0
 
-    chosen = scrambled((pair for pair in layout.pairs() if pair[1] > 0), _SAMPLED)
     with mapping(is_remote=not layout.image_folder.is_local) as each:
-        return list(each(read, chosen))
+        return list(each(read, pairs))
 
 
 def _has_objects(text: bytes) -> bool:

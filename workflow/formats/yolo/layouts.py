@@ -55,18 +55,15 @@ class Layout:
             files = self.tree.files(self.labels[folder])
             sizes = {name: size for name, size in files if name.lower().endswith(".txt")}
             spellings = {name.lower(): name for name in sizes if name != name.lower()}
+            used = set()
             for image in self.image_tree.images(folder) if listed is None else listed:
                 if (name := f"{stem_of(image)}.txt") not in sizes:
                     other = spellings.get(name.lower(), name.lower())
                     name = other if other in sizes else name
-                size = sizes.get(name, MISSING)
-                if size < MISSING:
-                    size = -size - 2
-                elif size > MISSING:
-                    sizes[name] = -size - 2  # This marks it as used, and takes no memory.
-                yield start + name, size, prefix + image
+                used.add(name)
+                yield start + name, sizes.get(name, MISSING), prefix + image
             if strays is not None and listed is None:
-                unused = (name for name, size in sizes.items() if size > 0)
+                unused = (name for name, size in sizes.items() if size and name not in used)
                 strays += [start + n for n in unused if not n.lower().startswith(_NO_LABELS)]
 
 
@@ -78,9 +75,14 @@ def find_layout(given: InputFile, choices: Choices) -> Layout | None:
             raise InputError(
                 f"{given.name}: this YAML has neither names nor nc. Give a YOLO data set's file."
             )
+    elif given.is_folder():
+        description = _description_in(tree, inside := given.path)
+    elif given.measured().path.lower().endswith(".data"):  # Darknet's, whose paths are stale
+        description = _description_in(tree, inside := posixpath.dirname(given.path))
+    elif _lists_images(given):
+        description = Description(given, splits={stem_of(given.base_name): [given.base_name]})
     else:
-        inside = given.path if given.is_folder() else posixpath.dirname(given.path)
-        description = _description_in(tree, inside)
+        raise InputError(f"{given.name}: give a YOLO data set's YAML, folder or list of images.")
     own = inside if inside is not None else posixpath.dirname(given.path)
     images = _described_images(tree, description, choices, inside) if description else {}
     if not images and choices.images and not tree.image_folders(own):
@@ -201,7 +203,7 @@ def _with_names(description: Description, tree: Tree, own: str, layout: Layout) 
     while len(folders) < 3 or (is_within(folders[-1], own) and folders[-1] != own):
         folders.append(posixpath.dirname(folders[-1]))
     for folder in dict.fromkeys([*folders, own]):
-        names = _NAME_LISTS
+        names: tuple[str, ...] = _NAME_LISTS
         if is_within(folder, own):
             listed = (name for name, _ in tree.files(folder))
             names = tuple(n for n in listed if n.lower().endswith((".names", *_NAME_LISTS)))

@@ -61,8 +61,8 @@ class LineForm:
         lines = [
             (row[1:], line.split()[-1].isdigit(), (width, height))
             for text, height, width in sample
-            for line in text.splitlines()[:_LINES_A_FILE]
-            if isinstance(row := _read_row(line), list) and len(row) > BOX
+            for line in filter(None, text.splitlines()[:_LINES_A_FILE])
+            if isinstance(row := read_rows(line)[0], list) and len(row) > BOX
         ]
         has_scores, has_tracks = _predicted(description, [line[:2] for line in lines])
         form = cls(keypoints, has_scores, has_tracks)
