@@ -65,17 +65,15 @@ class Attachment:
     """A file with one image's masks. It is hashed now, and read when they are rendered.
 
     segments: the pixel values that a PNG may have.
-    is_indexed: a PNG's values are palette indices, and its colours stand for VOC's.
     """
 
     file: InputFile
     sha256: str
     segments: Sequence[int]
-    is_indexed: bool = False
 
     @classmethod
-    def png(cls, file: InputFile, segments: Sequence[int], is_indexed: bool = False) -> Self:
-        return cls(file, hashlib.sha256(file.read().data).hexdigest(), segments, is_indexed)
+    def png(cls, file: InputFile, segments: Sequence[int]) -> Self:
+        return cls(file, hashlib.sha256(file.read().data).hexdigest(), segments)
 
     def read(self) -> NDArray[np.uint8]:
         """It was read before, so a failure is a ReadError, and the work so far is worth keeping."""
@@ -112,6 +110,7 @@ class Document:
     is_fully_annotated: an image without annotations is all background, and not unlabelled.
     image_folder: where the file names lead from if `--images` is not given, which
         `source.context.images` tells. Files should share one where they can: `source.top`.
+    split: the one that was read, if the file names any.
     """
 
     images: Rows = field(default_factory=Rows)
@@ -124,6 +123,7 @@ class Document:
     consulted: list[Attachment] = field(default_factory=list)
     is_fully_annotated: bool = False
     image_folder: InputFile | None = None
+    split: str | None = None
 
     def add_image(
         self, id: Id, file_name: str, height: Any = None, width: Any = None, **columns: Any
