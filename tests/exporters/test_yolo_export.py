@@ -176,6 +176,8 @@ data = check_det_dataset("y/data.yaml", autodownload=False)
 options = dict(imgsz=128, augment=False, hyp=get_cfg(overrides={"mask_ratio": 1}))
 np.save("mask.npy", YOLODataset(data["val"], data=data, task="segment", **options)[0]["masks"][0])
 """
+    (tmp_path / "Ultralytics").mkdir()
+    (tmp_path / "Ultralytics" / "Arial.ttf").touch()  # Or it is fetched, even when offline.
     offline = {
         "YOLO_OFFLINE": "true",
         "YOLO_AUTOINSTALL": "false",
