@@ -129,6 +129,11 @@ def test_a_class_that_is_left_out_hides_no_part_of_a_group(tmp_path, build):
     assert build(path, {"masks.overlap": "smallest"})[0].semantic[10, 22, 0] == 1
 
 
+def test_labels_that_look_alike_are_one_class(tmp_path, build):
+    shapes = [CAT | {"label": label} for label in ("caf\u00e9", " cafe\u0301 ")]
+    assert build(write(tmp_path / "a.json", labelme(*shapes))).classes[1:] == ["caf\u00e9"]
+
+
 def test_fields_are_kept(tmp_path, build):
     own = {"score": 0.5, "difficult": True, "description": "x", "attributes": {"k": 1}, "flags": {}}
     content = labelme(CAT | own | {"group_id": 0}, flags={"night": True})

@@ -4,6 +4,7 @@ import base64
 import math
 import re
 import reprlib
+import unicodedata
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
@@ -73,7 +74,7 @@ class LabelMe(DrawnFormat):
         others: list[tuple[int, str | None, dict[str, Any]]] = []
         for position, entry in enumerate(entries):
             label, group = entry.get("label"), entry.get("group_id")
-            label = str(label) if type(label) in (str, int) else ""
+            label = _class_name(label)
             group = (position,) if group is None else str(group)
             if is_old and entry.get("group_id") is None and (found := _NUMBERED.fullmatch(label)):
                 label, group = found[1], label
@@ -93,7 +94,7 @@ class LabelMe(DrawnFormat):
         for (label, _), shapes in objects.items():
             first, last = shapes[0][0], shapes[-1][0]
             columns = _columns([entries[position] for position, _ in shapes])
-            if is_old and label != str(entries[first]["label"]):
+            if is_old and label != _class_name(entries[first]["label"]):
                 columns["noted"] = Kind.NUMBERED_LABEL
             is_plain = len(shapes) == 1 and not erasers
             document.add_annotation(
@@ -107,6 +108,11 @@ class LabelMe(DrawnFormat):
         for position, name, columns in others:
             document.add_annotation(image, name, position=position, **columns)
         return document
+
+
+def _class_name(label: Any) -> str:
+    """Labels are typed anew for each shape, so those that look alike are made equal."""
+    return unicodedata.normalize("NFC", str(label).strip()) if type(label) in (str, int) else ""
 
 
 def _is_before_groups(content: dict[str, Any], entries: list[dict]) -> bool:
