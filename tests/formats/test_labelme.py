@@ -129,6 +129,11 @@ def test_a_class_that_is_left_out_hides_no_part_of_a_group(tmp_path, build):
     assert build(path, {"masks.overlap": "smallest"})[0].semantic[10, 22, 0] == 1
 
 
+def test_labels_that_look_alike_are_one_class(tmp_path, build):
+    shapes = [CAT | {"label": label} for label in ("caf\u00e9", " cafe\u0301 ")]
+    assert build(write(tmp_path / "a.json", labelme(*shapes))).classes[1:] == ["caf\u00e9"]
+
+
 def test_fields_are_kept(tmp_path, build):
     own = {"score": 0.5, "difficult": True, "description": "x", "attributes": {"k": 1}, "flags": {}}
     content = labelme(CAT | own | {"group_id": 0}, flags={"night": True})
@@ -182,6 +187,12 @@ def test_invalid_shapes_are_named(tmp_path, build, entry, words):
     with pytest.raises(workflow.InputError, match=rf"a\.json: \w+\[1\]: .*{words}"):
         build(path)
     assert kinds_of(build(path, {"objects.invalid": "skip"})) == ["invalid"]
+
+
+def test_a_circle_too_large_for_pillow_is_refused(tmp_path, build):
+    path = write(tmp_path / "a.json", labelme(shape("cat", [[0, 0], [0, 1e7]], "circle")))
+    with pytest.raises(workflow.InputError, match="its radius is over 65,535 pixels"):
+        build(path, PILLOW)
 
 
 def test_a_file_in_a_code_page_is_refused_by_name(tmp_path, build):
