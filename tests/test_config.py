@@ -6,6 +6,7 @@ import pytest
 
 from workflow import Config, ConfigError
 from workflow.config import Targets, load_config
+from workflow.store.manifest import Job
 
 ROOT = Path(__file__).parents[1]
 
@@ -93,3 +94,10 @@ def test_the_examples_and_the_manual_match_the_settings():
     assert examples["default"] == Config()
     manual = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
     assert set(re.findall(r"^\| `(\w+\.\w+)`", manual, re.MULTILINE)) == set(Config().flat())
+
+
+def test_a_store_from_before_z_order_is_the_same_job():
+    settings = load_config("dali").flat()
+    older = {key: value for key, value in settings.items() if key != "masks.z_order"}
+    assert not settings["masks.z_order"]
+    assert Job(1, [], older, []).differences(Job(2, [], settings, []), "") == []

@@ -3,6 +3,7 @@
 import json
 import pickle
 import zipfile
+from itertools import product
 
 import numpy as np
 import pytest
@@ -240,3 +241,28 @@ def test_exported_polygons_have_the_masks_pixels(build, cli, tmp_path):
                 assert_array_equal(object_mask(polygons, *mask.shape), mask)
     with pytest.raises(workflow.ConfigError, match="polygons is for COCO"):
         workflow.export(dataset.path, tmp_path / "png", "png", polygons=True)
+
+
+def test_any_value_in_a_field_is_kept_or_refused(build, save):
+    junk = [None, True, -1, 1e308, 2**70, "", "x", [], {}, [[]], [None] * 3, [1e308] * 3, ["1"] * 3]
+    junk += [{"x": []}, {"rotation": "nan"}, {"rotation": 1e308}, {"rotation": 9}, [0] * 3075]
+    keys = {
+        "annotations": ["keypoints", "score", "attributes", "ignore", "bbox", "segmentation"],
+        "images": ["coco_url", "neg_category_ids", "file_name", "metadata"],
+        "categories": ["keypoints", "flip_idx"],
+    }
+    random, built = np.random.default_rng(0), 0
+    for _ in range(25):
+        sources = [posed(), posed()]
+        for source, (member, names) in product(sources, keys.items()):
+            for entry in source[member]:
+                entry[random.choice(names)] = junk[random.integers(len(junk))]
+        try:
+            dataset = build(list(map(save, sources)), {"objects.conflict": "both"})
+        except workflow.InputError:
+            continue
+        built += 1
+        json.dumps(dataset.to_coco(), allow_nan=False)
+        for sample in dataset:
+            assert len(sample.mirror().keypoints) == len(sample.attributes) == len(sample.labels)
+    assert built >= 3
