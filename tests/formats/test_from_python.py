@@ -98,9 +98,9 @@ def test_a_generators_records_are_not_held():
     annotation = {"category_id": 0, "segmentation": [np.arange(200.0)]}
     tracemalloc.start()
     try:
-        with as_files(record(annotation) for _ in range(5000)) as given:
-            assert given.each[0].measured().size > 5_000_000
+        with as_files(record(annotation) for _ in range(5000)) as ([file], _):
+            assert file.measured().size > 5_000_000
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
-    assert not given.each[0].exists()
+    assert not file.exists()

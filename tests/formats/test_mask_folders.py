@@ -91,7 +91,7 @@ def test_black_and_white_are_one_class(build, tmp_path, convert):
 LABELMAP = "# label:color_rgb:parts:actions\r\ncat:250,0,9::\r\nfox:7,7,90::\r\n"
 LISTS = {
     "labelmap.txt": f"\ufeff{LABELMAP}background:0,0,0::\r\n\r\nbig dog:0,128,0::\r\n",
-    "class_dict.csv": "name,r,g,b\ncat, 250, 0, 9\nfox,7,7,90\nbig dog,0,128,0\n",
+    "class_dict.csv": "id;B;G;R;name\n1; 9; 0; 250;cat\n2;90;7;7;fox;\n3;0;128;0;big dog\n",
 }
 
 
@@ -211,6 +211,7 @@ def png_of_size(side):
         ({"a.png": CLASSES, "../classes.txt": "background\ncat"}, "value 3, but only 2 classes"),
         ({"a.png": CLASSES, "../labelmap.txt": "cat:1,2::"}, "line 1 is not a class's name"),
         ({"a.png": DISC, "../classes.txt": "cat\ndog"}, "0 could be background, or 'cat'"),
+        ({"a.png": CLASSES, "../class_dict.csv": "a,1,2,3\nb, 1, 2, 3"}, "the same colour"),
         ({"a.tif": CLASSES / 4}, "not whole numbers"),
         ({"a.tif": np.stack([CLASSES] * 5)}, "a stack of planes"),
         ({"a.tif": CLASSES * np.uint32(70000)}, "instance-masks"),
@@ -220,7 +221,7 @@ def png_of_size(side):
         ({"a.png": DISC, "../images/b.jpg": IMAGE}, "1 of its 1 mask have no image"),
         ({"a_x.png": DISC, "a_y.png": DISC, "../images/a.jpg": IMAGE}, "both masks of 'a.jpg'"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_refusals(build, tmp_path, files, cause):
     with pytest.raises(InputError, match=cause):

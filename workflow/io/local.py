@@ -18,6 +18,11 @@ def read_text(file: str | Traversable) -> str:
     return (Path(file) if isinstance(file, str) else file).read_text(encoding="utf-8-sig")
 
 
+def new_file(path: str) -> IO[bytes]:
+    """Open a temporary file for writing."""
+    return open(path, "xb")
+
+
 class LocalFileSystem:
     """Nothing is held open, so forking is safe. See `FileSystem` for the methods."""
 

@@ -3,55 +3,51 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
-from typing import Any
+from typing import IO, Any
 
 from workflow.errors import InputError
 from workflow.formats.coco.from_python import Records, write_document, write_records
 from workflow.io.files import InputFile
-from workflow.io.locations import Location
+from workflow.io.local import new_file
+from workflow.io.locations import Location, Locations
 from workflow.tasks.cluster.local_clusters import private_folder
 
 Given = Location | Mapping[str, Any] | Records | Sequence[Location | Mapping[str, Any]]
 
 
-@dataclass(frozen=True)
-class GivenInput:
-    """each: a location, or a temporary COCO file. images: where records say that theirs are."""
-
-    each: list[str | InputFile]
-    images: str | None = None
-
-
 @contextmanager
-def as_files(annotations: Given) -> Iterator[GivenInput]:
-    """The files last as long as the context."""
+def as_files(
+    annotations: Given, images: Locations | None = None
+) -> Iterator[tuple[list[Location | InputFile], Locations | None]]:
+    """Yield each argument as a location or a temporary COCO file, and where the images are."""
     is_one = isinstance(annotations, str | os.PathLike | Mapping)
     rest: Iterator[Any] = iter([annotations] if is_one else _iterable(annotations))
     first = list(islice(rest, 1))
     with ExitStack() as held:
 
-        def temporary(name: str) -> InputFile:
-            path = held.enter_context(private_folder()) / "annotations.json"
-            return replace(InputFile.at(str(path)), name=name)
+        @contextmanager
+        def temporary(name: str) -> Iterator[IO[bytes]]:
+            path = str(held.enter_context(private_folder()) / "annotations.json")
+            arguments.append(replace(InputFile.at(path), name=name))
+            with new_file(path) as file:
+                yield file
 
-        def argument(number: int, given: Any) -> str | InputFile:
-            if isinstance(given, str | os.PathLike):
-                return os.fspath(given)
-            file = temporary("the dict" if is_one else f"dict {number}")
-            if not isinstance(given, Mapping):
-                raise InputError(f"annotations[{number}] is neither a path nor a COCO dict.")
-            with open(file.path, "wb") as stream:
-                write_document(file.name, given, stream)
-            return file
-
+        arguments: list[Location | InputFile] = []
         if first and not is_one and isinstance(first[0], Mapping) and "images" not in first[0]:
-            with open((file := temporary("records")).path, "wb") as stream:
-                images = write_records(file.name, chain(first, rest), stream)
-            yield GivenInput([file], images)
-        else:
-            yield GivenInput([argument(*each) for each in enumerate(chain(first, rest))])
+            with temporary("records") as file:
+                folder = write_records("records", chain(first, rest), file)
+            images, first = images or folder, []
+        for number, given in enumerate(chain(first, rest)):
+            if isinstance(given, Mapping):
+                with temporary(name := "the dict" if is_one else f"dict {number}") as file:
+                    write_document(name, given, file)
+            elif isinstance(given, str | os.PathLike):
+                arguments.append(given)
+            else:
+                raise InputError(f"annotations[{number}] is neither a path nor a COCO dict.")
+        yield arguments, images
 
 
 def _iterable(annotations: Any) -> Iterable[Any]:

@@ -1,7 +1,7 @@
 """The input that a user names: its files, its images' folders and its subset."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -18,10 +18,9 @@ from workflow.formats.contexts import Choices
 from workflow.formats.registry import formats_named
 from workflow.io.files import InputFile, Locator
 from workflow.io.image_folder import ImageFolder
-from workflow.io.locations import Locations, absolute, as_list, is_url, normalised
+from workflow.io.locations import Location, Locations, absolute, as_list, is_url, normalised
 from workflow.io.storage_options import Options
 from workflow.io.urls import shown, without_credentials
-from workflow.tasks.given_records import GivenInput
 
 CUTTING = Cutting()
 _FORMAT_1 = Cutting(large=2**62)  # It identifies any file by one SHA-256.
@@ -32,13 +31,14 @@ _PROBED = 16
 class Inputs:
     """size: how much work the annotations and proposals are, in bytes.
 
+    annotations: an `InputFile` is a temporary COCO file.
     store: the absolute location of the output, if there is one.
     has_workers: they are running already, and so can list buckets and zips, which takes memory.
     """
 
     def __init__(
         self,
-        annotations: GivenInput,
+        annotations: Location | Sequence[Location | InputFile],
         images: Locations | None,
         subset: Subset | None,
         config: Config,
@@ -48,9 +48,13 @@ class Inputs:
         format: str = "auto",
         split: str | None = None,
     ) -> None:
-        arguments, proposals = annotations.each, config.targets.proposals
+        several = [annotations] if isinstance(annotations, str | os.PathLike) else annotations
+        arguments = [each if isinstance(each, InputFile) else os.fspath(each) for each in several]
         locations = [each for each in arguments if isinstance(each, str)]
-        places = _image_folders(as_list(images) or as_list(annotations.images), len(arguments))
+        places, proposals = (
+            _image_folders(as_list(images), len(arguments)),
+            config.targets.proposals,
+        )
         named = [store, *places, *locations, proposals, str(config.masks.labels)]
         self.locator = Locator(storage_options, next(filter(is_url, map(absolute, named)), ""))
         self.folders = {place: self._folder_at(place) for place in places}

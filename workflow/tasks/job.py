@@ -72,7 +72,7 @@ def run(
     is_settled = owner is not None and not overwrite and writer.is_finished()
     reporter = Progress(progress)
     with ExitStack() as held:
-        given = held.enter_context(as_files(annotations))
+        given, images = held.enter_context(as_files(annotations, images))
         inputs = Inputs(
             given, images, subset, settings, storage_options, location, is_given, format, split
         )

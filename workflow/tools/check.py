@@ -88,7 +88,7 @@ def check(
     errors: list[str] = []
     try:
         with ExitStack() as held:
-            given = held.enter_context(as_files(annotations))
+            given, images = held.enter_context(as_files(annotations, images))
             inputs = Inputs(
                 given, images, subset, settings, storage_options, format=format, split=split
             )

@@ -11,7 +11,7 @@ from workflow import limits
 from workflow.errors import InputError
 from workflow.formats.colour_maps import MaskClass, read_colour_map
 from workflow.formats.documents import VOID, Category, Role, number_repeats
-from workflow.formats.mask_folders.regions import GREY, Regions
+from workflow.formats.mask_folders.value_runs import GREY, Regions
 from workflow.ids import Id
 from workflow.io.files import InputFile
 

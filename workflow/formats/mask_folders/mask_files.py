@@ -14,8 +14,8 @@ from workflow.formats.contexts import Choices
 from workflow.formats.documents import VOID, Category, Document
 from workflow.formats.listings import is_hidden, stem_of
 from workflow.formats.mask_folders.classes import BACKGROUND, MaskClasses
-from workflow.formats.mask_folders.pairing import Pairing, pair_masks
-from workflow.formats.mask_folders.regions import Regions
+from workflow.formats.mask_folders.image_pairs import Pairing, pair_masks
+from workflow.formats.mask_folders.value_runs import Regions
 from workflow.formats.outlines import Rle
 from workflow.formats.protocol import FolderFormat, Pairs
 from workflow.formats.source import Source
