@@ -217,6 +217,7 @@ def test_an_attempt_that_encodes_differently_is_described_by_the_record(run, sto
         frame = zstandard.ZstdCompressor(write_checksum=True).compress(heights.tobytes())
         # Its twin got there first, with a longer frame.
         twin = original(writer, [("images/height", Chunks("c.0", [frame], np.arange(1)))])
+        shards = list(shards)
         assert [frame] != dict(shards)["images/height"].frames
         written = original(writer, shards)
         assert twin.items() <= written.items()
