@@ -98,3 +98,10 @@ def test_a_full_disk_costs_a_compilation_and_leaves_no_stale_code(tmp_path):
         return int(subprocess.check_output(command, cwd=tmp_path))
 
     assert [answer("1"), answer("22", FULL), answer(None)] == [1, 22, 22]
+
+
+def test_loading_a_kernel_imports_nothing_that_only_compiling_needs(tmp_path):
+    program = COUNT_COMPILES + "import sys; print('numba.np.linalg' in sys.modules)"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    said = [subprocess.check_output([sys.executable, "-c", program], env=environment) for _ in "ab"]
+    assert [each.split() for each in said] == [[b"1", b"True"], [b"0", b"False"]]

@@ -18,6 +18,7 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic, overload, register_jitable
 
@@ -107,7 +108,8 @@ class _ForgivingCache(FunctionCache):
     """Numba's cache, except that a full disk or a damaged file only costs a compilation."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        return self._or_delete(super().load_overload, signature, context)
+        # Numba's own first imports all that compiling needs, which takes a fifth of a second.
+        return self._or_delete(self._load_overload, signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         self._or_delete(super().save_overload, signature, compiled)
@@ -151,9 +153,9 @@ def by_precision(single: Function, double: Function) -> Function:
 
 
 def prepare_numba() -> None:
-    """Load Numba's registries now. That takes a third of a second, otherwise on a kernel's call."""
+    """Start Numba's runtime, which cached kernels link to. A kernel's first call does so too."""
     with global_compiler_lock:
-        cpu_target.target_context.refresh()
+        rtsys.initialize(cpu_target.target_context)
 
 
 class _FirstCompile(event.Listener):
