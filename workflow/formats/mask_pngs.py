@@ -4,8 +4,7 @@ import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,77 +15,47 @@ from workflow.formats.documents import Attachment
 from workflow.formats.outlines import Rle
 from workflow.formats.values import Invalid
 from workflow.io.image_folder import PNG_SIGNATURE, open_picture
-from workflow.kernels.codecs.png_regions import all_runs, runs_by_value
+from workflow.kernels.codecs.png_regions import runs_by_value, spans_by_value
 from workflow.kernels.masks.spans import Spans
 
 _START = PNG_SIGNATURE + b"\0\0\0\rIHDR"
 _HEADER, _CHUNK = struct.Struct(">16sIIBB2xB4x"), struct.Struct(">I4s")
 _GREY, _RGB, _INDEXED, _RGBA = 0, 2, 3, 6
 _PIXEL_BYTES = {_GREY: 1, _RGB: 3, _INDEXED: 1, _RGBA: 4}
-_SAMPLES = 15
 _BROKEN: tuple[Any, ...] = (OSError, SyntaxError, ValueError, struct.error, zlib_ng.error)
 
 
-@dataclass(frozen=True)
-class Regions:
-    """The R values that occur in a PNG, and its S vertical runs. size: its height and width.
+class PngMasks(NamedTuple):
+    """The V values that occur in a PNG, rising, and the mask of each. size: its height and width.
 
-    values: (R,), rising. Each is a grey, an index or, if `is_coloured`, R + 256 G + 65536 B.
-    colours: each value's, unless the PNG is grey.
-    owners, starts, lengths: (S,), each run's row in `values`, column-major start, and length.
+    values: each a grey, an index or, if `is_coloured`, R + 256 G + 65536 B.
+    palette: the red, green and blue of each index; None if the PNG has no indices.
     """
 
     size: tuple[int, int]
-    values: NDArray[np.int64]
+    values: list[int]
+    masks: Spans
     is_coloured: bool
-    colours: list[int] | None
-    owners: NDArray[np.int64]
-    starts: NDArray[np.int64]
-    lengths: NDArray[np.int64]
+    palette: bytes | None
 
-    def masks(self, groups: NDArray[np.int64], count: int) -> Spans:
-        """Gather the regions into `count` masks. groups: (R,), each one's mask, or -1."""
-        own = groups[self.owners]
-        rows = np.flatnonzero(own >= 0)
-        if (np.diff(groups[groups >= 0]) <= 0).any():
-            rows = rows[np.lexsort((self.starts[rows], own[rows]))]
-        table = np.empty((len(rows), 3), np.uint16)
-        table[:, 0], table[:, 1] = np.divmod(self.starts[rows], self.size[0])
-        table[:, 2] = table[:, 1] + self.lengths[rows]
-        offsets = own[rows].searchsorted(np.arange(count + 1))
-        return Spans(table, offsets[:-1], offsets[1:])
-
-    def most_under(self, masks: Spans) -> list[int]:
-        """The region that has most of each mask, judged by a sample of its spans' middles."""
-        steps = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
-        rows = masks.start[:, None] + ((masks.stop - masks.start)[:, None] * steps).astype(np.int64)
-        column, top, bottom = masks.table[rows].astype(np.int64).transpose(2, 0, 1)
-        order = self.starts.argsort()
-        runs = self.starts[order].searchsorted(column * self.size[0] + (top + bottom) // 2, "right")
-        owners = self.owners[order[runs - 1]]
-        votes = (owners[:, :, None] == owners[:, None]).sum(axis=2)
-        return owners[np.arange(len(owners)), votes.argmax(axis=1)].tolist()
+    def colours(self) -> list[int] | None:
+        """Each value's colour; None if the PNG is grey."""
+        if self.palette is None:
+            return self.values if self.is_coloured else None
+        return [int.from_bytes(self.palette[3 * k : 3 * k + 3], "little") for k in self.values]
 
 
-def read_regions(content: bytes, size: tuple[int, int] | None) -> Regions:
+def read_masks(content: bytes, size: tuple[int, int] | None) -> PngMasks:
     """Read a PNG, keeping a palette's indices. size: the height and width that it must have."""
     with _explained():
         _, width, height, _, kind, _ = _HEADER.unpack_from(content)
-        if not size and (
-            max(height, width) > limits.MAX_SIDE or height * width > limits.MAX_PIXELS
-        ):
-            raise Invalid(f"is {height} x {width}, which is past the limits on an image's size")
-        lines, is_coloured = _filtered_rows(content, True, *(size or (height, width)))
-        values, starts, lengths = all_runs(lines, height, width)
-    is_first = np.append(True, values[1:] != values[:-1])
-    values, colours = values[is_first], None
-    if is_coloured or kind == _INDEXED:
-        colours = values.tolist()
-    if colours and not is_coloured:
-        palette = _chunks(content, b"PLTE")
-        colours = [int.from_bytes(palette[3 * k : 3 * k + 3], "little") for k in colours]
-    owners = is_first.cumsum() - 1
-    return Regions((height, width), values, is_coloured, colours, owners, starts, lengths)
+        size = size or (height, width)
+        if max(size) > limits.MAX_SIDE or size[0] * size[1] > limits.MAX_PIXELS or 0 in size:
+            raise Invalid(f"is for an image of {size[0]} x {size[1]}, which is past the limits")
+        lines, is_coloured = _filtered_rows(content, True, *size)
+        values, masks = spans_by_value(lines, *size)
+    palette = _chunks(content, b"PLTE") if kind == _INDEXED else None
+    return PngMasks(size, values.tolist(), masks, is_coloured, palette)
 
 
 def read_segments(png: Attachment, height: int, width: int, segments: list[int]) -> list[Rle]:

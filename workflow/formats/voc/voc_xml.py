@@ -9,9 +9,9 @@ from workflow.formats.documents import VOID, Document
 from workflow.formats.protocol import Format
 from workflow.formats.source import Source
 from workflow.formats.texts import Texts
-from workflow.formats.voc.voc_masks import CLASSES, add_masks
-from workflow.formats.voc.voc_objects import other_fields, read_objects, text_of
-from workflow.formats.xml_trees import parse
+from workflow.formats.voc.voc_masks import CLASSES, add_masks, read_piece
+from workflow.formats.voc.voc_objects import add_objects, as_fields, read_objects, text_of
+from workflow.formats.xml_trees import Element, parse
 from workflow.io.image_folder import FILE_SUFFIX
 from workflow.kernels.masks.polygons import Polygons
 
@@ -21,7 +21,7 @@ _COCO = Coco()
 class Voc(Format):
     """An image's id is its file's name without the suffix, as in VOC's ImageSets.
 
-    A piece is a segmentation as COCO has it.
+    A piece is a list of polygons as COCO has it, or a mask from a PNG.
     """
 
     name = "voc"
@@ -40,26 +40,27 @@ class Voc(Format):
                 f"{source.name}: this is XML of <{root.tag}>, not of Pascal VOC's <annotation>. "
                 "Export the annotations as VOC or COCO."
             )
-        parts = {child.tag: child for child in root.iterchildren(reversed=True)}
+        parts: dict[str, list[Element]] = {"filename": [], "size": [], "object": []}
+        others: list[Element] = []
+        for child in root:
+            parts.get(child.tag, others).append(child)
         stem = posixpath.splitext(source.file.base_name)[0]
-        name = text_of(parts.get("filename")) or f"{stem}.jpg"
+        name = next(map(text_of, parts["filename"]), None) or f"{stem}.jpg"
         name += "" if FILE_SUFFIX.search(name) else ".jpg"
-        sides = {side.tag: text_of(side) for side in parts.get("size", ())}
+        sides = {side.tag: text_of(side) for each in parts["size"][:1] for side in each}
         size = sides.get("height"), sides.get("width")
-        metadata = other_fields(root, {"filename", "size", "object"})
-        document.add_image(stem, name, *size, metadata=metadata)
-        objects = read_objects(root)
-        void = add_masks(document, source, size, objects)
-        for each in objects:
-            document.add_annotation(stem, each.name, each.box, each.piece, **each.columns)
+        document.add_image(stem, name, *size, metadata=as_fields(others))
+        objects = read_objects(parts["object"])
+        void = add_masks(document, source.file, stem, size, objects)
+        add_objects(document, stem, [*objects, void] if void else objects)
         document.name_categories(CLASSES)
-        if void:
-            document.categories.append(VOID)
-            document.add_annotation(stem, VOID.name, None, void.piece, **void.columns)
+        document.categories += [VOID] * bool(void)
         return document
 
     def read(self, piece: bytes, height: int, width: int) -> Any:
-        return _COCO.read(piece, height, width)
+        if piece.startswith(b"["):
+            return _COCO.read(piece, height, width)
+        return read_piece(piece, height, width)
 
     def read_polygons(self, pieces: Texts) -> Polygons:
         return _COCO.read_polygons(pieces)

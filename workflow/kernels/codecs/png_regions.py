@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels.compiler import i64, kernel, scalar, trailing_zeros, u64, word_at
+from workflow.kernels.masks.spans import Spans
 
 _NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
 _MARGIN = 8  # zeros on both sides of the row, for words that reach past it
@@ -34,15 +35,16 @@ def runs_by_value(
     return runs, (edges[np.append(True, steps > height * width)] >> _PLACE_BITS).tolist()
 
 
-def all_runs(lines: NDArray[np.uint8], height: int, width: int) -> tuple[NDArray[np.int64], ...]:
-    """Returns each vertical run's value, column-major start and length, each (S,).
-
-    They are sorted by value and then by start, and none leaves its column. lines: as above.
-    """
+def spans_by_value(
+    lines: NDArray[np.uint8], height: int, width: int
+) -> tuple[NDArray[np.int64], Spans]:
+    """Returns the V values that occur, rising, and the mask of each. lines: as above."""
     edges = _edges(lines, height, width)
     edges.sort()
-    starts = edges[::2]
-    return starts >> _PLACE_BITS, starts & (1 << _PLACE_BITS) - 1, edges[1::2] - starts
+    table = np.empty((len(edges) // 2, 3), np.uint16)
+    values, offsets = np.empty((2, len(table) + 1), np.int64)
+    count = _split_edges(edges, height, table, values, offsets)
+    return values[:count], Spans(table, offsets[:count], offsets[1 : count + 1])
 
 
 def _edges(lines: NDArray[np.uint8], height: int, width: int) -> NDArray[np.int64]:
@@ -136,4 +138,22 @@ def _find_edges(
     for column in range(width):
         pixel, first = word_at(row, _MARGIN + column * size), column * height
         count = _add_run(pixel, size, first + tops[column], first + height, edges, count)
+    return count
+
+
+@kernel
+def _split_edges(
+    edges: NDArray, height: int, table: NDArray, values: NDArray, offsets: NDArray
+) -> int:
+    """Fill the fields of `Spans` from the sorted edges, and return the number of values."""
+    count = 0
+    for span in range(len(table)):
+        start = edges[2 * span]
+        if count == 0 or values[count - 1] != start >> _PLACE_BITS:
+            values[count], offsets[count] = start >> _PLACE_BITS, span
+            count += 1
+        column, top = divmod(np.uint32(start), np.uint32(height))
+        table[span, 0], table[span, 1] = column, top
+        table[span, 2] = top + edges[2 * span + 1] - start
+    offsets[count] = len(table)
     return count
