@@ -10,6 +10,7 @@ import msgspec
 
 from workflow.dataset import Dataset
 from workflow.dataset.evaluation.ground_truth import (
+    PartitionIds,
     annotation_entries,
     document_head,
     partition_ids,
@@ -28,9 +29,7 @@ def export_coco(
     with new_file(output, overwrite) as file:
         ids = partition_ids(dataset)
         file.write(_as_ascii(document_head(dataset))[:-1] + b',"annotations":[')
-        with closing(
-            partitions.run(annotations_as_json, lambda k: (as_polygons, *ids[k]))
-        ) as texts:
+        with closing(partitions.run(annotations_as_json, lambda k: (as_polygons, ids[k]))) as texts:
             for number, text in enumerate(filter(None, texts)):
                 file.writelines([b",\n" * (number > 0), text])
         file.write(b"]}\n")
@@ -53,10 +52,12 @@ def export_coco(
     return notes
 
 
-def annotations_as_json(reader: StoreReader, partition: int, as_polygons: bool, *ids: Any) -> bytes:
-    """Encode a partition's annotations, with commas between them. ids: its `PartitionIds`."""
+def annotations_as_json(
+    reader: StoreReader, partition: int, as_polygons: bool, ids: PartitionIds
+) -> bytes:
+    """Encode a partition's annotations, with commas between them."""
     polygons = _polygon_lists(reader, partition) if as_polygons else None
-    return _as_ascii(annotation_entries(reader, partition, *ids, polygons=polygons))[1:-1]
+    return _as_ascii(annotation_entries(reader, partition, *ids, polygons))[1:-1]
 
 
 def _polygon_lists(reader: StoreReader, partition: int) -> list[list[list[float]]]:

@@ -154,6 +154,7 @@ def read_column(column: Column, values: Values) -> tuple[NDArray, dict[int, str]
         is_wrong |= ~((rows >= column.bounds[0]) & (rows <= column.bounds[1])).all(axes)
         rule = f"{rule}, or " * bool(rule) + "is not from {} to {}".format(*column.bounds)
     rows[is_wrong] = column.missing
+    rows[np.isinf(rows)] = column.missing
     name, wrong = column.coco or column.name, np.flatnonzero(is_wrong).tolist()
     values = as_list(values) if wrong else values
     return rows, {row: f"its {name} {reprlib.repr(values[row])} {rule}" for row in wrong}

@@ -195,8 +195,9 @@ def filled_columns(table: AnnotationTable, images: Columns) -> dict[str, int]:
 def _image_fields(listings: Sequence[Listing]) -> ImageFields:
     rows = _Stacked([listing.document.images for listing in listings])
     texts = rows.fields("metadata")
-    images = np.flatnonzero(np.diff(texts.places)).astype(np.int32)
-    return ImageFields(images, _of_each(listings, "file")[rows.file[images]], texts[images])
+    images = np.flatnonzero(np.diff(texts.places))
+    files = _of_each(listings, "file")[rows.file[images]]
+    return ImageFields(images.astype(np.int32), files, texts[images])
 
 
 def _of_each(listings: Sequence[Listing], field: str) -> NDArray[np.int32]:

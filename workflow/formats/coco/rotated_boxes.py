@@ -7,7 +7,7 @@ import numpy as np
 
 from workflow.fields import decode_fields, rotation_of
 from workflow.formats.documents import Document
-from workflow.formats.shapes.geometry import Polygon
+from workflow.formats.values import rotated_corners
 from workflow.limits import MAX_COORDINATE
 
 _NOT_ZERO = re.compile(rb'"rotation"\s*:\s*+(?!0(?:\.0+)?[\s,}])')
@@ -28,7 +28,6 @@ def rotate_boxes(document: Document) -> None:
         degrees = rotation_of(decode_fields(texts.text(row)))
         is_usable = any(box) and min(width, height) >= 0 and np.abs(box).max() <= MAX_COORDINATE
         if degrees and is_usable and not _DIGIT.search(pieces[row]):
-            centre = x + width / 2, y + height / 2
-            turned = Polygon.rectangle((x, y, x + width, y + height), degrees, centre)
-            pieces[row], is_box[row] = msgspec.json.encode(turned.vertices().ravel().tolist()), True
+            corners = rotated_corners(x, y, width, height, degrees)
+            pieces[row], is_box[row] = msgspec.json.encode(corners), True
     rows.update(piece=pieces, is_box=is_box)
