@@ -48,7 +48,10 @@ def test_formats_are_recognised_in_any_order_of_keys(case, sort_keys, encoding):
     [
         ("labelme", {"notes": LONG} | labelme(shape("cat", square(1, 1, 5, 5)))),
         ("label-studio", task(annotation(result("polygon", points=square(10, 10, 50, 50))))),
-        ("label-studio", [{"notes": LONG} | task(annotation(result("polygon", points=square(10, 10, 50, 50))))]),
+        (
+            "label-studio",
+            [{"notes": LONG} | task(annotation(result("polygon", points=square(10, 10, 50, 50))))],
+        ),
     ],
 )
 def test_a_file_in_doubt_is_refused_until_its_format_is_named(tmp_path, build, name, content):

@@ -87,7 +87,10 @@ def main(folder, rounds, first=0):
     outcomes, originals = Counter(), list(sources())
     with thread_cluster(1) as cluster, Client(cluster) as client:
         for seed in range(first, first + rounds):
-            random, (suffix, content) = np.random.default_rng(seed), originals[seed % len(originals)]
+            random, (suffix, content) = (
+                np.random.default_rng(seed),
+                originals[seed % len(originals)],
+            )
             path = made.write(folder / f"a.{suffix}", mutate(content, random))
             config = {
                 "masks.rasteriser": str(random.choice(["pycocotools", "opencv", "pillow"])),

@@ -88,7 +88,7 @@ class Segmentations:
         is_too_large = room > limits.MAX_SPANS_PER_OBJECT
         validator.reject((row, run_bounds.TOO_MANY_RUNS) for row in is_too_large.nonzero()[0])
         spans = Spans.reserve(room * validator.kept)
-        if len(self.polygons.vertices):
+        if polygon_room.any():
             backend.rasterise_polygons(
                 self.polygons, heights, widths, spans, polygon_room * validator.kept
             )

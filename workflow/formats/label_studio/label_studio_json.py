@@ -103,7 +103,9 @@ class _Reader:
                 image, _ = images.get(_place(results[0]), (None, None))
                 self.document.add_annotation(image, None, id=results[0].id, left_out=kind)
 
-    def _add_images(self, task: Task, own: list[list[Result]], annotations: list[Annotation]) -> dict[_Place, _Image]:
+    def _add_images(
+        self, task: Task, own: list[list[Result]], annotations: list[Annotation]
+    ) -> dict[_Place, _Image]:
         """Add the images that the first annotation is on. The others may tell their sizes.
 
         own: its regions. Returns the image at each place.

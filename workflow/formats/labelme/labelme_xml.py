@@ -33,7 +33,7 @@ class LabelMeXml(DrawnFormat):
         return is_annotation and b"<bndbox" not in head and bool(_OWN_TAG.search(head))
 
     def cut(self, source: Source) -> Document:
-        root, document = parse(source), Document(is_fully_annotated=True)
+        root, document = parse(source), Document()
         if root.tag != "annotation" or root.find("object/bndbox") is not None:
             raise InputError(
                 f"{source.name}: this is not LabelMe's XML, an <annotation> whose objects are "
