@@ -26,7 +26,7 @@ import workflow
 CAT, DOG = (result("polygon", name, name, points=square(10, 20, 30, 60)) for name in ("cat", "dog"))
 CAT_MASK = filled(50, 200, 20, 10, 60, 30)
 # From label-studio-sdk's mask2rle(255 * np.tri(3, 5, dtype=np.uint8)).
-SDK_STREAM = [0, 0, 0, 60, 57, 27, 252, 127, 247, 192, 39, 255, 182, 1, 111, 254, 112, 0]  # fmt: skip
+SDK_STREAM = [0, 0, 0, 60, 57, 27, 252, 127, 247, 192, 39, 255, 182, 1, 111, 254, 112, 0]
 
 
 @pytest.fixture
