@@ -1,10 +1,13 @@
 """Paint objects whose shapes have other objects between them, as a rider's legs have a horse."""
 
+from itertools import groupby
+
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.formats.shapes import run_bounds
 from workflow.formats.shapes.drawings import Layers
+from workflow.formats.shapes.run_bounds import Bounds
 from workflow.kernels.masks.rle import Runs
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of
@@ -26,21 +29,19 @@ def spans_to_paint(
     """
     if not (rows := [row for row in layers if kept[row]]):
         return spans
-    boxes, lowest, masks = spans.measure()[1], z_order.copy(), []
-    lowest[rows] = [layers[row][0][0] for row in rows]
-    for row, image in zip(rows, np.searchsorted(offsets, rows, "right").tolist(), strict=True):
-        others = np.arange(offsets[image - 1], offsets[image])
-        others = others[(z_order[others] > lowest[row]) & (lowest[others] <= z_order[row])]
-        touch = (boxes[others, :2] < boxes[row, 2:]) & (boxes[others, 2:] > boxes[row, :2])
-        stack = [(z, True, mask) for z, mask in layers[row]]
-        for other in others[touch.all(axis=1) & kept[others] & (others != row)].tolist():
-            table = spans.table[spans.start[other] : spans.stop[other]]
-            whole = [(z_order.item(other), run_bounds.from_spans(table, sizes.item(row, 0)))]
-            stack += [(z, False, m) for z, m in layers.get(other, whole) if z <= z_order[row]]
-        shown = run_bounds.EMPTY
-        for _, is_own, mask in sorted(stack, key=lambda each: each[:2]):
-            shown = run_bounds.union([shown, mask]) if is_own else run_bounds.without(shown, mask)
-        masks.append(run_bounds.as_lengths(shown, *sizes[row].tolist()))
+    masks = []
+    for image, own in groupby(rows, lambda row: np.searchsorted(offsets, row, "right")):
+        objects = offsets[image - 1] + np.flatnonzero(kept[offsets[image - 1] : offsets[image]])
+        height, width = sizes[objects[0]].tolist()
+        shapes = []
+        for row in objects.tolist():
+            table = spans.table[spans.start[row] : spans.stop[row]]
+            each = layers.get(row) or [(z_order.item(row), run_bounds.from_spans(table, height))]
+            shapes += [(row, z, mask) for z, mask in each if len(mask)]
+        stack = _Stack(shapes)
+        for row in own:
+            shown = [stack.shown(part, z_order.item(row)) for part in stack.parts_of(row)]
+            masks.append(run_bounds.as_lengths(run_bounds.union(shown), height, width))
     ends, heights = offsets_of(list(map(len, masks))), sizes[rows, 0]
     runs = Runs(np.concatenate(masks), ends[:-1], ends[1:])
     drawn = Spans.reserve(room := runs.measure(heights)[0])
@@ -48,3 +49,22 @@ def spans_to_paint(
     start, stop = spans.start.copy(), spans.stop.copy()
     start[rows], stop[rows] = len(spans.table) + drawn.start, len(spans.table) + drawn.stop
     return Spans(np.concatenate([spans.table, drawn.table]), start, stop)
+
+
+class _Stack:
+    """One image's shapes, each given as its object's row, its z_order and its mask."""
+
+    def __init__(self, shapes: list[tuple[int, float, Bounds]]) -> None:
+        self._masks = [mask for _, _, mask in shapes]
+        self._owners, self._z = (np.array([each[k] for each in shapes]) for k in (0, 1))
+        self._starts, self._stops = (np.array([mask[k] for mask in self._masks]) for k in (0, -1))
+
+    def parts_of(self, row: int) -> list[int]:
+        return np.flatnonzero(self._owners == row).tolist()
+
+    def shown(self, part: int, top: float) -> Bounds:
+        """What the other objects' shapes above a shape, up to the z_order `top`, leave of it."""
+        covers = (self._z > self._z[part]) & (self._z <= top) & (self._owners != self._owners[part])
+        covers &= (self._starts < self._stops[part]) & (self._stops > self._starts[part])
+        above = [self._masks[k] for k in np.flatnonzero(covers).tolist()]
+        return run_bounds.without(self._masks[part], run_bounds.union(above))

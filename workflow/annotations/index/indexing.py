@@ -283,6 +283,7 @@ def _index(
     indexed.digests["files"] = _as_bytes(digests)
     if not listings:
         return Fresh(indexed)
+    del source  # A large file's text is freed here, unless its pieces are still in it.
     images = tabulate_images(listings)
     indexed.images, notes.categories = images.arrays(), list(categories.rows)
     ranks = np.argsort(rising(images.ids)) if job.is_by_id else None

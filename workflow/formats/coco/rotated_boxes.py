@@ -28,7 +28,6 @@ def rotate_boxes(document: Document) -> None:
         degrees = rotation_of(decode_fields(texts.text(row)))
         is_usable = any(box) and min(width, height) >= 0 and np.abs(box).max() <= MAX_COORDINATE
         if degrees and is_usable and not _DIGIT.search(pieces[row]):
-            centre = x + width / 2, y + height / 2
-            turned = Polygon.rectangle((x, y, x + width, y + height), degrees, centre)
+            turned = Polygon.rectangle((x, y, x + width, y + height), degrees)
             pieces[row], is_box[row] = msgspec.json.encode(turned.vertices().ravel().tolist()), True
     rows.update(piece=pieces, is_box=is_box)

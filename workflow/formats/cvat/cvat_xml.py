@@ -1,8 +1,11 @@
 """CVAT for images 1.1, and CVAT for video 1.1."""
 
 import reprlib
+from array import array
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from workflow import limits
 from workflow.errors import InputError
@@ -16,9 +19,11 @@ from workflow.formats.shapes.drawings import DrawnFormat
 from workflow.formats.shapes.geometry import read_coordinates
 from workflow.formats.source import Source
 from workflow.formats.splits import choose_split, plain_split, require_named_split
+from workflow.formats.texts import Excerpts
 from workflow.formats.values import FLAGS, Invalid
 from workflow.formats.xml_trees import Element, stream
 from workflow.ids import Id
+from workflow.kernels.ragged import ranges_of
 from workflow.problems import Kind
 
 
@@ -75,6 +80,7 @@ class _Reader:
         self._groups: dict[tuple[Id, str], list[_Member]] = defaultdict(list)
         self._attributes: dict[tuple, dict[str, Any]] = {}
         self._count = 0
+        self._pieces, self._ends = bytearray(), array("q")  # A list would be copied once more.
 
     def read(self) -> Document:
         for element in stream(self._source, ("meta", "image", "track")):
@@ -90,6 +96,11 @@ class _Reader:
             self._list_videos()
         self._add_groups()
         self._tell_tasks_apart()
+        places = ranges_of(np.append(0, self._ends).astype(np.int64))
+        self._pieces.append(0)
+        self._document.annotations["piece"] = Excerpts(
+            np.frombuffer(self._pieces, np.uint8), places
+        )
         keypoints = self._meta.keypoints
         self._document.categories = [
             Category(id, name, fields=encode_fields({"keypoints": keypoints[name]}))
@@ -206,9 +217,16 @@ class _Reader:
                 due = frame + step if is_shown and step else None
             self._count += 1
 
+    def _add(
+        self, image: Id | None, category: int | None, piece: bytes = b"", **columns: Any
+    ) -> None:
+        self._document.add_annotation(image, category, **columns)
+        self._pieces += piece
+        self._ends.append(len(self._pieces))
+
     def _add_invalid(self, image: Id | None, element: Element, complaint: str) -> None:
         clause = f"the <{element.tag}> at line {element.sourceline}: {complaint}"
-        self._document.add_annotation(image, None, position=self._count, invalid=clause)
+        self._add(image, None, position=self._count, invalid=clause)
 
     def _add_shape(self, image: Id, element: Element, owner: Element) -> None:
         """owner: the element that has its label and group, which is itself or its track."""
@@ -249,7 +267,7 @@ class _Reader:
 
     def _add_object(self, image: Id, members: list[_Member]) -> None:
         """Add one shape, or a group. The largest gives the label, and a skeleton the keypoints."""
-        add, areas = self._document.add_annotation, [m.area for m in members if m.area is not None]
+        add, areas = self._add, [m.area for m in members if m.area is not None]
         solid, keypoints = [], None
         for each in members:
             if each.area is not None:
