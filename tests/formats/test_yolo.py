@@ -5,6 +5,7 @@ import random
 import shutil
 from contextlib import suppress
 
+import fsspec
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -132,6 +133,17 @@ def test_layouts(build, tmp_path, layout, packing):
     assert (dataset.classes, sample.class_names) == (["background", "cat", "dog"], ["dog"])
     assert_array_equal(sample.masks, [MASK])
     assert sample.image.shape == (HEIGHT, WIDTH, 3)
+
+
+def test_a_data_set_at_a_url(build, splits):
+    memory, url = fsspec.filesystem("memory"), f"memory://{splits.parent.name}"
+    memory.put(str(splits), url, recursive=True)
+    try:
+        [sample] = build(f"{url}/data.yaml", split="val")
+        assert_array_equal(sample.masks, [MASK])
+        assert sample.image.shape == (HEIGHT, WIDTH, 3)
+    finally:
+        memory.rm(url, recursive=True)
 
 
 def test_labels_apart_from_their_images(build, tmp_path):

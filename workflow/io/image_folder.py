@@ -201,7 +201,8 @@ def header_of(file: IO[bytes]) -> Header:
             from simplejpeg import decode_jpeg_header
 
             with suppress(ValueError, KeyError):  # Pillow takes twenty times as long.
-                return Header(*decode_jpeg_header(start)[:2], is_turned=False)
+                height, width, *_ = decode_jpeg_header(start)
+                return Header(height, width, False)
         with open_picture(file) as picture:
             picture.info.pop("xmp", None)  # Pillow would take an orientation from there too.
             # Asking a PNG for EXIF that its header lacks would decode it.
