@@ -151,6 +151,9 @@ def test_labels_apart_from_their_images(build, tmp_path):
     dataset = build(tmp_path / "out", images=tmp_path / "photos")
     assert (dataset.classes, dataset.file_names) == (["background", "0", "1"], ["a.jpg", "b.jpg"])
     assert_array_equal(dataset[0].masks, [MASK])
+    write(tmp_path, {"labels/x/a.txt": BOX, "labels/y/b.txt": BOX})
+    with pytest.raises(InputError, match=r"0 images with a label file.*labels/[ab]\.txt"):
+        build(tmp_path / "labels", images=tmp_path / "photos", format="yolo")
 
 
 def test_labels_without_images(build, one):

@@ -120,23 +120,11 @@ def _with_images_apart(tree: Tree, own: str, choices: Choices, given: InputFile)
     image_tree, top = Tree(given), given.path
     if tree.file(joined(own, "labels")).is_folder():
         own = joined(own, "labels")
-    folders = image_tree.image_folders(top)
-    if (split := _split_folder(tree, own, folders, top, choices)) is not None:
-        own = split
-    elif not (folders := one_split_of(given.name, folders, choices)):
+    if not (folders := one_split_of(given.name, image_tree.image_folders(top), choices)):
         return None
     labels = {folder: joined(own, prefix_within(folder, top)) for folder in folders}
     images: Images = dict.fromkeys(folders)
     return Layout(Description(given), tree, image_tree, images, labels, top, given)
-
-
-def _split_folder(
-    tree: Tree, own: str, images: list[str], top: str, choices: Choices
-) -> str | None:
-    """The one split's folder of labels, if the images are not in such folders themselves."""
-    if images != [top] or any(tree.files(own)) or not tree.folders(own):
-        return None
-    return one_split_of(tree.file(own).name, tree.folders(own), choices)[0]
 
 
 def _labels_for(tree: Tree, images: str) -> str:
