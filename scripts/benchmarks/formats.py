@@ -1,7 +1,10 @@
 """Time the whole job on each tool's files, beside the libraries that make masks from them.
 
 A peer runs on every core, each process on a data set of its own. It is timed on a share of the
-images, and its work is scaled to all of them; its start is counted once.
+images, and its work is scaled to all of them; its start is counted once. On the dense images, some
+peers need about 7 GB. Their environment is made with:
+
+    pip install supervision datumaro ultralytics labelme label-studio-sdk pycocotools
 """
 
 import argparse
@@ -77,7 +80,7 @@ def compare(options: argparse.Namespace, name: str, kind: str, images: int, shar
     """share: the images of each of a peer's processes."""
     folders = [input_folder(options, name, kind, share, part) for part in range(CORES)]
     whole = input_folder(options, name, kind, images)
-    if kind == "usual":
+    if kind == "usual" or not options.images:
         time_ours(name, folders[0])  # It compiles the kernels.
     seconds, peak = time_ours(name, whole)
     print(f"{name}, {images:,} {kind} images: {seconds:.1f} s, {peak / 1e9:.2f} GB", flush=True)
@@ -106,4 +109,4 @@ if __name__ == "__main__":
             if arguments.images:
                 compare(arguments, tool, "usual", arguments.images, arguments.peer_images)
             if arguments.dense_images:
-                compare(arguments, tool, "dense", arguments.dense_images, 2)
+                compare(arguments, tool, "dense", arguments.dense_images, 1)

@@ -169,6 +169,7 @@ def label_studio(folder: Folder) -> None:
         return json.dumps(task, separators=(",", ":"))[1:]
 
     tasks = ",".join(f'{{"id":{int(name) + 1},{text}' for name, text in folder.texts(describe))
+    folder.link_each("images/{}.jpg", _jpeg)  # A task without shapes does not give its size.
     folder.write("tasks.json", f"[{tasks}]")
     labels = "".join(f'<Label value="{name}"/>' for name in CLASSES)
     folder.write(
