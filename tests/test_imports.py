@@ -19,7 +19,7 @@ MODULES = {
 }
 # A part may import itself, and the parts of earlier rows.
 LAYERS = [
-    ["errors", "ids", "limits", "memory", "wording"],
+    ["errors", "fields", "ids", "limits", "memory", "wording"],
     ["problems", "io"],
     ["config", "kernels", "schema"],
     ["formats", "store", "gpu"],

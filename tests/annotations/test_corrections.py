@@ -74,8 +74,8 @@ def test_a_repeat_is_kept_once_with_the_values_of_all(build, files, versions, co
     ("earlier", "later", "count"),
     [
         ([SQUARE], [OTHER], 2),
-        ([SQUARE], [rectangle(4, 2, 12, 12, category_id=2)], 2),
-        ([UPPER], [rectangle(2, 3, 11, 12) | {"segmentation": [[2, 3, 11, 12, 2, 12]]}], 2),
+        ([SQUARE], [rectangle(4, 2, 12, 12, category_id=2, id=9)], 2),
+        ([UPPER], [rectangle(2, 3, 11, 12, id=9) | {"segmentation": [[2, 3, 11, 12, 2, 12]]}], 2),
         ([SQUARE, rectangle(3, 3, 13, 13)], [SQUARE, OTHER], 3),
         ([SQUARE, SQUARE], [SQUARE, SQUARE], 2),
     ],

@@ -72,7 +72,10 @@ def spoil(value):
 @pytest.fixture
 def dataset(tmp_path, client):
     entries = [rectangle(1, 1, 7, 8), rectangle(3, 2, 9, 6, category_id=2, iscrowd=1)]
+    for entry in entries:
+        entry |= {"keypoints": [4, 3, 2], "score": 0.5, "attributes": {"tags": ["a"]}}
     source = document(((9, 12), entries), ((9, 12), entries[:1]))
+    source["images"][0]["tags"] = source["categories"][0]["tags"] = ["a"]
     arrays = [np.full((9, 12, 3), shade, np.uint8) for shade in (40, 90)]
     return make_store(tmp_path, client, source, arrays, {"targets.rois": "jitter"})
 

@@ -89,7 +89,7 @@ class Composition(Struct, frozen=True):
         layers, rows = (Layer(source, whole),), np.arange(len(boxes))
         objects = {"boxes": boxes, "stored_objects": rows, "mask_objects": rows}
         if source.dataset._layout.keypoints or "keypoints" in source.loaded:
-            objects["keypoints"] = source.get("keypoints")
+            objects["keypoints"] = source.get("keypoints").copy()
         return cls(
             source.size, layers, layers, (PixelPlan(source.get("photograph"), whole),), objects
         )
