@@ -174,6 +174,15 @@ def test_images_are_found_and_give_missing_sizes(tmp_path, read, url, place):
         assert sample.boxes.tolist() == [[20, 10, 60, 30]] * 2
 
 
+def test_a_missing_size_is_that_of_the_image_as_it_is_shown(tmp_path, read):
+    (exif := Image.Exif())[0x0112] = 6
+    Image.new("L", (50, 200)).save(tmp_path / "a.jpg", exif=exif)
+    unsized = annotation(result("polygon", size=None, points=square(10, 20, 30, 60)))
+    sample = read(task(unsized, image="a.jpg"), images=tmp_path)[0]
+    assert_array_equal(sample.masks, [CAT_MASK])
+    assert sample.image.shape == (50, 200, 3)
+
+
 def test_two_uploads_of_one_name_are_not_taken_for_one_file(tmp_path, read):
     Image.new("L", (200, 50)).save(tmp_path / "a.png")
     names = ["00000000-a.png", "11111111-a.png"]

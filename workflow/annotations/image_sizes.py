@@ -12,7 +12,7 @@ from workflow.errors import InputError
 from workflow.formats.documents import Rows
 from workflow.formats.values import read_floats
 from workflow.io.files import InputFile
-from workflow.io.image_folder import ImageFolder
+from workflow.io.image_folder import Header, ImageFolder
 from workflow.io.threads import mapping
 from workflow.wording import counted
 
@@ -64,7 +64,7 @@ def find_missing_sizes(
     for sizes, group in zip(found, groups, strict=True):
         for row, size in zip(group.tolist(), sizes, strict=True):
             if isinstance(size, str):  # Perhaps only the worker cannot see the folder.
-                size = _size_or_error(folders[images.folders[row]], images.file_names[row])
+                size = _size_or_error(folders, images, row)
             if isinstance(size, str):
                 errors.append(f"{lacking(row)}, and {size}")
             else:
@@ -74,21 +74,23 @@ def find_missing_sizes(
 
 
 def _read_sizes(folders: list[ImageFolder], images: ImageTable) -> list[tuple[int, int] | str]:
-    places = zip(map(folders.__getitem__, images.folders), images.file_names, strict=True)
     with mapping(any(folder.is_remote for folder in folders)) as each:
-        return list(each(lambda place: _size_or_error(*place), places))
+        return list(each(lambda row: _size_or_error(folders, images, row), range(len(images))))
 
 
-def _size_or_error(folder: ImageFolder, name: str) -> tuple[int, int] | str:
+def _size_or_error(
+    folders: list[ImageFolder], images: ImageTable, row: int
+) -> tuple[int, int] | str:
     try:
-        return _size_of(folder, name)
+        header = folders[images.folders[row]].header(images.file_names[row])
+        return _size_of(header, images.columns["applies_exif"][row])
     except InputError as error:
         return str(error)
 
 
-def _size_of(folder: ImageFolder, name: str) -> tuple[int, int]:
-    height, width, is_turned, _ = folder.header(name)
-    if is_turned and height != width:
+def _size_of(header: Header, applies_exif: bool) -> tuple[int, int]:
+    height, width = header.shown_size if applies_exif else header[:2]
+    if header.is_turned and height != width and not applies_exif:
         raise InputError(
             f"its file has an EXIF rotation, so it could be {height} x {width} or {width} x "
             f"{height}. Add the size that was annotated."
