@@ -134,6 +134,14 @@ def test_unusual_keypoints_are_not_lost(build):
     assert dataset[0].keypoints[2].tolist() == [[0, 0, 0], [3, 4, 2]]
 
 
+def test_keypoints_in_pairs_are_not_taken_for_triples(build):
+    numbers = [1, 2, 7, 8, 5, 6]
+    entries = [rectangle(0, 0, 9, 9, keypoints=numbers, **more) for more in ({}, {"score": 0.5})]
+    [sample] = build(document(((9, 9), entries)))
+    assert sample.attributes == [{"keypoints": numbers}, {}]
+    assert sample.keypoints.tolist() == [[[0, 0, 0]] * 2, [[1, 2, 7], [8, 5, 6]]]
+
+
 def test_odd_text_in_a_field_can_be_read(build, tmp_path):
     text = json.dumps(document(((9, 9), [rectangle(0, 0, 4, 4, a="X", b=12345)])), indent=1)
     path = tmp_path / "a.json"

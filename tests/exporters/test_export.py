@@ -115,8 +115,8 @@ def test_only_a_large_store_or_workers_start_a_cluster(named, tmp_path, monkeypa
     started, store = [], named(*"abcdefghi").path
     monkeypatch.setattr(
         cluster,
-        "cpu_cluster",
-        lambda threads, original=cluster.cpu_cluster: started.append(threads) or original(threads),
+        "thread_cluster",
+        lambda threads, original=cluster.thread_cluster: started.append(threads) or original(threads),
     )
     export(store, tmp_path / "small", "coco")
     assert started == []

@@ -13,14 +13,18 @@ from workflow.formats.texts import Texts
 from workflow.kernels.ragged import copy_bytes
 
 _POINT_BYTES = 12  # x, y and visibility, as float32
+_MOST_VISIBILITY = 3  # COCO's go to 2, and some data sets have one more.
 _MOST_BYTES = _POINT_BYTES * limits.MAX_KEYPOINTS
 
 
-def read_keypoints(values: Sequence[Any]) -> tuple[Texts, list[int]]:
+def read_keypoints(
+    values: Sequence[Any], are_predicted: NDArray[np.bool_]
+) -> tuple[Texts, list[int]]:
     """Convert M values, each None or x, y, visibility for each keypoint, flat or in rows.
 
     Returns each one's float32 bytes, and the rows of the values that have no such form.
     A keypoint with a missing number becomes 0, 0, 0.
+    are_predicted: (M,), those that may have a model's scores, of any size, for visibilities.
     """
     texts, unusable = [b""] * len(values), []
     with np.errstate(over="ignore"):
@@ -32,7 +36,11 @@ def read_keypoints(values: Sequence[Any]) -> tuple[Texts, list[int]]:
                 unusable.append(row)
             else:
                 texts[row] = text
-    return Texts.join(texts), unusable
+    joined = Texts.join(texts)
+    # A flat list of pairs may divide into threes too, and then has coordinates for visibilities.
+    thirds = as_keypoints(joined, most_keypoints(joined))[..., 2]
+    pairs = np.flatnonzero((thirds > _MOST_VISIBILITY).any(axis=1) & ~are_predicted).tolist()
+    return joined.replaced(dict.fromkeys(pairs, b"")) if pairs else joined, unusable + pairs
 
 
 def _as_float32(value: Any) -> bytes | None:

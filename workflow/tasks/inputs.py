@@ -24,12 +24,11 @@ from workflow.io.urls import shown, without_credentials
 
 CUTTING = Cutting()
 _FORMAT_1 = Cutting(large=2**62)  # It identifies any file by one SHA-256.
-_BYTES_A_FILE = 4000  # Opening and parsing a small file takes as long as this much text.
 _PROBED = 16
 
 
 class Inputs:
-    """size: how much work the annotations and proposals are, in bytes.
+    """size: of the annotations and proposals, in bytes. files: how many have been listed.
 
     annotations: an `InputFile` is a temporary COCO file.
     store: the absolute location of the output, if there is one.
@@ -77,7 +76,8 @@ class Inputs:
         self._subset = None if subset is None else read_subset(subset, self.locator)
         self._shared: SharedInput | None = None
         self.names = [shown(normalised(location)) for location in locations]
-        self.size = sum(map(_work, self._found))
+        self.files = sum(len(each) for each in self._found if isinstance(each, FileList))
+        self.size = sum(map(_size, self._found))
         self.size += self.locator.file(proposals).measured().size if proposals else 0
 
     def local_paths(self) -> list[str]:
@@ -126,9 +126,9 @@ class Inputs:
         return self._shared
 
 
-def _work(found: Found) -> int:
+def _size(found: Found) -> int:
     if isinstance(found, FileList):
-        return int(found.sizes.sum()) + _BYTES_A_FILE * len(found)
+        return int(found.sizes.sum())
     return found.file.size if isinstance(found, Tar) else 0
 
 

@@ -83,7 +83,7 @@ def run(
         else:
             scratch = held.enter_context(temporary_scratch())
         held.enter_context(on_first_compile(lambda: reporter.say(_COMPILING)))
-        cluster = held.enter_context(connect(client, workers, device, inputs.size))
+        cluster = held.enter_context(connect(client, workers, device, inputs.size, inputs.files))
         driver = Driver(writer, owner, overwrite, inputs, settings)
         manifest = driver.run(cluster, is_given, scratch, reporter)
     seconds = time.monotonic() - started

@@ -93,7 +93,7 @@ def check(
                 given, images, subset, settings, storage_options, format=format, split=split
             )
             scratch = held.enter_context(temporary_scratch())
-            cluster = held.enter_context(connect(None, None, "cpu", inputs.size))
+            cluster = held.enter_context(connect(None, None, "cpu", inputs.size, inputs.files))
             workers = InputWorkers(cluster, False, inputs, scratch.opened, Progress(progress))
             data = inputs.read(workers, despite_errors=True)
             errors += data.errors

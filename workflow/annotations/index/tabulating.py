@@ -128,7 +128,8 @@ def tabulate_annotations(listings: Sequence[Listing]) -> AnnotationTable:
     boxes, invalid_boxes = _boxes(documents)
     keypoints, attributes = Texts.empty(len(boxes)), rows.fields("attributes", NESTED)
     if rows.has("keypoints"):
-        keypoints, odd = read_keypoints(values := rows.values("keypoints"))
+        are_predicted = ~np.isnan(rows.floats("scores"))
+        keypoints, odd = read_keypoints(values := rows.values("keypoints"), are_predicted)
         if odd:
             kept = {row: encode_fields({"keypoints": values[row]}) for row in odd}
             attributes = attributes.replaced(

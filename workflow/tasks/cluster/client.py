@@ -45,6 +45,7 @@ _MOST_THREADS_A_GPU = 8  # They take turns on it, and each holds some of its mem
 # two seconds to start, though, which only enough threads and input repay.
 _THREADS_IN_A_PROCESS = 4
 _INPUT_IN_A_PROCESS = 40_000_000
+_FILES_IN_A_PROCESS = 10_000  # Parsing small files is nearly all Python, so one core's work.
 
 
 @dataclass(frozen=True)
@@ -154,12 +155,16 @@ def _run_task(
 
 @contextmanager
 def connect(
-    client: Client | str | None, threads: int | None, device: DeviceChoice, input_size: int
+    client: Client | str | None,
+    threads: int | None,
+    device: DeviceChoice,
+    input_size: int,
+    files: int = 0,
 ) -> Iterator[Callable[[], Cluster]]:
     """Yields a function that gives the cluster: the caller's, left as it is, or a local one.
 
     A missing GPU is reported at once. A local cluster starts while the caller reads its input.
-    input_size: in bytes.
+    input_size: in bytes. files: how many the input has.
     """
     if device not in get_args(DeviceChoice):
         raise ConfigError(f"device must be auto, cpu or cuda, not {device!r}.")
@@ -174,19 +179,23 @@ def connect(
                 joined()
             yield joined
             return
-        usual = min(CPU_COUNT + _SPARE_THREADS, max(MEMORY_LIMIT // _BYTES_A_WORKER, 1))
+        cores = min(CPU_COUNT, max(MEMORY_LIMIT // _BYTES_A_WORKER, 1))
+        tasks = threads or cores + _SPARE_THREADS
         if device == "cuda":
             gpus = count_gpus()
-            threads = -(-(threads or min(usual, _MOST_THREADS_A_GPU * gpus)) // gpus)
+            tasks = -(-(threads or min(tasks, _MOST_THREADS_A_GPU * gpus)) // gpus)
+        is_large = tasks > _THREADS_IN_A_PROCESS and input_size > _INPUT_IN_A_PROCESS
+        is_large |= min(tasks, cores) > 1 and files > _FILES_IN_A_PROCESS
+        if device == "cuda":
+            start = partial(
+                _start_processes, held, device, *((tasks, 1) if is_large else (1, tasks))
+            )
+        elif is_large:
+            sizes = (threads, 1) if threads else (cores, 1 + _SPARE_THREADS)
+            start = partial(_start_processes, held, "cpu", *sizes)
         else:
-            device, threads = "cpu", threads or usual
-        is_large = threads > _THREADS_IN_A_PROCESS and input_size > _INPUT_IN_A_PROCESS
-        if device == "cuda" or is_large:
-            processes = threads if is_large else 1
-            start = partial(_start_processes, held, device, processes, threads // processes)
-            yield background.submit(start).result
-        else:
-            yield background.submit(_start_threads, held, threads).result
+            start = partial(_start_threads, held, tasks)
+        yield background.submit(start).result
 
 
 def _start_threads(held: ExitStack, threads: int) -> Cluster:
