@@ -61,7 +61,7 @@ def export(
     """
     started = time.monotonic()
     if format not in ("png", "coco", "yolo"):
-        raise ConfigError(f"format must be png, coco or yolo, not {format!r}.")
+        raise ConfigError(f"format must be yolo, png or coco, not {format!r}.")
     if format != "yolo" and (val or images):
         raise ConfigError("val and images are for YOLO. Leave them out, or choose format yolo.")
     if val_images and not val:
