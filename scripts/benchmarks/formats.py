@@ -2,7 +2,7 @@
 
 A peer runs on every core, each process on a data set of its own. It is timed on a share of the
 images, and its work is scaled to all of them; its start is counted once. On the dense images, some
-peers need about 7 GB. Their environment is made with:
+peers need 10 GB or more. Their environment is made with:
 
     pip install supervision datumaro ultralytics labelme label-studio-sdk pycocotools
 """
