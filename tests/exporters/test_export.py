@@ -116,7 +116,9 @@ def test_only_a_large_store_or_workers_start_a_cluster(named, tmp_path, monkeypa
     monkeypatch.setattr(
         cluster,
         "thread_cluster",
-        lambda threads, original=cluster.thread_cluster: started.append(threads) or original(threads),
+        lambda threads, original=cluster.thread_cluster: (
+            started.append(threads) or original(threads)
+        ),
     )
     export(store, tmp_path / "small", "coco")
     assert started == []
