@@ -6,12 +6,12 @@ import struct
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workflow.errors import InputError
-from workflow.formats.colour_maps import MaskClass, read_colour_map
+from workflow.formats.colour_maps import read_colour_map
 from workflow.formats.documents import VOID, Attachment, Document
 from workflow.formats.mask_pngs import PngMasks, read_masks
 from workflow.formats.outlines import Rle
@@ -32,11 +32,20 @@ CLASSES = (
 _VOID_INDEX = 255
 _SIZE = struct.Struct("<cHH")  # a mark, the height and the width
 _BACKGROUND = None  # among the names of a class mask's values, where VOID.name is the void's
+_USUAL = {0: _BACKGROUND, _VOID_INDEX: VOID.name}
 
 # VOC's palette deals an index's bits out to red, green and blue, from their highest bit down.
 _BITS = np.arange(8)
 _COLOURS = ((np.arange(256)[:, None] >> _BITS & 1) << 8 * (_BITS % 3) + 7 - _BITS // 3).sum(1)
 _INDEX_OF = {colour: index for index, colour in enumerate(_COLOURS.tolist())}
+
+
+class _Names(NamedTuple):
+    """What a colour map calls each value of a class mask. known: the names of its classes."""
+
+    by_index: dict[int, str | None]
+    by_colour: dict[int, str | None]
+    known: set[str]
 
 
 def split_at_annotations(path: str) -> tuple[str, str] | None:
@@ -98,7 +107,7 @@ class _Beside:
         self._size = found.size
         return found
 
-    def classes(self, file: InputFile, record: list[Attachment]) -> tuple[MaskClass, ...]:
+    def classes(self, file: InputFile, record: list[Attachment]) -> _Names:
         return _parsed_colour_map(file.name, self._read(file, record))
 
     def _read(self, file: InputFile, record: list[Attachment]) -> bytes:
@@ -130,8 +139,13 @@ def _places_for(folder: str) -> list[tuple[str, str]]:
 
 
 @lru_cache(4)
-def _parsed_colour_map(name: str, content: bytes) -> tuple[MaskClass, ...]:
-    return read_colour_map(InputFile(name, LocalFileSystem(""), name, content=content))
+def _parsed_colour_map(name: str, content: bytes) -> _Names:
+    classes = read_colour_map(InputFile(name, LocalFileSystem(""), name, content=content))
+    listed = [_BACKGROUND if c.is_background else c.name * (not c.is_void) for c in classes]
+    colours = {c.colour: n for c, n in zip(classes, listed, strict=True) if c.colour is not None}
+    usual = {_COLOURS.item(index): name for index, name in _USUAL.items()}
+    by_colour = usual | colours if colours else {}
+    return _Names(_USUAL | dict(enumerate(listed)), by_colour, set(filter(None, listed)))
 
 
 def _add_instances(beside: _Beside, png: InputFile, objects: list[VocObject]) -> bytes:
@@ -213,22 +227,15 @@ def _read_classes(
     names: of the XML's objects. Without a colour map, they must bear out VOC's own numbering.
     """
     found = beside.masks(png, record)
-    usual = {0: _BACKGROUND, _VOID_INDEX: VOID.name}
     keys = _as_indices(found)
     if colour_map is None:
-        table = usual | {index: name for index, name in enumerate(CLASSES, 1) if name in names}
+        table = _USUAL | {index: name for index, name in enumerate(CLASSES, 1) if name in names}
         known, remedy = set(CLASSES), "that the XML does not name, and there is no labelmap.txt"
     else:
-        classes = beside.classes(colour_map, record)
-        listed = [_BACKGROUND if c.is_background else c.name * (not c.is_void) for c in classes]
-        known, remedy = set(filter(None, listed)), f"that {colour_map.name} does not list"
-        table = usual | dict(enumerate(listed))
-        if (colours := found.colours()) and any(each.colour is not None for each in classes):
-            keys = colours
-            table = {_COLOURS.item(index): name for index, name in usual.items()}
-            table |= {
-                c.colour: n for c, n in zip(classes, listed, strict=True) if c.colour is not None
-            }
+        table, by_colour, known = beside.classes(colour_map, record)
+        remedy = f"that {colour_map.name} does not list"
+        if by_colour and (colours := found.colours()):
+            keys, table = colours, by_colour
     if not table.keys() >= set(keys):
         raise Invalid(f"has pixels of a class {remedy}")
     return found, [table[key] for key in keys], known
