@@ -82,7 +82,9 @@ def render(workers, *arguments, original=driver.render):
     pids = list(workers.cluster().client.run(os.getpid).values())
     print(len({os.getpid(), *pids}), *set(listeners.exposure(listeners.listening(children=True))))
     sys.stdout.flush()
-    if sys.argv[2] != "nobody":
+    if sys.argv[2] == "ctrl-c":  # A terminal sends it to them all.
+        [psutil.Process(pid).send_signal(2) for pid in pids]
+    elif sys.argv[2] != "nobody":
         psutil.Process(pids[0] if sys.argv[2] == "worker" else None).kill()
     return original(workers, *arguments)
 driver.render = render
@@ -92,7 +94,7 @@ assert os.environ == environment
 """
 
 
-@pytest.mark.parametrize("killed", ["nobody", "worker", "driver"])
+@pytest.mark.parametrize("killed", ["nobody", "ctrl-c", "worker", "driver"])
 def test_worker_processes(build, save, tmp_path, killed):
     source = random_document(15)
     (tmp_path / "script.py").write_text(PROCESSES)

@@ -22,8 +22,8 @@ from rig import Rig
 import workflow
 from workflow import ClusterError, InputError, StoreError
 from workflow.annotations.index import indexing
-from workflow.io.scratch import SCRATCH_FOLDER
-from workflow.tasks import driver, input_workers
+from workflow.io.scratch import SCRATCH_FOLDER, Scratch
+from workflow.tasks import driver, input_workers, inputs
 
 pytestmark = pytest.mark.slow
 
@@ -197,7 +197,10 @@ def test_a_tars_masks_and_links_are_found(build, tmp_path):
     assert [sample.masks.sum() for sample in build(path)] == [4, 4]
 
 
-@pytest.mark.parametrize("damage", ["between members", "in a member", "a header", "checksum"])
+@pytest.mark.parametrize(
+    "damage",
+    ["between members", "in a member", "a header", "checksum", "a gap", "zeros", "two tars"],
+)
 def test_a_damaged_tar_is_refused(damage, client, tmp_path):
     path = write_tar(tmp_path / "a.tar", per_image())
     with tarfile.open(path) as tar:
@@ -207,6 +210,9 @@ def test_a_damaged_tar_is_refused(damage, client, tmp_path):
         "between members": content[:at],
         "in a member": content[: at + 600],
         "a header": content[:at] + b"x" + content[at + 1 :],
+        "a gap": content[:at] + bytes(512) + content[at + 512 :],
+        "zeros": content[:at] + bytes(200_000),
+        "two tars": content * 2,
         "checksum": packed[:-8] + b"1234" + packed[-4:],
     }
     path.write_bytes(damaged[damage])
@@ -220,6 +226,68 @@ def test_a_tar_that_expands_too_far_is_refused(name, client, tmp_path):
     path = write_tar(tmp_path / "a.tgz", {name: bytes(60_000_000)}, "w:gz")
     with pytest.raises(InputError, match="expands to over 200 times"):
         workflow.run(path, tmp_path / "out", None, CONFIG, client)
+
+
+def test_tars_beside_other_files_are_not_passed_over(build, tmp_path):
+    files, folder = list(per_image().items()), tmp_path / "input"
+    write_all(folder, dict(files[:6]))
+    write_tar(folder / "unpacked.tar", dict(files[:6]))
+    write_tar(folder / "images.tar", {"1.jpg": b"image"})
+    assert len(build(folder, CONFIG)) == 6
+    write_tar(folder / "more.tar", dict(files[6:]))
+    with pytest.raises(InputError, match=r"07\.json in .*more\.tar\. Give a glob"):
+        build(folder, CONFIG)
+    assert len(build([f"{folder}/*/*.json", folder / "more.tar"], CONFIG)) == 12
+    with pytest.raises(InputError, match=r"images\.tar: there is no \.json"):
+        build(folder / "images.tar")
+
+
+def test_a_tar_at_a_signed_url(build, web, tmp_path):
+    write_tar(tmp_path / "a.tar", per_image())
+    assert len(build(f"{web.url}/a.tar?signature=a/b", CONFIG)) == 12
+
+
+def test_a_damaged_copy_of_a_tar_is_never_used(client, tmp_path, monkeypatch):
+    def damage(*arguments, original=inputs.SharedInput.of):
+        [copy] = (tmp_path / "out").glob(f"{SCRATCH_FOLDER}/*/*-0-*")
+        copy.write_bytes(copy.read_bytes().replace(b'"iscrowd": 0', b'"iscrowd": 1', 1))
+        return original(*arguments)
+
+    monkeypatch.setattr(inputs.SharedInput, "of", damage)
+    with pytest.raises(StoreError, match="not as it was written"):
+        workflow.run(write_tar(tmp_path / "a.tar", per_image()), tmp_path / "out", client=client)
+
+
+def test_large_files_are_indexed_together_and_checked_each(save, monkeypatch):
+    def counting(self, task, arguments, sizes, stage="", original=input_workers.InputWorkers.map):
+        stages.append(task.__name__)
+        return original(self, task, arguments, sizes, stage)
+
+    stages, sources = [], [document(*[((9, 9), [rectangle(1, 1, 5, 5)] * 9)] * 3) for _ in range(4)]
+    for number, source in enumerate(sources):
+        for image in source["images"]:
+            image["file_name"] = f"{number}-{image['id']}.png"
+    cut_finely(monkeypatch)
+    monkeypatch.setattr(input_workers.InputWorkers, "map", counting)
+    assert workflow.check(list(map(save, sources))).objects == 108
+    assert stages.count("index_range") == 1
+    sources[0]["annotations"][20] = sources[2]["annotations"][10] = None
+    errors = workflow.check(list(map(save, sources))).errors
+    assert [error.partition("at `")[2][:15] for error in errors] == [
+        "annotations[20]",
+        "annotations[10]",
+    ]
+
+
+def test_scratch_that_a_killed_overwrite_left_is_removed(save, tmp_path, monkeypatch):
+    path, store = save(SOURCE), tmp_path / "out"
+    workflow.run(path, store, None, CONFIG)
+    with monkeypatch.context() as patch:
+        patch.setattr(Scratch, "delete", lambda *_, **__: None)
+        workflow.run(path, store, None, CONFIG, overwrite=True)
+    assert (store / SCRATCH_FOLDER).exists()
+    assert not workflow.run(path, store, None, CONFIG).written
+    assert not (store / SCRATCH_FOLDER).exists()
 
 
 @pytest.fixture

@@ -9,9 +9,10 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 from typing import IO, Any
 
 import msgspec
@@ -25,6 +26,8 @@ from workflow.io.files import InputFile
 from workflow.io.scratch import Scratch
 
 _CHUNK_BYTES = 8 << 20
+_PAGE_BYTES = 16_384  # the least that is read, and checked
+_MOST_PADDING = 130 << 10  # Tools fill up a tar's last record, of 10 kB as a rule.
 _BROKEN: tuple[Any, ...] = (
     OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error,
     zlib_ng.error,
@@ -32,10 +35,15 @@ _BROKEN: tuple[Any, ...] = (
 
 
 class _Contents(msgspec.Struct):
-    """chunks: the keys of the copy's parts. files: the start and size of each, by path."""
+    """chunks: the keys of the copy's parts. files: the start and size of each, by path.
+
+    crcs: of each page of the copy. size: of the copy.
+    """
 
     chunks: list[str] = []
     files: dict[str, tuple[int, int]] = {}
+    crcs: list[int] = []
+    size: int = 0
 
 
 def unpack_file(scratch: Scratch, file: InputFile) -> InputFile:
@@ -51,7 +59,7 @@ def unpack_tar(scratch: Scratch, file: InputFile, is_wanted: Callable[[str], boo
         with tarfile.open(fileobj=stream, tarinfo=_StrictMember) as tar:
             links = {}
             for member in tar:
-                copy.require_usual_size(member.offset_data + member.size)
+                copy.require_usual_size(member.offset + member.size * bool(file.size))
                 if not is_wanted(path := _plain(member.name)):
                     continue
                 if member.isfile():
@@ -59,8 +67,10 @@ def unpack_tar(scratch: Scratch, file: InputFile, is_wanted: Callable[[str], boo
                 elif member.islnk() or member.issym():
                     folder = posixpath.dirname(path) if member.issym() else ""
                     links[path] = _plain(posixpath.join(folder, member.linkname))
-            while tar.fileobj and tar.fileobj.read(_CHUNK_BYTES):  # Its checksum is at the end.
-                copy.require_usual_size(tar.fileobj.tell())
+            # One block of zeros ends it for tarfile. Reading on also checks a gzip's checksum.
+            rest = tar.fileobj.read(_MOST_PADDING + 1) if tar.fileobj else b""
+            if len(rest) > _MOST_PADDING or any(rest):
+                raise tarfile.ReadError("it has a gap of zeros, or is several tars end to end")
         for path, target in links.items():
             if target not in copy.contents.files:
                 raise InputError(
@@ -69,6 +79,15 @@ def unpack_tar(scratch: Scratch, file: InputFile, is_wanted: Callable[[str], boo
                 )
             copy.contents.files[path] = copy.contents.files[target]
         return copy.finish("")
+
+
+def first_members(file: InputFile) -> Iterator[str]:
+    """The paths of a tar's first few files. There are none if it cannot be read."""
+    with suppress(InputError, *_BROKEN), file.open() as stream, tarfile.open(fileobj=stream) as tar:
+        for member in islice(tar, 100):
+            yield from [_plain(member.name)] * member.isfile()
+            if member.offset_data + member.size > _CHUNK_BYTES:
+                return
 
 
 class Unpacked:
@@ -94,12 +113,17 @@ class Unpacked:
 
     def read_range(self, path: str, start: int, size: int, stamped: bool) -> tuple[bytes, Hashable]:
         offset, length = self._place(path)
-        at, stop, parts = offset + start, offset + min(start + size, length), []
+        start, stop = offset + start, offset + min(start + size, length)
+        contents, parts = _contents(self._scratch, self._key), []
+        at, end = start - start % _PAGE_BYTES, min(stop + -stop % _PAGE_BYTES, contents.size)
         while at < stop:
-            number, place = divmod(at, _CHUNK_BYTES)
-            key = _contents(self._scratch, self._key).chunks[number]
-            parts.append(self._scratch.read_range(key, place, min(stop - at, _CHUNK_BYTES - place)))
-            at += len(parts[-1])
+            key, place = contents.chunks[at // _CHUNK_BYTES], at % _CHUNK_BYTES
+            part = self._scratch.read_range(key, place, min(end - at, _CHUNK_BYTES - place))
+            crcs, page = _page_crcs(part), at // _PAGE_BYTES
+            if crcs != contents.crcs[page : page + len(crcs)]:
+                raise self._scratch.damaged(key)
+            parts.append(memoryview(part)[max(start - at, 0) : stop - at])
+            at += len(part)
         return b"".join(parts), None
 
     def open(self, path: str) -> IO[bytes]:
@@ -142,7 +166,9 @@ def _contents(scratch: Scratch, key: str) -> _Contents:
 def _folders(scratch: Scratch, key: str) -> set[str]:
     files = _contents(scratch, key).files.keys()
     parents = [path.split("/") for path in set(map(posixpath.dirname, files))]
-    return {"/".join(parts[:n]) for parts in parents for n in range(len(parts) + 1)} - files
+    return {"/".join(parts[:n]) for parts in parents for n in range(len(parts) + 1)} - files or {
+        ""
+    } - files
 
 
 class _Copy:
@@ -179,6 +205,8 @@ class _Copy:
     def _flush(self) -> None:
         chunks = self.contents.chunks
         chunks.append(f"{self._name}-{len(chunks)}-{zlib_ng.crc32(self._pending):x}")
+        self.contents.crcs += _page_crcs(self._pending)
+        self.contents.size = self._size
         self._scratch.write(chunks[-1], memoryview(self._pending))
         self._pending = bytearray()
 
@@ -206,6 +234,11 @@ def _copying(scratch: Scratch, file: InputFile) -> Iterator[tuple[IO[bytes], _Co
                 raise
             cause = str(error).partition(":\n")[0]
             raise InputError(f"{file.name}: cannot be read: {cause}. Give a whole file.") from None
+
+
+def _page_crcs(content: bytes | bytearray) -> list[int]:
+    pages = range(0, len(content), _PAGE_BYTES)
+    return [zlib_ng.crc32(memoryview(content)[at : at + _PAGE_BYTES]) for at in pages]
 
 
 def _plain(path: str) -> str:

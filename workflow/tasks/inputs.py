@@ -6,11 +6,12 @@ from dataclasses import replace
 from itertools import cycle, islice
 
 from workflow.annotations.file_lists import FileList
+from workflow.annotations.index.digests import Digests
 from workflow.annotations.index.finding_files import Tar, find_files
 from workflow.annotations.index.large_files import Cutting
 from workflow.annotations.index.sharing import Found, SharedInput, list_files
 from workflow.annotations.index.workers import Workers
-from workflow.annotations.reading import Digests, MergedInput, read_input
+from workflow.annotations.reading import MergedInput, read_input
 from workflow.annotations.subset import Subset, read_subset
 from workflow.config import Config
 from workflow.errors import InputError

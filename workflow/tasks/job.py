@@ -78,9 +78,10 @@ def run(
         )
         # In the output, it serves any cluster and a resumed job. But uploading it would be slow,
         # and a finished store is not going to be written.
-        if is_given or not (writer.is_remote or is_settled):
-            scratch = Scratch(location, storage_options, _scratch_name(inputs, settings))
-        else:
+        scratch = Scratch(location, storage_options, _scratch_name(inputs, settings))
+        if not is_given and (writer.is_remote or is_settled):
+            if is_settled:
+                scratch.delete()  # An --overwrite that was killed may have left it.
             scratch = held.enter_context(temporary_scratch())
         held.enter_context(on_first_compile(lambda: reporter.say(_COMPILING)))
         cluster = held.enter_context(connect(client, workers, device, inputs.size, inputs.files))

@@ -32,7 +32,7 @@ class Progress:
                 rate = (done - done_before) / max(time.monotonic() - started, 1e-3)
                 left = timedelta(seconds=round((total - done) / (rate or 1)))
                 share = f"{done // scale:,}/{total // scale:,} {unit}"
-                show(done, f"{share}, {rate / scale:,.0f}/s, {left} left")
+                show(done, f"{share}, {rate / scale:,.0f} {unit}/s, {left} left")
 
             yield advance
 

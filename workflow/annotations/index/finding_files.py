@@ -17,10 +17,11 @@ from workflow.formats.registry import folder_formats, suffixes
 from workflow.formats.splits import splits_by_path
 from workflow.io.files import InputFile
 from workflow.io.scratch import Scratch
-from workflow.io.unpacking import unpack_tar
+from workflow.io.unpacking import first_members, unpack_tar
 
 _STORE_MARKER = "_workflow/job.json"
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_TARS_SAMPLED = 16
 _IN_A_TAR = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, _TARS))}))(?:/(.*))?", re.I | re.DOTALL)
 
 
@@ -84,6 +85,9 @@ def find_members(scratch: Scratch, tar: Tar, choices: Choices) -> list[FileList]
 
 
 def _tar_in(given: InputFile) -> Tar | None:
+    path, is_signed, _ = given.path.partition("?")
+    if is_signed and given.system.url.startswith("http") and path.lower().endswith(_TARS):
+        return Tar(given.measured())
     if not (parts := _IN_A_TAR.fullmatch(given.path)):
         return None
     file = given.sibling(parts[1])
@@ -172,4 +176,29 @@ def _annotation_files(
         files = files.take(np.flatnonzero(~is_stored))
     if not files:
         return [Tar(given.sibling(*each)) for each in sorted(tars)]
+    _refuse_unread_tars(given, files, sorted(tars), known)
     return [_in_context(files, choices, folder_of_pattern(given))]
+
+
+def _refuse_unread_tars(
+    given: InputFile, files: FileList, tars: list[tuple[str, int]], known: tuple[str, ...]
+) -> None:
+    """Raise if a tar has annotation files that are not among the `files` beside it.
+
+    Tars of images, and those that have been unpacked there, are usual.
+    """
+    sample = [given.sibling(*each) for each in tars[:: len(tars) // _TARS_SAMPLED + 1]]
+    members = {
+        posixpath.basename(path): tar
+        for tar in sample
+        for path in first_members(tar)
+        if _has_suffix(path, known) and not is_hidden(path, "")
+    }
+    for path in files.each_path() if members else ():
+        members.pop(posixpath.basename(path), None)
+    for name, tar in members.items():
+        raise InputError(
+            f"{given.name}: there are annotation files here, such as {files[0].name}, and others "
+            f"in a tar, such as {name} in {tar.name}. Give a glob of the files, of the tars, "
+            "or both."
+        )

@@ -87,7 +87,7 @@ def write_results_lookup(
     )
 
 
-@lru_cache(1)
+@lru_cache(2)
 def read_lookup(scratch: Scratch, key: str) -> Lookup:
     tables = from_bytes(scratch.read(key))
     images, categories = (

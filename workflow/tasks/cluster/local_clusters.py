@@ -8,6 +8,7 @@ import logging
 import multiprocessing
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from contextlib import contextmanager
 from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -193,11 +195,15 @@ def _environment_restored() -> Iterator[None]:
 
 @contextmanager
 def spawning_allowed() -> Iterator[None]:
-    """Let this process start others, which do not run the caller's script.
+    """Let this background thread start processes, which do not run the caller's script.
 
     That script may have no `__main__` guard. And a daemon, as a Pool's worker is, may start no
     process lest it be orphaned; but ours end with their parent.
     """
+    if hasattr(signal, "pthread_sigmask"):
+        # Ctrl-C is the driver's to handle. Processes inherit this thread's mask.
+        resource_tracker.ensure_running()  # which would clear it
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     main, process = sys.modules["__main__"], multiprocessing.current_process()
     before = getattr(main, "__spec__", None), process.daemon
     main.__spec__, process.daemon = ModuleSpec("__main__", None), False
