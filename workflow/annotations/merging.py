@@ -1,6 +1,7 @@
 """Decide which of several files' images and categories are the same."""
 
 import posixpath
+import zlib
 
 import msgspec
 import numpy as np
@@ -12,11 +13,14 @@ from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
 from workflow.fields import merge_fields
 from workflow.formats.documents import Category, Role
+from workflow.formats.registry import FORMATS
 from workflow.ids import canonical
 from workflow.io.image_folder import name_one_file, plain_path
 from workflow.schema import Level, input_columns
 
 _COMPARED = 16  # of the images with one id and name, so that thousands take no quadratic time
+_AT_ONCE = 4096  # images that are compared as Python objects, so that memory stays flat
+_STATE_IDS = ("coco", "label-studio")  # The other formats' image ids are names or positions.
 OWN_FOLDERS = "If they are different images, give each file its own folder with --images"
 
 
@@ -59,60 +63,106 @@ def merge_images(
 ) -> tuple[ImageTable, NDArray[np.int32] | None]:
     """Merge images of one id, name, size and folder. Others stay apart, whatever their ids.
 
+    Where the folder is known, an id that is only a name or a position need not match.
     Also returns each listed image's new row (N,), or None if all keep theirs.
     """
+    if not len(shared := _possibly_shared(images, has_folders)):
+        return images, None
     is_named = sources.are_named_by_image()
-    rows = _possibly_shared(images, has_folders)
-    shared = images.take(rows)
-    files, folders = shared.file.tolist(), shared.folders.tolist()
-    paths = list(map(plain_path, shared.file_names))
-    sizes = list(zip(shared.heights.tolist(), shared.widths.tolist(), strict=True))
+    states_ids = np.array([each.name in _STATE_IDS for each in FORMATS])[sources.columns["format"]]
+    first_of = np.arange(len(images))
+    for rows in _by_base_name(images, shared):
+        part = images.take(rows)
+        firsts = _find_firsts(part, sources, is_named, states_ids, has_folders)
+        first_of[rows] = rows[firsts]
+        images.heights[rows], images.widths[rows] = part.heights, part.widths
+    if not len(later := np.flatnonzero(first_of != np.arange(len(images)))):
+        return images, None
+    # A later file fills in what is missing. The earliest is assigned last, so it wins.
+    for name, column in input_columns(Level.IMAGE).items():
+        is_missing = column.is_missing(values := images.columns[name])
+        rows = later[is_missing[first_of[later]] & ~is_missing[later]][::-1]
+        values[first_of[rows]] = values[rows]
+    kept, merged = np.unique(first_of, return_inverse=True)
+    return images.take(kept), merged.astype(np.int32)
+
+
+def _find_firsts(
+    images: ImageTable,
+    sources: FileTable,
+    is_named: NDArray[np.bool_],
+    states_ids: NDArray[np.bool_],
+    has_folders: bool,
+) -> list[int]:
+    """The row at which each image is first listed. That row gets its size, if it has none.
+
+    is_named, states_ids: (F,), of each file's format.
+    """
+    files, folders = images.file.tolist(), images.folders.tolist()
+    paths, ids = list(map(plain_path, images.file_names)), list(map(canonical, images.ids))
+    sizes = list(zip(images.heights.tolist(), images.widths.tolist(), strict=True))
+    is_embedded = images.columns["is_embedded"]
+
+    def have_one_size(row: int, other: int) -> bool:
+        return sizes[row] == sizes[other] or 0 in sizes[row] + sizes[other]
 
     def are_one(row: int, other: int) -> bool:
         return (
             files[row] != files[other]
             and not (is_named[files[row]] and is_named[files[other]])
-            and (sizes[row] == sizes[other] or 0 in sizes[row] + sizes[other])
+            and have_one_size(row, other)
             and name_one_file(paths[row], paths[other])
+        )
+
+    def first_with_path(row: int) -> int:
+        other = first_of_path.setdefault((folders[row], paths[row]), row)
+        if files[other] == files[row]:
+            return row
+        if not have_one_size(row, other):
+            remedy = "give it one size"
+        elif states_ids[files[row]] and states_ids[files[other]]:
+            remedy = "give it one id"
+        elif is_embedded[row] and is_embedded[other] and ids[row] != ids[other]:
+            remedy = "give the files one name, since each holds an image of its own"
+        else:
+            return other
+        raise InputError(
+            f"{paths[row]!r} is {_describe(images, sources, other)}, but "
+            f"{_describe(images, sources, row)}. {OWN_FOLDERS}; otherwise {remedy}."
         )
 
     first_of_path: dict[tuple, int] = {}
     alike: dict[tuple, tuple[int, ...]] = {}
     firsts = []
-    keys = zip(folders, map(posixpath.basename, paths), map(canonical, shared.ids), strict=True)
-    for row, key in enumerate(keys):
-        firsts.append(first := next((k for k in alike.get(key, ()) if are_one(row, k)), row))
-        if first != row:
-            if 0 in sizes[first]:
-                sizes[first] = sizes[row]
-                images.heights[rows[first]], images.widths[rows[first]] = sizes[row]
-            continue
-        alike[key] = (*alike.get(key, ())[-_COMPARED:], row)
-        if has_folders and paths[row]:
-            other = first_of_path.setdefault((folders[row], paths[row]), row)
-            if files[other] != files[row]:
-                raise InputError(
-                    f"{paths[row]!r} is {_describe(images, sources, rows.item(other))}, but "
-                    f"{_describe(images, sources, rows.item(row))}. {OWN_FOLDERS}; otherwise "
-                    "give it one id and size."
-                )
-    if firsts == list(range(len(rows))):
-        return images, None
-    first_of = np.arange(len(images))
-    first_of[rows] = rows[firsts]
-    # A later file fills in what is missing.
-    for name, column in input_columns(Level.IMAGE).items():
-        values = images.columns[name]
-        for row in np.flatnonzero(first_of != np.arange(len(images))).tolist():
-            if np.array_equal(values[first_of[row]], column.all_missing(1)[0], equal_nan=True):
-                values[first_of[row]] = values[row]
-    kept, merged = np.unique(first_of, return_inverse=True)
-    return images.take(kept), merged.astype(np.int32)
+    for row, key in enumerate(zip(folders, map(posixpath.basename, paths), ids, strict=True)):
+        first = next((k for k in alike.get(key, ()) if are_one(row, k)), row)
+        if first == row and has_folders and paths[row]:
+            first = first_with_path(row)
+        firsts.append(first)
+        if first == row:
+            alike[key] = (*alike.get(key, ())[-_COMPARED:], row)
+        elif 0 in sizes[first]:
+            images.heights[first], images.widths[first] = sizes[first] = sizes[row]
+    return firsts
+
+
+def _by_base_name(images: ImageTable, rows: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+    """Split the rows into small parts, each rising, so that those of one base name are in one."""
+    if (count := -(-len(rows) // _AT_ONCE)) == 1:
+        return [rows]
+    names = (_base_name(name).encode(errors="replace") for name in images.take(rows).file_names)
+    parts = np.fromiter(map(zlib.crc32, names), np.int64, len(rows)) % count
+    order = np.argsort(parts, kind="stable")
+    return np.split(rows[order], np.flatnonzero(np.diff(parts[order])) + 1)
+
+
+def _base_name(name: str) -> str:
+    return plain_path(name).rpartition("/")[2]
 
 
 def _possibly_shared(images: ImageTable, has_folders: bool) -> NDArray[np.int64]:
     """The rows whose id and base name, or whose path, may recur."""
-    names = (plain_path(name).rpartition("/")[2] for name in images.file_names)
+    names = map(_base_name, images.file_names)
     found = recurring(zip(names, map(canonical, images.ids), strict=True), len(images))
     if has_folders:
         found |= recurring(map(plain_path, images.file_names), len(images))
