@@ -104,3 +104,51 @@ def test_a_generators_records_are_not_held():
     finally:
         tracemalloc.stop()
     assert not file.exists()
+
+
+@pytest.mark.parametrize(
+    "mask", [SQUARE.tolist(), (SQUARE * 1.0).tolist(), list(SQUARE * 1), SQUARE * np.uint8(255)]
+)
+def test_other_forms_of_a_bitmap(build, mask):
+    assert_array_equal(build([record({"category_id": 0, "segmentation": mask})])[0].masks, [SQUARE])
+
+
+def test_equally_long_polygons_are_no_bitmap(build):
+    parts = [[x, 5, x + 5, 5, x + 5, 15, x, 15] for x in range(10, 30, 5)]
+    given = [{"category_id": 0, "segmentation": each} for each in (parts, np.float32(parts))]
+    assert_array_equal(build([record(*given)])[0].masks, [SQUARE] * 2)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        SQUARE * np.float32(0.9),
+        (SQUARE * 0.9).tolist(),
+        (SQUARE * 255).tolist(),
+        SQUARE[:18] * 9.0 - 4,
+        SQUARE * np.arange(40, dtype=np.uint8),
+    ],
+)
+def test_a_mask_that_needs_a_threshold_is_refused(build, mask):
+    with pytest.raises(InputError, match=r"\[0\]\['annotations'\]\[0\]: .* x 40 .*mask > 0\.5"):
+        build([record({"category_id": 0, "segmentation": mask})])
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("objects", [{"label": "cat"}]),
+        ("boxes", np.ones((1, 4))),
+        ("found", [{"category_id": 0}]),
+        ("found", {"bbox": [[1, 1, 9, 9]]}),
+    ],
+)
+def test_objects_under_another_name_are_refused(build, key, value):
+    image = {"file_name": "a.jpg", "height": 20, "width": 40, "captions": [{"text": "a cat"}]}
+    with pytest.raises(InputError, match=rf"\[1\]: it has '{key}'.*under 'annotations'"):
+        build([image, image | {key: value}])
+
+
+def test_numbered_classes_can_be_named(build):
+    given = [record({"category_id": 0, "segmentation": SQUARE})]
+    assert build(given, {"masks.rename": {"0": "leaf"}})[0].class_names == ["leaf"]

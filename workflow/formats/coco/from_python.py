@@ -14,6 +14,7 @@ from typing import IO, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.errors import InputError
@@ -25,6 +26,12 @@ Records = Iterable[Mapping[str, Any]]
 _XYXY, _XYWH, _XYXY_FRACTIONS, _XYWH_FRACTIONS, _ROTATED = range(5)
 _BOX_MODES = ("XYXY_ABS", "XYWH_ABS", "XYXY_REL", "XYWH_REL", "XYWHA_ABS")
 _MASK_FILES = {"sem_seg_file_name", "pan_seg_file_name"}
+_OBJECT_FIELDS = {"bbox", "category_id", "segmentation"}
+_OBJECT_LISTS = {
+    "annotation", "annotations", "annos", "anns", "bbox", "bboxes", "boxes", "instances", "mask",
+    "masks", "objects", "polygons", "segmentation", "shapes",
+}  # fmt: skip
+_MANY_ROWS = 16  # An array with so many rows and columns is a mask, and not polygons.
 _UNFIT = (TypeError, ValueError, OverflowError, RecursionError)
 
 
@@ -65,11 +72,12 @@ def write_records(name: str, records: Records, file: IO[bytes]) -> str | None:
             image, annotations = _split_record(place := f"{name}[{row}]", record, row)
             images.write(b"," * (row > 0) + _encoded(place, image))
             folder = _folder_with(folder, image.get("file_name"), is_first=not row)
+            size = image.get("height"), image.get("width")
             for number, given in enumerate(annotations):
                 try:
                     annotation = _as_annotation(given, image)
                     classes.add(annotation["category_id"])
-                    text = _encode(_with_plain_rle(annotation))
+                    text = _encode(_with_plain_rle(annotation, size))
                 except _UNFIT as error:
                     raise InputError(
                         f"{place}['annotations'][{number}]: {error}. Correct it."
@@ -89,19 +97,54 @@ def _encoded(place: str, value: Any) -> bytes:
         raise InputError(f"{place}: {error}. Correct it.") from None
 
 
-def _with_plain_rle(entry: Mapping[str, Any]) -> Mapping[str, Any]:
-    """With an RLE's bytes as text, and a bitmap as an RLE."""
+def _with_plain_rle(entry: Mapping[str, Any], size: tuple[Any, ...] = ()) -> Mapping[str, Any]:
+    """With an RLE's bytes as text, and a bitmap as an RLE. size: its image's, if that is known."""
     value: Any = entry.get("segmentation")
     value = value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
     if isinstance(value, Mapping) and isinstance(value.get("counts"), bytes):
         return {**entry, "segmentation": {**value, "counts": value["counts"].decode()}}
-    if value is entry.get("segmentation") and getattr(value, "ndim", 0) == 2:
-        mask = np.asarray(value)
-        if mask.dtype in (np.bool_, np.uint8) or ((mask == 0) | (mask == 1)).all():
-            edges = np.flatnonzero(np.diff(mask.T.ravel() != 0, prepend=False))
-            counts = np.diff(edges, prepend=0, append=mask.size)
-            return {**entry, "segmentation": {"size": mask.shape, "counts": counts}}
-    return entry
+    if (mask := _as_bitmap(entry.get("segmentation"), size)) is None:
+        return entry
+    edges = np.flatnonzero(np.diff(mask.T.ravel(), prepend=False))
+    counts = np.diff(edges, prepend=0, append=mask.size)
+    return {**entry, "segmentation": {"size": mask.shape, "counts": counts}}
+
+
+def _as_bitmap(value: Any, size: tuple[Any, ...]) -> NDArray[np.bool_] | None:
+    """A segmentation as (H, W), if it is a table of pixels and not of coordinates."""
+    if not (is_array := getattr(value, "ndim", 0) == 2) and not _may_be_pixels(value):
+        return None
+    if (table := np.asarray(value)).dtype == np.bool_:
+        return table
+    if table.dtype.kind not in "iuf" or not table.size:
+        return None
+    mask = table != 0
+    if (mask == (table == (table.max() or 1 if table.dtype == np.uint8 else 1))).all():
+        return mask
+    is_large = is_array and min(table.shape) >= _MANY_ROWS
+    if min(table.shape) > 2 and (table.shape == size or is_large or not (table > 1).any()):
+        raise ValueError(
+            f"its segmentation is a mask of {table.shape[0]} x {table.shape[1]} with values other "
+            "than 0 and 1, and needs a threshold, as in mask > 0.5"
+        )
+    return None
+
+
+def _may_be_pixels(value: Any) -> bool:
+    """Whether it is a list of equally long rows: more than two, and longer than a point."""
+    if not isinstance(value, list | tuple) or len(value) <= 2:
+        return False
+    if not all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) == 1 for row in value):
+        return False
+    return len(value[0]) > 2 and len(set(map(len, value))) == 1 and np.ndim(value[0][0]) == 0
+
+
+def _holds_objects(key: Any, value: Any) -> bool:
+    """Whether a record's field looks like its annotations under another name."""
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    if isinstance(first, Mapping) and first.keys() & _OBJECT_FIELDS:
+        return True
+    return str(key).lower() in _OBJECT_LISTS and not isinstance(value, str | int | float | None)
 
 
 def _split_record(place: str, record: Any, row: int) -> tuple[dict[str, Any], Iterable[Any]]:
@@ -118,6 +161,12 @@ def _split_record(place: str, record: Any, row: int) -> tuple[dict[str, Any], It
             f"{place}: its {min(keys)} is not read. Give the folder of those masks with "
             'format="semantic-masks", or a panoptic JSON file.'
         )
+    for key, value in image.items() if annotations is None else ():
+        if _holds_objects(key, value):
+            raise InputError(
+                f"{place}: it has {key!r}, which is not read, and no 'annotations'. List its "
+                "objects under 'annotations', a dict for each; for an image without any, give []."
+            )
     if not isinstance(annotations, Iterable | None):
         raise InputError(f"{place}: its annotations are not a list. Correct it.")
     image["id"] = image.pop("image_id", image.get("id", row))
