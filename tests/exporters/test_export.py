@@ -356,3 +356,13 @@ def test_a_changed_byte_is_not_exported(named, write):
     shard.write_bytes(content)
     with pytest.raises(StoreError, match="checksum"):
         write(dataset, "png")
+
+
+def test_an_object_with_only_a_box_has_its_area(build, write, tmp_path):
+    boxes = [{"bbox": [1, 2, 40.5, 50]}, {"bbox": [1, 2, 40, 50], "area": 7}]
+    source = document(((60, 60), [*boxes, rectangle(0, 0, 3, 3)]))
+    for entry in source["annotations"][::2]:
+        entry.pop("area", None)
+    write(dataset := build(source), "coco")
+    for result in (dataset.to_coco(), json.loads((tmp_path / "out").read_text())):
+        assert [entry["area"] for entry in result["annotations"]] == [2025, 7, 9]

@@ -108,6 +108,9 @@ def annotation_entries(
     corners = column("boxes")
     near = _shortest(corners[:, :2], 0)
     boxes = np.hstack([near, _shortest(corners[:, 2:], near)])
+    box_areas = boxes[:, 2:].prod(axis=1).astype(np.float32)
+    areas = column("areas")  # COCOeval takes sizes from these, so a box alone gives its own.
+    areas = np.where(column("has_mask") | (areas != 0), areas, box_areas)
     masks: Any = polygons
     if masks is None:
         edges = column("rle_offsets", len(ids) + 1).tolist()
@@ -121,7 +124,7 @@ def annotation_entries(
     fields = (
         ids, [image_ids[image] for image in images],
         [category_ids[label] for label in column("labels").tolist()],
-        column("is_crowd").view(np.uint8).tolist(), _shortest(column("areas"), 0).tolist(),
+        column("is_crowd").view(np.uint8).tolist(), _shortest(areas, 0).tolist(),
         boxes.tolist(), masks,
         *(_json_values(each, column(each.name)) for each in _OPTIONAL[Level.OBJECT]),
     )  # fmt: skip
