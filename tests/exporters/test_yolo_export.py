@@ -189,3 +189,28 @@ np.save("mask.npy", YOLODataset(data["val"], data=data, task="segment", **option
     loaded = np.load(tmp_path / "mask.npy")[16:112] > 0
     assert loaded[mask].all() and not loaded[26:55, 26:55].any()
     assert loaded.sum() < 1.1 * mask.sum()  # OpenCV paints the outline and the seam too.
+
+
+def rotated(*box, degrees=90):
+    return {"bbox": box, "attributes": {"rotation": degrees}}
+
+
+def test_rotated_boxes_are_oriented_boxes(with_images, build, tmp_path):
+    images = ((50, 100), [rotated(40, 20, 20, 10, degrees=30)]), ((50, 100), [])
+    dataset = with_images(document(*images, ((50, 100), [rotated(40, 0, 20, 10)])))
+    notes = workflow.export(dataset.path, out := tmp_path / "yolo", "yolo", progress=False).notes
+    assert notes[1:] == ["Corners were moved into the image for 1 oriented object"]
+    first, _, cut = build(out)
+    cos, sin = 0.75**0.5, 0.5
+    corners = np.array([[-10, -5], [10, -5], [10, 5], [-10, 5]]) @ [[cos, sin], [-sin, cos]]
+    assert_allclose(np.reshape(first.polygons[0][0], (4, 2)) - [50, 25], corners, atol=0.001)
+    assert_allclose(cut.boxes, [[45, 0, 55, 15]], atol=0.001)
+    assert not first.has_mask.any()
+
+
+def test_rotated_boxes_among_others_are_counted(with_images, tmp_path):
+    dataset = with_images(document(((50, 100), [rotated(40, 20, 20, 10), {"bbox": [0, 0, 9, 9]}])))
+    notes = workflow.export(dataset.path, out := tmp_path / "yolo", "yolo", progress=False).notes
+    assert notes[1].startswith("Made upright: 1 rotated object,")
+    [path] = (out / "labels/train").iterdir()
+    assert_allclose(lines_of(path)[0][1], [0.5, 0.5, 0.1, 0.4])

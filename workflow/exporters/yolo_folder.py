@@ -15,7 +15,7 @@ from workflow.dataset.images.image_files import ImageFiles
 from workflow.errors import InputError, WorkflowError
 from workflow.exporters.export_tasks import Partitions
 from workflow.exporters.png_names import png_names
-from workflow.exporters.yolo_labels import label_files
+from workflow.exporters.yolo_labels import Task, count_rotated, label_files
 from workflow.io.files import InputFile
 from workflow.io.staging import REPLACING, explained, new_files, write_files
 from workflow.kernels.image.opencv import cv2
@@ -38,34 +38,36 @@ def export_yolo(
         _require_exportable(dataset, splits["train"], output)
     names: dict[tuple[str, int], int] = {}
     classes = {split: _class_indices(dataset, names) for split, dataset in splits.items()}
+    task, upright = _choose_task(list(splits.values()))
     description = {
+        **({"task": task} if task == "obb" else {}),  # Four corners could be a polygon.
         "train": "images/train",
         "val": "images/val" if "val" in splits else "images/train",
         "names": {index: name for (name, _), index in names.items()},
     }
     text = yaml.safe_dump(description, sort_keys=False, allow_unicode=True, encoding="utf-8")
-    counts = np.zeros(2, np.int64)
+    counts = np.zeros(3, np.int64)
     with (
         explained(output),
         new_files(output, _ENTRIES, lambda: _require_free(output, overwrite)) as staging,
     ):
         for split, dataset in splits.items():
             own = replace(partitions, reader=dataset.reader)
-            counts += _write_split(own, dataset, output, staging, split, classes[split])
+            counts += _write_split(own, dataset, output, staging, split, classes[split], task)
         write_files(staging, [(_DESCRIPTION, _MARK + text)])
         _require_free(output, overwrite)
         for folder in _ENTRIES[:2]:  # An earlier export's files would be trained on too.
             with suppress(FileNotFoundError):
                 (output / folder).rename(staging / f"earlier-{folder}")
-    return _notes(splits, *counts.tolist())
+    return _notes(splits, upright, *counts.tolist())
 
 
 def write_partition(
     reader: StoreReader, partition: int, images: ImageFiles, output: Path, staging: str,
-    split: str, classes: dict[int, int], as_polygons: bool, stems: list[str],
-) -> tuple[int, int]:  # fmt: skip
-    """Write labels and link images. Returns the counts of objects left out and images converted."""
-    texts, left_out = label_files(reader, partition, classes, as_polygons)
+    split: str, classes: dict[int, int], task: Task, stems: list[str],
+) -> tuple[int, int, int]:  # fmt: skip
+    """Write labels and link images. Returns `label_files`' counts, and that of images converted."""
+    texts, left_out, moved = label_files(reader, partition, classes, task)
     files = [(f"labels/{split}/{stem}.txt", text) for stem, text in zip(stems, texts, strict=True)]
     names, converted = reader.entries("images/file_name", partition), 0
     with explained(output):
@@ -82,12 +84,21 @@ def write_partition(
                     os.symlink(path, f"{staging}/{stem}{suffix}")
             else:
                 write_files(staging, [(stem + suffix, image.encoded)])
-    return left_out, converted
+    return left_out, moved, converted
+
+
+def _choose_task(datasets: list[Dataset]) -> tuple[Task, int]:
+    """Also returns the number of rotated boxes that it makes upright."""
+    if datasets[0].has_masks:
+        return "segment", 0
+    rotated = sum(count_rotated(each.reader) for each in datasets)
+    objects = sum(each.reader.manifest.counts.objects for each in datasets)
+    return ("obb", 0) if 0 < rotated == objects else ("detect", rotated)
 
 
 def _write_split(
     partitions: Partitions, dataset: Dataset, output: Path, staging: Path, split: str,
-    classes: dict[int, int],
+    classes: dict[int, int], task: Task,
 ) -> np.ndarray:  # fmt: skip
     file_names = [_MISLEADING.sub("_", name) for name in dataset.file_names]
     stems = [name.removesuffix(".png") for name in png_names(file_names, dataset.image_ids)[0]]
@@ -95,7 +106,7 @@ def _write_split(
         for kind in _ENTRIES[:2]:
             (staging / kind / split / folder).mkdir(parents=True, exist_ok=True)
     size = dataset.reader.manifest.layout.partition_size
-    common = (dataset._image_files, output, str(staging), split, classes, dataset.has_masks)
+    common = (dataset._image_files, output, str(staging), split, classes, task)
     counts = partitions.run(write_partition, lambda i: (*common, stems[i * size : (i + 1) * size]))
     return np.sum(list(counts), axis=0)
 
@@ -152,7 +163,9 @@ def _require_free(output: Path, overwrite: bool) -> None:
         raise WorkflowError(f"{output}: it holds an earlier export. {REPLACING.format('it')}")
 
 
-def _notes(splits: dict[str, Dataset], left_out: int, converted: int) -> list[str]:
+def _notes(
+    splits: dict[str, Dataset], upright: int, left_out: int, moved: int, converted: int
+) -> list[str]:
     counts = [each.reader.manifest.counts.statistics for each in splits.values()]
     crowds = sum(int(each.columns()["crowds"].sum()) for each in counts if each)
     voids = sum(each.voids for each in counts if each)
@@ -162,6 +175,9 @@ def _notes(splits: dict[str, Dataset], left_out: int, converted: int) -> list[st
             "val" not in splits
         ),
         f"Left out: {counted(left_out, 'object')} without {lacking}": left_out,
+        f"Made upright: {counted(upright, 'rotated object')}, each as the box that encloses it. "
+        "Oriented boxes are written only if all boxes are rotated": upright,
+        f"Corners were moved into the image for {counted(moved, 'oriented object')}": moved,
         f"Left out: the void of {counted(voids, 'image')}, for which YOLO has no form": voids,
         f"YOLO has no crowd flag: {counted(crowds, 'crowd')} became ordinary objects. To leave "
         'them out, rebuild with objects.crowd = "drop"': crowds,

@@ -1,6 +1,7 @@
 """Write a partition's objects as the lines of YOLO's label files."""
 
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,21 +10,39 @@ from workflow.exporters.contours import mask_polygons
 from workflow.kernels.ragged import offsets_of, owners_of
 from workflow.store.reader import StoreReader
 
+Task = Literal["segment", "detect", "obb"]  # Ultralytics' names for the kinds of line
+
 # Six decimals place a vertex to a thirtieth of a pixel in the largest image.
 _PATTERN = np.frombuffer(b" 0.000000", np.uint8)
 
 
-def label_files(
-    reader: StoreReader, partition: int, classes: dict[int, int], as_polygons: bool
-) -> tuple[list[bytes], int]:
-    """Returns each image's file, and the number of objects that have no line.
+def count_rotated(reader: StoreReader) -> int:
+    """The rotated boxes of a store without masks, in which only they have a polygon."""
+    return sum(
+        int(np.count_nonzero(np.diff(_polygon_offsets(reader, partition))))
+        for partition in range(reader.manifest.layout.partitions)
+    )
 
-    classes: the class index of each label. Unless `as_polygons`, the lines are boxes.
+
+def label_files(
+    reader: StoreReader, partition: int, classes: dict[int, int], task: Task
+) -> tuple[list[bytes], int, int]:
+    """Returns each image's file, the number of objects that have no line, and the number of
+    oriented boxes with a corner that was moved into the image.
+
+    classes: the class index of each label.
     """
     sizes = np.array(reader.sizes(partition))[:, ::-1]
     objects = reader.rows("objects/offsets", partition, 0, len(sizes) + 1)
     sizes = sizes[owners_of(objects)]
-    if as_polygons:
+    moved = 0
+    if task == "obb":
+        corners = reader.rows("objects/vertices", partition, 0, 4 * len(sizes)).reshape(-1, 4, 2)
+        inside = (fractions := corners / sizes[:, None]).clip(0, 1)
+        has_area = np.ptp(inside, axis=1).all(axis=1)
+        offsets, points = offsets_of(4 * has_area), inside[has_area]
+        moved = int((abs(inside - fractions) > 1e-6)[has_area].any(axis=(1, 2)).sum())
+    elif task == "segment":
         polygons = mask_polygons(reader, partition, as_one=True)
         offsets = polygons.vertex_offsets[polygons.ring_offsets]
         points = polygons.vertices / sizes[owners_of(offsets)]
@@ -40,7 +59,13 @@ def label_files(
         for label, (start, stop) in zip(labels, pairwise(edges), strict=True)
     ]
     files = [b"".join(lines[first:last]) for first, last in pairwise(objects.tolist())]
-    return files, lines.count(b"")
+    return files, lines.count(b""), moved
+
+
+def _polygon_offsets(reader: StoreReader, partition: int) -> NDArray[np.int64]:
+    images = reader.manifest.layout.images_in(partition)
+    objects = reader.rows("objects/offsets", partition, images, images + 1).item()
+    return reader.rows("objects/polygon_offsets", partition, 0, objects + 1)
 
 
 def _as_text(fractions: NDArray[np.float64]) -> bytes:
