@@ -62,3 +62,8 @@ def test_categories_of_one_name_are_reported(build, save):
     assert "'cat' has the ids 1 and 3" in str(workflow.check(path))
     merged = build(path, {"masks.rename.cat": "cat"})
     assert (merged[0].labels.tolist(), merged.problems) == ([1, 2, 1], [])
+
+
+def test_background_is_no_new_name(build):
+    with pytest.raises(workflow.InputError, match=r"'dog' the name 'background'.*masks\.labels"):
+        build(named("cat", "dog"), {"masks.rename.dog": "background"})

@@ -26,6 +26,11 @@ def renamed(data: MergedInput, names: Mapping[str, str], may_lack: bool) -> Merg
             f"{data.title}: masks.rename has {name!r}, but no category has that name."
             + (suggest(name, known) or " Give names from the file's categories.")
         )
+    for name in (old for old, new in names.items() if new == "background" != old):
+        raise InputError(
+            f"{data.title}: masks.rename gives {name!r} the name 'background', which is that of "
+            "the unlabelled pixels. To leave a class out, list the others in masks.labels."
+        )
     groups: dict[str | int, list[Category]] = defaultdict(list)
     keys: list[str | int] = []
     for row, category in enumerate(data.categories):
