@@ -7,7 +7,7 @@ import fsspec
 import numpy as np
 import pytest
 from documents import document, random_document, rectangle
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from pycocotools.coco import COCO
 
@@ -262,9 +262,12 @@ def test_what_pngs_cannot_hold(build, write, tmp_path):
 
 def assert_same(dataset, again):
     assert (again.classes, again.file_names) == (dataset.classes, dataset.file_names)
-    names = ["semantic", "boxes", "labels", "areas", "is_crowd", "is_stuff", "is_difficult"]
+    names = ["semantic", "boxes", "labels", "is_crowd", "is_stuff", "is_difficult"]
     for one, other in zip(dataset, again, strict=True):
         assert one.rles == other.rles
+        of_box = ~one.has_mask & (one.areas == 0)
+        assert_array_equal(other.areas[~of_box], one.areas[~of_box])
+        assert_allclose(other.areas[of_box], one.boxes_as("xywh")[of_box, 2:].prod(1), rtol=1e-4)
         for name in [*names, "has_mask", *["instance"] * dataset.settings["masks.instance"]]:
             assert_array_equal(getattr(other, name), getattr(one, name), err_msg=name)
 
