@@ -67,3 +67,5 @@ def test_categories_of_one_name_are_reported(build, save):
 def test_background_is_no_new_name(build):
     with pytest.raises(workflow.InputError, match=r"'dog' the name 'background'.*masks\.labels"):
         build(named("cat", "dog"), {"masks.rename.dog": "background"})
+    settings = {"masks.rename.dog": "background", "masks.unlabelled": "ignore"}
+    assert build(named("cat", "dog"), settings).classes == ["cat", "background"]

@@ -196,7 +196,7 @@ def test_only_a_deep_image_causes_further_reads_and_only_once(of_files, monkeypa
     dataset = of_files([png(WORDS[..., :3]), jpeg(), png(BYTES[..., :3])])
     names, read = [], ImageFolder.read
     monkeypatch.setattr(
-        ImageFolder, "read", lambda self, name: names.append(name) or read(self, name)
+        ImageFolder, "read", lambda self, name, *rest: names.append(name) or read(self, name, *rest)
     )
     for position in (1, 2, 0, 0):
         _ = dataset[position].image

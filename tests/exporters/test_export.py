@@ -10,6 +10,7 @@ from documents import document, random_document, rectangle
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from pycocotools.coco import COCO
+from tool_exports import labelme, shape, square
 
 from workflow import ConfigError, StoreError, WorkflowError
 from workflow.exporters import export_tasks
@@ -369,3 +370,12 @@ def test_an_object_with_only_a_box_has_its_area(build, write, tmp_path):
     write(dataset := build(source), "coco")
     for result in (dataset.to_coco(), json.loads((tmp_path / "out").read_text())):
         assert [entry["area"] for entry in result["annotations"]] == [2025, 7, 9]
+
+
+def test_a_lost_stacking_order_is_counted(build, write, tmp_path):
+    (folder := tmp_path / "labelled").mkdir()
+    for name, left in (("over", 0), ("apart", 15)):
+        shapes = shape("cat", square(5, 5, 9, 9)), shape("dog", square(left, 0, 30, 20))
+        (folder / f"{name}.json").write_text(json.dumps(labelme(*shapes, imagePath=f"{name}.png")))
+    assert "which object is on top in 1 image," in write(build(folder), "coco").notes[-1]
+    assert "on top" not in str(write(build(folder, {"masks.z_order": False}), "coco", "other"))

@@ -66,7 +66,8 @@ def test_a_span_s_end_takes_a_few_look_ups_under_any_number_of_objects(monkeypat
     covering = np.zeros(merge.covering_words(objects), np.uint64).view(Counting)
     owners = [merge.NO_OBJECT, *range(merge.FIRST_OBJECT, merge.FIRST_OBJECT + objects)]
     ends = [1 << 32, 3 << 32, 0]
-    merge._sweep(ends, 2, 9, objects, False, [], owners, covering, None, np.zeros(1), packed, 0)
+    scratch = None, np.zeros(1, np.int64), np.zeros(len(owners), np.int64)
+    merge._sweep(ends, 2, 9, objects, False, [], owners, covering, *scratch, packed, 0)
     assert packed == [1 << 48 | merge.FIRST_OBJECT, 3 << 48 | merge.NO_OBJECT]
     assert Counting.reads <= 2 * 12
 

@@ -1,7 +1,6 @@
 """Rename and merge categories by `masks.rename`, and report those that share a name."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 
 import msgspec
@@ -10,15 +9,16 @@ from numpy.typing import NDArray
 
 from workflow.annotations.labels import UNLISTED
 from workflow.annotations.reading import MergedInput
+from workflow.config import Masks
 from workflow.errors import InputError, suggest
 from workflow.fields import decode_fields, encode_fields
 from workflow.formats.documents import Category, Role
 from workflow.problems import Kind, Problem
 
 
-def renamed(data: MergedInput, names: Mapping[str, str], may_lack: bool) -> MergedInput:
-    """names: the new for each old one. may_lack: the input need not have all the old ones."""
-    if not names:
+def renamed(data: MergedInput, masks: Masks, may_lack: bool) -> MergedInput:
+    """Apply `masks.rename`. may_lack: the input need not have all the old names."""
+    if not (names := masks.rename):
         return data
     known = {each.name for each in data.categories if each.role != Role.VOID}
     for name in () if may_lack else sorted(names.keys() - known):
@@ -26,7 +26,8 @@ def renamed(data: MergedInput, names: Mapping[str, str], may_lack: bool) -> Merg
             f"{data.title}: masks.rename has {name!r}, but no category has that name."
             + (suggest(name, known) or " Give names from the file's categories.")
         )
-    for name in (old for old, new in names.items() if new == "background" != old):
+    reserved = [old for old, new in names.items() if new == "background" != old]
+    for name in reserved if masks.unlabelled == "background" else ():
         raise InputError(
             f"{data.title}: masks.rename gives {name!r} the name 'background', which is that of "
             "the unlabelled pixels. To leave a class out, list the others in masks.labels."

@@ -49,6 +49,11 @@ def export_coco(
             f"Left out: the void of {counted(statistics.voids, 'image')}, for which COCO has no "
             "form. PNGs keep it"
         )
+    if statistics and statistics.stacked:
+        notes.append(
+            f"Left out: which object is on top in {counted(statistics.stacked, 'image')}, for "
+            "which COCO has no form. PNGs keep it"
+        )
     return notes
 
 

@@ -22,6 +22,7 @@ class Statistics(msgspec.Struct, frozen=True):
     heights, widths: the least and the greatest. pixels: of all images. ignored_pixels: those that
     have the ignore index in `semantic`. voids: regions that are painted so, but are not objects.
     by_label: packed, because every reader of a shard reads its partition's record.
+    stacked: the images in which objects overlap, and the format said which is on top.
     """
 
     heights: tuple[int, int]
@@ -30,6 +31,7 @@ class Statistics(msgspec.Struct, frozen=True):
     ignored_pixels: int
     voids: int
     by_label: bytes
+    stacked: int = 0
 
     @classmethod
     def total(cls, parts: Sequence[Self]) -> Self:
@@ -42,6 +44,7 @@ class Statistics(msgspec.Struct, frozen=True):
             pixels=sum(part.pixels for part in parts),
             ignored_pixels=sum(part.ignored_pixels for part in parts),
             voids=sum(part.voids for part in parts),
+            stacked=sum(part.stacked for part in parts),
             by_label=sum_by_label({name: (labels, values) for name, values in joined.items()}),
         )
 

@@ -39,8 +39,11 @@ def gather_statistics(
         "large": (labels[areas >= _LARGE], 1),
         "rois": (positive_labels, 1),
     }
-    ignored = 0
+    ignored = stacked = 0
     if coverage is not None:
+        if config.masks.z_order and painted.z_order.any():
+            hidden = painted.image[is_object & (coverage.visible < painted.pixels)]
+            stacked = len(np.intersect1d(hidden, painted.image[painted.z_order != 0]))
         shown, where, pixels = semantic_labels(painted, config), painted.image, coverage.visible
         if config.masks.unlabelled == "background":
             bare = np.flatnonzero(coverage.covered < sizes)
@@ -60,6 +63,7 @@ def gather_statistics(
         pixels=int(sizes.sum()),
         ignored_pixels=ignored,
         voids=int(np.count_nonzero(painted.pixels[~is_object])),
+        stacked=stacked,
         by_label=sum_by_label(terms),
     )
 

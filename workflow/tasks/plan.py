@@ -69,7 +69,7 @@ class Plan:
     @classmethod
     def make(cls, data: MergedInput, config: Config, locator: Locator, workers: Workers) -> Self:
         label_map = read_label_map(config.masks, locator)
-        data = renamed(data, config.masks.rename, may_lack=label_map is not None)
+        data = renamed(data, config.masks, may_lack=label_map is not None)
         labels = assign_labels(data.title, data.categories, data.used, config.masks, label_map)
         lenient = msgspec.structs.replace(config.objects, invalid="skip")
         counted = msgspec.structs.replace(config, objects=lenient)
