@@ -88,6 +88,30 @@ def test_black_and_white_are_one_class(build, tmp_path, convert):
     assert (dataset.num_classes, dataset[0].semantic.any()) == (2, False)
 
 
+def two_values(first, second):
+    return np.uint8([0, first, 0, second])[CLASSES]
+
+
+@pytest.mark.parametrize("count", [4, 70])
+@pytest.mark.parametrize(
+    ("usual", "odd"), [(255, (1, 1)), (255, (1, 255)), (255, (254, 255)), (1, (255, 255))]
+)
+def test_white_that_could_be_a_class_or_void(build, tmp_path, count, usual, odd):
+    files = {f"{number}.png": two_values(usual, usual) for number in range(count)}
+    root = write(tmp_path / "set", files | {"odd.png": two_values(*odd)})
+    with pytest.raises(InputError, match=r"odd\.png: .*255.* could be a class or void"):
+        build(root, **SEMANTIC)
+    if 254 not in odd:
+        write(root, {"class_names.txt": "background\ncat\nvoid"})
+        assert_array_equal(build(root, **SEMANTIC).by_id("odd").semantic[..., 0], two_values(*odd))
+
+
+def test_white_is_void_where_it_mostly_lies_beside_a_class(build, tmp_path):
+    masks = {"a.png": two_values(1, 255), "b.png": two_values(255, 1), "c.png": two_values(0, 255)}
+    for sample in build(write(tmp_path / "set", masks), **SEMANTIC):
+        assert_array_equal(sample.semantic[..., 0], masks[sample.file_name])
+
+
 LABELMAP = "# label:color_rgb:parts:actions\r\ncat:250,0,9::\r\nfox:7,7,90::\r\n"
 LISTS = {
     "labelmap.txt": f"\ufeff{LABELMAP}background:0,0,0::\r\n\r\nbig dog:0,128,0::\r\n",

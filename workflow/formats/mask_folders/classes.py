@@ -29,6 +29,7 @@ class MaskClasses:
     has_background: else 0 is a class, as the other values are.
     white: in masks of only 0 and white, that value, which is the one class; else None.
     voids: the values that are void.
+    doubts_white: nothing shows that white is void, so a mask of only 0 and white is refused.
     """
 
     listed: tuple[MaskClass, ...]
@@ -36,6 +37,7 @@ class MaskClasses:
     has_background: bool
     white: int | None
     voids: tuple[int, ...]
+    doubts_white: bool
 
     @classmethod
     def of(cls, file: InputFile | None, sample: list[Regions], has_background: bool) -> Self:
@@ -46,10 +48,10 @@ class MaskClasses:
         known = {each.colour for each in listed} - {None}
         by_colour = any(mask.are_colours for mask in sample)
         by_colour = bool(known) and (by_colour or colours <= known | {0, _VOC_VOID})
-        is_binary = not by_colour and len(listed) <= 2
-        white = next((each for each in _WHITES if is_binary and values - {0} == {each}), None)
         is_deep = max(values - set(_WHITES), default=0) > 255 or len(listed) > 255
         voids = (-1, 65535) if is_deep else (-1, *_WHITES)
+        may_be_class = not (by_colour or is_deep or any(each.is_void for each in listed))
+        white, doubts_white = _white_of(sample, len(listed)) if may_be_class else (None, False)
         has_zero = any(each.is_background for each in listed) or not has_background
         if listed and not (by_colour or has_zero or listed[0].is_void or _is_unlabelled(listed[0])):
             if (1 if white else max(values - set(voids), default=0)) != len(listed):
@@ -58,11 +60,16 @@ class MaskClasses:
                     'line `background`; or, if 0 is that class, set masks.unlabelled = "ignore".'
                 )
             listed = (MaskClass("background", None), *listed)
-        return cls(listed, by_colour, has_background, white, voids)
+        return cls(listed, by_colour, has_background, white, voids, doubts_white)
 
     def keys(self, name: str, regions: Regions) -> NDArray[np.int64]:
         """For each run (R,) of the mask `name`, its class's id, BACKGROUND or void's key."""
         values, inverse = np.unique(regions.values, return_inverse=True)
+        if self.doubts_white and not regions.are_colours and (white := _only_white(values)):
+            raise InputError(
+                f"{name}: its only value besides 0 is {white}, which could be a class or void, "
+                f"as the data set has other classes. {_white_remedy(white)}."
+            )
         try:
             return np.array([self._key(regions, value) for value in values.tolist()])[inverse]
         except LookupError as error:
@@ -86,10 +93,10 @@ class MaskClasses:
                 "or a class_dict.csv beside the folder of masks"
             )
         if self.white and value:
-            if value != self.white and value != 1:
+            if value != self.white:
                 raise LookupError(
-                    f"it has the value {value}, but other masks have only 0 and {self.white}. If "
-                    f"{self.white} is void, list the classes in a class_names.txt beside the masks"
+                    f"it has the value {value}, but most masks have only 0 and {self.white}, so "
+                    f"{self.white} could be a class or void. {_white_remedy(self.white)}"
                 )
             number = 1
         elif not self.by_colour and value in self.voids:
@@ -138,6 +145,28 @@ class MaskClasses:
         lines = [key for key in self._listed_keys if key not in (BACKGROUND, _VOID)]
         classes = [Category(line, self.listed[line].name, Role.STUFF) for line in lines]
         return [*number_repeats(classes, range(len(classes))), VOID]
+
+
+def _white_of(sample: list[Regions], listed: int) -> tuple[int | None, bool]:
+    """Returns `white` and `doubts_white`. listed: how many classes a list names."""
+    plain = [white for mask in sample if (white := _only_white(mask.values))]
+    if 2 * len(plain) > len(sample):
+        return (max(_WHITES, key=plain.count), False) if listed <= 2 else (None, True)
+    with_classes = sum(bool(np.isin(mask.values, _WHITES).any()) for mask in sample) - len(plain)
+    return None, listed <= 2 and with_classes <= len(plain)
+
+
+def _only_white(values: NDArray[np.int64]) -> int | None:
+    """values: (V,), a mask's distinct ones, rising. Returns white, if no other is above 0."""
+    highest = values.item(-1)
+    return highest if highest in _WHITES and not (values[:-1] > 0).any() else None
+
+
+def _white_remedy(white: int) -> str:
+    return (
+        f"If it is a class, save all masks with the same values. If {white} is void, list the "
+        "classes in a class_names.txt beside the masks, from `background` to a last line `void`"
+    )
 
 
 def _is_unlabelled(first: MaskClass) -> bool:
