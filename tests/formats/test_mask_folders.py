@@ -299,3 +299,20 @@ def test_real_masks(build, real_data):
     )
     assert_array_equal(sample.masks, [due == each for each in np.unique(due)[1:]])
     assert sample.image.shape == (256, 256, 3)
+
+
+def test_the_lists_of_sub_folders(build, tmp_path):
+    names, files = "background\ncat\nfox\ndog", {}
+    for part in "ab":
+        files |= {f"{part}/masks/{part}.png": CLASSES, f"{part}/images/{part}.jpg": IMAGE}
+    root = write(tmp_path / "set", files | {"a/classes.TXT": names})
+    with pytest.raises(InputError, match=r"b/masks: it has no list of classes.*a/classes\.TXT"):
+        build(root, **SEMANTIC)
+    write(root, {"b/classes.txt": f"{names}\r\n"})
+    for given in root, root / "a" / "masks":
+        assert build(given, **SEMANTIC)[-1].class_names == ["cat", "dog"]
+    write(root, {"b/classes.txt": "background\nfox\ndog\ncat"})
+    with pytest.raises(InputError, match=r"a/classes\.TXT and .*b/classes\.txt .*Name each folder"):
+        build(root, **SEMANTIC)
+    dataset = build([root / "a", root / "b"], **SEMANTIC)
+    assert [each.class_names for each in dataset] == [["cat", "dog"], ["fox", "cat"]]

@@ -309,3 +309,13 @@ def test_real_sets(build, real_data):
             )
     coco = json.loads((root / "coco_pair_as_coco.json").read_text())
     assert build(root / "coco_pair").summary.objects == len(coco["annotations"])
+
+
+def test_the_lists_of_sub_folders(build, tmp_path):
+    files = {"a/a.jpg": None, "a/a.txt": BOX, "b/b.jpg": None, "b/b.txt": BOX, "c/c.jpg": None}
+    root = write(tmp_path / "set", files | {"a/classes.txt": "cat\ndog", "b/x.names": "cat\ndog\n"})
+    assert [each.class_names for each in build(root)] == [["cat"], ["cat"], []]
+    write(root, {"b/x.names": "dog\ncat"})
+    with pytest.raises(InputError, match=r"a/classes\.txt and .*b/x\.names .*Name each folder"):
+        build(root)
+    assert [each.class_names for each in build([root / "a", root / "b"])] == [["cat"], ["dog"]]

@@ -5,8 +5,11 @@ import posixpath
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import cache
 
+from workflow.errors import InputError
 from workflow.formats.contexts import Choices
 from workflow.formats.splits import require_named_split, splits_by_path
 from workflow.io.files import InputFile, shared_folders
@@ -119,12 +122,74 @@ class Tree:
     def image_folders(self, top: str) -> list[str]:
         return [folder for folder in self.folders(top) if any(self.images(folder))]
 
+    def named(self, folder: str, names: tuple[str, ...]) -> InputFile | None:
+        """The first of these files in a folder. names: in lower case, perhaps starting with *.
+
+        A folder that has not been listed may be huge, so there only the usual spellings are tried.
+        """
+        if self._listed.isdisjoint(folders_up(folder, "", 0)):
+            parts = (posixpath.splitext(name) for name in names if "*" not in name)
+            tried = [n for a, b in parts for n in (a + b, a + b.upper(), a.title() + b)]
+            return next(filter(InputFile.exists, (self.file(joined(folder, n)) for n in tried)), None)
+        endings = tuple(name.lstrip("*") for name in names)
+        files = self.files(folder) if folder in self._entries else ()
+        there = sorted(name for name, _ in files if name.lower().endswith(endings))
+        found = (name for each in names for name in there if fnmatchcase(name.lower(), each))
+        return next((self.file(joined(folder, name)) for name in found), None)
+
     def _below(self, top: str) -> list[str]:
         return sorted(folder for folder in self._entries if is_within(folder, top))
 
     def _list(self, top: str) -> None:
         if top not in self._listed and (folder := self.file(top)).is_folder():
             self.add(folder.find(), top)
+
+
+def folders_up(folder: str, top: str, least: int) -> list[str]:
+    """A folder and those above it, as far as `top`, but at least `least` in all."""
+    folders = [folder]
+    while (above := posixpath.dirname(folders[-1])) != folders[-1]:
+        if len(folders) >= least and not is_within(above, top):
+            break
+        folders.append(above)
+    return folders
+
+
+def one_class_list(
+    tree: Tree,
+    searches: Iterable[list[str]],
+    names: tuple[str, ...],
+    read: Callable[[InputFile], object],
+) -> InputFile | None:
+    """The list of classes of some folders, whose own lists must all say the same.
+
+    searches: for each folder, itself and then where else its list may be. names: as `Tree.named`.
+    """
+    list_in = cache(lambda folder: tree.named(folder, names))
+    lists: dict[str, InputFile] = {}
+    without = None
+    for folders in searches:
+        if file := next(filter(None, map(list_in, folders)), None):
+            lists[file.path] = file
+        else:
+            without = tree.file(folders[0])
+    if not lists:
+        return None
+    first, *others = lists.values()
+    if without:
+        raise InputError(
+            f"{without.name}: it has no list of classes, but another folder has {first.name}. "
+            "If that is for all of them, move it to the folder that holds them; or else give each "
+            "its own."
+        )
+    classes = read(first)
+    for other in others:
+        if read(other) != classes:
+            raise InputError(
+                f"{first.name} and {other.name} list different classes, so a number does not mean "
+                "the same in both folders. Name each folder as an input of its own."
+            )
+    return first
 
 
 def rank_of(name: str) -> int:

@@ -8,21 +8,23 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.errors import InputError
-from workflow.formats.colour_maps import COLOUR_MAPS
+from workflow.formats.colour_maps import COLOUR_MAPS, read_colour_map
 from workflow.formats.contexts import Choices
 from workflow.formats.listings import (
     Tree,
     folder_of_pattern,
+    folders_up,
     is_image,
     is_within,
     joined,
+    one_class_list,
     one_split_of,
     prefix_within,
     rank_of,
@@ -77,7 +79,7 @@ class Pairing:
     """M masks. partners: (M,), each one's row of `images`, or -1. top: the images' folder.
 
     image_folder: None if there are no images, and so the masks stand in for them.
-    class_list: what names the values.
+    class_list: finds what names the values.
     """
 
     masks: _Files
@@ -85,7 +87,7 @@ class Pairing:
     partners: NDArray[np.int64]
     top: str
     image_folder: InputFile | None
-    class_list: InputFile | None
+    class_list: Callable[[], InputFile | None]
     problems: tuple[Problem, ...] = ()
 
     def pairs(self) -> Iterator[tuple[str, int, str]]:
@@ -115,7 +117,9 @@ def pair_masks(given: InputFile, choices: Choices, other_kind: re.Pattern[str]) 
     masks, top = _Files(listed, own, _any), posixpath.commonpath(own)
     if is_folder and not others and any(map(_has_mask_ending, masks)):
         masks, others = _Files(listed, own, _has_mask_ending), own
-    class_list = _class_list(tree, top)
+    above = folders_up(top, top, 3)
+    searches = [folders_up(each, top, 1) + above for each in own]
+    class_list = partial(one_class_list, tree, searches, COLOUR_MAPS, read_colour_map)
     if folder := choices.images:
         others = (tree := Tree(folder)).image_folders(folder.path)
     elif others := others or _folders_beside(tree, top, not is_folder):
@@ -183,14 +187,6 @@ def _folders_beside(tree: Tree, masks: str, is_listed: bool) -> list[str]:
     words = tuple(part.lower() for part in masks.split("/")[-3:] if _MASK_FOLDER.search(part))
     places = (place for name in _IMAGE_FOLDERS for place in swapped(masks, words, name))
     return next(filter(None, map(tree.image_folders, places)), [masks] * is_listed)
-
-
-def _class_list(tree: Tree, folder: str) -> InputFile | None:
-    for _ in range(3):
-        for file in filter(InputFile.exists, (tree.file(joined(folder, n)) for n in COLOUR_MAPS)):
-            return file
-        folder = posixpath.dirname(folder)
-    return None
 
 
 def _pair(given: InputFile, masks: _Files, images: _Files) -> NDArray[np.int64]:

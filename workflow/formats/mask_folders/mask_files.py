@@ -104,7 +104,7 @@ class SemanticMasks(_Masks):
     def _classes(self, given: InputFile, pairing: Pairing, choices: Choices) -> MaskClasses:
         sample = list(filter(None, islice(_unblank(given, pairing, choices), _SAMPLED)))
         return MaskClasses.of(
-            pairing.class_list, sample, choices.config.masks.unlabelled == "background"
+            pairing.class_list(), sample, choices.config.masks.unlabelled == "background"
         )
 
     def _keys(self, source: Source, regions: Regions) -> NDArray[np.int64]:

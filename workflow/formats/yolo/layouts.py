@@ -11,9 +11,11 @@ from workflow.errors import InputError
 from workflow.formats.contexts import Choices
 from workflow.formats.listings import (
     Tree,
+    folders_up,
     is_image,
     is_within,
     joined,
+    one_class_list,
     one_split_of,
     prefix_within,
     stem_of,
@@ -26,7 +28,7 @@ from workflow.formats.yolo.descriptions import SPLITS, Description, read_descrip
 from workflow.io.files import InputFile
 
 YAML = (".yaml", ".yml")
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "*.names", "*classes.txt")
 _NO_LABELS = ("readme", "classes.txt", "license", *(f"{split}.txt" for split in SPLITS))
 
 # For each folder, the names of its images that are meant; None for all.
@@ -52,8 +54,7 @@ class Layout:
         """Each image's label file, as `Pairs.files`. strays: gets the labels without an image."""
         for folder, listed in self.images.items():
             start, prefix = posixpath.join(self.labels[folder], ""), prefix_within(folder, self.top)
-            files = self.tree.files(self.labels[folder])
-            sizes = {name: size for name, size in files if name.lower().endswith(".txt")}
+            sizes = dict(_label_files(self.tree, self.labels[folder]))
             spellings = {name.lower(): name for name in sizes if name != name.lower()}
             used = set()
             for image in self.image_tree.images(folder) if listed is None else listed:
@@ -130,7 +131,7 @@ def _with_images_apart(tree: Tree, own: str, choices: Choices, given: InputFile)
 def _labels_for(tree: Tree, images: str) -> str:
     """The last `images` turns into `labels`. Darknet's are beside the images."""
     places = list(swapped(images, ("images", "jpegimages"), "labels"))
-    has_own = any(name.lower().endswith(".txt") for name, _ in tree.files(images))
+    has_own = any(_label_files(tree, images))
     default = images if has_own or not places else places[0]
     return next((place for place in places if any(tree.files(place))), default)
 
@@ -186,19 +187,21 @@ def _with_names(description: Description, tree: Tree, own: str, layout: Layout) 
     """With the classes of Darknet's list, if it has none."""
     if description.names is not None:
         return description
-    labels = next(iter(layout.labels.values()))
-    folders = [labels]
-    while len(folders) < 3 or (is_within(folders[-1], own) and folders[-1] != own):
-        folders.append(posixpath.dirname(folders[-1]))
-    for folder in dict.fromkeys([*folders, own]):
-        names: tuple[str, ...] = _NAME_LISTS
-        if is_within(folder, own):
-            listed = (name for name, _ in tree.files(folder))
-            names = tuple(n for n in listed if n.lower().endswith((".names", *_NAME_LISTS)))
-        for file in filter(InputFile.exists, (tree.file(joined(folder, n)) for n in sorted(names))):
-            lines = filter(None, map(str.strip, Source(file).text().splitlines()))
-            return replace(description, file=file, names=dict(enumerate(lines)) or None)
-    return description
+    tree.folders(own)  # Once it is listed, a list of any name is found.
+    labelled = (each for each in layout.labels.values() if any(_label_files(tree, each)))
+    searches = ([*folders_up(each, own, 3), own] for each in labelled)
+    if (file := one_class_list(tree, searches, _NAME_LISTS, _read_names)) is None:
+        return description
+    return replace(description, file=file, names=_read_names(file) or None)
+
+
+def _read_names(file: InputFile) -> dict[int, str]:
+    return dict(enumerate(filter(None, map(str.strip, Source(file).text().splitlines()))))
+
+
+def _label_files(tree: Tree, folder: str) -> Iterator[tuple[str, int]]:
+    """The name and size of each text file in a folder."""
+    return (each for each in tree.files(folder) if each[0].lower().endswith(".txt"))
 
 
 def _described_images(
