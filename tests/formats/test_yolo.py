@@ -319,3 +319,43 @@ def test_the_lists_of_sub_folders(build, tmp_path):
     with pytest.raises(InputError, match=r"a/classes\.txt and .*b/x\.names .*Name each folder"):
         build(root)
     assert [each.class_names for each in build([root / "a", root / "b"])] == [["cat"], ["dog"]]
+
+
+def test_labels_beside_another_format(build, one):
+    shape = {"label": "fox", "points": [[8, 4], [56, 10], [32, 36]]}
+    other = {"shapes": [shape], "imagePath": "a.jpg", "imageHeight": HEIGHT, "imageWidth": WIDTH}
+    root = write(one(TRIANGLE), {"images/a.json": json.dumps(other)})
+    with pytest.raises(InputError, match=r"labels/a\.txt.*images/a\.json.*--format yolo"):
+        build(root)
+    assert build(root, format="yolo")[0].class_names == ["dog"]
+    assert build(root, format="labelme")[0].class_names == ["fox"]
+    write(root, {"labels/a.txt": "1 8 4 56 36", "README.txt": "Foxes", "train.txt": "a 1"})
+    assert build(root)[0].class_names == ["fox"]
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "wrong"),
+    [
+        ("images/{}", "labels/{}", "labels/b_"),
+        ("images/train_{}", "labels/train_{}", "labels/train_c"),
+        ("{}/images", "{}/labels", "b/label"),
+    ],
+)
+def test_a_misnamed_folder_of_labels(build, tmp_path, images, labels, wrong):
+    files = {"data.yaml": f"train: [{images.format('a')}, {images.format('b')}]\n{NAMES}"}
+    files |= {f"{images.format(name[0])}/{name}.jpg": None for name in ("a1", "a2", "b1")}
+    files |= {f"{labels.format('a')}/{name}.txt": BOX for name in ("a1", "a2")}
+    root = write(tmp_path / "set", files)
+    assert [len(each.boxes) for each in build(root)] == [1, 1, 0]
+    write(root, {f"{wrong}/b1.txt": BOX})
+    with pytest.raises(InputError, match=rf"such as .*{wrong}/b1\.txt.*{images.format('b')} has"):
+        build(root / "data.yaml")
+
+
+def test_folders_of_labels_without_images(build, splits):
+    write(splits, {"labels/val/night/d.txt": BOX, "labels/test/e.txt": BOX})
+    assert build(splits, split="val").summary.problems == {"no_image": 1}
+    assert "no_image" not in build(splits, split="train").summary.problems
+    write(splits, {"labels/val/night/f.txt": BOX})
+    with pytest.raises(InputError, match=r"2 label files without an image, such as .*night/d"):
+        build(splits, split="val")

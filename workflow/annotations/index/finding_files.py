@@ -15,6 +15,7 @@ from workflow.formats.contexts import Choices
 from workflow.formats.listings import MAC_FOLDER, folder_of_pattern, is_hidden
 from workflow.formats.registry import folder_formats, suffixes
 from workflow.formats.splits import splits_by_path
+from workflow.formats.yolo.sightings import TextFiles
 from workflow.io.files import InputFile
 from workflow.io.scratch import Scratch
 from workflow.io.unpacking import first_members, unpack_tar
@@ -115,11 +116,14 @@ def _in_context(files: FileList, choices: Choices, top: InputFile | None = None)
 
 
 def _search(folder: InputFile, choices: Choices) -> list[FileList | Tar]:
-    found = _annotation_files(folder, folder.find(), choices)
+    texts = TextFiles(folder)
+    found = _annotation_files(folder, texts.listing(), choices)
     if found and isinstance(files := found[0], FileList):
         are_extras = all(_is_extra(path, choices) for path in files.each_path())
         if are_extras and (paired := _paired_files(folder, choices)):
             return paired
+        if choices.format == "auto":
+            texts.refuse_labels(files[0], len(files))
         return [one_split(folder, files, choices)]
     tars = {each.file.path: each for each in found if isinstance(each, Tar)}
     if not tars:

@@ -19,7 +19,7 @@ from workflow.formats.protocol import MISSING, FolderFormat, Pairs
 from workflow.formats.source import Source
 from workflow.formats.texts import Texts
 from workflow.formats.values import NO_BOX, Invalid
-from workflow.formats.yolo.layouts import YAML, Layout, find_layout
+from workflow.formats.yolo.layouts import YAML, Layout, Unpaired, find_layout
 from workflow.formats.yolo.lines import BOX, LineForm, read_rows
 from workflow.io.files import InputFile
 from workflow.io.image_folder import read_header
@@ -63,21 +63,16 @@ class Yolo(FolderFormat):
     def list_pairs(self, given: InputFile, choices: Choices) -> Pairs | None:
         if (layout := find_layout(given, choices)) is None:
             return None
-        description, strays, counter = layout.description, list[str](), itertools.count()
-        labelled = (pair for pair in layout.pairs(strays) if pair[1] != MISSING)
+        description, left, counter = layout.description, Unpaired(), itertools.count()
+        labelled = (pair for pair in layout.pairs(left) if pair[1] != MISSING)
         ranked = ((not p[1], rank_of(p[2]), p, next(counter)) for p in labelled)
         sample = _read_sample(layout, [each[2] for each in heapq.nsmallest(_SAMPLED, ranked)])
-        count = next(counter)
+        count, strays = next(counter), left.labels
         is_sure = description.names is not None or choices.format == self.name
         if not is_sure and not any(_has_objects(text) for text, _, _ in sample):
             return None
-        if not count or len(strays) > count:
-            label, _, image = next(layout.pairs())
-            raise InputError(
-                f"{given.name}: {counted(count, 'image')} with a label file, and "
-                f"{counted(len(strays), 'label file')} without an image. The labels of {image!r} "
-                f"belong in {layout.tree.file(label).name}. Check the folders and the names."
-            )
+        if not count or len(strays) > count or (strays and left.folders):
+            raise _mismatch(given, layout, count, left)
         classes = None
         if names := description.names:
             fields = description.fields
@@ -128,6 +123,22 @@ class Yolo(FolderFormat):
         vertices, offsets = content.view(np.float64).reshape(-1, 2), offsets // 16
         vertices *= np.repeat(sizes.reshape(-1, 2), np.diff(offsets), axis=0)
         return Polygons(vertices, offsets, offsets_of(is_own))
+
+
+def _mismatch(given: InputFile, layout: Layout, count: int, left: Unpaired) -> InputError:
+    """count: of the images with a label file."""
+    label, _, image = min(layout.pairs(), key=lambda pair: pair[1] != MISSING)
+    example = f", such as {layout.tree.file(min(left.labels)).name}" if left.labels else ""
+    remedy = ""
+    if count and left.folders:
+        folder = layout.image_tree.file(left.folders[0]).name
+        remedy = f" No image in {folder} has one; if they have no objects, give them empty files."
+    return InputError(
+        f"{given.name}: {counted(count, 'image')} with a label file, and "
+        f"{counted(len(left.labels), 'label file')} without an image{example}. The labels of "
+        f"{image!r} belong in {layout.tree.file(label).name}. Check the folders and the names."
+        f"{remedy}"
+    )
 
 
 def _read_sample(layout: Layout, pairs: list[tuple[str, int, str]]) -> list[tuple[bytes, int, int]]:

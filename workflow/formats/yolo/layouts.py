@@ -3,8 +3,8 @@
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from workflow.errors import InputError
@@ -23,11 +23,12 @@ from workflow.formats.listings import (
 )
 from workflow.formats.protocol import MISSING
 from workflow.formats.source import Source
-from workflow.formats.splits import choose_split, plain_split
+from workflow.formats.splits import choose_split, plain_split, splits_named_in
 from workflow.formats.yolo.descriptions import SPLITS, Description, read_description, stale_places
 from workflow.io.files import InputFile
 
 YAML = (".yaml", ".yml")
+_IMAGES = ("images", "jpegimages")
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "*.names", "*classes.txt")
 _NO_LABELS = ("readme", "classes.txt", "license", *(f"{split}.txt" for split in SPLITS))
 
@@ -35,11 +36,20 @@ _NO_LABELS = ("readme", "classes.txt", "license", *(f"{split}.txt" for split in 
 Images = dict[str, list[str] | None]
 
 
+@dataclass
+class Unpaired:
+    """labels: the paths of those without an image. folders: of images, none with a label file."""
+
+    labels: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Layout:
     """images: by folder. labels: the folder of each of those folders' label files.
 
     top: the folder from which the images are named. image_folder: where that is now.
+    own: the folder that was given, or that of the file.
     """
 
     description: Description
@@ -49,9 +59,10 @@ class Layout:
     labels: dict[str, str]
     top: str
     image_folder: InputFile
+    own: str = ""
 
-    def pairs(self, strays: list[str] | None = None) -> Iterator[tuple[str, int, str]]:
-        """Each image's label file, as `Pairs.files`. strays: gets the labels without an image."""
+    def pairs(self, unpaired: Unpaired | None = None) -> Iterator[tuple[str, int, str]]:
+        """Each image's label file, as `Pairs.files`. unpaired: is filled in on the way."""
         for folder, listed in self.images.items():
             start, prefix = posixpath.join(self.labels[folder], ""), prefix_within(folder, self.top)
             sizes = dict(_label_files(self.tree, self.labels[folder]))
@@ -63,9 +74,56 @@ class Layout:
                     name = other if other in sizes else name
                 used.add(name)
                 yield start + name, sizes.get(name, MISSING), prefix + image
-            if strays is not None and listed is None:
-                unused = (name for name, size in sizes.items() if size and name not in used)
-                strays += [start + n for n in unused if not n.lower().startswith(_NO_LABELS)]
+            if unpaired and used.isdisjoint(sizes):
+                unpaired.folders.append(folder)
+            if unpaired and listed is None:
+                unpaired.labels += _strays(start, (e for e in sizes.items() if e[0] not in used))
+        if unpaired:
+            for folder in self._folders_without_images(bool(unpaired.folders)):
+                files = _label_files(self.tree, folder)
+                unpaired.labels += _strays(posixpath.join(folder, ""), files)
+
+    def _folders_without_images(self, is_label_missing: bool) -> Iterator[str]:
+        """The other folders in the chosen split's trees of labels, for which there are no images.
+
+        is_label_missing: a folder may be misnamed, so it is worth listing other splits' too.
+        """
+        tree, paired = self.tree, set(self.labels.values())
+        are_apart = tree is not self.image_tree
+        given = next(swapped(self.own, _IMAGES, "labels"), self.own)
+        splits = {_splits_of(folder) for folder in paired}
+        folders = paired if are_apart else paired - self.images.keys()
+        tops = {_top_of_labels(folder, given, is_label_missing) for folder in folders}
+        for top in sorted(tops):
+            is_there = tree.file(top).is_folder()
+            above = top if is_there else posixpath.dirname(top)
+            for folder in tree.folders(above):
+                is_of_labels = is_there or "label" in folder[len(above) :].lower()
+                if not is_of_labels or folder in paired or _splits_of(folder) not in splits:
+                    continue
+                paired.add(folder)
+                if not any(tree.images(_images_for(tree, folder))):
+                    yield folder
+
+
+def _splits_of(folder: str) -> tuple[str, ...]:
+    """Those that its path names. Repeats count, as the data set may lie in a folder `test`."""
+    return tuple(split for part in folder.split("/") for split in splits_named_in(part))
+
+
+def _top_of_labels(folder: str, given: str, has_all_splits: bool) -> str:
+    """The `labels` that a folder is in, or its split's folder there; or `given`, if deeper."""
+    upward = folders_up(folder, "", 0)
+    top = next((each for each in upward if posixpath.basename(each).lower() == "labels"), given)
+    if is_within(folder, given) and is_within(given, top):
+        top = given
+    splits = (e for e in upward[::-1] if is_within(e, top) and splits_named_in(e[len(top) :]))
+    return top if has_all_splits else next(splits, top)
+
+
+def _strays(start: str, files: Iterable[tuple[str, int]]) -> list[str]:
+    """The paths of those of these text files that may hold labels."""
+    return [start + name for name, size in files if size and not name.lower().startswith(_NO_LABELS)]
 
 
 def find_layout(given: InputFile, choices: Choices) -> Layout | None:
@@ -102,7 +160,7 @@ def find_layout(given: InputFile, choices: Choices) -> Layout | None:
     if layout is None:
         return None
     description = description or _description_above(tree, own) or layout.description
-    return replace(layout, description=_with_names(description, tree, own, layout))
+    return replace(layout, own=own, description=_with_names(description, tree, own, layout))
 
 
 def _with_own_images(tree: Tree, images: Images, given: InputFile | None) -> Layout:
@@ -130,7 +188,7 @@ def _with_images_apart(tree: Tree, own: str, choices: Choices, given: InputFile)
 
 def _labels_for(tree: Tree, images: str) -> str:
     """The last `images` turns into `labels`. Darknet's are beside the images."""
-    places = list(swapped(images, ("images", "jpegimages"), "labels"))
+    places = list(swapped(images, _IMAGES, "labels"))
     has_own = any(_label_files(tree, images))
     default = images if has_own or not places else places[0]
     return next((place for place in places if any(tree.files(place))), default)
