@@ -64,3 +64,11 @@ def test_a_file_in_doubt_is_refused_until_its_format_is_named(tmp_path, build, n
 def test_a_file_of_another_format_than_the_named_one_is_refused(save, build, name):
     with pytest.raises(workflow.InputError, match="--format"):
         build(save(COCO), format=name)
+
+
+def test_an_unrelated_file_in_a_folder_of_a_named_format(tmp_path, build):
+    write(tmp_path / "a.json", labelme(shape("cat", square(1, 1, 5, 5))))
+    write(tmp_path / "config.json", {"rate": 1})
+    with pytest.raises(workflow.InputError, match=r"config\.json: .*no annotations.*a glob"):
+        build(tmp_path, format="labelme")
+    assert build(tmp_path / "a*.json", format="labelme")[0].class_names == ["cat"]

@@ -359,3 +359,13 @@ def test_folders_of_labels_without_images(build, splits):
     write(splits, {"labels/val/night/f.txt": BOX})
     with pytest.raises(InputError, match=r"2 label files without an image, such as .*night/d"):
         build(splits, split="val")
+
+
+def test_roboflows_path_with_two_meanings(build, tmp_path):
+    root = write(tmp_path / "set", LAYOUTS["roboflow"])
+    write(tmp_path, {"train/images/other.jpg": None, "train/labels/other.txt": BOX})
+    for given in root, root / "data.yaml":
+        with pytest.raises(InputError, match=r"could be .*train/images or.*set/train/images"):
+            build(given)
+    shutil.rmtree(root / "train")
+    assert build(root / "data.yaml").file_names == ["other.jpg"]

@@ -1,5 +1,7 @@
 """Every input format, and finding the one that a file has."""
 
+import re
+
 from workflow.errors import ConfigError, InputError, suggest
 from workflow.formats.coco.instances import Coco, CocoResults
 from workflow.formats.cvat.cvat_xml import Cvat
@@ -11,6 +13,8 @@ from workflow.formats.protocol import FolderFormat, Format
 from workflow.formats.source import Source
 from workflow.formats.voc.voc_xml import Voc
 from workflow.formats.yolo.label_files import Yolo
+
+_ANNOTATION_KEY = re.compile(rb'"(?:shapes|images?|image_id|annotations|completions|data)"\s*:')
 
 # The first that recognises a file reads it. COCO takes any JSON, and VOC any XML.
 FORMATS: list[Format] = [
@@ -47,6 +51,12 @@ def format_of(source: Source) -> Format:
     if not source.head:
         raise InputError(f"{source.name}: the file is empty. Export or download it again.")
     if source.context.format != "auto":
+        is_json = source.head.startswith((b"{", b"["))
+        if source.context.top and is_json and not _ANNOTATION_KEY.search(source.content()):
+            raise InputError(
+                f"{source.name}: this JSON holds no annotations. Move it out of "
+                f"{source.top.name}, or give a glob that matches only the annotation files."
+            )
         name = source.file.base_name.lower()
         return next((each for each in formats if name.endswith(each.suffixes)), formats[0])
     raise InputError(

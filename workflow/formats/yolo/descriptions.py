@@ -34,14 +34,16 @@ class Description:
     keypoints: tuple[int, int] = (0, 0)
     fields: dict[int, dict[str, Any]] = field(default_factory=dict)
 
+    def exact_places(self, entry: str) -> list[str]:
+        """Where a split's entry leads from `path`, and from the file's folder."""
+        own = posixpath.dirname(self.file.path)
+        return [joined(own, self.root, entry), joined(own, entry)]
+
     def places(self, entry: str, inside: str | None) -> list[str]:
         """Where a split's entry may lead, the likeliest first. inside: a folder to prefer."""
         own = posixpath.dirname(self.file.path)
-        paths = [
-            joined(folder, path)
-            for path in (entry, entry.removeprefix("../"))  # Roboflow's ../ is one too many.
-            for folder in (joined(own, self.root), own)
-        ]
+        paths = self.exact_places(entry)
+        paths += self.exact_places(entry.removeprefix("../"))  # Roboflow's ../ is one too many.
         paths += stale_places(own, posixpath.join(self.root, entry))
         return sorted(paths, key=lambda path: inside is not None and not is_within(path, inside))
 

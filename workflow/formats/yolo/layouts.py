@@ -270,6 +270,8 @@ def _described_images(
     for split, entries in description.splits.items():
         places = [_first_there(tree, description.places(entry, inside)) for entry in entries]
         is_chosen = plain_split(split) == plain_split(choices.split or "")
+        for entry in entries if is_chosen or choices.split is None else ():
+            _require_one_place(tree, description, entry)
         if None in places and any(each is not None for each in places):
             if is_chosen or choices.split is None:
                 raise InputError(
@@ -289,6 +291,18 @@ def _described_images(
         contents = {split: total for split, total in contents.items() if total} or contents
     chosen = choose_split(description.file.name, contents, choices.split)
     return _images_at(tree, found[str(chosen)], root)
+
+
+def _require_one_place(tree: Tree, description: Description, entry: str) -> None:
+    """Roboflow's ../ is one too many, so with it an entry may lead to two data sets."""
+    if not entry.startswith("../"):
+        return
+    outer, inner = (_first_there(tree, description.exact_places(e)) for e in (entry, entry[3:]))
+    if outer is not None and inner is not None and outer != inner:
+        raise InputError(
+            f"{description.file.name}: its {entry!r} could be {tree.file(outer).name} or, as "
+            f"Roboflow means it, {tree.file(inner).name}. Write the whole path of the right one."
+        )
 
 
 def _first_there(tree: Tree, places: list[str]) -> str | None:
