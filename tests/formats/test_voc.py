@@ -394,3 +394,16 @@ def test_mutated_files_give_a_store_or_our_error(voc, build):
         except InputError:
             refused += 1
     assert 10 < refused < 750
+
+
+@pytest.mark.parametrize("folder", ["Object", "Class"])
+def test_suffixes_in_upper_case(voc, build, folder):
+    voc.xml(entry("cat", CAT))
+    assert not build(voc.root).has_masks
+    if folder == "Class":
+        voc.classes(painted((1, CAT)))
+        voc.path("labelmap.txt").rename(voc.path("labelmap.TXT"))
+    else:
+        voc.png(folder, painted((1, CAT)))
+    voc.path(f"Segmentation{folder}/a.png").rename(voc.path(f"Segmentation{folder}/a.PNG"))
+    assert objects_of(build(voc.root)) == [("cat", mask_of(CAT))]

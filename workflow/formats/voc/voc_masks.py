@@ -3,6 +3,7 @@
 import hashlib
 import posixpath
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -12,9 +13,11 @@ import numpy as np
 
 from workflow.errors import InputError
 from workflow.formats.colour_maps import read_colour_map
+from workflow.formats.contexts import Context
 from workflow.formats.documents import VOID, Attachment, Document
 from workflow.formats.mask_pngs import PngMasks, read_masks
 from workflow.formats.outlines import Rle
+from workflow.formats.source import Source
 from workflow.formats.values import Invalid
 from workflow.formats.voc.voc_objects import VocObject
 from workflow.io.files import InputFile, ReadError
@@ -58,7 +61,7 @@ def split_at_annotations(path: str) -> tuple[str, str] | None:
 
 
 def add_masks(
-    document: Document, xml: InputFile, stem: str, size: tuple[Any, Any], objects: list[VocObject]
+    document: Document, xml: Source, stem: str, size: tuple[Any, Any], objects: list[VocObject]
 ) -> VocObject | None:
     """Set the objects' pieces, and add an object for each mask that has none.
 
@@ -89,15 +92,22 @@ def read_piece(piece: bytes, height: int, width: int) -> Rle:
 class _Beside:
     """Reads the files that go with an XML file, and records each one in its document."""
 
-    def __init__(self, document: Document, xml: InputFile, stem: str, size: Any) -> None:
-        self.document, self._xml, self._png, self._size = document, xml, f"{stem}.png", size
-        self._places = _places_for(xml.path[: xml.path.rfind("/") + 1])
+    def __init__(self, document: Document, xml: Source, stem: str, size: Any) -> None:
+        self.document, self._xml, self._stem, self._size = document, xml.file, stem, size
+        self._places = _places_for(xml.file.path[: xml.file.path.rfind("/") + 1])
+        self._context = xml.context
 
     def find(self, folder: str) -> InputFile | None:
-        return self._first([f"{root}{folder}/{below}{self._png}" for root, below in self._places])
+        folders = [f"{root}{folder}/{below}" for root, below in self._places]
+        return self._first(f"{each}{self._stem}.png" for each in folders) or self._first(
+            f"{each}{self._stem}.PNG" for each in folders if self._is_there(each[:-1])
+        )
 
     def find_colour_map(self) -> InputFile | None:
-        return self._first([f"{root}labelmap.txt" for root, _ in self._places])
+        roots = [root for root, _ in self._places]
+        return self._first(f"{root}labelmap.txt" for root in roots) or self._first(
+            filter(self._is_there, (f"{root}labelmap.TXT" for root in roots))
+        )
 
     def masks(self, png: InputFile, record: list[Attachment]) -> PngMasks:
         size = None
@@ -115,7 +125,17 @@ class _Beside:
         record.append(Attachment(file, hashlib.sha256(content).hexdigest(), ()))
         return content
 
-    def _first(self, paths: list[str]) -> InputFile | None:
+    def _is_there(self, path: str) -> bool:
+        """Asked once for all the files of one argument, since most have no masks to find."""
+        known = _known_paths(id(self._context), self._context)
+        if path not in known:
+            file, is_there = self._xml.sibling(path), False
+            with suppress(ReadError):  # A server need not show its folders.
+                is_there = file.is_folder() or file.exists()
+            known[path] = is_there
+        return known[path]
+
+    def _first(self, paths: Iterable[str]) -> InputFile | None:
         for file in map(self._xml.sibling, paths):
             try:
                 if file.exists():
@@ -127,6 +147,12 @@ class _Beside:
                 ) from None
             self.document.missing.append(file)
         return None
+
+
+@lru_cache(16)
+def _known_paths(identity: int, context: Context) -> dict[str, bool]:
+    """Which paths exist. identity: the context's `id`, as a later run's may equal it."""
+    return {}
 
 
 @lru_cache(64)

@@ -51,7 +51,7 @@ class Voc(Format):
         size = sides.get("height"), sides.get("width")
         document.add_image(stem, name, *size, metadata=as_fields(others))
         objects = read_objects(parts["object"])
-        void = add_masks(document, source.file, stem, size, objects)
+        void = add_masks(document, source, stem, size, objects)
         add_objects(document, stem, [*objects, void] if void else objects)
         document.name_categories(CLASSES)
         document.categories += [VOID] * bool(void)
