@@ -316,3 +316,22 @@ def test_the_lists_of_sub_folders(build, tmp_path):
         build(root, **SEMANTIC)
     dataset = build([root / "a", root / "b"], **SEMANTIC)
     assert [each.class_names for each in dataset] == [["cat", "dog"], ["fox", "cat"]]
+
+
+@pytest.mark.parametrize(
+    ("lines", "mask", "due", "classes"),
+    [
+        ("0, background\n3, big dog\n1, cat", CLASSES, CLASSES, ["cat", "2", "big dog"]),
+        ("0, background\n255, cat", two_values(255, 0), two_values(1, 0), ["cat"]),
+        ("1, cat\n255, void", two_values(1, 255), two_values(1, 255), ["cat"]),
+    ],
+)
+def test_roboflows_list(build, tmp_path, lines, mask, due, classes):
+    files = {"a_jpg.rf.1f.jpg": IMAGE, "a_jpg.rf.1f_mask.png": mask}
+    root = write(tmp_path / "set/train", files | {"_classes.csv": f"Pixel Value, Class\n{lines}"})
+    dataset = build(root.parent, **SEMANTIC)
+    assert dataset.classes == ["background", *classes]
+    assert_array_equal(dataset[0].semantic[..., 0], due)
+    write(root, {"_classes.csv": "Pixel Value, Class\n1, cat\n1, dog"})
+    with pytest.raises(InputError, match=r"_classes\.csv: line 3 is not a pixel value of its own"):
+        build(root, **SEMANTIC)

@@ -1,14 +1,15 @@
-"""Read the lists that name a mask's classes: `labelmap.txt`, `class_dict.csv` and plain names."""
+"""Read the lists that name a mask's classes: `labelmap.txt`, CSV tables and plain names."""
 
 import csv
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from workflow import limits
 from workflow.errors import InputError
 from workflow.formats.source import Source
 from workflow.io.files import InputFile
 
-COLOUR_MAPS = ("labelmap.txt", "class_dict.csv", "class_names.txt", "classes.txt")
+COLOUR_MAPS = ("labelmap.txt", "class_dict.csv", "class_names.txt", "classes.txt", "_classes.csv")
 _TITLES = (("name", "class", "label"), ("r", "red"), ("g", "green"), ("b", "blue"))
 _BACKGROUND = ("background", "_background_", "__background__")
 _VOID = ("void", "ignore", "ignored", "__ignore__")
@@ -33,11 +34,13 @@ def read_colour_map(file: InputFile) -> tuple[MaskClass, ...]:
     """The classes in the order of their lines. Background may be anywhere, or not there.
 
     A `labelmap.txt` has lines of `name:R,G,B:parts:actions`, and a `.csv` has `name,R,G,B`, perhaps
-    below a heading. Any other file has a name on each line.
+    below a heading; or `value,name` below Roboflow's. Any other file has a name on each line.
     """
     lines, base = Source(file).text().splitlines(), file.base_name.lower()
     rows = {n: line.strip() for n, line in enumerate(lines, 1) if line.strip(" \t,;")}
     rows = {number: line for number, line in rows.items() if not line.startswith("#")}
+    if base.endswith(".csv") and next(iter(rows.values()), "").lower().startswith("pixel value"):
+        return _by_value(file.name, list(rows.items())[1:])
     entries: Iterable[tuple[int, str, list[str] | None]]
     if base.endswith(".csv"):
         entries = _table_entries(rows)
@@ -61,6 +64,25 @@ def read_colour_map(file: InputFile) -> tuple[MaskClass, ...]:
                 "cannot tell them apart. Give each its own, and export the masks again."
             )
     return tuple(classes)
+
+
+def _by_value(file: str, rows: list[tuple[int, str]]) -> tuple[MaskClass, ...]:
+    """Read lines of `value,name`, each with its number. A value between them is its own name."""
+    names: dict[int, str] = {}
+    for number, line in rows:
+        text, _, name = (part.strip(' \t"') for part in line.partition(","))
+        value = int(text) if text.isdecimal() and len(text) < 9 else limits.MAX_CLASSES
+        if value >= limits.MAX_CLASSES or value in names or not name:
+            raise InputError(
+                f"{file}: line {number} is not a pixel value of its own, below "
+                f"{limits.MAX_CLASSES:,}, and a class's name. Correct it."
+            )
+        names[value] = name
+    names.setdefault(0, _BACKGROUND[0])
+    if max(names) == 255 and (len(names) == 2 or names[255].lower() in _VOID):
+        name = names.pop(255)  # White is then the one class, or void, and needs no 254 before it.
+        names[max(names) + 1] = name
+    return tuple(MaskClass(names.get(value, str(value)), None) for value in range(max(names) + 1))
 
 
 def _labelmap_entry(line: str) -> tuple[str, list[str] | None]:

@@ -54,6 +54,11 @@ class MaskClasses:
         white, doubts_white = _white_of(sample, len(listed)) if may_be_class else (None, False)
         has_zero = any(each.is_background for each in listed) or not has_background
         if listed and not (by_colour or has_zero or listed[0].is_void or _is_unlabelled(listed[0])):
+            if name.lower().endswith(".csv") and not known:
+                raise InputError(
+                    f"{name}: it calls the value 0 {listed[0].name!r}. Call it `background`; or, "
+                    'if it is a class, set masks.unlabelled = "ignore".'
+                )
             if (1 if white else max(values - set(voids), default=0)) != len(listed):
                 raise InputError(
                     f"{name}: a mask's 0 could be background, or {listed[0].name!r}. Add a first "
