@@ -130,7 +130,9 @@ class Tree:
         if self._listed.isdisjoint(folders_up(folder, "", 0)):
             parts = (posixpath.splitext(name) for name in names if "*" not in name)
             tried = [n for a, b in parts for n in (a + b, a + b.upper(), a.title() + b)]
-            return next(filter(InputFile.exists, (self.file(joined(folder, n)) for n in tried)), None)
+            return next(
+                filter(InputFile.exists, (self.file(joined(folder, n)) for n in tried)), None
+            )
         endings = tuple(name.lstrip("*") for name in names)
         files = self.files(folder) if folder in self._entries else ()
         there = sorted(name for name, _ in files if name.lower().endswith(endings))

@@ -23,7 +23,6 @@ from workflow.formats.listings import (
     folders_up,
     is_image,
     is_within,
-    joined,
     one_class_list,
     one_split_of,
     prefix_within,

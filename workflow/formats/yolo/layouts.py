@@ -29,7 +29,14 @@ from workflow.io.files import InputFile
 
 YAML = (".yaml", ".yml")
 _IMAGES = ("images", "jpegimages")
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "*.names", "*classes.txt")
+_NAME_LISTS = (
+    "classes.txt",
+    "obj.names",
+    "classes.names",
+    "_darknet.labels",
+    "*.names",
+    "*classes.txt",
+)
 _NO_LABELS = ("readme", "classes.txt", "license", *(f"{split}.txt" for split in SPLITS))
 
 # For each folder, the names of its images that are meant; None for all.
@@ -123,7 +130,9 @@ def _top_of_labels(folder: str, given: str, has_all_splits: bool) -> str:
 
 def _strays(start: str, files: Iterable[tuple[str, int]]) -> list[str]:
     """The paths of those of these text files that may hold labels."""
-    return [start + name for name, size in files if size and not name.lower().startswith(_NO_LABELS)]
+    return [
+        start + name for name, size in files if size and not name.lower().startswith(_NO_LABELS)
+    ]
 
 
 def find_layout(given: InputFile, choices: Choices) -> Layout | None:
