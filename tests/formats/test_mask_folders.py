@@ -106,6 +106,11 @@ def test_white_that_could_be_a_class_or_void(build, tmp_path, count, usual, odd)
         assert_array_equal(build(root, **SEMANTIC).by_id("odd").semantic[..., 0], two_values(*odd))
 
 
+def test_a_nearly_white_value_in_every_mask(build, tmp_path):
+    with pytest.raises(InputError, match=r"a\.png: it has the value 254"):
+        build(write(tmp_path, {"a.png": two_values(254, 255)}), **SEMANTIC)
+
+
 def test_white_is_void_where_it_mostly_lies_beside_a_class(build, tmp_path):
     masks = {"a.png": two_values(1, 255), "b.png": two_values(255, 1), "c.png": two_values(0, 255)}
     for sample in build(write(tmp_path / "set", masks), **SEMANTIC):

@@ -18,6 +18,7 @@ from workflow.io.files import InputFile
 BACKGROUND = -1
 _VOID = limits.MAX_CLASSES + 1
 _WHITES = (255, 65535)
+_NEAR = 5  # A value so close to white is a stray, and no sign that white is void.
 _VOC_VOID = 224 + (224 << 8) + (192 << 16)
 _UNLABELLED = ("unlabeled", "unlabelled", "bg")
 
@@ -72,7 +73,7 @@ class MaskClasses:
         values, inverse = np.unique(regions.values, return_inverse=True)
         if self.doubts_white and not regions.are_colours and (white := _only_white(values)):
             raise InputError(
-                f"{name}: its only value besides 0 is {white}, which could be a class or void, "
+                f"{name}: it is black and white, and {white} could be a class or void, "
                 f"as the data set has other classes. {_white_remedy(white)}."
             )
         try:
@@ -100,7 +101,7 @@ class MaskClasses:
         if self.white and value:
             if value != self.white:
                 raise LookupError(
-                    f"it has the value {value}, but most masks have only 0 and {self.white}, so "
+                    f"it has the value {value}, but most masks are black and white, so "
                     f"{self.white} could be a class or void. {_white_remedy(self.white)}"
                 )
             number = 1
@@ -162,9 +163,9 @@ def _white_of(sample: list[Regions], listed: int) -> tuple[int | None, bool]:
 
 
 def _only_white(values: NDArray[np.int64]) -> int | None:
-    """values: (V,), a mask's distinct ones, rising. Returns white, if no other is above 0."""
+    """values: (V,), distinct and rising. Returns white, if all above 0 are nearly that."""
     highest = values.item(-1)
-    return highest if highest in _WHITES and not (values[:-1] > 0).any() else None
+    return highest if highest in _WHITES and values[values > 0][0] >= highest - _NEAR else None
 
 
 def _white_remedy(white: int) -> str:
