@@ -88,6 +88,35 @@ def test_black_and_white_are_one_class(build, tmp_path, convert):
     assert (dataset.num_classes, dataset[0].semantic.any()) == (2, False)
 
 
+def two_values(first, second):
+    return np.uint8([0, first, 0, second])[CLASSES]
+
+
+@pytest.mark.parametrize("count", [4, 70])
+@pytest.mark.parametrize(
+    ("usual", "odd"), [(255, (1, 1)), (255, (1, 255)), (255, (254, 255)), (1, (255, 255))]
+)
+def test_white_that_could_be_a_class_or_void(build, tmp_path, count, usual, odd):
+    files = {f"{number}.png": two_values(usual, usual) for number in range(count)}
+    root = write(tmp_path / "set", files | {"odd.png": two_values(*odd)})
+    with pytest.raises(InputError, match=r"odd\.png: .*255.* could be a class or void"):
+        build(root, **SEMANTIC)
+    if 254 not in odd:
+        write(root, {"class_names.txt": "background\ncat\nvoid"})
+        assert_array_equal(build(root, **SEMANTIC).by_id("odd").semantic[..., 0], two_values(*odd))
+
+
+def test_a_nearly_white_value_in_every_mask(build, tmp_path):
+    with pytest.raises(InputError, match=r"a\.png: it has the value 254"):
+        build(write(tmp_path, {"a.png": two_values(254, 255)}), **SEMANTIC)
+
+
+def test_white_is_void_where_it_mostly_lies_beside_a_class(build, tmp_path):
+    masks = {"a.png": two_values(1, 255), "b.png": two_values(255, 1), "c.png": two_values(0, 255)}
+    for sample in build(write(tmp_path / "set", masks), **SEMANTIC):
+        assert_array_equal(sample.semantic[..., 0], masks[sample.file_name])
+
+
 LABELMAP = "# label:color_rgb:parts:actions\r\ncat:250,0,9::\r\nfox:7,7,90::\r\n"
 LISTS = {
     "labelmap.txt": f"\ufeff{LABELMAP}background:0,0,0::\r\n\r\nbig dog:0,128,0::\r\n",
@@ -275,3 +304,39 @@ def test_real_masks(build, real_data):
     )
     assert_array_equal(sample.masks, [due == each for each in np.unique(due)[1:]])
     assert sample.image.shape == (256, 256, 3)
+
+
+def test_the_lists_of_sub_folders(build, tmp_path):
+    names, files = "background\ncat\nfox\ndog", {}
+    for part in "ab":
+        files |= {f"{part}/masks/{part}.png": CLASSES, f"{part}/images/{part}.jpg": IMAGE}
+    root = write(tmp_path / "set", files | {"a/classes.TXT": names})
+    with pytest.raises(InputError, match=r"b/masks: it has no list of classes.*a/classes\.TXT"):
+        build(root, **SEMANTIC)
+    write(root, {"b/classes.txt": f"{names}\r\n"})
+    for given in root, root / "a" / "masks":
+        assert build(given, **SEMANTIC)[-1].class_names == ["cat", "dog"]
+    write(root, {"b/classes.txt": "background\nfox\ndog\ncat"})
+    with pytest.raises(InputError, match=r"a/classes\.TXT and .*b/classes\.txt .*Name each folder"):
+        build(root, **SEMANTIC)
+    dataset = build([root / "a", root / "b"], **SEMANTIC)
+    assert [each.class_names for each in dataset] == [["cat", "dog"], ["fox", "cat"]]
+
+
+@pytest.mark.parametrize(
+    ("lines", "mask", "due", "classes"),
+    [
+        ("0, background\n3, big dog\n1, cat", CLASSES, CLASSES, ["cat", "2", "big dog"]),
+        ("0, background\n255, cat", two_values(255, 0), two_values(1, 0), ["cat"]),
+        ("1, cat\n255, void", two_values(1, 255), two_values(1, 255), ["cat"]),
+    ],
+)
+def test_roboflows_list(build, tmp_path, lines, mask, due, classes):
+    files = {"a_jpg.rf.1f.jpg": IMAGE, "a_jpg.rf.1f_mask.png": mask}
+    root = write(tmp_path / "set/train", files | {"_classes.csv": f"Pixel Value, Class\n{lines}"})
+    dataset = build(root.parent, **SEMANTIC)
+    assert dataset.classes == ["background", *classes]
+    assert_array_equal(dataset[0].semantic[..., 0], due)
+    write(root, {"_classes.csv": "Pixel Value, Class\n1, cat\n1, dog"})
+    with pytest.raises(InputError, match=r"_classes\.csv: line 3 is not a pixel value of its own"):
+        build(root, **SEMANTIC)
