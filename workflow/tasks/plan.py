@@ -40,7 +40,7 @@ from workflow.tasks.input_workers import InputWorkers
 from workflow.tasks.label_sources import read_label_map
 
 # A task's working memory: enough to make its fixed costs, such as syncing its files, small.
-_PARTITION_BYTES = 44_000_000
+_PARTITION_BYTES = 88_000_000
 _BYTES_A_ROI = 100
 _BYTES_A_KEYPOINT = 12
 _BYTES_AN_ATTACHMENT = 100_000
