@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -157,16 +158,20 @@ def _what_it_is(source: Source, has_images: bool) -> str:
 
 def _categories(listed: bytes | msgspec.Raw) -> list[Category]:
     """Files that were merged by concatenation repeat entries. Each is taken once."""
-    entries = map(_category, decode_entries(listed, _Category, 0, member="categories"))
-    fields: dict[Category, bytes] = {}
-    for each, own in zip(entries, other_fields(listed, _Category.__struct_fields__), strict=True):
-        fields.setdefault(each, own)
-    return [msgspec.structs.replace(each, fields=own) for each, own in fields.items()]
+    decode_entries(listed, _Category, 0, member="categories")  # for its error
+    distinct: dict[tuple, Category] = {}
+    for text in msgspec.json.decode(listed, type=list[msgspec.Raw]):
+        each = _category(bytes(text))
+        distinct.setdefault((each.id, each.name, each.role), each)
+    return list(distinct.values())
 
 
-def _category(entry: _Category) -> Category:
+@lru_cache(4096)  # Files of one image each repeat their categories.
+def _category(text: bytes) -> Category:
+    entry = msgspec.json.decode(text, type=_Category)
+    [fields] = other_fields(b"[%s]" % text, _Category.__struct_fields__)
     name = str(without_point(entry.id) if entry.name is None else entry.name)
     role = role_in_coco(canonical(entry.id), name)
     if entry.isthing not in (None, "") and role != Role.COVER:
         role = Role.THING if FLAGS[entry.isthing] else Role.STUFF
-    return Category(without_point(entry.id), name, role)
+    return Category(without_point(entry.id), name, role, fields=fields)

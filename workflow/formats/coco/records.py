@@ -80,12 +80,13 @@ def image_rows(listed: bytes | msgspec.Raw) -> Rows:
     )
     urls, negatives, others = np.concatenate(blocks, axis=1)
     # LVIS has no file names, or stale ones, and mixes COCO's folders.
-    is_unnamed = ~np.fromiter(map(attrgetter("file_name"), images), np.bool_, len(images))
-    is_text = text[urls[:, 0]] == ord('"')
-    named = np.flatnonzero(is_text & (is_unnamed | (negatives[:, 1] > 0)))
-    given = msgspec.json.decode(Excerpts(text, urls)[named].as_list())
-    for row, url in zip(named.tolist(), given, strict=True):
-        images[row].file_name = "/".join(url.split("/")[-2:]) or images[row].file_name
+    names = list(map(attrgetter("file_name"), images))
+    if not all(names) or negatives.any():
+        is_unnamed = ~np.fromiter(names, np.bool_, len(images)) | (negatives[:, 1] > 0)
+        named = np.flatnonzero(is_unnamed & (text[urls[:, 0]] == ord('"')))
+        given = msgspec.json.decode(Excerpts(text, urls)[named].as_list())
+        for row, url in zip(named.tolist(), given, strict=True):
+            images[row].file_name = "/".join(url.split("/")[-2:]) or images[row].file_name
     if len(set(map(attrgetter("id"), images))) < len(images):
         # Files that were merged by concatenation repeat whole entries, which is harmless.
         kept = {(i.id, i.file_name, i.height, i.width): row for row, i in enumerate(images)}
