@@ -39,7 +39,7 @@ class Cutting:
         return size * (_GZIP_RATIO if file.is_gzip else 1) > self.large
 
     def range_bytes(self, size: int) -> int:
-        """Every partition reads from every range, so a very large file gets longer ones."""
+        """What a task takes of so much input. Fewer tasks spare the scheduler, and spill files."""
         return min(max(size // 64, self.task), 8 * self.task)
 
     def digest(self, file: InputFile, content: NDArray[np.uint8]) -> str:

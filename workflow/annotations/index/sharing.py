@@ -114,11 +114,11 @@ def list_files(found: Sequence[Found], choices: list[Choices], workers: Workers)
 
 
 def _groups(sizes: NDArray[np.int64], large: list[int], cutting: Cutting) -> Iterator[range]:
-    start = 0
+    start, most = 0, cutting.range_bytes(int(sizes.sum()))
     for end in [*large, len(sizes)]:
         while start < end:
             totals = np.cumsum(sizes[start : min(start + cutting.files_a_task, end)])
-            stop = start + max(int(np.searchsorted(totals, cutting.task, "right")), 1)
+            stop = start + max(int(np.searchsorted(totals, most, "right")), 1)
             yield range(start, stop)
             start = stop
         if end < len(sizes):
