@@ -106,6 +106,17 @@ def test_white_that_could_be_a_class_or_void(build, tmp_path, count, usual, odd)
         assert_array_equal(build(root, **SEMANTIC).by_id("odd").semantic[..., 0], two_values(*odd))
 
 
+def test_a_rare_class_over_255_does_not_leave_255_void(build, tmp_path):
+    files = {f"{number:03}.png": two_values(3, 255).astype(np.uint16) for number in range(200)}
+    files["101.png"] = files["101.png"] * 100
+    with pytest.raises(InputError, match=r"101\.png: it has the value 300.* a class or void"):
+        build(root := write(tmp_path / "set", files), **SEMANTIC)
+    files["101.png"] = files["101.png"].clip(0, 300)
+    names = "\n".join(["background", *(f"class {number}" for number in range(1, 301))])
+    dataset = build(write(root, files | {"class_names.txt": names}), **SEMANTIC)
+    assert (dataset[0].labels.tolist(), dataset.by_id("101").labels.tolist()) == ([3, 255], [300])
+
+
 def test_a_nearly_white_value_in_every_mask(build, tmp_path):
     with pytest.raises(InputError, match=r"a\.png: it has the value 254"):
         build(write(tmp_path, {"a.png": two_values(254, 255)}), **SEMANTIC)

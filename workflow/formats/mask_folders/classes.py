@@ -113,6 +113,11 @@ class MaskClasses:
                     f"its value {value:,} is too high for a class. If the values are objects, give "
                     "--format instance-masks"
                 )
+            if number > 255 and 255 in self.voids:  # The sample had no such value.
+                raise LookupError(
+                    f"it has the value {value}, but most masks stop at 255, which could be "
+                    "a class or void. List the classes in a class_names.txt beside the masks"
+                )
             return BACKGROUND if self.has_background and not number else number
         if number >= len(self.listed):
             raise LookupError(
