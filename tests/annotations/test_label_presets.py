@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from pycocotools.coco import COCO
 
 from workflow import InputError, StoreError
-from workflow.formats import voc
+from workflow.formats.voc import voc_masks
 
 # The COCO id of each of Pascal's labels, in torchvision's references/segmentation.
 RECIPE = [0, 5, 2, 16, 9, 44, 6, 3, 17, 62, 21, 67, 18, 19, 4, 1, 64, 20, 63, 7, 72]
@@ -18,7 +18,7 @@ STUFF_IDS = sorted(set(range(1, 183)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83,
 def test_voc21_is_torchvisions_recipe(build, real_data):
     path = real_data / "coco" / "instances_with_images.json"
     dataset, coco = build(path, "voc21"), COCO(path)
-    assert dataset.classes == ["background", *voc.CLASSES]
+    assert dataset.classes == ["background", *voc_masks.CLASSES]
     assert list(dataset.category_ids.values()) == RECIPE[1:]
     for sample in dataset:
         due, depth = np.zeros((2, sample.height, sample.width), np.uint8)
