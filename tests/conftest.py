@@ -3,7 +3,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
-from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -22,6 +22,17 @@ REAL_DATA = Path(
     os.environ.get("MASK_WORKFLOW_SAMPLES", Path(__file__).parents[2] / "shared" / "data")
 )
 
+# Trainers download nothing and report nothing.
+os.environ |= {
+    "ALBUMENTATIONS_NO_TELEMETRY": "1",
+    "ALBUMENTATIONS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+    "YOLO_AUTOINSTALL": "false",
+    "YOLO_OFFLINE": "true",
+}
+
 
 def pytest_addoption(parser):
     parser.addoption("--require-torch", action="store_true", help="fail where its tests would skip")
@@ -29,8 +40,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("--require-torch"):
-        for name in ("torch", "torchvision", "lightning"):
-            import_module(name)
+        for name in ("albumentations", "lightning", "rfdetr", "transformers", "ultralytics"):
+            assert find_spec(name), f"{name} is not installed."
 
 
 def pytest_collection_modifyitems(items):

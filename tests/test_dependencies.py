@@ -19,7 +19,8 @@ CLEAN = CASES / "clean.json"
 PACKAGE = Path(workflow.__file__).parent
 MODULES = {"opencv-python-headless": "cv2", "pillow": "PIL", "pyyaml": "yaml"}
 BROUGHT_BY_OTHERS = {"aiohttp", "dask"}
-OPTIONAL = {"cupy", "dask_cuda", "pycocotools", "torch", "torchvision"}
+OPTIONAL = {"cupy", "dask_cuda", "pycocotools", "torch", "torchvision", "albumentations"}
+OPTIONAL |= {"lightning", "pytorch_lightning", "rfdetr", "transformers", "ultralytics"}
 
 
 def test_what_is_imported_is_what_is_required():

@@ -26,7 +26,7 @@ LAYERS = [
     ["annotations", "ops", "viz"],
     ["tasks", "dataset"],
     ["training", "exporters", "tools"],
-    ["cli"],
+    ["cli", "integrations"],
     ["__main__"],
 ]
 RANKS = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}

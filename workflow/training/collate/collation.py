@@ -6,12 +6,15 @@ from functools import cache
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
 from workflow.kernels.boxes.extents import has_area
+from workflow.kernels.masks.merge import KEEP_OVERLAPS, merged_pixels
+from workflow.kernels.masks.spans import Spans
 from workflow.ops.arrays import Array, Call
+from workflow.ops.painting import make_palette
 from workflow.training.collate.buffers import BufferPool
 from workflow.training.transforms.steps import transformable
 
@@ -67,6 +70,20 @@ class Collation:
             return array
         tensor = import_torch().from_numpy(array)
         return tensor if self._is_on_cpu else tensor.to(self.device)
+
+    def _object_masks(self, spans: Spans, size: tuple[int, int], dtype: DTypeLike) -> Array:
+        """Paint M masks as zeros and ones, (M, *size), on the device."""
+        bitmaps = spans.to_bitmaps(*size)
+        is_byte = np.dtype(dtype).itemsize == 1
+        return self._on_device(bitmaps.view(dtype) if is_byte else bitmaps.astype(dtype))
+
+    def _index_map(
+        self, spans: Spans, size: tuple[int, int], values: NDArray, unlabelled: int = 0
+    ) -> Array:
+        """Paint M masks with `values` (M,), later ones on top: `size`, in their dtype."""
+        palette = make_palette(values, values.dtype, unlabelled)
+        painted = merged_pixels(spans, np.arange(len(spans)), size, KEEP_OVERLAPS, palette)
+        return self._on_device(painted[..., 0])
 
     def _origins(self, samples: list[Sample]) -> Array:
         return self._on_device(np.stack([sample.origin for sample in samples]))

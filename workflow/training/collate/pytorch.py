@@ -53,11 +53,11 @@ class DetectionCollation(Collation):
             "iscrowd": sample.is_crowd[objects].astype(np.int64),
             "origin": sample.origin,
         }
+        placed = {name: self._on_device(array) for name, array in arrays.items()}
         if with_masks:
             sample.dataset.require_masks()
-            bitmaps = sample.spans.select(objects).to_bitmaps(sample.height, sample.width)
-            arrays["masks"] = bitmaps.view(np.uint8)
-        placed = {name: self._on_device(array) for name, array in arrays.items()}
+            size = sample.height, sample.width
+            placed["masks"] = self._object_masks(sample.spans.select(objects), size, np.uint8)
         return {"image_id": sample.image_id, **placed}
 
 
