@@ -17,6 +17,7 @@ from workflow.errors import ConfigError, suggest
 from workflow.io import local
 
 _MaskSide = Annotated[int, Meta(ge=1, le=limits.MAX_MASK_SIZE)]
+_Band = Annotated[int, Meta(ge=0, le=65_535)]
 _Positive = Annotated[float, Meta(ge=1e-9, le=1e9)]
 _Mean = Annotated[float, Meta(ge=-1e9, le=1e9)]
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
@@ -58,6 +59,8 @@ class Images(_Section, frozen=True):
     skip_empty: bool = False
     named_by: Literal["auto", "declared", "annotation-file"] = "auto"
     pixel_range: tuple[float, float] | None = None
+    bands: tuple[_Band, _Band, _Band] | None = None
+    store: bool = False
 
 
 class Masks(_Section, frozen=True):

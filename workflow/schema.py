@@ -87,6 +87,7 @@ _COLUMNS = (
     Column(_IMAGE, "file_name", "uint8", rows="file_name_byte", json=str),
     Column(_IMAGE, "is_embedded", "bool", missing=False, is_optional=True),
     Column(_IMAGE, "metadata", "uint8", rows="metadata_byte", json=Raw, is_optional=True),
+    Column(_IMAGE, "pixel_format", "uint8", rows="pixel_format_byte", json=Raw, is_optional=True),
     Column(_OBJECT, "boxes", "float32", _CORNERS, bounds=_COORDINATE),
     Column(_OBJECT, "labels", "int32", read_as="int64"),
     Column(_OBJECT, "areas", "float32", missing=np.nan, coco="area"),
@@ -114,14 +115,15 @@ _COLUMNS = (
 )
 COLUMNS = {column.path: column for column in _COLUMNS}
 METADATA, KEYPOINTS, ATTRIBUTES = "images/metadata", "objects/keypoints", "objects/attributes"
+PIXEL_FORMATS = "images/pixel_format"
 
 
 # A sample's other attributes, and the other fields of a reader's rows.
 RESERVED_NAMES = {
     "annotation_ids", "attachment", "box", "category", "category_id", "category_ids",
     "class_names", "dataset", "file", "ids", "image", "image_id", "index", "instance", "masks",
-    "origin", "photograph", "piece", "pieces", "planes", "polygons", "position", "positions",
-    "random", "rles", "rois", "score", "segment", "semantic", "spans", "stored",
+    "origin", "photograph", "piece", "pieces", "pixels", "planes", "polygons", "position",
+    "positions", "random", "rles", "rois", "score", "segment", "semantic", "spans", "stored",
     "invalid", "is_box", "left_out", "noted", "z_order",
 }  # fmt: skip
 

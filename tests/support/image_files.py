@@ -16,6 +16,8 @@ BYTES, WORDS, TWELVE = (
     np.floor(UNIT * 2**bits).astype(dtype) for bits, dtype in ((8, "u1"), (16, "u2"), (12, "u2"))
 )
 DARK = TWELVE[..., :3] >> 5
+# Just large enough to be read by windows.
+LARGE = np.random.default_rng(0).integers(0, 256, (1400, 1530, 3), "u1")
 
 
 def tiff(values, **options):

@@ -10,7 +10,10 @@ from workflow.io.cache import DiskCache
 from workflow.io.local import LocalFileSystem
 from workflow.io.locations import is_url
 from workflow.io.storage_options import Options
+from workflow.io.threads import mapping
 from workflow.io.urls import without_credentials
+
+_BLOCK = 2**18  # bytes
 
 
 class FileSystem(Protocol):
@@ -39,6 +42,9 @@ class FileSystem(Protocol):
 
     def read_range(self, path: str, start: int, size: int, stamped: bool) -> tuple[bytes, Hashable]:
         """The bytes and, if asked for, a stamp that changes when a local file is replaced."""
+
+    def read_ranges(self, path: str, ranges: list[tuple[int, int]]) -> list[bytes]:
+        """The bytes of each start and size; fewer where the file ends."""
 
     def open(self, path: str) -> IO[bytes]:
         """To read parts of it. Only those are fetched."""
@@ -71,7 +77,7 @@ def file_system(location: str, options: Options | None = None) -> FileSystem:
 
 
 class Files:
-    """The files below a folder, by their keys. cache: keeps whole files that come from a URL."""
+    """The files below a folder, by their keys. cache: keeps what comes from a URL."""
 
     def __init__(
         self, root: str, options: Options | None = None, cache: DiskCache | None = None
@@ -92,6 +98,32 @@ class Files:
 
     def read_range(self, key: str, start: int, size: int, stamped: bool) -> tuple[bytes, Hashable]:
         return self.system.read_range(self.system.path(key), start, size, stamped)
+
+    def read_ranges(self, key: str, ranges: list[tuple[int, int]], file_bytes: int) -> list[bytes]:
+        """The bytes of each start and size. A cache keeps the blocks that they are in.
+
+        file_bytes: the file's size, so that the blocks of one that was replaced are not used.
+        """
+        if (cache := self._cache) is None:
+            return self.system.read_ranges(self.system.path(key), ranges)
+
+        def block(start: int) -> bytes:
+            identity = f"{self._identity}/{key}/{file_bytes}/{start}"
+            return cache.get(identity, lambda: self.read_range(key, start, _BLOCK, False)[0])
+
+        def starts(start: int, size: int) -> range:
+            return range(start - start % _BLOCK, min(start + size, file_bytes), _BLOCK)
+
+        needed = list({first for each in ranges if each[1] for first in starts(*each)})
+        with mapping(len(needed) > 1) as each:
+            blocks = dict(zip(needed, each(block, needed), strict=True))
+        return [
+            b"".join(
+                blocks[first][max(start - first, 0) : start + size - first]
+                for first in starts(start, size) if size
+            )
+            for start, size in ranges
+        ]  # fmt: skip
 
     def open(self, key: str) -> IO[bytes]:
         return self.system.open(self.system.path(key))

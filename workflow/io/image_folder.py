@@ -9,7 +9,7 @@ import re
 import struct
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -19,7 +19,7 @@ from workflow.io.cache import DiskCache
 from workflow.io.compression import gunzip
 from workflow.io.files import InputFile
 from workflow.io.filesystems import Files
-from workflow.io.local import MISSING
+from workflow.io.local import MISSING, stamp_of
 from workflow.io.locations import is_url
 from workflow.io.urls import shown, without_credentials
 
@@ -131,6 +131,49 @@ class ImageFolder:
     def header(self, file_name: str) -> Header:
         """From a URL, only the blocks that hold it are fetched."""
         return self._find(file_name, self._read_header)
+
+    def start(self, file_name: str, size: int) -> bytes:
+        """The file's first bytes, at most so many."""
+
+        def read(key: str) -> bytes:
+            with self._files.open(key) as file:
+                return file.read(size)
+
+        return self._find(file_name, read)
+
+    def parse(
+        self, file_name: str, signatures: tuple[bytes, ...], parser: Callable[[IO[bytes]], Result]
+    ) -> Result | None:
+        """What `parser` makes of the open file, of which only what it reads is fetched.
+
+        None unless the file starts with one of `signatures`, and `read_ranges` can serve it.
+        """
+
+        def read(key: str) -> Result | None:
+            try:
+                start, _ = self._files.read_range(key, 0, max(map(len, signatures)), False)
+            except OSError as error:
+                if error.errno == errno.ENOTSUP:
+                    return None
+                raise
+            if not start.startswith(signatures):
+                return None
+            with self._files.open(key) as file:
+                return parser(file)
+
+        return None if "::" in self._files.system.url else self._find(file_name, read)
+
+    def read_ranges(
+        self, file_name: str, ranges: list[tuple[int, int]], file_bytes: int
+    ) -> list[bytes]:
+        """See `Files.read_ranges`."""
+        return self._find(file_name, lambda key: self._files.read_ranges(key, ranges, file_bytes))
+
+    def stamp(self, file_name: str) -> Hashable:
+        """What changes when a local file does; None at a URL."""
+        if self.is_remote:
+            return None
+        return tuple(stamp_of(self._files.system.path(key)) for key in self._keys(file_name))
 
     def _embedded(self, file_name: str, holder: str) -> bytes | None:
         start = posixpath.join(posixpath.dirname(plain_path(file_name)), holder)

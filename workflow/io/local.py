@@ -13,6 +13,14 @@ MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
+def _seek_and_read(descriptor: int, size: int, start: int) -> bytes:
+    os.lseek(descriptor, start, os.SEEK_SET)
+    return os.read(descriptor, size)
+
+
+_read_at = getattr(os, "pread", _seek_and_read)  # Windows has no pread.
+
+
 def read_text(file: str | Traversable) -> str:
     """Read a small local file, or one of this package's, as UTF-8 with or without a BOM."""
     return (Path(file) if isinstance(file, str) else file).read_text(encoding="utf-8-sig")
@@ -53,10 +61,22 @@ class LocalFileSystem:
         descriptor = os.open(path, _READ_BYTES)
         try:
             status = os.fstat(descriptor) if stamped else None
-            os.lseek(descriptor, start, os.SEEK_SET)
-            return os.read(descriptor, size), status and (status.st_ino, status.st_mtime_ns)
+            return _read_at(descriptor, size, start), status and (status.st_ino, status.st_mtime_ns)
         finally:
             os.close(descriptor)
+
+    def read_ranges(self, path: str, ranges: list[tuple[int, int]]) -> list[bytes]:
+        descriptor = os.open(path, _READ_BYTES)
+        try:
+            parts = [_read_at(descriptor, size, start) for start, size in ranges]
+            for index, (start, size) in enumerate(ranges):  # One call reads at most 2 GB.
+                while (done := len(parts[index])) < size and (
+                    more := _read_at(descriptor, size - done, start + done)
+                ):
+                    parts[index] += more
+        finally:
+            os.close(descriptor)
+        return parts
 
     def open(self, path: str) -> IO[bytes]:
         return open(path, "rb")

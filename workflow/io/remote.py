@@ -5,6 +5,7 @@ import io
 import os
 import uuid
 import zipfile
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from functools import lru_cache, partial
@@ -26,11 +27,13 @@ from workflow.io.fetched_file import FetchedFile
 from workflow.io.local import MISSING
 from workflow.io.retries import retried
 from workflow.io.storage_options import BUCKET_PROTOCOLS, Options, by_protocol, protocols_of
+from workflow.io.threads import mapping
 from workflow.io.urls import scrubbed
 
 Result = TypeVar("Result")
 
 _STREAMED_BYTES = 8 << 20  # in one request
+_BRIDGED_BYTES = 1024  # between two ranges, such as the marks around a COG's tiles
 _ANSWERS = (*MISSING, FileExistsError)
 
 # For each server and its options, by process: a parent's sockets are of no use after a fork.
@@ -107,6 +110,24 @@ class RemoteFileSystem:
         if len(content) > size:
             raise OSError(errno.ENOTSUP, "the server does not serve byte ranges")
         return content, None
+
+    def read_ranges(self, path: str, ranges: list[tuple[int, int]]) -> list[bytes]:
+        """Neighbours share a request, and the requests are made at once."""
+        requests: list[list[int]] = []
+        for start, size in sorted(each for each in ranges if each[1]):
+            if requests and start <= requests[-1][1] + _BRIDGED_BYTES:
+                requests[-1][1] = max(requests[-1][1], start + size)
+            else:
+                requests.append([start, start + size])
+        with mapping(len(requests) > 1) as each:
+            parts = list(each(lambda r: self.read_range(path, r[0], r[1] - r[0], False), requests))
+        starts = [start for start, _ in requests]
+
+        def cut(start: int, size: int) -> bytes:
+            number = bisect_right(starts, start) - 1
+            return parts[number][0][start - starts[number] : start - starts[number] + size]
+
+        return [cut(start, size) if size else b"" for start, size in ranges]
 
     def open(self, path: str) -> IO[bytes]:
         return io.BufferedReader(FetchedFile(partial(self.read, path), partial(self.size, path)))

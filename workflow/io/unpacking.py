@@ -126,6 +126,9 @@ class Unpacked:
             at += len(part)
         return b"".join(parts), None
 
+    def read_ranges(self, path: str, ranges: list[tuple[int, int]]) -> list[bytes]:
+        return [self.read_range(path, start, size, False)[0] for start, size in ranges]
+
     def open(self, path: str) -> IO[bytes]:
         return io.BytesIO(self.read(path))
 

@@ -14,9 +14,13 @@ from workflow.schema import COLUMNS, KEYPOINTS, Column, Level
 SEMANTIC = "masks/semantic"
 INSTANCE = "masks/instance"
 MASK_TARGETS = "rois/mask_targets"
+PIXELS = "images/pixels"
 
 _LARGEST_TILE = 1024
 _MOST_TILES_A_SIDE = 32
+_WINDOW_TILE = 256  # a side, where windows are read
+_WINDOWED_PIXELS = 2**24  # Masks of more are rarely read whole.
+_PIXEL_SHARD_BYTES = 2**25  # of one image, before compression
 _TILE_OVERHEAD = 100_000  # the fixed cost of reading a tile, in pixels
 _FILE_OVERHEAD = 65_536  # the fixed cost of a shard, in bytes
 CHUNK_BYTES = 32_768
@@ -103,7 +107,10 @@ def choose_tile(heights: NDArray[np.int64], widths: NDArray[np.int64]) -> tuple[
     """The tile that makes reading cheapest: few tiles, with little padding.
 
     Each image's cost counts relative to its own size, so a giant has no more say than the others.
+    If most images are very large, the tile suits windows of them.
     """
+    if np.median(heights * widths) >= _WINDOWED_PIXELS:
+        return _WINDOW_TILE, _WINDOW_TILE
     packed, counts = np.unique(heights << 16 | widths, return_counts=True)
     weights = counts / ((packed >> 16) * (packed & 0xFFFF) + _TILE_OVERHEAD)
 
@@ -182,6 +189,22 @@ def plan_layout(
     if has_masks and config.masks.instance:
         arrays[INSTANCE] = mask(mask_dtype(most_objects), 0)
     return Layout(images, partition_size, arrays)
+
+
+def pixel_spec(
+    heights: NDArray[np.int64], widths: NDArray[np.int64], dtype: np.dtype, bands: int, size: int
+) -> ArraySpec:
+    """The array of the images' pixels. heights, widths: (N,). size: of a partition.
+
+    A shard takes whole rows of tiles if it can, so that a TIFF's strips are decoded once.
+    """
+    height, width = int(heights.max()), int(widths.max())
+    tile = min(height, _WINDOW_TILE), min(width, _WINDOW_TILE)
+    most = max(_PIXEL_SHARD_BYTES // (math.prod(tile) * bands * dtype.itemsize), 1)
+    across = min(-(-width // tile[1]), most)
+    down = min(-(-height // tile[0]), most // across)
+    shape, dimensions = (len(heights), height, width, bands), ("image", "y", "x", "band")
+    return ArraySpec(dtype.name, dimensions, shape, (1, *tile, bands), (size, down, across, 1))
 
 
 def column_spec(

@@ -35,6 +35,7 @@ class MemoryCache:
     """
 
     def __init__(self) -> None:
+        self.capacity = CACHE_BYTES
         self._values: dict[Hashable, Any] = {}
         self.get = self._values.get
         self._queues = [deque[tuple[Hashable, int]]() for _ in Rank]
@@ -47,8 +48,8 @@ class MemoryCache:
         self._queues[rank].append((key, size))
         sizes[rank] += size
         for lowest, queue in enumerate(self._queues):
-            while sizes[lowest] > CACHE_BYTES * _LEAST_SHARE and len(queue) > 1:
-                if sum(sizes) <= CACHE_BYTES:
+            while sizes[lowest] > self.capacity * _LEAST_SHARE and len(queue) > 1:
+                if sum(sizes) <= self.capacity:
                     return
                 try:
                     key, size = queue.popleft()

@@ -5,6 +5,7 @@ import pickle
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
+from itertools import groupby, product
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -32,8 +33,9 @@ from workflow.store.manifest import (
     Manifest,
 )
 from workflow.store.memory_cache import CompactList, MemoryCache, Rank, compact_rows
-from workflow.store.shard_reader import Held, ShardReader, unreadable
+from workflow.store.shard_reader import Held, OpenShard, ShardReader, unreadable
 from workflow.store.validation import Bounds, check_manifest, check_rows, value_bounds
+from workflow.windows import Window, checked_window, overlaps, size_of
 
 # This process's readers, by the token that they and their pickled copies share.
 _READERS = WeakValueDictionary[str, "StoreReader"]()
@@ -103,6 +105,7 @@ class StoreReader:
     workers send do not each fill a cache of their own.
 
     root: for messages, without credentials. cache: for what comes from a URL.
+    memory: the bounded cache of all that is kept in this process.
     """
 
     def __init__(
@@ -116,8 +119,8 @@ class StoreReader:
         self.location, self.root, self.is_remote = location, shown(location), is_url(location)
         self.storage_options, self.cache = storage_options, cache
         self.manifest, self.arrays = manifest, manifest.layout.arrays
-        self._memory = MemoryCache()
-        self._shards = ShardReader(location, storage_options, manifest, cache, self._memory)
+        self.memory = MemoryCache()
+        self._shards = ShardReader(location, storage_options, manifest, cache, self.memory)
         self._blocks = {
             path: _Blocks.of(path, spec, manifest.layout, self.is_remote)
             for path, spec in self.arrays.items()
@@ -137,22 +140,29 @@ class StoreReader:
 
     def mask(
         self, path: str, partition: int, row: int, height: int, width: int,
-        held: Held | None = None,
+        held: Held | None = None, *, window: Window | None = None,
     ) -> NDArray:  # fmt: skip
-        """The mask of a partition's image `row`: a new array (height, width, 1)."""
+        """The mask or the pixels of a partition's image `row`: a new array (height, width, bands).
+
+        window: the rows and columns to give. Only the tiles that it touches are read.
+        """
         spec = self.arrays[path]
-        _, tile_height, tile_width, _ = spec.chunk
-        tile = np.empty(spec.chunk[1:], spec.dtype)
-        if height <= tile_height and width <= tile_width:
+        _, tile_height, tile_width, bands = spec.chunk
+        if window is None and height <= tile_height and width <= tile_width:
+            tile = np.empty(spec.chunk[1:], spec.dtype)
             self.tile(path, partition, row, 0, 0, tile, held)
             return np.ascontiguousarray(tile[:height, :width])  # no copy at the tile's full width
-        mask = np.empty((height, width, 1), spec.dtype)
-        for y, top in enumerate(range(0, height, tile_height)):
-            for x, left in enumerate(range(0, width, tile_width)):
-                self.tile(path, partition, row, y, x, tile, held)
-                mask[top : top + tile_height, left : left + tile_width] = tile[
-                    : height - top, : width - left
-                ]
+        window = checked_window(window, height, width)
+        mask = np.empty((*size_of(window), bands), spec.dtype)
+        # Tiles that are neighbours in a shard are read with one request.
+        across, columns = spec.chunks_per_shard[2], overlaps(window[1], tile_width)
+        runs = [list(run) for _, run in groupby(columns, lambda each: each[0] // across)]
+        tiles = np.empty((max(map(len, runs), default=0), *spec.chunk[1:]), spec.dtype)
+        for (y, into_y, from_y), run in product(overlaps(window[0], tile_height), runs):
+            shard, slot = self._slot(path, partition, row, y, run[0][0])
+            self._shards.read_chunks(shard, slot, list(tiles[: len(run)]), held)
+            for tile, (_, into_x, from_x) in zip(tiles, run, strict=False):
+                mask[into_y, into_x] = tile[from_y, from_x]
         return mask
 
     def masks(self, path: str, partition: int) -> Iterator[NDArray]:
@@ -172,10 +182,12 @@ class StoreReader:
         held: Held | None = None,
     ) -> None:  # fmt: skip
         """The tile that is `y` down and `x` across in an image. into: of one chunk's shape."""
+        self._shards.read_chunks(*self._slot(path, partition, row, y, x), (into,), held)
+
+    def _slot(self, path: str, partition: int, row: int, y: int, x: int) -> tuple[OpenShard, int]:
         _, down, across, _ = self.arrays[path].chunks_per_shard
-        slot = (row * down + y % down) * across + x % across
         shard = self._shards.shard(path, (partition, y // down, x // across))
-        self._shards.read_chunks(shard, slot, (into,), held)
+        return shard, (row * down + y % down) * across + x % across
 
     def rows(self, path: str, partition: int, start: int, stop: int) -> NDArray:
         """Rows start..stop of a partition's column: a new array."""
@@ -201,6 +213,16 @@ class StoreReader:
             raise self.damaged(path, partition, "it lacks rows that another column refers to")
         return rows
 
+    def ranges(self, path: str, partition: int, starts: NDArray, stops: NDArray) -> NDArray:
+        """Many short ranges of a column's rows, end to end. starts, stops: int (K,)."""
+        blocks, parts = self._blocks[path], [self.rows(path, partition, 0, 0)]
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+            number, place = divmod(start, blocks.length)
+            part = self._block(path, partition, number)[place : place + stop - start]
+            is_all = len(part) == stop - start
+            parts.append(part if is_all else self.rows(path, partition, start, stop))
+        return np.concatenate(parts, dtype=blocks.dtype)
+
     def item(self, path: str, partition: int, row: int) -> int:
         """One value of an integer column."""
         number, place = divmod(row, self._blocks[path].length)
@@ -222,13 +244,13 @@ class StoreReader:
 
     def entries(self, path: str, partition: int) -> CompactList:
         """The same as `text`, but cached, for looking up single entries."""
-        entries = self._memory.get(key := (path, partition))
+        entries = self.memory.get(key := (path, partition))
         if entries is None:
             entries = CompactList(self.text(path, partition))
             rank = (
                 Rank.IMAGE if COLUMNS[path].level == Level.IMAGE and path != METADATA else Rank.BULK
             )
-            self._memory.put(key, entries, entries.size, rank)
+            self.memory.put(key, entries, entries.size, rank)
         return entries
 
     def text(self, path: str, partition: int) -> list[Any]:
@@ -251,7 +273,7 @@ class StoreReader:
 
     def _block(self, path: str, partition: int, number: int) -> NDArray:
         """Without the padding after the column's last row, and perhaps of a narrower dtype."""
-        rows = self._memory.get(key := (path, partition, number))
+        rows = self.memory.get(key := (path, partition, number))
         if rows is not None:
             return rows
         length, chunks, chunk, dtype, slots, is_table, rank = self._blocks[path]
@@ -269,7 +291,7 @@ class StoreReader:
         rows = self._checked(path, partition, rows[:count], self._bounds)
         if rank is not None:
             rows, size = compact_rows(rows)
-            self._memory.put(key, rows, size, rank)
+            self.memory.put(key, rows, size, rank)
         return rows
 
     def _checked(self, path: str, partition: int, rows: NDArray, bounds: Bounds) -> NDArray:

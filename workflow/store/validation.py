@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.config import Config
-from workflow.schema import COLUMNS, KEYPOINTS, Level
+from workflow.schema import COLUMNS, KEYPOINTS, PIXEL_FORMATS, Level
 from workflow.store.codec import Damaged
-from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, ArraySpec, column_spec
+from workflow.store.layout import INSTANCE, MASK_TARGETS, PIXELS, SEMANTIC, ArraySpec, column_spec
 from workflow.store.manifest import Manifest
 
 Bounds = dict[str, tuple[float, float]]
@@ -39,7 +39,9 @@ def check_manifest(manifest: Manifest) -> None:
     for path, column in COLUMNS.items():
         is_optional = column.level == Level.ROI and config.targets.rois == "none"
         is_optional |= path == "images/folder" and len(manifest.job.images) < 2
-        is_optional |= column.is_optional
+        is_optional |= column.is_optional and not (
+            path == PIXEL_FORMATS and PIXELS in layout.arrays
+        )
         if path not in layout.arrays and column.missing is None and not is_optional:
             raise Damaged(f"it lacks {path}")
     for path, spec in layout.arrays.items():
@@ -72,6 +74,12 @@ def _is_as_declared(path: str, spec: ArraySpec, manifest: Manifest, config: Conf
             and spec.dimensions == ("image", "y", "x", "channel")
             and (spec.chunk[0], spec.chunk[3], spec.chunks_per_shard[0]) == (1, 1, size)
             and 0 <= spec.fill <= np.iinfo(spec.dtype).max
+        )
+    if path == PIXELS:
+        return (
+            spec.dtype in _DTYPES
+            and spec.dimensions == ("image", "y", "x", "band")
+            and (spec.chunk[0], spec.chunk[3], spec.chunks_per_shard[0]) == (1, spec.shape[3], size)
         )
     if path not in COLUMNS and path != MASK_TARGETS:  # a later release's, which is not read here
         return spec.dtype in _DTYPES and spec.fill == 0 and bool(re.fullmatch(r"\w+/\w+", path))

@@ -7,7 +7,7 @@ from functools import cache
 
 from workflow.annotations.findings import refuse_if_mostly_suspicious
 from workflow.config import Config
-from workflow.errors import ClusterError, InputError, StoreError
+from workflow.errors import ClusterError, ImageError, InputError, StoreError
 from workflow.io.files import ReadError
 from workflow.io.scratch import Scratch
 from workflow.store.manifest import FORMAT_VERSION, Job, Manifest
@@ -21,7 +21,7 @@ from workflow.tasks.label_sources import read_label_map
 from workflow.tasks.plan import Plan, job_of
 from workflow.tasks.progress import Progress
 from workflow.tasks.rounds import render
-from workflow.tasks.survey import survey
+from workflow.tasks.survey import survey, with_pixel_type
 
 
 class Driver:
@@ -95,6 +95,8 @@ class Driver:
             check_access()
             if replacing or self._config.images.skip_empty:
                 plan = _survey(workers, plan)
+            if self._config.images.store:
+                plan = with_pixel_type(workers, plan, decodes=replacing)
             if replacing:
                 writer.clear()
                 replacing, self._keeps_scratch = False, True
@@ -159,7 +161,7 @@ def _build(
     try:
         records, devices = render(workers, writer, job, plan, layout)
         return finalise(writer, job, plan, layout, records), devices
-    except ReadError:  # The input may be valid, so the work is kept.
+    except (ReadError, ImageError):  # The annotations may be valid, so the work is kept.
         raise
     except InputError:
         # This job can never finish, and what it wrote would be in the corrected one's way.

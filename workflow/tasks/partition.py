@@ -15,6 +15,7 @@ from workflow.config import Config
 from workflow.fields import as_json_list
 from workflow.formats.documents import Role
 from workflow.formats.keypoints import as_keypoints
+from workflow.io.image_folder import ImageFolder
 from workflow.kernels.backend import Backend
 from workflow.kernels.codecs.zstd_text import encode_rle_text
 from workflow.kernels.masks.coverage import Coverage
@@ -24,19 +25,28 @@ from workflow.kernels.ragged import offsets_of
 from workflow.memory import keep_freed_memory
 from workflow.ops.painting import make_palette, painting_order
 from workflow.problems import Problem
-from workflow.schema import ATTRIBUTES, KEYPOINTS, METADATA
-from workflow.store.layout import INSTANCE, MASK_TARGETS, SEMANTIC, ArraySpec, Layout, list_tiles
+from workflow.schema import ATTRIBUTES, KEYPOINTS, METADATA, PIXEL_FORMATS
+from workflow.store.layout import (
+    INSTANCE,
+    MASK_TARGETS,
+    PIXELS,
+    SEMANTIC,
+    ArraySpec,
+    Layout,
+    list_tiles,
+)
 from workflow.store.manifest import Counts, Record
 from workflow.store.shards import Chunks, column_frames, column_shards, tile_shards
 from workflow.store.writer import StoreWriter
 from workflow.tasks.class_counts import gather_statistics, semantic_labels
 from workflow.tasks.cluster.devices import DeviceChoice, worker_backend
+from workflow.tasks.pixel_tiles import write_pixels
 from workflow.tasks.roi_targets import mask_target_frames, roi_columns
 
 
 @dataclass(frozen=True)
 class JobContext:
-    """What all of a job's tasks share."""
+    """What all of a job's tasks share. folders: of the images, if their pixels are stored."""
 
     title: str
     job_id: str
@@ -45,6 +55,7 @@ class JobContext:
     background_label: int
     writer: StoreWriter
     device: DeviceChoice
+    folders: list[ImageFolder]
 
 
 def write_partition(
@@ -58,6 +69,14 @@ def write_partition(
     shards, record, device = _render(context, partition, batch, earlier_problems)
     # Each shard's frames are freed once they are joined, and make room for the next shard.
     written = context.writer.write_shards(shards.pop(0) for _ in range(len(shards)))
+    if PIXELS in (arrays := context.layout.arrays):
+        tiles, formats = write_pixels(
+            context.writer, arrays[PIXELS], partition, batch.images, context.folders
+        )
+        text, spec = _as_text(formats), arrays[PIXEL_FORMATS]
+        record.rows[PIXEL_FORMATS] = len(text)
+        column = column_shards(spec, partition, column_frames(spec, text))
+        written |= tiles | context.writer.write_shards((PIXEL_FORMATS, each) for each in column)
     context.writer.write_record(partition, msgspec.structs.replace(record, shards=written))
     return device
 

@@ -30,8 +30,8 @@ from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import relative_to
 from workflow.io.urls import without_credentials
 from workflow.problems import Problem
-from workflow.schema import KEYPOINTS
-from workflow.store.layout import Layout, choose_tile, plan_layout
+from workflow.schema import KEYPOINTS, PIXEL_FORMATS
+from workflow.store.layout import PIXELS, ArraySpec, Layout, choose_tile, pixel_spec, plan_layout
 from workflow.store.manifest import FORMAT_VERSION, Class, Input, Job, Omissions
 from workflow.tasks.cluster.arguments import Arguments
 from workflow.tasks.cluster.client import Result
@@ -54,6 +54,7 @@ class Plan:
 
     labels: (C,), each category's. most_objects: a bound on the objects that any one image keeps.
     problems: those found so far. The first partition's task stores them with its own.
+    pixel_type: the dtype and bands of the stored pixels, once they are known.
     """
 
     data: MergedInput
@@ -65,9 +66,15 @@ class Plan:
     images: NDArray[np.int64]
     most_objects: int
     problems: list[Problem]
+    pixel_type: tuple[np.dtype, int] | None = None
 
     @classmethod
     def make(cls, data: MergedInput, config: Config, locator: Locator, workers: Workers) -> Self:
+        if config.images.store and not data.folders:
+            raise InputError(
+                f"{data.title}: images.store needs the images. Give their folder with --images "
+                "(images=)."
+            )
         label_map = read_label_map(config.masks, locator)
         data = renamed(data, config.masks, may_lack=label_map is not None)
         labels = assign_labels(data.title, data.categories, data.used, config.masks, label_map)
@@ -158,10 +165,17 @@ class Plan:
         heights, widths = images.heights[self.images], images.widths[self.images]
         tile = choose_tile(heights, widths)
         size = self.config.store.partition_size or self._partition_size(heights, widths, tile)
-        return plan_layout(
+        filled, pixels = dict(self.data.filled), {}
+        if self.pixel_type:
+            spec = pixel_spec(heights, widths, *self.pixel_type, size)
+            size = self.config.store.partition_size or _fitting_pixels(heights, widths, spec, size)
+            filled[PIXEL_FORMATS] = 0
+            pixels[PIXELS] = pixel_spec(heights, widths, *self.pixel_type, size)
+        layout = plan_layout(
             heights, widths, tile, size, self.largest_label, self.most_objects, self.config,
-            self.has_masks, len(self.data.folders), self.data.filled,
+            self.has_masks, len(self.data.folders), filled,
         )  # fmt: skip
+        return msgspec.structs.replace(layout, arrays=layout.arrays | pixels)
 
     def source(self, images: NDArray[np.int64], with_strays: bool = False) -> BatchSource:
         """images: rows. with_strays: also the annotations that name no image of the input."""
@@ -237,6 +251,19 @@ class Plan:
         rois = len(self.images) * targets.num_rois
         proposals = self.proposals.boxes.nbytes if self.proposals else 0
         return int(rois * (_BYTES_A_ROI + targets.positive_fraction * target)) + proposals
+
+
+def _fitting_pixels(
+    heights: NDArray[np.int64], widths: NDArray[np.int64], spec: ArraySpec, size: int
+) -> int:
+    """Lower a partition's `size` until the tiles that wait for its largest image fit in memory."""
+    tiles = -(-heights // spec.chunk[1]) * -(-widths // spec.chunk[2])
+    most = _PARTITION_BYTES // (math.prod(spec.chunk) * np.dtype(spec.dtype).itemsize)
+    while True:
+        starts = np.arange(0, len(tiles), size)
+        if (np.add.reduceat(tiles, starts) - np.maximum.reduceat(tiles, starts)).max() <= most:
+            return size
+        size = size * 7 // 8
 
 
 def job_of(

@@ -29,6 +29,7 @@ def render(
         plan.background_label,
         writer,
         workers.cluster().device,
+        plan.data.folders if plan.pixel_type else [],
     )
 
     def arguments(partition: int, batch: Batch | BatchSource) -> Arguments:

@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from dask.system import CPU_COUNT
 
-from workflow.dataset.images import depth
-from workflow.dataset.images.decoding import Undecodable
 from workflow.errors import InputError
+from workflow.images import depth
+from workflow.images.pixels import Undecodable
 from workflow.problems import Kind, Problem
+from workflow.tasks.pixel_tiles import image_reader
 from workflow.tasks.plan import Plan
 from workflow.tasks.progress import Progress
 from workflow.tools.decoder_processes import decoder_pool
@@ -31,17 +32,22 @@ def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Prob
         problems.append(data.image_problem(kind, row, detail))
 
     def examine(row: int) -> None:
-        folder, name = data.folders[images.folders[row]], images.file_names[row]
-        declared = int(images.heights[row]), int(images.widths[row])
+        image, name = image_reader(images, data.folders, row), images.file_names[row]
+        declared = image.size
         try:
-            is_embedded = images.columns["is_embedded"][row]
-            encoded = folder.read(name, str(images.ids[row]) if is_embedded else None)
+            content = image if image.tiff() else image.encoded
         except InputError as error:
             return note(Kind.IMAGE_MISSING, row, str(error))
-        found = inspect(encoded, declared)
-        if found.failure:
+        found = inspect(content, declared, plan.config.images.bands)
+        if isinstance(found.failure, Undecodable):
             failure = Undecodable(str(found.failure) or found.warnings)
-            return note(Kind.IMAGE_MISSING, row, failure.message(folder.place(name)))
+            return note(Kind.IMAGE_MISSING, row, failure.message(image.place))
+        if found.failure:
+            return note(
+                Kind.IMAGE_MISSING,
+                row,
+                f"{image.place}: {found.failure.removeprefix(f'{image.place}: ')}",
+            )
         if found.size != declared:
             kind = Kind.IMAGE_TURNED if found.is_turned else Kind.IMAGE_SIZE
             note(kind, row, "{!r} is {} x {}, not {} x {}".format(name, *found.size, *declared))

@@ -13,10 +13,14 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import LifoQueue
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from workflow.dataset.images import decoding, depth
-from workflow.errors import WorkflowError
+from workflow.errors import ImageError, WorkflowError
+from workflow.images import decoding, depth
+from workflow.images.image_reader import ImageReader
+from workflow.images.pixels import Bands, Undecodable
+from workflow.images.tiffs import Tiff
+from workflow.io.image_folder import QUARTER_TURNS
 
 # The child imports neither the caller's main module, as multiprocessing's would, nor Dask.
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve()"
@@ -27,11 +31,12 @@ _MAX_PRINTED = 1000
 class Inspection(NamedTuple):
     """What decoding one file showed.
 
-    failure: why it cannot be decoded, or None. size: its height and width as stored.
+    failure: why it cannot be decoded, or a message of why it cannot be shown, or None.
+    size: its height and width as stored.
     is_turned: it has the declared size only once it is oriented.
     """
 
-    failure: decoding.Undecodable | None
+    failure: Undecodable | str | None
     size: tuple[int, ...] = ()
     is_turned: bool = False
     spread: depth.ValueRange | None = None
@@ -39,24 +44,24 @@ class Inspection(NamedTuple):
 
 
 @contextmanager
-def decoder_pool(processes: int) -> Iterator[Callable[[bytes, tuple[int, int]], Inspection]]:
-    """Yield a thread-safe function that inspects a file's bytes, given its declared size."""
+def decoder_pool(processes: int) -> Iterator[Callable[..., Inspection]]:
+    """Yield a thread-safe function that runs `_inspect` in a child."""
     # None is a child yet to be started: on first use, or after a file has crashed it.
     idle: LifoQueue[Any] = LifoQueue()
     for _ in range(processes):
         idle.put(None)
 
-    def inspect(encoded: bytes, size: tuple[int, int]) -> Inspection:
+    def inspect(*arguments: Any) -> Inspection:
         child = idle.get()
         try:
             child = child or _start()
             with suppress(EOFError, OSError, pickle.UnpicklingError):
-                pickle.dump((encoded, size), child.stdin)
+                pickle.dump(arguments, child.stdin)
                 child.stdin.flush()
                 return pickle.load(child.stdout)
             _stop(child)
             child = None
-            return Inspection(decoding.Undecodable("the decoder crashed or ran out of memory"))
+            return Inspection(Undecodable("the decoder crashed or ran out of memory"))
         finally:
             idle.put(child)
 
@@ -107,12 +112,30 @@ def serve() -> None:
             answers.flush()
 
 
-def _inspect(encoded: bytes, declared: tuple[int, int]) -> Inspection:
+def _inspect(
+    content: bytes | ImageReader, declared: tuple[int, int], bands: Bands | None
+) -> Inspection:
+    """content: a file's bytes, or the reader of a large TIFF, which is decoded in pieces."""
     try:
-        pixels = decoding.decode(encoded, False)
-        size, spread = pixels.values.shape[:2], depth.measure(pixels)
+        if isinstance(content, ImageReader):
+            return _inspect_tiff(content, bands)
+        pixels = decoding.decode(content, False, every_band=bands is not None)
+        size, spread = pixels.values.shape[:2], depth.measure(pixels.showing(bands))
         del pixels
-        is_turned = size != declared and decoding.decode(encoded, True).values.shape[:2] == declared
-    except decoding.Undecodable as error:
+        is_turned = size != declared and decoding.decode(content, True).values.shape[:2] == declared
+    except Undecodable as error:
         return Inspection(error)
+    except ImageError as error:
+        return Inspection(str(error))
+    except IndexError as error:
+        return Inspection(f"{error}. Choose others.")
     return Inspection(None, size, is_turned, spread)
+
+
+def _inspect_tiff(image: ImageReader, bands: Bands | None) -> Inspection:
+    tiff = cast(Tiff, image.tiff())
+    is_turned = tiff.orientation in QUARTER_TURNS and tiff.size[::-1] == image.size != tiff.size
+    if is_turned or tiff.size == image.size:
+        for _ in image.pieces():
+            pass
+    return Inspection(None, tiff.size, is_turned, depth.measure(image.sample().showing(bands)))

@@ -1,1 +1,1 @@
-"""Read and decode a data set's image files."""
+"""A data set's images: in their files, or in the store."""

@@ -1,18 +1,25 @@
 """Load the image that a sample's annotations describe."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.images import decoding, depth
-from workflow.dataset.images.pixels import PixelRange, Pixels
-from workflow.dataset.lazy import lazy
-from workflow.errors import ConfigError, ImageError, InputError
+from workflow.errors import ConfigError, InputError
+from workflow.images import decoding, depth
+from workflow.images.image_reader import ImageReader
+from workflow.images.pixel_cache import PixelCache
+from workflow.images.pixel_formats import PixelFormat
+from workflow.images.pixels import Bands, PixelRange, Pixels, representative
 from workflow.io.image_folder import ImageFolder, header_of
+from workflow.schema import PIXEL_FORMATS
+from workflow.store.codec import Damaged
+from workflow.store.layout import PIXELS
 from workflow.store.reader import StoreReader
+from workflow.windows import Window, checked_window
 
 Exif = Literal["ignore", "apply"]
 
@@ -22,7 +29,8 @@ _EMBEDDED, _APPLIES_EXIF = "images/is_embedded", "images/applies_exif"
 class ImageFiles:
     """Where a store's images are, and how they are decoded. It can be pickled.
 
-    pixel_range: None for the range that each file declares.
+    folders: none to use the store's own pixels, if it has them.
+    pixel_range: None for the range that each file declares. bands: None for the first three.
     """
 
     def __init__(
@@ -31,15 +39,24 @@ class ImageFiles:
         folders: list[ImageFolder],
         exif: Exif = "ignore",
         pixel_range: PixelRange | None = None,
+        bands: Bands | None = None,
     ) -> None:
-        self._reader, self.folders = reader, folders
-        self.exif, self._pixel_range = exif, pixel_range
+        self._reader, self.folders, self.cache = reader, folders, PixelCache()
+        self.exif, self._pixel_range, self.bands = exif, pixel_range, bands
+        self.is_stored = PIXELS in reader.arrays and not folders
+        if self.is_stored and exif == "apply":
+            raise ConfigError(
+                f'{reader.root}: exif="apply" cannot turn the pixels that are in the store. Give '
+                "the images' folder too: workflow.open(store, images=...)."
+            )
         # Threads that fill these at once get the same values. A lock could be held across a fork.
         self._ranges: dict[int, depth.ValueRange | None] = {}
         self._range_errors: dict[PixelRange, str | None] = {}
 
     def of(self, partition: int, row: int, name: str, size: tuple[int, int]) -> "ImageFile":
         """The file of a partition's image `row`. size: its declared height and width."""
+        if self.is_stored:
+            return StoredImage(self, self._reader, partition, row, name, size)
         is_embedded, applies_exif = (
             path in self._reader.arrays and bool(self._reader.item(path, partition, row))
             for path in (_EMBEDDED, _APPLIES_EXIF)
@@ -50,7 +67,17 @@ class ImageFiles:
         return ImageFile(self, folder, name, size, holder, applies_exif or self.exif == "apply")
 
     def as_rgb(self, pixels: Pixels) -> NDArray[np.uint8]:
-        """Convert to (H, W, 3). Raises ConfigError if the data set needs a pixel range."""
+        """Convert to (H, W, 3), by the chosen bands and range.
+
+        Raises ConfigError if a band is missing, or if the data set needs a pixel range.
+        """
+        try:
+            pixels = pixels.showing(self.bands)
+        except IndexError as cause:
+            raise ConfigError(
+                f"{self._reader.root}: an image cannot be shown: {cause}. Choose others with "
+                "workflow.open(store, bands=...)."
+            ) from None
         if pixels.is_deep and self._pixel_range is None:
             if pixels.declared not in self._range_errors:
                 count = self._reader.manifest.layout.images
@@ -69,19 +96,19 @@ class ImageFiles:
     def _measure(self, position: int) -> depth.ValueRange | None:
         if position not in self._ranges:
             at = divmod(position, self._reader.manifest.layout.partition_size)
+            height, width = (
+                self._reader.item(f"images/{side}", *at) for side in ("height", "width")
+            )
             try:
-                encoded = self.of(*at, self._name(position), (0, 0)).encoded
-                self._ranges[position] = depth.measure(decoding.decode(encoded, False))
-            except (InputError, decoding.Undecodable):  # It is raised where that image is used.
+                sample = self.of(*at, self._name(position), (height, width)).sample()
+                self._ranges[position] = depth.measure(sample.showing(self.bands))
+            except (InputError, IndexError):  # It is raised where that image is used.
                 self._ranges[position] = None
         return self._ranges[position]
 
 
-class ImageFile:
-    """One image's file, which is read on first use. size: its declared height and width.
-
-    holder: for `ImageFolder.read`. applies_exif: also where the size fits both ways.
-    """
+class ImageFile(ImageReader):
+    """One image of a data set. It is read on first use."""
 
     def __init__(
         self,
@@ -92,17 +119,14 @@ class ImageFile:
         holder: str | None,
         applies_exif: bool,
     ) -> None:
-        self._files, self._folder, self._name, self._size = files, folder, name, size
-        self._holder, self._applies_exif = holder, applies_exif
+        super().__init__(folder, name, size, holder, applies_exif, files.cache)
+        self._files = files
 
-    @lazy
-    def encoded(self) -> bytes:
-        if self._folder is None:
-            raise InputError(
-                f"The store does not know where {self._name!r} is. Give the images' folder: "
-                "workflow.open(store, images=...)."
-            )
-        return self._folder.read(self._name, self._holder)
+    @property
+    def fetched(self) -> Self:
+        """Itself, after `fetch`. It is for callers that name what they load, such as a loader."""
+        self.fetch()
+        return self
 
     def local_path(self) -> Path | None:
         """None if it is at a URL, or embedded in another file."""
@@ -112,6 +136,8 @@ class ImageFile:
 
     def is_shown_as_annotated(self) -> bool:
         """Whether its header says that a reader that always applies EXIF gets `pixels`."""
+        if self._files.bands:
+            return False
         if self._folder and not (self._folder.is_remote or self._holder):
             header = self._folder.header(self._name)
         else:
@@ -119,26 +145,12 @@ class ImageFile:
                 header = header_of(io.BytesIO(self.encoded))
             except ValueError:
                 return False
-        is_applied = self._applies_exif or header.is_upright or self._size != header[:2]
-        return is_applied and header.shown_size == self._size
+        is_applied = self._applies_exif or header.is_upright or self.size != header[:2]
+        return is_applied and header.shown_size == self.size
 
-    def decode(self) -> NDArray[np.uint8]:
-        """Returns a new array (height, width, 3), RGB."""
-        return self._files.as_rgb(self.pixels())
-
-    def pixels(self) -> Pixels:
-        """The values that the file stores, at the declared size."""
-        sizes = []
-        for is_oriented in (self._applies_exif, not self._applies_exif):
-            pixels = self._decode(is_oriented)
-            if pixels.values.shape[:2] == self._size:
-                return pixels
-            sizes.append(pixels.values.shape)
-        raise self._bad_file(
-            f"{self._place}: the image is {sizes[0][0]} x {sizes[0][1]} (height x width), but it "
-            f"was annotated as {self._size[0]} x {self._size[1]}. Use the images that the "
-            "annotations were made on."
-        )
+    def decode(self, window: Window | None = None) -> NDArray[np.uint8]:
+        """Returns a new array (height, width, 3), RGB, of the window's size if there is one."""
+        return self._files.as_rgb(self._read(window, self._files.bands is not None))
 
     def decode_reduced(self, most: float) -> tuple[NDArray[np.uint8], int]:
         """Decode, shrunk by a factor of up to `most` if that is quicker. Returns the factor too.
@@ -146,21 +158,53 @@ class ImageFile:
         If the factor does not divide a side, the last pixel covers fewer stored ones.
         """
         factor = next((factor for factor in (8, 4, 2) if factor <= most), 1)
-        if factor > 1 and decoding.reducible_size(self.encoded, self._applies_exif) == self._size:
+        if (
+            factor > 1
+            and not self.tiff()
+            and decoding.reducible_size(self.encoded, self._applies_exif) == self.size
+        ):
             return self._files.as_rgb(self._decode(False, factor)), factor
         return self.decode(), 1
 
-    def _decode(self, is_oriented: bool, factor: int = 1) -> Pixels:
+
+class StoredImage(ImageFile):
+    """An image whose pixels are in the store. It has no file, so nothing may use `encoded`."""
+
+    def __init__(
+        self, files: ImageFiles, reader: StoreReader, partition: int, row: int, name: str,
+        size: tuple[int, int],
+    ) -> None:  # fmt: skip
+        super().__init__(files, None, name, size, None, False)
+        self._reader, self._partition, self._row = reader, partition, row
+        self._fetched: list[tuple[Window | None, Pixels]] = []
+
+    def fetch(self, window: Window | None = None) -> None:
+        """From a URL, read ahead the window, or a small image, for the next call that wants it."""
+        if self._reader.is_remote and (window or not self.is_large):
+            self._fetched = [(window, self._read(window, True))]
+
+    def sample(self) -> Pixels:
+        values = representative(lambda part: self.pixels(part).values, *self.size)
+        return replace(self.pixels((slice(0, 0), slice(0, 0))), values=values)
+
+    def is_shown_as_annotated(self) -> bool:
+        return False
+
+    def decode_reduced(self, most: float) -> tuple[NDArray[np.uint8], int]:
+        return self.decode(), 1
+
+    def _read(self, window: Window | None, every_band: bool) -> Pixels:
+        fetched, self._fetched = self._fetched, []
+        for part, pixels in fetched:
+            if part == window:
+                return pixels
+            if part is None:
+                return replace(
+                    pixels, values=pixels.values[checked_window(window, *self.size)].copy()
+                )
+        reader, partition = self._reader, self._partition
+        values = reader.mask(PIXELS, partition, self._row, *self.size, window=window)
         try:
-            return decoding.decode(self.encoded, is_oriented, factor)
-        except decoding.Undecodable as error:
-            raise self._bad_file(error.message(self._place)) from None
-
-    def _bad_file(self, message: str) -> ImageError:
-        if self._folder:
-            self._folder.forget(self._name)
-        return ImageError(message)
-
-    @property
-    def _place(self) -> str:
-        return self._folder.place(self._name) if self._folder else self._name
+            return PixelFormat.parse(reader.entries(PIXEL_FORMATS, partition)[self._row]).of(values)
+        except Damaged as error:
+            raise reader.damaged(PIXEL_FORMATS, partition, error) from None

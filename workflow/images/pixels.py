@@ -1,13 +1,28 @@
 """An image's values as its file stores them, and their conversion to 8-bit RGB."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.windows import Window, whole
+
+Bands = tuple[int, int, int]  # those that are shown as red, green and blue, counted from 0
 PixelRange = tuple[float, float]  # the values of black and of white
 
+LARGE_PIXELS = 2**21  # An image of more is read by windows. Full HD has just fewer.
 _VALUES_AT_ONCE = 2**16
+_PATCHES_A_SIDE, _PATCH, _USUAL_TILE = 4, 128, 256
+
+
+class Undecodable(Exception):
+    """The bytes are not a whole image. Its text is the cause, if one is known."""
+
+    def message(self, place: str) -> str:
+        """The error message for the file at `place`."""
+        cause = f" ({self})" if str(self) else ""
+        return f"{place}: not an image that can be decoded{cause}. Replace the file."
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +57,28 @@ class Pixels:
         """A view (H, W, 3), or (H, W, 1) of a grey image."""
         return self.values[..., : 3 if self.values.shape[2] >= 3 else 1]
 
+    def showing(self, bands: Bands | None) -> "Pixels":
+        """With these bands as its colours. A grey image stays as it is.
+
+        Raises IndexError, with a clause for a message, if it lacks one.
+        """
+        count = self.values.shape[2]
+        if bands is None or count == 1:
+            return self
+        if max(bands) >= count:
+            raise IndexError(
+                f"it has {count} bands, counted from 0, but images.bands is {list(bands)}"
+            )
+        return replace(self, values=np.stack([self.values[..., band] for band in bands], axis=2))
+
     def as_rgb(self, pixel_range: PixelRange | None = None) -> NDArray[np.uint8]:
         """Returns (H, W, 3), which may be `values` itself. NaN is black.
 
         A range that 8 bits cannot hold is meant for the deeper files of a data set, and is not
         applied to an 8-bit file.
         """
+        if not self.values.size:
+            return np.empty((*self.values.shape[:2], 3), np.uint8)
         black, white = self.declared
         if pixel_range and not self.is_deep and (pixel_range[0] < black or pixel_range[1] > white):
             pixel_range = None
@@ -55,7 +86,10 @@ class Pixels:
             shown = _scaled(self.colours, pixel_range or self.declared)
         elif self.is_deep:
             shown = np.empty(self.colours.shape, np.uint8)
-            np.right_shift(self.colours, self.shift, out=shown, casting="unsafe")
+            # A large TIFF's depth is confirmed on a sample, so a value may be above it.
+            is_full = white == np.iinfo(self.values.dtype).max or self.colours.max() <= white
+            colours = self.colours if is_full else np.minimum(self.colours, white)
+            np.right_shift(colours, self.shift, out=shown, casting="unsafe")
         else:
             shown = self.colours
         shown = ~shown if self.is_inverted else shown
@@ -65,6 +99,22 @@ class Pixels:
 
         # NumPy repeats a last axis many times more slowly.
         return cv2.cvtColor(shown, cv2.COLOR_GRAY2RGB).astype(np.uint8, copy=False)
+
+
+def representative(read: Callable[[Window], NDArray], height: int, width: int) -> NDArray:
+    """All of a small image's values, or patches from all over a large one: (H, W, bands).
+
+    read: gives a window's values. A patch lies within one tile of the usual sizes.
+    """
+    if height * width <= LARGE_PIXELS:
+        return read(whole(height, width))
+
+    def patches(side: int) -> list[slice]:
+        centres = (side * (2 * n + 1) // (2 * _PATCHES_A_SIDE) for n in range(_PATCHES_A_SIDE))
+        starts = sorted({centre // _USUAL_TILE * _USUAL_TILE for centre in centres})
+        return [slice(start, min(start + _PATCH, side)) for start in starts]
+
+    return np.vstack([np.hstack([read((y, x)) for x in patches(width)]) for y in patches(height)])
 
 
 def _scaled(values: NDArray, pixel_range: PixelRange) -> NDArray[np.uint8]:

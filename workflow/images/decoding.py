@@ -2,62 +2,57 @@
 
 import io
 import re
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.dataset.images.pixels import Pixels
+from workflow.images.pixels import Pixels, Undecodable
+from workflow.images.tiffs import Tiff
 from workflow.io.image_folder import (
     DAMAGED_HEADER,
     ORIENTATION,
     PNG_SIGNATURE,
     QUARTER_TURNS,
     TIFF_SIGNATURES,
+    open_picture,
 )
-
-if TYPE_CHECKING:
-    from tifffile import TiffPage
+from workflow.windows import Window, whole
 
 _JPEG = b"\xff\xd8"
 _JPEG_END, _MISSING_DATA_GREY = b"\xff\xd9", 128
 _JPEG_2000, _CODESTREAM = b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"
 _NETPBM = re.compile(rb"P[2356](?:(?:\s|#[^\n]*\n)+(\d{1,9})){3}")  # The last number is white.
-_PNG_DEPTH_AT, _PNG_COLOUR_AT, _PNG_GREYS = 24, 25, (0, 4)
+_PNG_WIDTH_AT, _PNG_HEIGHT_AT, _PNG_DEPTH_AT, _PNG_COLOUR_AT = 16, 20, 24, 25
+_PNG_BANDS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by colour type
 _CODESTREAM_DEPTH_AT = 42
-_MAX_SAMPLE_VALUE, _SENSOR_MAXIMA = 281, (2**10 - 1, 2**12 - 1, 2**14 - 1)
-_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB = 0, 1, 2
-_UNCOMPRESSED = 1
-_MOST_TIFF_BYTES = 16 * limits.MAX_PIXELS
 _SMALLEST_REDUCED = 8  # Below this, a reduced size does not tell simplejpeg which factor is meant.
 # The orientations that are applied by reversing the rows, or the columns, after any swap of axes.
 _REVERSES_ROWS, _REVERSES_COLUMNS = (3, 4, 7, 8), (2, 3, 6, 7)
 
 
-class Undecodable(Exception):
-    """The bytes are not a whole image. Its text is the cause, if one is known."""
-
-    def message(self, place: str) -> str:
-        """The error message for the file at `place`."""
-        cause = f" ({self})" if str(self) else ""
-        return f"{place}: not an image that can be decoded{cause}. Replace the file."
-
-
-def decode(encoded: bytes, is_oriented: bool, factor: int = 1) -> Pixels:
+def decode(
+    encoded: bytes, is_oriented: bool, factor: int = 1, *, every_band: bool = False
+) -> Pixels:
     """Decode a file, with its EXIF orientation applied or not.
 
     factor: 2, 4 or 8 shrinks a JPEG whose size `reducible_size` gives.
+    every_band: if not, a grey file may give three equal bands, and alpha may be left out.
     """
     if encoded.startswith(_JPEG):
         # An interrupted copy may end in zeros, which would decode as pixels.
         values = _decode_jpeg(encoded.rstrip(b"\0"), factor)
-        return Pixels(_oriented(values, _jpeg_header(encoded)[1]) if is_oriented else values)
+        if every_band and _jpeg_bands(encoded) == 1:
+            values = values[..., :1].copy()
+        return Pixels(oriented(values, _jpeg_header(encoded)[1]) if is_oriented else values)
     if encoded.startswith(TIFF_SIGNATURES):
-        return _decode_tiff(encoded, is_oriented)
+        return _decode_tiff(encoded, is_oriented, every_band)
     white = _declared_white(encoded)
-    values = _with_opencv(encoded, is_oriented, keeps_depth=white > 255)
+    read = _with_every_band if every_band else _with_opencv
+    values = read(encoded, is_oriented, keeps_depth=white > 255)
     if values.dtype == np.uint8:
         return Pixels(values)
     if encoded.startswith(PNG_SIGNATURE):
@@ -65,6 +60,16 @@ def decode(encoded: bytes, is_oriented: bool, factor: int = 1) -> Pixels:
     if _NETPBM.match(encoded) and white < 65535:
         return Pixels(values, (0, white), None)
     return Pixels.of_depth(values, white.bit_length())
+
+
+def value_type(start: bytes) -> tuple[tuple[int, int], np.dtype, int] | None:
+    """The stored size, dtype and bands of a PNG or JPEG that starts so; else None."""
+    if bands := _png_bands(start):
+        height, width = (int.from_bytes(start[at:][:4]) for at in (_PNG_HEIGHT_AT, _PNG_WIDTH_AT))
+        return (height, width), np.dtype("u2" if start[_PNG_DEPTH_AT] > 8 else "u1"), bands
+    if start.startswith(_JPEG):
+        return _jpeg_header(start)[0], np.dtype("u1"), _jpeg_bands(start)
+    return None
 
 
 def reducible_size(encoded: bytes, is_oriented: bool) -> tuple[int, int] | None:
@@ -85,6 +90,21 @@ def _jpeg_header(encoded: bytes) -> tuple[tuple[int, int], int]:
             return (image.height, image.width), image.getexif().get(ORIENTATION, 1)
     except DAMAGED_HEADER:
         return (0, 0), 1
+
+
+def _jpeg_bands(encoded: bytes) -> int:
+    """1 for grey; else 3, since CMYK is converted."""
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    with suppress(*DAMAGED_HEADER), JpegImageFile(io.BytesIO(encoded)) as image:
+        return 1 if image.mode == "L" else 3
+    return 3
+
+
+def _png_bands(encoded: bytes) -> int:
+    """0 if this is not a PNG. A palette gives colours."""
+    is_png = encoded.startswith(PNG_SIGNATURE) and len(encoded) > _PNG_COLOUR_AT
+    return _PNG_BANDS.get(encoded[_PNG_COLOUR_AT], 0) if is_png else 0
 
 
 def _decode_jpeg(encoded: bytes, factor: int) -> NDArray[np.uint8]:
@@ -120,9 +140,7 @@ def _with_opencv(
     """Returns uint8 (H, W, 3), RGB. keeps_depth: the file's dtype, and one band of a grey PNG."""
     from workflow.kernels.image.opencv import cv2
 
-    is_grey = (
-        keeps_depth and encoded.startswith(PNG_SIGNATURE) and encoded[_PNG_COLOUR_AT] in _PNG_GREYS
-    )
+    is_grey = _png_bands(encoded) in (1, 2) and keeps_depth
     flags = cv2.IMREAD_GRAYSCALE if is_grey else cv2.IMREAD_COLOR_RGB
     if not is_oriented:
         flags |= cv2.IMREAD_IGNORE_ORIENTATION
@@ -130,6 +148,35 @@ def _with_opencv(
         flags |= cv2.IMREAD_ANYDEPTH
     if factor > 1:  # Without the flag for colour, these are the bits that reduce.
         flags |= getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{factor}")
+    return _imdecode(encoded, flags)
+
+
+def _with_every_band(encoded: bytes, is_oriented: bool, *, keeps_depth: bool) -> NDArray:
+    """Returns (H, W, bands): grey or RGB, and then alpha or a fourth band if there is one."""
+    from workflow.kernels.image.opencv import cv2
+
+    bands = _png_bands(encoded)
+    if bands in (1, 3) or encoded.startswith(b"GIF"):
+        return _with_opencv(encoded, is_oriented, keeps_depth=keeps_depth or bands == 1)
+    values = _imdecode(encoded, cv2.IMREAD_UNCHANGED)
+    if values.dtype != np.uint8 and not keeps_depth:  # Its range is not known.
+        return _with_opencv(encoded, is_oriented)
+    if bands == 2:  # OpenCV repeats the grey.
+        values = values[..., ::3].copy()
+    elif values.shape[2] > 2:
+        cv2.cvtColor(
+            values, cv2.COLOR_BGR2RGB if values.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, values
+        )
+    if is_oriented and (not bands or b"eXIf" in encoded):  # That flag leaves it to the caller.
+        with suppress(*DAMAGED_HEADER), open_picture(io.BytesIO(encoded)) as picture:
+            picture.info.pop("xmp", None)
+            return oriented(values, picture.getexif().get(ORIENTATION, 1))
+    return values
+
+
+def _imdecode(encoded: bytes, flags: int) -> NDArray:
+    from workflow.kernels.image.opencv import cv2
+
     try:
         values = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
     except cv2.error:  # It is empty, or claims too many pixels.
@@ -169,58 +216,36 @@ def _png_bits(encoded: bytes, values: NDArray) -> int:
     return 16 if is_shifted.all() or is_stretched.all() else bits
 
 
-def _decode_tiff(encoded: bytes, is_oriented: bool) -> Pixels:
-    import tifffile
-
-    try:
-        with tifffile.TiffFile(io.BytesIO(encoded)) as file:
-            page = file.pages.first
-            orientation = int(page.tags.valueof(ORIENTATION, 1))
-            end = np.add(page.dataoffsets, page.databytecounts).max()
-            if end > len(encoded) and page.compression != _UNCOMPRESSED:  # A codec may fill it in.
-                raise Undecodable("its end is missing")
-            pixels = _read_bands(page) if _needs_tifffile(page) else None
-    except Exception as error:  # A damaged file raises many kinds, in tifffile and its codecs.
-        raise Undecodable(str(error)) from None
-    if pixels is None:  # OpenCV orients a TIFF whatever its flags say.
-        values = _with_opencv(encoded, True)
-        inverse = {6: 8, 8: 6}.get(orientation, orientation)
-        return Pixels(values if is_oriented else _oriented(values, inverse))
-    return replace(pixels, values=_oriented(pixels.values, orientation)) if is_oriented else pixels
+def _decode_tiff(encoded: bytes, is_oriented: bool, every_band: bool) -> Pixels:
+    tiff = Tiff(io.BytesIO(encoded))
+    # OpenCV is quicker on many small strips. It would mirror each tile in its own place.
+    if tiff.is_readable and (every_band or not tiff.is_plain):
+        pixels = tiff.pixels(whole(*tiff.size), partial(cut, encoded))
+        return replace(
+            pixels, values=oriented(pixels.values, tiff.orientation if is_oriented else 1)
+        )
+    values = _with_opencv(encoded, True)  # It orients a TIFF whatever its flags say.
+    inverse = {6: 8, 8: 6}.get(tiff.orientation, tiff.orientation)
+    return Pixels(values if is_oriented else oriented(values, inverse))
 
 
-def _needs_tifffile(page: "TiffPage") -> bool:
-    """False for palettes, CMYK and YCbCr, which OpenCV converts, and for 8-bit grey and RGB."""
-    colours = {_MIN_IS_WHITE: 1, _MIN_IS_BLACK: 1, _RGB: 3}.get(page.photometric)
-    if not colours or not isinstance(page.bitspersample, int) or page.bitspersample < 8:
-        return False
-    return page.dtype != np.uint8 or page.samplesperpixel != colours
+def cut(encoded: bytes, ranges: list[tuple[int, int]]) -> list[bytes]:
+    """The bytes of each start and size."""
+    return [encoded[start : start + size] for start, size in ranges]
 
 
-def _read_bands(page: "TiffPage") -> Pixels:
-    if page.imagelength * page.imagewidth > limits.MAX_PIXELS or page.nbytes > _MOST_TIFF_BYTES:
-        raise Undecodable(f"{' x '.join(map(str, page.shape))} values are too many")
-    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, H, W, bands in each)
-    values = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
-    bits, kind = page.bitspersample, values.dtype.kind
-    if kind == "f":
-        pixels = Pixels(values, (0, 1), None)
-    elif kind == "i":
-        pixels = Pixels(values, (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1), None)
-    elif kind == "u":
-        pixels = Pixels.of_depth(values, bits)
-        # The tag often holds one image's greatest value, which is not a depth.
-        most = int(np.max(page.tags.valueof(_MAX_SAMPLE_VALUE, 0)))
-        if pixels.is_deep and most in _SENSOR_MAXIMA and pixels.colours.max() <= most:
-            pixels = Pixels.of_depth(values, min(bits, most.bit_length()))
-        elif bits == 16 and page.photometric == _RGB:
-            pixels = replace(pixels, shift=None)
-    else:
-        raise Undecodable(f"its values are {values.dtype}")
-    return replace(pixels, is_inverted=page.photometric == _MIN_IS_WHITE)
+def unoriented(window: Window, size: tuple[int, int], orientation: int) -> Window:
+    """Where a window of the oriented image, which has this `size`, is stored."""
+    rows, columns = (
+        slice(side - part.stop, side - part.start) if orientation in reversing else part
+        for part, side, reversing in zip(
+            window, size, (_REVERSES_ROWS, _REVERSES_COLUMNS), strict=True
+        )
+    )
+    return (columns, rows) if orientation in QUARTER_TURNS else (rows, columns)
 
 
-def _oriented(values: NDArray, orientation: int) -> NDArray:
+def oriented(values: NDArray, orientation: int) -> NDArray:
     """values: (H, W, bands), as stored. Returns a view with the EXIF orientation applied."""
     values = values.swapaxes(0, 1) if orientation in QUARTER_TURNS else values
     values = values[::-1] if orientation in _REVERSES_ROWS else values

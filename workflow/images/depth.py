@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workflow.dataset.images.pixels import PixelRange, Pixels
+from workflow.images.pixels import PixelRange, Pixels
 
 _CANDIDATES, _SAMPLED = 256, 16
 _MEASURED_PIXELS = 2**18

@@ -1,0 +1,1 @@
+"""Decode image files, whole or a window at a time."""
