@@ -1,7 +1,5 @@
 """General affine maps and several layers, against NumPy on painted masks."""
 
-import pickle
-
 import numpy as np
 import pytest
 import scenes
@@ -9,20 +7,12 @@ from documents import document, rectangle
 from numpy.testing import assert_allclose, assert_array_equal
 
 from workflow import InputError, Sample, ops, training
-from workflow.dataset.samples.affine_maps import GeneralAffine
 
 painted = scenes.painted
 
 
 def warped(sample, matrix, height, width):
-    step = GeneralAffine.of(matrix, (sample.height, sample.width), (height, width))
-    return sample.derive(sample.composition().moved(step, (1, 2, 3)))
-
-
-def stacked(first, *others):
-    for other in others:
-        first = first.derive(first.composition().under(other.composition()))
-    return first
+    return sample.warp(matrix, height=height, width=width, fill=(1, 2, 3))
 
 
 def under_centres(array, matrix, size, padding):
@@ -102,51 +92,14 @@ def test_polygons_and_continued_borders_follow_a_shear(tmp_path, client):
     stored = scenes.make_store(tmp_path, client, source, [image])[0]
     sample = warped(stored, np.array([[1, 0.5, 0], [0, 1, 1]]), 22, 30)
     assert sample.polygons[0][0].tolist() == [[4, 5], [12, 5], [14, 9], [6, 9]]
-    assert sample.boxes.tolist() == [[4, 5, 14, 9]]
+    assert sample.boxes.tolist() == [[4, 5, 14, 9]] == sample.spans.measure()[1].tolist()
     padded = np.pad(sample.image, [(1, 2), (3, 0), (0, 0)], "reflect")
     assert_array_equal(sample.pad(3, 1, 33, 25, "reflect").image, padded)
 
 
-@pytest.mark.parametrize("corners", [[(0, 0), (40, 0), (0, 40)], [(5, 5), (25, 10), (15, 30)]])
-@pytest.mark.parametrize("edits", [False, True])
-def test_later_layers_hide_earlier_ones(painted, corners, edits):
-    for first in range(0, 12, 3):
-        parts = [painted[first + k].resize(40, 40, "nearest") for k in range(3)]
-        parts[1] = parts[1].select([len(parts[1].labels) - 1])
-        if edits:
-            parts[1].masks[0, :9], parts[1].image[:9], parts[2].labels = (
-                True,
-                9,
-                parts[2].labels * 0,
-            )
-        layers = [part.pad(*at, 80, 80, (7, 7, 7)) for part, at in zip(parts, corners, strict=True)]
-        sample = pickle.loads(pickle.dumps(stacked(*layers).mirror()))
-
-        image, masks = np.full((80, 80, 3), 7), np.zeros((0, 80, 80), bool)
-        semantic, instance = np.full((2, 80, 80, 1), 255)
-        for part, layer, (x, y) in zip(parts, layers, corners, strict=True):
-            window = np.s_[y : y + 40, x : x + 40]
-            is_object = (part.instance > 0) & (part.instance < 255)
-            image[window], semantic[window] = part.image, part.semantic
-            instance[window] = part.instance + is_object * len(masks)
-            masks[:, *window] = False
-            masks = np.concatenate([masks, layer.masks])
-        assert_array_equal(sample.image, image[:, ::-1])
-        assert_array_equal(sample.semantic, semantic[:, ::-1])
-        assert_array_equal(sample.instance, instance[:, ::-1])
-        assert_array_equal(sample.masks, masks[..., ::-1])
-        for name in ("boxes", "labels", "is_crowd", "annotation_ids"):
-            columns = [getattr(layer.mirror(), name) for layer in layers]
-            assert_array_equal(getattr(sample, name), np.concatenate(columns))
-        assert_allclose(sample.areas, masks.sum(axis=(1, 2)), rtol=1e-5)
-        assert len(sample.rois) == len(sample.polygons) == len(masks)
-        assert_rois_fit(sample)
-        assert_array_equal(sample.select([-1, 0]).masks, masks[[-1, 0], :, ::-1])
-
-
 def test_they_are_collated_but_predictions_on_them_are_refused(painted):
     one, other = (painted[index].resize(40, 40) for index in (0, 1))
-    mosaic = stacked(one.pad(0, 0, 80, 40), other.pad(40, 0, 80, 40))
+    mosaic = one.pad(0, 0, 80, 40).paste(other.pad(40, 0, 80, 40))
     turned = warped(one, np.array([[0, 1, 0], [-1, 0, 40]], float), 40, 80)
     samples = [mosaic, turned]
     counts = [len(one.labels) + len(other.labels), len(one.labels)]

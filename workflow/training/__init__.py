@@ -14,26 +14,35 @@ from workflow.training.loader.batches import Timings
 from workflow.training.loader.loader import Loader
 from workflow.training.loader.pairing import loaders
 from workflow.training.transforms.crops import Expand, FixedCrop, SampledCrop, Sampler
-from workflow.training.transforms.photometric import Distort, Normalise
+from workflow.training.transforms.mixing import CopyPaste, Mosaic
+from workflow.training.transforms.photometric import Distort, Hsv, Normalise
+from workflow.training.transforms.pipelines import Albumentations
 from workflow.training.transforms.recipes import Recipe, load_recipe
-from workflow.training.transforms.resizes import LargeScaleJitter, Mirror, Resize, ShortestSide
+from workflow.training.transforms.resizes import LargeScaleJitter, Resize, ShortestSide
 from workflow.training.transforms.steps import Compose, transformable
+from workflow.training.transforms.warps import Affine, Mirror, Rotate90
 
 __all__ = [
+    "Affine",
+    "Albumentations",
     "ClassificationCollation",
     "Collation",
     "Compose",
+    "CopyPaste",
     "DenseCollation",
     "DetectionCollation",
     "Distort",
     "Expand",
     "FixedCrop",
+    "Hsv",
     "LargeScaleJitter",
     "Loader",
     "Mirror",
+    "Mosaic",
     "Normalise",
     "Recipe",
     "Resize",
+    "Rotate90",
     "SampledCrop",
     "Sampler",
     "SemanticCollation",

@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 
 from workflow.kernels.boxes.moved_boxes import clip_boxes, move_boxes
 from workflow.kernels.image.resample import pixels_under
-from workflow.kernels.masks.moved_spans import move_spans, spans_of_bitmaps
+from workflow.kernels.image.warping import warp_nearest
+from workflow.kernels.masks.moved_spans import move_spans
 from workflow.kernels.masks.spans import Spans
+from workflow.kernels.masks.warped_spans import convex_limits, warp_spans
 
 # A centre on the edge between two pixels takes the later one, however it was rounded.
 TIE = 1e-6
+_CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 
 class Axis(NamedTuple):
@@ -33,6 +36,11 @@ class Axis(NamedTuple):
     @classmethod
     def whole(cls, size: int) -> "Axis":
         return cls(size, 1.0, 0.0, 0.0, size)
+
+    @classmethod
+    def window(cls, start: int, stop: int) -> "Axis":
+        """A step that keeps start..stop."""
+        return cls(stop - start, 1, -start, 0, stop - start)
 
     def then(self, later: "Axis") -> "Axis":
         """Compose two maps. later: from this one's frame to the next."""
@@ -80,7 +88,7 @@ class Axis(NamedTuple):
 
 
 class AxisAligned(NamedTuple):
-    """A map that only scales, shifts, and mirrors x: any series of crops, pads and resizes."""
+    """A map that only scales, shifts and mirrors: any series of crops, pads and resizes."""
 
     y: Axis
     x: Axis
@@ -93,7 +101,10 @@ class AxisAligned(NamedTuple):
         """Compose two maps. later: from this one's frame to the next."""
         if isinstance(later, AxisAligned):
             return AxisAligned(self.y.then(later.y), self.x.then(later.x))
-        return GeneralAffine(self.matrix, self.size, self.edges).then(later)
+        return self.general().then(later)
+
+    def general(self) -> "GeneralAffine":
+        return GeneralAffine(self.matrix, self.size, self.edges)
 
     @property
     def matrix(self) -> NDArray[np.float64]:
@@ -102,16 +113,15 @@ class AxisAligned(NamedTuple):
         return np.array([[x.scale, 0, x.offset], [0, y.scale, y.offset]], np.float64)
 
     @property
+    def greatest_scale(self) -> float:
+        """The most that it stretches any line."""
+        return max(abs(self.y.scale), abs(self.x.scale))
+
+    @property
     def edges(self) -> NDArray[np.float64]:
         """(4, 3), as `GeneralAffine.edges`."""
         y, x = self
         return np.array([[1, 0, -x.low], [-1, 0, x.high], [0, 1, -y.low], [0, -1, y.high]], float)
-
-    def coverage(self) -> NDArray[np.bool_]:
-        """(H, W), the frame's pixels whose centres show the image."""
-        is_covered = np.zeros(self.size, np.bool_)
-        is_covered[self.covered] = True
-        return is_covered
 
     @property
     def size(self) -> tuple[int, int]:
@@ -154,21 +164,23 @@ class AxisAligned(NamedTuple):
         if self == AxisAligned.whole(*size):
             return spans
         y, x = self
+        if y.scale < 0:
+            return self.general().move_spans(spans, size)
         return move_spans(spans, size, y.nearest(), x.nearest(), (y.covered.start, x.covered.start))
 
-    def move_labels(self, labels: NDArray, padding: int) -> NDArray:
-        """labels: (H, W, ...). Returns a new array of the frame's size, by nearest neighbour."""
+    def move_labels(self, labels: NDArray, padding: int, frame: NDArray | None = None) -> NDArray:
+        """Move `labels` (H, W, 1) by nearest neighbour, into `frame` or else a new, padded one."""
         if self.is_blank:
-            return np.full((*self.size, *labels.shape[2:]), padding, labels.dtype)
+            return _padded(self.size, labels, padding) if frame is None else frame
         rows, columns = self.y.nearest(), self.x.nearest()
         # Picking columns is the slow part, so it is done on as few rows as can be.
         if self.y.scale < 1:
             moved = labels.take(rows, axis=0).take(columns, axis=1)
         else:
             moved = labels[rows[0] : rows[-1] + 1].take(columns, axis=1).take(rows - rows[0], 0)
-        if not self.is_padded:
+        if frame is None and not self.is_padded:
             return moved
-        frame = np.full((*self.size, *labels.shape[2:]), padding, labels.dtype)
+        frame = _padded(self.size, labels, padding) if frame is None else frame
         frame[self.covered] = moved
         return frame
 
@@ -184,61 +196,92 @@ class GeneralAffine(NamedTuple):
     size: tuple[int, int]
     edges: NDArray[np.float64]
 
-    @classmethod
-    def of(cls, matrix: NDArray, old: tuple[int, int], new: tuple[int, int]) -> "Geometry":
-        """From a whole image of the `old` height and width to a frame of the `new`."""
-        return AxisAligned.whole(*old).then(cls(matrix, new, AxisAligned.whole(*new).edges))
-
     def then(self, later: "Geometry") -> "Geometry":
-        edges = np.vstack([self.edges @ np.linalg.inv(_square(later.matrix)), later.edges])
-        return GeneralAffine(later.matrix @ _square(self.matrix), later.size, edges)
+        matrix = later.matrix
+        edges = np.concatenate([self.edges @ _inverse(matrix), later.edges])
+        return GeneralAffine(matrix @ _square(self.matrix), later.size, edges)
 
-    def coverage(self) -> NDArray[np.bool_]:
-        is_covered = np.ones(self.size, np.bool_)
-        for edge in self.edges:
-            is_covered &= self._at_centres(edge) > 0
-        return is_covered
+    def general(self) -> "GeneralAffine":
+        return self
+
+    @property
+    def greatest_scale(self) -> float:
+        (a, b, _), (c, d, _) = self.matrix.tolist()
+        return (math.hypot(a + d, b - c) + math.hypot(a - d, b + c)) / 2
+
+    @property
+    def is_upright(self) -> bool:
+        """Whether a box stays a box, as in a quarter turn."""
+        return bool(self.matrix[0, 0] == self.matrix[1, 1] == 0)
 
     def move_points(self, points: NDArray) -> NDArray[np.float32]:
         return (points @ self.matrix[:, :2].T + self.matrix[:, 2]).astype(np.float32)
 
     def move_boxes(self, boxes: NDArray) -> NDArray[np.float32]:
         """Returns the boxes that enclose the moved corners."""
-        corners = self.move_points(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
-        return np.hstack([corners.min(axis=1), corners.max(axis=1)])
+        return enclosing(self.move_points(corners_of(boxes)))
 
     def clip_boxes(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
         """Clips them to the frame."""
-        return AxisAligned.whole(*self.size).clip_boxes(boxes)
+        return clip_boxes(boxes, 0, 0, self.size[1], self.size[0])
 
     def move_spans(self, spans: Spans, size: tuple[int, int]) -> Spans:
-        if not len(spans):
-            return spans
-        masks = self.move_labels(spans.to_bitmaps(*size).transpose(1, 2, 0), False)
-        return spans_of_bitmaps(masks.transpose(2, 0, 1))
+        centres = self._centres()
+        limits = convex_limits(self.edges @ centres, self.size[1], self.size[0])
+        return warp_spans(spans, self.matrix - centres[:2] * (0, 0, 1), limits)
 
-    def move_labels(self, labels: NDArray, padding: int) -> NDArray:
-        is_covered, inverse = self.coverage(), np.linalg.inv(_square(self.matrix))
-        columns, rows = (
-            self._at_centres(row)[is_covered].astype(np.int64).clip(0, side - 1)
-            for row, side in zip(inverse, labels.shape[1::-1], strict=False)
-        )
-        frame = np.full((*self.size, *labels.shape[2:]), padding, labels.dtype)
-        frame[is_covered] = labels[rows, columns]
+    def move_labels(self, labels: NDArray, padding: int, frame: NDArray | None = None) -> NDArray:
+        frame = _padded(self.size, labels, padding) if frame is None else frame
+        warp_nearest(labels, *self.by_rows(), frame)
         return frame
 
-    def _at_centres(self, row: NDArray) -> NDArray[np.float64]:
-        """(H, W), `row @ (x, y, 1)` at each pixel's centre, moved by TIE in the image."""
-        x, y = 0.5 + self.matrix[:, :2] @ (TIE, TIE)
-        height, width = self.size
-        return (
-            row[0] * (np.arange(width) + x) + (row[1] * (np.arange(height) + y) + row[2])[:, None]
-        )
+    def by_rows(self) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        """Returns the map (2, 3) from a pixel's column, row, 1 to its centre in the image, and
+        for each row (H, 2) the first column that shows the image and the one after the last.
+        """
+        centres = self._centres()
+        limits = convex_limits((self.edges @ centres)[:, [1, 0, 2]], *self.size)
+        return (_inverse(self.matrix) @ centres)[:2], limits
+
+    def _centres(self) -> NDArray[np.float64]:
+        """(3, 3), from a pixel's column, row, 1 to its centre, moved by TIE in the image."""
+        (a, b, _), (c, d, _) = self.matrix.tolist()
+        return np.array([[1, 0, 0.5 + (a + b) * TIE], [0, 1, 0.5 + (c + d) * TIE], [0, 0, 1]])
 
 
 Geometry = AxisAligned | GeneralAffine
 
 
+def affine_map(matrix: NDArray[np.float64], old: tuple[int, int], new: tuple[int, int]) -> Geometry:
+    """From a whole image of the `old` height and width to a frame of the `new`. matrix: (2, 3)."""
+    (a, b, x), (c, d, y) = matrix.tolist()
+    step: Geometry = AxisAligned(Axis(new[0], d, y, 0, new[0]), Axis(new[1], a, x, 0, new[1]))
+    if b or c:
+        step = GeneralAffine(matrix, new, step.edges)
+    return AxisAligned.whole(*old).then(step)
+
+
+def corners_of(boxes: NDArray) -> NDArray:
+    """(M, 4, 2), from (M, 4)."""
+    return boxes[:, _CORNERS]
+
+
+def enclosing(points: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The boxes (M, 4) around points (M, N, 2)."""
+    return np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
+
+
+def _padded(size: tuple[int, int], labels: NDArray, padding: int) -> NDArray:
+    return np.full((*size, *labels.shape[2:]), padding, labels.dtype)
+
+
+def _inverse(matrix: NDArray) -> NDArray[np.float64]:
+    """(3, 3), from (2, 3). Unlike NumPy's, its zeros are exact."""
+    (a, b, x), (c, d, y) = matrix.tolist()
+    scale = a * d - b * c
+    return np.array([[d, -b, b * y - d * x], [-c, a, c * x - a * y], [0, 0, scale]]) / scale
+
+
 def _square(matrix: NDArray) -> NDArray[np.float64]:
     """(3, 3), from (2, 3)."""
-    return np.vstack([matrix, (0, 0, 1)])
+    return np.array([*matrix.tolist(), (0, 0, 1)])

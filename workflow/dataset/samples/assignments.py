@@ -1,5 +1,6 @@
 """Check what is assigned to a sample, so that its boxes, labels and masks stay consistent."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ _COLUMNS = OBJECT_COLUMNS | IMAGE_COLUMNS
 CHECKED = {*_COLUMNS, "attributes", "semantic", "instance", "height", "width"}
 _COMPUTED = {"has_mask", "masks", "rles", "planes", "stored_objects"}
 _COMPUTED_AFTER_A_STEP = {"semantic", "instance", "areas", "polygons", "rois"}
+_MOST_SCALE = 1e6
 
 
 def require_assignable(name: str, is_transformed: bool) -> None:
@@ -77,3 +79,30 @@ def checked_image(image_id: Id, image: Any, size: tuple[int, int]) -> NDArray[np
             f"{pixels.shape}. Assign uint8 {shape}; to change its size, use a transform."
         )
     return pixels
+
+
+def checked_matrix(image_id: Id, matrix: Any) -> NDArray[np.float64]:
+    """Returns an invertible affine map (2, 3). A last row of 0, 0, 1 may be given."""
+    try:
+        given = np.array(matrix, np.float64)
+    except (TypeError, ValueError):
+        given = np.empty(0)
+    if given.shape == (3, 3) and given[2].tolist() == [0, 0, 1]:
+        given = given[:2]
+    refusal = f"Image {image_id!r} cannot be warped by"
+    if given.shape != (2, 3) or not np.isfinite(given).all():
+        raise InputError(
+            f"{refusal} {matrix!r}. Give an affine matrix of finite numbers, of the shape (2, 3)."
+        )
+    (a, b, x), (c, d, y) = given.tolist()
+    norm = math.hypot(a, b, c, d)
+    if not (norm < _MOST_SCALE and abs(a * d - b * c) * _MOST_SCALE > norm):
+        raise InputError(
+            f"{refusal} {given.tolist()}, which is singular, or scales by a million or more. Give "
+            "a matrix that does not flatten the image to a line."
+        )
+    if max(abs(x), abs(y)) > _MOST_SCALE**2:
+        raise InputError(f"{refusal} {given.tolist()}, which shifts it too far. Shift it less.")
+    # The cosine of a quarter turn is not quite 0, which would make that turn inexact.
+    whole = np.rint(given)
+    return np.where(np.abs(given - whole) < (1e-14, 1e-14, 1e-9), whole, given)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any, Literal, NamedTuple, Self
+from functools import reduce
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from msgspec import Struct
@@ -10,10 +11,23 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workflow import limits
-from workflow.dataset.samples.affine_maps import Axis, AxisAligned, Geometry
-from workflow.dataset.samples.moved_keypoints import move_keypoints
+from workflow.dataset.samples import fitted_boxes
+from workflow.dataset.samples.affine_maps import Axis, AxisAligned, Geometry, affine_map
+from workflow.dataset.samples.canvas import Canvas, Colour, Padding, checked_colour, checked_padding
+from workflow.dataset.samples.fitted_boxes import Objects
+from workflow.dataset.samples.mask_layers import (
+    Cutout,
+    Layer,
+    Layers,
+    count_objects,
+    merged_labels,
+    moved,
+    sources_of,
+    visible_spans,
+)
+from workflow.dataset.samples.moved_keypoints import cover_keypoints, move_keypoints
 from workflow.dataset.samples.origins import pack_origin
-from workflow.dataset.samples.pixel_plan import Padding, PixelPlan, Recolouring, checked_padding
+from workflow.dataset.samples.pixel_plan import Recolouring
 from workflow.dataset.samples.resampling import Rgb
 from workflow.dataset.samples.sources import Source
 from workflow.errors import InputError
@@ -22,6 +36,7 @@ from workflow.kernels.boxes.extents import has_area
 from workflow.kernels.image.pixel_values import write_planes
 from workflow.kernels.image.resample import Interpolation
 from workflow.kernels.masks.moved_spans import scale_areas, spans_of_bitmaps
+from workflow.kernels.masks.span_regions import region_of, without
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of
 
@@ -51,36 +66,30 @@ class EditedMasks:
         return self._loaded[name]
 
 
-class Layer(NamedTuple):
-    """geometry: the source's affine map into the frame, and the part of the frame that shows it."""
-
-    source: Any  # a Source, or among `Composition.mask_layers` also EditedMasks
-    geometry: Geometry
-
-
-Layers = tuple[Layer, ...]
-
-
 class Composition(Struct, frozen=True):
-    """Steps return a new one, and touch no pixel or mask. Later layers hide earlier ones.
+    """Steps return a new one, and touch no pixel.
 
     layers: the stored images. Polygons, RoIs, ids and columns come from them.
-    mask_layers: where masks come from: `layers`, until the caller edits a mask.
-    pixel_layers: where pixels come from, with their colours, filters and padding.
+    mask_layers: where masks come from: `layers`, until a paste or the caller's edit of a mask.
+    canvas: where pixels come from, with their colours, filters and padding.
     objects: arrays (M, ...) by name. It always has "boxes", and each object's index among all
         those of `layers` as "stored_objects" and of `mask_layers` as "mask_objects"; and
         "keypoints", if the store has any. Any other column is read from the layers, until the
-        caller has handled it.
+        caller has handled it. `fitted_boxes` adds two.
     is_cropped: whether boxes may overlap otherwise than they do in the store.
+    is_redrawn: whether the caller has moved the image and masks in a way that is not known.
+    known_spans: the objects' masks, if a step has needed them.
     """
 
     size: tuple[int, int]
-    layers: Layers
+    layers: tuple[Layer, ...]
     mask_layers: Layers
-    pixel_layers: tuple[PixelPlan, ...]
-    objects: dict[str, NDArray]
+    canvas: Canvas
+    objects: Objects
     normalisation: Normalisation | None = None
     is_cropped: bool = False
+    is_redrawn: bool = False
+    known_spans: Spans | None = None
 
     @classmethod
     def of(cls, source: Source) -> Self:
@@ -90,22 +99,27 @@ class Composition(Struct, frozen=True):
         objects = {"boxes": boxes, "stored_objects": rows, "mask_objects": rows}
         if source.dataset._layout.keypoints or "keypoints" in source.loaded:
             objects["keypoints"] = source.get("keypoints").copy()
-        return cls(
-            source.size, layers, layers, (PixelPlan(source.get("photograph"), whole),), objects
-        )
+        return cls(source.size, layers, layers, Canvas.of(source.get("photograph"), whole), objects)
 
     @property
     def source(self) -> Source:
         """The first layer's, which gives the sample its id and its file name."""
         return self.layers[0].source
 
-    def with_columns(self, columns: dict[str, NDArray]) -> Self:
-        return replace(self, objects=self.objects | columns)
+    def with_columns(self, columns: Objects) -> Self:
+        boxes = columns.get("boxes", self.objects["boxes"])
+        return replace(self, objects=fitted_boxes.with_given_boxes(self.objects, boxes) | columns)
 
     def with_image(self, image: Rgb) -> Self:
-        return replace(self, pixel_layers=(PixelPlan(image, AxisAligned.whole(*self.size)),))
+        return replace(self, canvas=Canvas.of(image, AxisAligned.whole(*self.size)))
 
-    def with_masks(self, given: dict[str, NDArray], spans: Spans | None) -> Self:
+    def with_masks(self, edits: dict[str, Any]) -> Self:
+        """edits: any of "spans", "semantic" and "instance", in this frame."""
+        layer = Layer(EditedMasks(self, edits), AxisAligned.whole(*self.size))
+        objects = self.objects | {"mask_objects": np.arange(len(self.objects["boxes"]))}
+        return replace(self, mask_layers=(layer,), objects=objects, known_spans=None)
+
+    def with_edited(self, given: dict[str, NDArray], spans: Spans | None) -> Self:
         """Follow those of "masks", "semantic" and "instance" in `given` that were edited.
 
         spans: this one's, which are needed only with "masks".
@@ -118,69 +132,101 @@ class Composition(Struct, frozen=True):
                     edits["spans"] = spans_of_bitmaps(mask)
             elif not np.array_equal(mask, getattr(self, name)()):
                 edits[name] = mask.copy()
-        if not edits:
-            return self
-        layer = Layer(EditedMasks(self, edits), AxisAligned.whole(*self.size))
-        rows = np.arange(len(self.objects["boxes"]))
-        return replace(self, mask_layers=(layer,), objects=self.objects | {"mask_objects": rows})
+        return self.with_masks(edits) if edits else self
 
-    def selected(self, objects: NDArray[np.int64]) -> Self:
-        return replace(self, objects=_rows(self.objects, objects))
+    def selected(self, rows: NDArray[np.int64]) -> Self:
+        objects = {name: column.take(rows, 0) for name, column in self.objects.items()}
+        spans = None if self.known_spans is None else self.known_spans.select(rows)
+        return replace(self, objects=objects, known_spans=spans)
 
     def recoloured(self, recolouring: Recolouring) -> Self:
-        plans = [plan.recoloured(recolouring) for plan in self.pixel_layers]
-        return replace(self, pixel_layers=tuple(plans))
+        return replace(self, canvas=self.canvas.recoloured(recolouring))
 
     def normalised(self, normalisation: Normalisation) -> Self:
         return replace(self, normalisation=normalisation)
 
-    def moved(self, step: Geometry, padding: Padding | None = None) -> Self:
-        """step: from this frame to the next. padding: of the pixels that it adds, if any."""
-        return self._in_frame(step, [plan.moved(step, padding) for plan in self.pixel_layers])
-
     def resized(self, height: int, width: int, how: Interpolation, may_reduce: bool) -> Self:
-        (height, width), (old_height, old_width) = self._checked_size(height, width), self.size
+        (height, width), (old_height, old_width) = self.checked_size(height, width), self.size
         y = Axis(height, height / old_height, 0, 0, height)
         step = AxisAligned(y, Axis(width, width / old_width, 0, 0, width))
-        plans = [plan.resized(step, how, may_reduce) for plan in self.pixel_layers]
-        return self._in_frame(step, plans)
+        return self._in_frame(step, self.canvas.resampled(step, how, may_reduce))._fitted()[0]
 
-    def mirrored(self) -> Self:
-        height, width = self.size
-        return self.moved(AxisAligned(Axis.whole(height), Axis(width, -1, width, 0, width)))
+    def mirrored(self, is_vertical: bool) -> Self:
+        axes = list(map(Axis.whole, self.size))
+        side = self.size[not is_vertical]
+        axes[not is_vertical] = Axis(side, -1, side, 0, side)
+        step = AxisAligned(*axes)
+        return self._in_frame(step, self.canvas.moved(step))
 
     def padded(self, left: int, top: int, width: int, height: int, padding: Padding) -> Self:
         old_height, old_width = self.size
         if not (0 <= left <= width - old_width and 0 <= top <= height - old_height):
-            raise self._error(
+            raise self.error(
                 f"is {old_height} x {old_width}, and at left = {left}, top = {top} it does not "
                 f"fit within {height} x {width}. Crop or resize it first."
             )
         return self._window(-float(left), -float(top), width, height, checked_padding(padding))
 
-    def cropped(self, left: int, top: int, width: int, height: int, keep: NDArray | bool) -> Self:
-        window = self._window(left, top, width, height, (0, 0, 0))
-        boxes = window.clip_boxes(window.objects["boxes"])
-        objects = _rows(window.objects | {"boxes": boxes}, (has_area(boxes) & keep).nonzero()[0])
-        return replace(window, objects=objects, is_cropped=True)
+    def cropped(
+        self,
+        left: int,
+        top: int,
+        width: int,
+        height: int,
+        keep: NDArray | bool = True,
+        fill: Colour = (0, 0, 0),
+    ) -> Self:
+        return self._window(left, top, width, height, fill)._clipped(keep)
 
-    def under(self, other: Self) -> Self:
-        """With the layers and objects of another of the same size and classes added on top."""
-        firsts = {
-            "stored_objects": _first_objects(self.layers)[-1],
-            "mask_objects": _first_objects(self.mask_layers)[-1],
-        }
-        objects = {
-            name: np.concatenate([self.column(name), other.column(name)])
-            for name in self.objects | other.objects
-        }
-        for name, first in firsts.items():
-            objects[name][len(self.objects[name]) :] += first
-        return replace(
-            self, layers=self.layers + other.layers, objects=objects, is_cropped=True,
-            mask_layers=self.mask_layers + other.mask_layers,
-            pixel_layers=self.pixel_layers + other.pixel_layers,
-        )  # fmt: skip
+    def warped(
+        self, matrix: NDArray, size: tuple[int, int], fill: Colour, how: Interpolation | None
+    ) -> Self:
+        """matrix: float64 (2, 3), invertible."""
+        step, before, fill = affine_map(matrix, self.size, size), self, checked_colour(fill)
+        if how not in (None, *get_args(Interpolation)):
+            raise self.error(
+                f"has no interpolation {how!r}. Choose from {get_args(Interpolation)}."
+            )
+        is_upright = isinstance(step, AxisAligned) or step.is_upright
+        if is_upright and not (matrix % 1).any() and np.abs(matrix[:, :2]).sum() == 2:
+            canvas = self.canvas.moved(step, fill)
+        else:
+            canvas = self.canvas.resampled(step, how, False, fill)
+        if not is_upright:
+            objects, has_mask = fitted_boxes.with_fitting(self.objects), self.had_masks()
+            if not has_mask.all():
+                objects = fitted_boxes.with_own_corners(objects, self.polygons())
+            before = replace(self, objects=objects | {"is_fitted": has_mask})
+        return before._in_frame(step, canvas)._clipped(True)
+
+    def beside(self, *others: Self) -> Self:
+        """With the layers and objects of others of the same size, which show elsewhere."""
+        canvas = reduce(Canvas.beside, [other.canvas for other in others], self.canvas)
+        return self._joined(others, [other.mask_layers for other in others], canvas)
+
+    def beneath(self, other: Self) -> Self:
+        """With the objects of another of the same size pasted on top."""
+        top = other.spans()
+        [rows] = (top.stop > top.start).nonzero()
+        if not len(rows):
+            return self
+        other, top = other.selected(rows), top.select(rows)
+        cutout, region = Cutout(other.mask_layers, other.objects["mask_objects"]), region_of(top)
+        objects, had_mask = fitted_boxes.with_fitting(self.objects), self.had_masks()
+        spans = without(before := self.spans(), region)
+        changes = {"is_fitted": objects["is_fitted"] | (spans.measure()[0] < before.measure()[0])}
+        is_shown = np.ones(len(spans), np.bool_)
+        if not had_mask.all():
+            changes["boxes"] = boxes = objects["boxes"].copy()
+            boxes[~had_mask] = fitted_boxes.uncovered(boxes[~had_mask], region, self.size)
+            is_shown = has_area(boxes) | ~has_area(objects["boxes"])
+        if "keypoints" in objects:
+            changes["keypoints"] = cover_keypoints(objects["keypoints"], region)
+        objects, is_hidden = fitted_boxes.fitted(objects | changes, spans)
+        below = replace(self, objects=objects, known_spans=spans)
+        below = below.selected((is_shown & ~is_hidden).nonzero()[0])
+        joined = below._joined([other], [(cutout,)], self.canvas.beneath(other.canvas, cutout))
+        return replace(joined, known_spans=Spans.join([below.spans(), top]))
 
     # What follows computes the `Sample` attribute of each name, as a new value.
 
@@ -190,6 +236,9 @@ class Composition(Struct, frozen=True):
         if name == "attributes":
             stored = [each for source, _ in self.layers for each in source.get(name)]
             return np.array(stored, object)[self.objects["stored_objects"]]
+        if name == "semantic_labels":  # what `semantic` has for each object, whatever was assigned
+            labels = [source.column("labels") for source, _ in self.layers]
+            return np.concatenate(labels)[self.objects["stored_objects"]]
         return self.stored_column(name).take(self.objects["stored_objects"], 0)
 
     def stored_column(self, name: str) -> NDArray:
@@ -206,26 +255,22 @@ class Composition(Struct, frozen=True):
     def origin(self) -> NDArray[np.int64]:
         """Its axes are NaN unless it has one axis-aligned layer."""
         (source, geometry), *others = self.layers
-        axes = geometry if isinstance(geometry, AxisAligned) and not others else [[np.nan] * 5] * 2
+        is_known = isinstance(geometry, AxisAligned) and not others and not self.is_redrawn
+        axes = geometry if is_known else [[np.nan] * 5] * 2
         return pack_origin(source.dataset._fingerprint, source.index, *axes)
-
-    def image(self) -> Rgb:
-        image = self.pixel_layers[0].render()
-        for plan in self.pixel_layers[1:]:
-            np.copyto(image, plan.render(), where=plan.overall_geometry.coverage()[..., None])
-        return image
 
     def write_planes(self, image: Rgb, planes: NDArray[np.float32]) -> None:
         mean, scale, channels = self.normalisation or _UNIT_RANGE
         write_planes(image, mean, scale, channels == "bgr", planes)
 
     def semantic(self) -> NDArray[np.unsignedinteger]:
-        masks = [source.get("semantic") for source, _ in self.mask_layers]
-        return self._merged(masks, self.source.dataset.ignore_index)
+        masks = [source.get("semantic") for source in sources_of(self.mask_layers)]
+        return merged_labels(self.mask_layers, masks, self.source.dataset.ignore_index)
 
     def instance(self) -> NDArray[np.unsignedinteger]:
-        masks = [source.get("instance") for source, _ in self.mask_layers]
-        rows, firsts = self.objects["mask_objects"], _first_objects(self.mask_layers)
+        sources, rows = sources_of(self.mask_layers), self.objects["mask_objects"]
+        masks = [source.get("instance") for source in sources]
+        firsts = offsets_of([len(source.get("boxes")) for source in sources])
         dtype = np.result_type(*masks, np.min_scalar_type(len(rows) + 1))
         ignored = np.iinfo(dtype).max
         is_as_stored = len(masks) == 1 and np.array_equal(rows, np.arange(firsts[-1]))
@@ -234,28 +279,16 @@ class Composition(Struct, frozen=True):
             numbers[rows] = np.arange(len(rows)) + 1
             for k, own in enumerate(np.split(numbers, firsts[1:-1])):
                 masks[k] = np.hstack([0, own, ignored]).astype(dtype).take(masks[k], mode="clip")
-        return self._merged(masks, ignored)
+        return merged_labels(self.mask_layers, masks, ignored)
 
     def spans(self) -> Spans:
-        rows = self.objects["mask_objects"]
-        if len(self.mask_layers) == 1:
-            [(source, geometry)] = self.mask_layers
-            return geometry.move_spans(source.get("spans").select(rows), source.size)
-        parts, hidden = [], np.zeros(self.size, np.bool_)
-        for source, geometry in reversed(self.mask_layers):
-            spans, shown = (
-                geometry.move_spans(source.get("spans"), source.size),
-                geometry.coverage(),
-            )
-            if len(spans) and (shown & hidden).any():
-                spans = spans_of_bitmaps(spans.to_bitmaps(*self.size) & ~hidden)
-            parts.append(spans)
-            hidden |= shown
-        return _joined(parts[::-1]).select(rows)
+        if self.known_spans is not None:
+            return self.known_spans
+        return visible_spans(self.mask_layers, self.objects["mask_objects"])
 
     def areas(self, spans: Spans, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
         """spans, boxes: the sample's, as they are now."""
-        stored = _joined([source.get("spans") for source, _ in self.layers])
+        stored = Spans.join([source.get("spans") for source, _ in self.layers])
         before, rows = (stored, self.stored_column("boxes")), self.objects["stored_objects"]
         return scale_areas(self.stored_column("areas"), rows, before, (spans, boxes))
 
@@ -268,83 +301,98 @@ class Composition(Struct, frozen=True):
 
     def polygons(self) -> list[list[NDArray[np.float32]]]:
         stored = [
-            (geometry.move_points, polygons)
+            (geometry.move_points, [] if self.is_redrawn else polygons)
             for source, geometry in self.layers
             for polygons in source.get("polygons")
         ]
         return [list(map(*stored[row])) for row in self.objects["stored_objects"].tolist()]
 
-    def _merged(self, masks: list[NDArray], padding: int) -> NDArray:
-        """Merge label maps (h, w, 1), one for each of `mask_layers`, into the frame."""
-        merged = self.mask_layers[0].geometry.move_labels(masks[0], padding)
-        for mask, (_, geometry) in zip(masks[1:], self.mask_layers[1:], strict=True):
-            shown = geometry.coverage()[..., None]
-            np.copyto(merged, geometry.move_labels(mask, padding), where=shown)
-        return merged
-
-    def _in_frame(self, step: Geometry, pixel_layers: list[PixelPlan]) -> Self:
-        layers, moved = _moved(self.layers, step), {"boxes": step.move_boxes(self.objects["boxes"])}
-        if "keypoints" in self.objects:
-            moved["keypoints"] = self._moved_keypoints(step)
-        return type(self)(
-            step.size,
-            layers,
-            layers if self.mask_layers is self.layers else _moved(self.mask_layers, step),
-            tuple(pixel_layers),
-            self.objects | moved,
-            self.normalisation,
-            self.is_cropped or not isinstance(step, AxisAligned),
-        )
-
-    def _moved_keypoints(self, step: Geometry) -> NDArray[np.float32]:
-        keypoints, orders = self.objects["keypoints"], None
-        (a, b, _), (c, d, _) = step.matrix.tolist()
-        if a * d < b * c:  # In a mirror, a left eye is a right one.
-            by_label = self.source.dataset._mirror_orders(keypoints.shape[1])
-            orders = by_label.take(self.column("labels"), axis=0, mode="clip")
-        return move_keypoints(keypoints, step, orders)
-
-    def _window(self, left: float, top: float, width: int, height: int, padding: Padding) -> Self:
-        height, width = self._checked_size(height, width)
-        if left % 1 or top % 1:
-            raise self._error("cannot be moved by part of a pixel. Round left and top.")
-        y = Axis.whole(self.size[0]).then(Axis(height, 1, -int(top), 0, height))
-        x = Axis.whole(self.size[1]).then(Axis(width, 1, -int(left), 0, width))
-        is_padded = y.high - y.low < height or x.high - x.low < width
-        return self.moved(AxisAligned(y, x), padding if is_padded else None)
-
-    def _checked_size(self, height: int, width: int) -> tuple[int, int]:
+    def checked_size(self, height: int, width: int) -> tuple[int, int]:
         """As Python's integers: NumPy's narrow ones would wrap, or round the geometry."""
         most = limits.MAX_SIDE
         if not (1 <= height <= most and 1 <= width <= most) or height % 1 or width % 1:
-            raise self._error(
+            raise self.error(
                 f"cannot become {height} x {width}. Give it 1 to {most:,} whole pixels a side."
             )
         return int(height), int(width)
 
-    def _error(self, message: str) -> InputError:
+    def error(self, message: str) -> InputError:
         return InputError(f"Image {self.source.get('image_id')!r} {message}")
 
+    def had_masks(self) -> NDArray[np.bool_]:
+        """(M,), whether each object has a mask in its source, shown or not."""
+        parts = [source.get("spans") for source in sources_of(self.mask_layers)]
+        has_mask = np.concatenate([spans.stop > spans.start for spans in parts])
+        return has_mask[self.objects["mask_objects"]]
 
-def _rows(table: dict[str, NDArray], rows: NDArray[np.int64]) -> dict[str, NDArray]:
-    return {name: column.take(rows, 0) for name, column in table.items()}
+    def _fitted(self) -> tuple[Self, NDArray[np.bool_] | bool]:
+        """With its marked boxes fitted to their masks; and which objects have not vanished."""
+        if "is_fitted" not in self.objects:
+            return self, True
+        objects, is_gone = fitted_boxes.fitted(self.objects, spans := self.spans())
+        return replace(self, objects=objects, known_spans=spans), ~is_gone
 
+    def _clipped(self, keep: NDArray | bool) -> Self:
+        """With clipped boxes, and without the objects that do not show."""
+        fitted, is_shown = self._fitted()
+        boxes = self.clip_boxes(fitted.objects["boxes"])
+        if is_shown is not True:  # Clipping to a layer's edge could cut a pixel of the mask.
+            is_fitted = fitted.objects["is_fitted"]
+            boxes[is_fitted] = fitted.objects["boxes"][is_fitted]
+            keep = keep & is_shown
+        clipped = replace(fitted, objects=fitted.objects | {"boxes": boxes}, is_cropped=True)
+        return clipped.selected((has_area(boxes) & keep).nonzero()[0])
 
-def _moved(layers: Layers, step: Geometry) -> Layers:
-    return tuple([Layer(source, geometry.then(step)) for source, geometry in layers])
+    def _joined(self, others: Sequence[Self], mask_layers: list[Layers], canvas: Canvas) -> Self:
+        """With the objects of others too. mask_layers: those that each one adds."""
+        parts = [self, *others]
+        if any("corners" in part.objects for part in parts):
+            parts = [replace(p, objects=fitted_boxes.with_fitting(p.objects)) for p in parts]
+        names = dict.fromkeys([name for part in parts for name in part.objects])
+        columns = {name: [part.column(name) for part in parts] for name in names}
+        layers, masks = self.layers, self.mask_layers
+        for index, (other, added) in enumerate(zip(others, mask_layers, strict=True), 1):
+            columns["stored_objects"][index] += count_objects(layers)
+            columns["mask_objects"][index] += count_objects(masks)
+            is_unedited = masks is layers and added is other.layers
+            layers += other.layers
+            masks = layers if is_unedited else masks + added
+        objects = {name: np.concatenate(each) for name, each in columns.items()}
+        is_redrawn = any(part.is_redrawn for part in parts)
+        return type(self)(
+            self.size, layers, masks, canvas, objects, self.normalisation, True, is_redrawn
+        )
 
+    def _in_frame(self, step: Geometry, canvas: Canvas) -> Self:
+        layers, changes = moved(self.layers, step), fitted_boxes.moved_boxes(self.objects, step)
+        if "keypoints" in self.objects:
+            changes["keypoints"] = self._moved_keypoints(step)
+        return type(self)(
+            step.size,
+            layers,
+            layers if self.mask_layers is self.layers else moved(self.mask_layers, step),
+            canvas,
+            self.objects | changes,
+            self.normalisation,
+            self.is_cropped,
+            self.is_redrawn,
+        )
 
-def _first_objects(layers: Layers) -> NDArray[np.int64]:
-    """The index of each layer's first object, and then the number of all."""
-    return offsets_of([len(source.get("boxes")) for source, _ in layers])
+    def _moved_keypoints(self, step: Geometry) -> NDArray[np.float32]:
+        (a, b, _), (c, d, _) = step.matrix.tolist()
+        orders = self.mirror_orders() if a * d < b * c else None
+        return move_keypoints(self.objects["keypoints"], step, orders)
 
+    def mirror_orders(self) -> NDArray[np.int64]:
+        """(M, K), which keypoint each one is in a mirror, where a left eye is a right one."""
+        by_label = self.source.dataset._mirror_orders(self.objects["keypoints"].shape[1])
+        return by_label.take(self.column("labels"), axis=0, mode="clip")
 
-def _joined(parts: Sequence[Spans]) -> Spans:
-    if len(parts) == 1:
-        return parts[0]
-    firsts = np.repeat(offsets_of([len(each.table) for each in parts])[:-1], list(map(len, parts)))
-    table, start, stop = (
-        np.concatenate([getattr(each, name) for each in parts])
-        for name in ("table", "start", "stop")
-    )
-    return Spans(table, start + firsts, stop + firsts)
+    def _window(self, left: float, top: float, width: int, height: int, padding: Padding) -> Self:
+        height, width = self.checked_size(height, width)
+        if left % 1 or top % 1:
+            raise self.error("cannot be moved by part of a pixel. Round left and top.")
+        y = Axis.whole(self.size[0]).then(Axis(height, 1, -int(top), 0, height))
+        x = Axis.whole(self.size[1]).then(Axis(width, 1, -int(left), 0, width))
+        is_padded, step = y.high - y.low < height or x.high - x.low < width, AxisAligned(y, x)
+        return self._in_frame(step, self.canvas.moved(step, padding if is_padded else None))

@@ -50,3 +50,12 @@ def move_keypoints(
     result = np.dstack([moved, keypoints[..., 2]])
     result[is_lost] = 0
     return result if orders is None else np.take_along_axis(result, orders[..., None], axis=1)
+
+
+def cover_keypoints(keypoints: NDArray[np.float32], region: NDArray[np.int64]) -> NDArray:
+    """Mark the visible ones within a `Region` as labelled but hidden, which is COCO's 1."""
+    x, y = np.moveaxis(keypoints[..., :2].astype(np.int64), 2, 0)
+    is_covered = region.ravel().searchsorted(x << 16 | y, "right") % 2 == 1
+    covered = keypoints.copy()
+    covered[is_covered & (keypoints[..., 2] == 2), 2] = 1
+    return covered

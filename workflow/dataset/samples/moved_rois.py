@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from workflow import ops
 from workflow.dataset.lazy import lazy
+from workflow.dataset.samples.affine_maps import GeneralAffine, Geometry
 from workflow.dataset.samples.composition import Composition
 from workflow.dataset.samples.rois import Rois, as_fractions
 from workflow.kernels.boxes.extents import has_area
@@ -36,6 +37,8 @@ class MovedRois(Rois):
         new_index = np.full(count + 1, -1)
         new_index[composition.objects["stored_objects"]] = np.arange(len(spans))
         matches = new_index[old_matches]
+        if "is_fitted" in composition.objects:
+            self._follow_objects(composition, boxes, matches, old_matches)
         keep = has_area(boxes) & ((matches >= 0) == (old_matches >= 0))
         keep &= np.append(has_area(self._objects), True)[matches]
         if composition.is_cropped:
@@ -70,6 +73,25 @@ class MovedRois(Rois):
     def _stored_column(self, name: str) -> NDArray:
         return np.concatenate([getattr(stored, name) for stored in self._stored])
 
+    def _follow_objects(
+        self, composition: Composition, boxes: NDArray, matches: NDArray, old_matches: NDArray
+    ) -> None:
+        """Place positives on their object's box as they lay on the stored one, where a step did
+        more than move that box. The arguments are those of `_still_match`.
+        """
+        owners = [
+            np.full(len(source.get("boxes")), _is_askew(each))
+            for source, each in composition.layers
+        ]
+        is_loose = np.concatenate(owners)[composition.objects["stored_objects"]]
+        is_loose |= composition.objects["is_fitted"] | composition.is_redrawn
+        [rows] = np.append(is_loose, False)[matches].nonzero()
+        old = composition.stored_column("boxes")[old_matches[rows]].reshape(-1, 2, 2)
+        new = self._objects[matches[rows]].reshape(-1, 2, 2)
+        offsets = self._stored_column("boxes")[rows].reshape(-1, 2, 2) - old
+        scale = np.diff(new, axis=1) / np.diff(old, axis=1).clip(_ROUNDING)
+        boxes[rows] = composition.clip_boxes((new + offsets * scale).reshape(-1, 4))
+
     def _still_match(
         self, composition: Composition, boxes: NDArray, matches: NDArray, old_matches: NDArray
     ) -> NDArray[np.bool_]:
@@ -92,6 +114,10 @@ class MovedRois(Rois):
         needed = np.minimum(before * (1 - _ROUNDING), self._settings["targets.iou_high"])
         holds[positives] = now >= needed
         return holds
+
+
+def _is_askew(geometry: Geometry) -> bool:
+    return isinstance(geometry, GeneralAffine) and not geometry.is_upright
 
 
 def _paired_ious(one: NDArray[np.float32], other: NDArray[np.float32]) -> NDArray[np.float32]:

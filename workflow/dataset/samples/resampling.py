@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 from workflow.dataset.samples.affine_maps import TIE, Axis
 from workflow.kernels.image.opencv import cv2
 from workflow.kernels.image.resample import Interpolation, pick_pixels, pixels_under, resample_rows
+from workflow.kernels.image.warping import warp_nearest
 
 Rgb = NDArray[np.uint8]  # (H, W, 3), RGB
 
 # OpenCV's other filters are several times slower than ours, or differ from the labels' `nearest`.
 _OPENCV_FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
-_WIDEST_FILTER = 5  # pixels to each side
+_WARP_FILTERS = {"cubic": cv2.INTER_CUBIC, "lanczos": cv2.INTER_LANCZOS4}
+WIDEST_FILTER = 5  # pixels to each side
 
 
 class Centres(NamedTuple):
@@ -30,7 +32,7 @@ class Centres(NamedTuple):
         support: the image's pixels that a filter may read. reduction: its factor in decoding.
         """
         covered, shown, step = axis.covered, axis.shown, 1 / axis.scale
-        reach = _WIDEST_FILTER * reduction + int(abs(step))
+        reach = WIDEST_FILTER * reduction + int(abs(step))
         start = max(support.start, shown.start - reach) // reduction
         stop = -(-min(support.stop, shown.stop + reach) // reduction)
         first = axis.source(covered.start + 0.5) / reduction - start
@@ -52,21 +54,36 @@ def resample(pixels: Rgb, down: Centres, across: Centres, interpolation: Interpo
     size = across.length, down.length
     if down.spans_all(height) and across.spans_all(width):
         if size == (width, height):
-            return mirrored_if(across.step < 0, pixels)
+            return mirrored(pixels, down.step < 0, across.step < 0)
         if interpolation in _OPENCV_FILTERS:
             resized = cv2.resize(pixels, size, interpolation=_OPENCV_FILTERS[interpolation])
-            return mirrored_if(across.step < 0, typed(resized))
+            return mirrored(typed(resized), down.step < 0, across.step < 0)
     if interpolation == "nearest":
         return pick_pixels(pixels, down.nearest(height), across.nearest(width))
     # Columns are resampled as rows, between two transpositions of as few pixels as can be.
-    if down.step > 1:
+    if abs(down.step) > 1:
         return _resample_columns(resample_rows(pixels, *down, interpolation), across, interpolation)
     return resample_rows(_resample_columns(pixels, across, interpolation), *down, interpolation)
 
 
-def mirrored_if(is_mirrored: bool, pixels: Rgb) -> Rgb:
-    """Mirror left to right, or not. The result is C-contiguous, and may be `pixels` itself."""
-    return typed(cv2.flip(pixels, 1)) if is_mirrored else np.ascontiguousarray(pixels)
+def warp(
+    pixels: Rgb, inverse: NDArray, size: tuple[int, int], interpolation: Interpolation | None
+) -> Rgb:
+    """Returns (*size, 3). inverse: (2, 3), from a new pixel's column, row, 1 to its old place."""
+    if interpolation in (None, "nearest"):  # OpenCV's would differ from the masks.
+        frame = np.empty((*size, pixels.shape[2]), pixels.dtype)
+        warp_nearest(pixels, inverse, np.tile((0, size[1]), (size[0], 1)), frame)
+        return frame
+    flags = _WARP_FILTERS.get(interpolation, cv2.INTER_LINEAR) | cv2.WARP_INVERSE_MAP
+    matrix = inverse - (0, 0, 0.5)  # OpenCV's centres are at whole numbers.
+    return typed(cv2.warpAffine(pixels, matrix, size[::-1], None, flags, cv2.BORDER_REPLICATE))
+
+
+def mirrored(pixels: Rgb, vertically: bool, horizontally: bool) -> Rgb:
+    """The result is C-contiguous, and may be `pixels` itself."""
+    if vertically or horizontally:
+        return typed(cv2.flip(pixels, horizontally - 2 * (vertically and horizontally)))
+    return np.ascontiguousarray(pixels)
 
 
 def _resample_columns(pixels: Rgb, across: Centres, interpolation: Interpolation) -> Rgb:

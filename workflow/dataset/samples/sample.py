@@ -10,7 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from workflow.dataset.images.image_files import ImageFile
 from workflow.dataset.lazy import add_columns, lazy
-from workflow.dataset.samples.assignments import CHECKED, checked, checked_image, require_assignable
+from workflow.dataset.samples.assignments import (
+    CHECKED,
+    checked,
+    checked_image,
+    checked_matrix,
+    require_assignable,
+)
 from workflow.dataset.samples.rles import as_rles, encode_spans
 from workflow.dataset.samples.rois import Rois
 from workflow.dataset.samples.sources import IMAGE_COLUMNS, OBJECT_COLUMNS, Source
@@ -18,8 +24,9 @@ from workflow.errors import InputError
 from workflow.ids import Id
 
 if TYPE_CHECKING:
+    from workflow.dataset.samples.canvas import Colour, Padding
     from workflow.dataset.samples.composition import Composition, Normalisation
-    from workflow.dataset.samples.pixel_plan import Padding, Recolouring
+    from workflow.dataset.samples.pixel_plan import Recolouring
     from workflow.kernels.image.resample import Interpolation
     from workflow.kernels.masks.spans import Spans
 
@@ -128,9 +135,17 @@ class Sample:
         """The stored sample that it was made from, as that was at the first step; or itself."""
         return self._stored if self.is_transformed else self
 
+    @property
+    def sources(self) -> list["Sample"]:
+        """The stored samples that it is made from. `stored` is the first."""
+        layers = self.unedited().layers[1:] if self.is_transformed else ()
+        # The others are read anew, since a loader's samples share them.
+        others = [source.loaded for source, _ in layers if isinstance(source, Source)]
+        return [self.stored, *(other["dataset"][other["index"]] for other in others)]
+
     @lazy
     def stored_objects(self) -> NDArray[np.int64]:
-        """(M,), each object's index in `stored`."""
+        """(M,), each object's index among those of all `sources`, in order."""
         if isinstance(self._content, Source):
             return np.arange(len(self.boxes))
         return self._content.column("stored_objects")
@@ -324,8 +339,68 @@ class Sample:
         resized = self.composition().resized(height, width, interpolation, reduced_decoding)
         return self.derive(resized)
 
-    def mirror(self) -> "Sample":
-        return self.derive(self.composition().mirrored())
+    def mirror(self, direction: Literal["horizontal", "vertical"] = "horizontal") -> "Sample":
+        if direction not in ("horizontal", "vertical"):
+            raise InputError(f'direction must be "horizontal" or "vertical", not {direction!r}.')
+        return self.derive(self.composition().mirrored(direction == "vertical"))
+
+    def warp(
+        self,
+        matrix: ArrayLike,
+        height: int | None = None,
+        width: int | None = None,
+        *,
+        fill: "Colour" = (0, 0, 0),
+        interpolation: "Interpolation | None" = None,
+    ) -> "Sample":
+        """Move it by an affine map, and drop the objects that leave the frame.
+
+        matrix: (2, 3), from old x, y, 1 to new x, y. Pixel k spans k to k + 1.
+        height, width: the new frame's; by default the old one's. fill: RGB.
+        interpolation: by default that of an earlier step, or else "linear".
+        """
+        value = self.composition()
+        size = (self.height if height is None else height, self.width if width is None else width)
+        matrix, size = checked_matrix(self.image_id, matrix), value.checked_size(*size)
+        return self.derive(value.warped(matrix, size, fill, interpolation))
+
+    def paste(self, other: "Sample", objects: ArrayLike | None = None) -> "Sample":
+        """Paste another sample's objects on top, each where it is in that sample.
+
+        objects: as for `select`; by default all. One without a visible mask is left out.
+        """
+        if not isinstance(other, Sample) or other.dataset._classes != self.dataset._classes:
+            raise InputError(
+                f"Image {self.image_id!r} cannot take objects from {other!r}. Paste a sample with "
+                "the same classes; workflow.concat matches those of two stores."
+            )
+        self.dataset.require_masks()
+        top = (other if objects is None else other.select(objects)).composition()
+        if top.size != (self.height, self.width):
+            top = top.cropped(0, 0, self.width, self.height)
+        return self.derive(self.composition().beneath(top))
+
+    def replace(
+        self,
+        *,
+        image: ArrayLike | None = None,
+        masks: "ArrayLike | Spans | None" = None,
+        semantic: ArrayLike | None = None,
+        boxes: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        keypoints: ArrayLike | None = None,
+    ) -> "Sample":
+        """A sample with these values, which are shaped as its attributes are, and are copied.
+
+        Boxes and merged masks that are not given follow `masks` and `labels`. An image of another
+        size needs `masks`; another number of objects needs `masks` and `labels`.
+        """
+        from workflow.dataset.samples.replacements import replaced
+
+        given = {"image": image, "masks": masks, "semantic": semantic, "boxes": boxes}
+        given |= {"labels": labels, "keypoints": keypoints}
+        given = {name: value for name, value in given.items() if value is not None}
+        return self.derive(replaced(self.composition(), given))
 
     def pad(
         self, left: int, top: int, width: int, height: int, padding: "Padding" = (0, 0, 0)
@@ -365,7 +440,7 @@ class Sample:
             value = value.with_image(image if shares_image else image.copy())
         if masks := used & _MASKS:
             spans = self.spans if "masks" in masks else None
-            value = value.with_masks({name: state[name] for name in masks}, spans)
+            value = value.with_edited({name: state[name] for name in masks}, spans)
         return value
 
     def unedited(self) -> "Composition":
@@ -402,7 +477,7 @@ class Sample:
         if isinstance(self._content, Source):
             return self.photograph.decode()
         started = time.perf_counter()
-        image = self._content.image()
+        image = self._content.canvas.render()
         vars(self)["render_seconds"] = time.perf_counter() - started
         return image
 

@@ -9,7 +9,7 @@ from workflow.kernels.compiler import f32, kernel
 def move_boxes(
     boxes: NDArray, x_scale: float, y_scale: float, x_offset: float, y_offset: float
 ) -> NDArray[np.float32]:
-    """Scale and shift a copy of `boxes`, float (M, 4) corners. A negative `x_scale` mirrors."""
+    """Scale and shift a copy of `boxes`, float (M, 4) corners. A negative scale mirrors."""
     moved = np.empty(boxes.shape, np.float32)
     _move(boxes, float(x_scale), float(y_scale), float(x_offset), float(y_offset), moved)
     return moved
@@ -31,7 +31,7 @@ def _move(
     for index in range(len(boxes)):
         for x in (0, 2):
             moved[index, 2 - x if x_scale < 0 else x] = boxes[index, x] * x_scale + x_offset
-            moved[index, x + 1] = boxes[index, x + 1] * y_scale + y_offset
+            moved[index, 3 - x if y_scale < 0 else x + 1] = boxes[index, x + 1] * y_scale + y_offset
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Change pixels' values in one pass: Caffe's photometric distortion, and normalisation."""
+"""Change pixels' values in one pass: photometric distortions, and normalisation."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,14 +22,31 @@ def distort(
     pixels: (H, W, 3), RGB.
     Every value is rounded where Caffe stores it in a byte, hue and saturation included.
     """
-    values, result = np.ascontiguousarray(pixels).reshape(-1), np.empty(pixels.shape, np.uint8)
-    values.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
+    values, result = _flat(pixels), np.empty(pixels.shape, np.uint8)
     levels = f32(round(brightness)), f32(first_contrast), f32(last_contrast)
     if saturation != 1 or hue != 0:
         _change_all(values, *levels, f32(saturation), f32(hue), result.reshape(-1))
     else:
         _change_levels(values, *levels, result.reshape(-1))
     return result
+
+
+def shift_hsv(
+    pixels: NDArray[np.uint8], hue: float, saturation: float, value: float
+) -> NDArray[np.uint8]:
+    """Change a copy of RGB `pixels` (H, W, 3), and round only once.
+
+    hue: added, in turns of the colour wheel. saturation, value: factors.
+    """
+    result = np.empty(pixels.shape, np.uint8)
+    _shift_hsv(_flat(pixels), f32(6 * (hue % 1)), f32(saturation), f32(value), result.reshape(-1))
+    return result
+
+
+def _flat(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    values = np.ascontiguousarray(pixels).reshape(-1)
+    values.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
+    return values
 
 
 @scalar
@@ -73,6 +90,31 @@ def _channel(distance: float, value: float, chroma: float) -> float:
     return np.floor(value - chroma * _min(_max(distance - f32(1), f32(0)), f32(1)) + f32(0.5))
 
 
+@scalar
+def _hue_by_chroma(red: float, green: float, blue: float, value: float, chroma: float) -> float:
+    """A colour's hue in sectors, from -1 to 5, times its chroma."""
+    sectors = blue - red + f32(2) * chroma if value == green else red - green + f32(4) * chroma
+    return green - blue if value == red else sectors
+
+
+@kernel
+def _shift_hsv(values: NDArray, shift: float, factor: float, gain: float, result: NDArray) -> None:
+    """shift: hue's, in sectors from 0 to 6. factor: saturation's. gain: value's."""
+    for index in range(len(values) // 3):
+        red, green = f32(values[3 * index]), f32(values[3 * index + 1])
+        blue = f32(values[3 * index + 2])
+        value = _max(_max(red, green), blue)
+        chroma = value - _min(_min(red, green), blue)
+        hue = _hue_by_chroma(red, green, blue, value, chroma) / _max(chroma, f32(1)) + shift
+        hue = hue - f32(6) if hue >= f32(5) else hue
+        saturation = _min(chroma * factor / _max(value, f32(1)), f32(1))
+        value = _min(value * gain, _FULL)
+        chroma = value * saturation
+        result[3 * index] = i32(_channel(hue, value, chroma))
+        result[3 * index + 1] = i32(_channel(hue - f32(2), value, chroma))
+        result[3 * index + 2] = i32(_channel(hue - f32(4), value, chroma))
+
+
 @kernel
 def _change_all(
     values: NDArray, brightness: float, first: float, last: float, factor: float, shift: float,
@@ -86,8 +128,7 @@ def _change_all(
         blue = _brightened(values[3 * index + 2], brightness, first)
         value = _max(_max(red, green), blue)
         chroma = value - _min(_min(red, green), blue)
-        sectors = blue - red + f32(2) * chroma if value == green else red - green + f32(4) * chroma
-        sectors = green - blue if value == red else sectors
+        sectors = _hue_by_chroma(red, green, blue, value, chroma)
         hue = np.floor(sectors * _HUES_PER_SECTOR / _max(chroma, f32(1)) + f32(0.5))
         # As in Caffe, a hue is clipped at 0 but wraps at the top.
         hue = _level((hue + turn if hue < f32(0) else hue) + shift)

@@ -55,16 +55,17 @@ def _box_areas(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def spans_of_bitmaps(masks: NDArray[np.bool_]) -> Spans:
-    """The inverse of `Spans.to_bitmaps`. masks: (M, H, W), with M above 0."""
-    tables = []
+    """The inverse of `Spans.to_bitmaps`. masks: (M, H, W)."""
+    tables = [np.empty((0, 3), np.int64)]
     for mask in masks:
-        columns = np.flatnonzero(mask.any(axis=0))
-        edges = np.diff(mask[:, columns].T, axis=1, prepend=False, append=False)
+        rows = np.flatnonzero(mask.any(axis=1))
+        top, bottom = (rows[0], rows[-1] + 1) if len(rows) else (0, 0)
+        columns = np.flatnonzero(mask[top:bottom].any(axis=0))
+        edges = np.diff(mask[top:bottom, columns].T, axis=1, prepend=False, append=False)
         places, rows = np.nonzero(edges)
-        tables.append(np.stack([columns[places[::2]], rows[::2], rows[1::2]], axis=1))
-    counts = np.array([len(table) for table in tables])
-    stop = np.cumsum(counts)
-    return Spans(np.concatenate(tables).astype(np.uint16), stop - counts, stop)
+        tables.append(np.stack([columns[places[::2]], top + rows[::2], top + rows[1::2]], axis=1))
+    offsets = np.cumsum([len(table) for table in tables])
+    return Spans(np.concatenate(tables).astype(np.uint16), offsets[:-1], offsets[1:])
 
 
 @kernel

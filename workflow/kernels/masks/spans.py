@@ -1,5 +1,6 @@
 """Object masks as vertical spans, the form that every other kernel reads or writes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -28,6 +29,20 @@ class Spans:
         """Allocate empty masks that can hold `capacity` (M,) spans each."""
         edges = offsets_of(capacity)
         return cls(np.empty((edges.item(-1), 3), np.uint16), edges[:-1], edges[:-1].copy())
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The masks of one or more parts, in order."""
+        if len(parts) == 1:
+            return parts[0]
+        firsts = offsets_of([len(part.table) for part in parts]).tolist()
+        return cls(
+            np.concatenate([part.table for part in parts]),
+            np.concatenate(
+                [part.start + first for part, first in zip(parts, firsts, strict=False)]
+            ),
+            np.concatenate([part.stop + first for part, first in zip(parts, firsts, strict=False)]),
+        )
 
     def __len__(self) -> int:
         return len(self.start)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from workflow.dataset import Dataset, Sample
@@ -12,6 +13,8 @@ from workflow.dataset.samples.sources import SEEDED
 from workflow.errors import ConfigError, ImageError, InputError, WorkflowError
 from workflow.training.loader import random_streams
 from workflow.training.loader.attributes import Attributes
+from workflow.training.loader.neighbours import Neighbours
+from workflow.training.transforms.mixing import OTHER_IMAGES
 from workflow.training.transforms.steps import Transform, outputs_of
 
 _QUICK_DRAWS = 64  # of replacements, before all images are shuffled
@@ -50,6 +53,7 @@ class Task:
     positions: range
     indices: list[int]
     end: int
+    neighbours: Neighbours
     reads: list[Future[Read]] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
@@ -145,7 +149,7 @@ class BatchMaker:
                 raise
 
         transformed = [
-            (sample.index, attempt(self._transform, sample.index, sample, place))
+            (sample.index, attempt(self._transform, sample.index, task, sample, place))
             for sample, place in zip(stored, places, strict=True)
         ]
         samples = []
@@ -154,16 +158,19 @@ class BatchMaker:
         timings.transform += time.perf_counter() - started
         return samples
 
-    def _transform(self, sample: Sample, place: tuple[int, ...]) -> list[Any]:
+    def _transform(self, task: Task, sample: Sample, place: tuple[int, ...]) -> list[Any]:
         random = random_streams.for_augmentation(self.seed, *place)
         if self.allows_random:
             vars(sample)["random"] = random
         if self.transform is None:
             return [sample]
         outer = SEEDED.set(random if self.allows_random else _NoRandom())  # type: ignore[arg-type]
+        task.neighbours.share(place[1], sample)
+        others = OTHER_IMAGES.set(partial(task.neighbours.draw, place[1]))
         try:
             outputs = outputs_of(self.transform, sample)
         finally:
+            OTHER_IMAGES.reset(others)
             SEEDED.reset(outer)
         if not self.allows_random:  # What the caller draws afterwards still follows the seed.
             for each in (each for each in (sample, *outputs) if isinstance(each, Sample)):

@@ -20,6 +20,7 @@ from workflow.ops.arrays import Call
 from workflow.training.collate.collation import Collation
 from workflow.training.loader.attributes import choose_attributes
 from workflow.training.loader.batches import BatchMaker, Task, Timings
+from workflow.training.loader.neighbours import Neighbours
 from workflow.training.loader.order import Order, Remainder, Selection, Sharding
 from workflow.training.loader.position import Batches, EpochSetter, Position, Progress
 from workflow.training.loader.prefetch import ahead, in_background
@@ -239,6 +240,7 @@ class Loader:
         for task, batch, timings in results:
             timings.waited = time.perf_counter() - asked
             self.timings.add(timings)
+            task.neighbours.release(task.end)
             for error in task.skipped:
                 self._count_skipped(error)
             empty_steps = 0 if timings.batches else empty_steps + 1
@@ -259,8 +261,10 @@ class Loader:
         sharding = self._sharding()
         for epoch in epochs:
             order = self._order.indices(epoch)
+            neighbours = Neighbours(self.dataset, order)
             for positions, end in sharding.steps(start, len(order)):
-                yield Task(epoch, positions, order.take(positions, mode="wrap").tolist(), end)
+                indices = order.take(positions, mode="wrap").tolist()
+                yield Task(epoch, positions, indices, end, neighbours)
             start = 0
 
     def _reading_ahead(self, tasks: Iterator[Task], pool: ThreadPoolExecutor) -> Iterator[Task]:

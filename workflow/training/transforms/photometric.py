@@ -1,7 +1,7 @@
 """Transforms of a sample's colours."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ from msgspec import Meta
 from workflow.dataset import Sample
 from workflow.dataset.samples.composition import Normalisation
 from workflow.dataset.samples.resampling import Rgb
-from workflow.kernels.image.pixel_values import distort
+from workflow.kernels.image.pixel_values import distort, shift_hsv
 from workflow.training.transforms.settings import THREE, Fraction, Positive
 from workflow.training.transforms.steps import Augmentation, Step
 
@@ -69,6 +69,24 @@ class Distortion:
         first, last = (1.0, self.contrast) if self.is_contrast_last else (self.contrast, 1.0)
         result = distort(pixels, self.brightness, first, self.saturation, self.hue, last)
         return result.take(self.channels, axis=2) if self.channels else result
+
+
+class Hsv(Augmentation, frozen=True):
+    """Shift hues, and scale saturation and value. The defaults are YOLO's.
+
+    hue: the most that is added or taken away, in turns of the colour wheel.
+    saturation, value: each one's factor is drawn from 1 less this to 1 plus this.
+    """
+
+    hue: Fraction = 0.015
+    saturation: Fraction = 0.7
+    value: Fraction = 0.4
+
+    def apply(self, sample: Sample) -> Sample:
+        most = self.hue, self.saturation, self.value
+        hue, saturation, value = (sample.random.uniform(-1, 1, 3) * most).tolist()
+        change = partial(shift_hsv, hue=hue, saturation=1 + saturation, value=1 + value)
+        return sample.recolour(change) if any(most) else sample
 
 
 class Normalise(Step, frozen=True):

@@ -13,10 +13,12 @@ from workflow import ops
 from workflow.config import presets_of, read_toml
 from workflow.errors import ConfigError, InputError, suggest
 from workflow.training.transforms.crops import Expand, FixedCrop, SampledCrop, Sampler
-from workflow.training.transforms.photometric import Distort, Normalise
-from workflow.training.transforms.resizes import LargeScaleJitter, Mirror, Resize, ShortestSide
+from workflow.training.transforms.mixing import CopyPaste, Mosaic
+from workflow.training.transforms.photometric import Distort, Hsv, Normalise
+from workflow.training.transforms.resizes import LargeScaleJitter, Resize, ShortestSide
 from workflow.training.transforms.settings import Settings
 from workflow.training.transforms.steps import Compose
+from workflow.training.transforms.warps import Affine, Mirror, Rotate90
 
 _STEPS: dict[str, type[Settings]] = {
     "distort": Distort,
@@ -27,6 +29,11 @@ _STEPS: dict[str, type[Settings]] = {
     "large-scale-jitter": LargeScaleJitter,
     "fixed-crop": FixedCrop,
     "mirror": Mirror,
+    "rotate90": Rotate90,
+    "affine": Affine,
+    "mosaic": Mosaic,
+    "copy-paste": CopyPaste,
+    "hsv": Hsv,
     "normalise": Normalise,
 }
 _PRIORS: dict[str, Literal["voc", "coco"]] = {"ssd300-voc": "voc", "ssd300-coco": "coco"}
@@ -93,6 +100,8 @@ def _build(kind: type[Settings], table: dict[str, Any]) -> Any:
         raise ConfigError(f"{kind.__name__} needs {' and '.join(missing)}.")
     if _is_list_of_tables(table.get("samplers")):
         table["samplers"] = [_build(Sampler, sampler) for sampler in table["samplers"]]
+    if "others" in table:
+        table["others"] = _compose("others", table["others"])
     return kind(**table)
 
 

@@ -1,4 +1,4 @@
-"""Transforms that resize or mirror a sample."""
+"""Transforms that resize a sample."""
 
 from functools import partial
 from typing import Annotated, Literal, Self
@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from workflow.dataset import Sample
 from workflow.kernels.image.resample import Interpolation
-from workflow.training.transforms.settings import Colour, Fraction, Positive, Side
+from workflow.training.transforms.settings import Colour, Positive, Side
 from workflow.training.transforms.steps import Compose, Step, Transform, draw_one, transformable
 
 
-class _Resizing(Step, frozen=True, kw_only=True):
+class Resizing(Step, frozen=True, kw_only=True):
     """A step that resizes.
 
     interpolation: of the image; one is drawn from a list. Labels always take the nearest.
@@ -41,7 +41,7 @@ class _Resizing(Step, frozen=True, kw_only=True):
         return sample.resize(*size, chosen, reduced_decoding=self.reduced_decoding)
 
 
-class Resize(_Resizing, frozen=True):
+class Resize(Resizing, frozen=True):
     """Caffe's resize.
 
     mode: "warp" stretches to the size, and "fit-small-size" scales to cover it.
@@ -73,7 +73,7 @@ class Resize(_Resizing, frozen=True):
         return sample.pad(left, top, width, height, self.padding)
 
 
-class ShortestSide(_Resizing, frozen=True):
+class ShortestSide(Resizing, frozen=True):
     """Scale the shorter side to `size`, or less if the longer would pass `max_size`.
 
     size: one is drawn from a list.
@@ -94,7 +94,7 @@ class ShortestSide(_Resizing, frozen=True):
         return self._resize(sample, *(int(side * scale + 0.5) for side in sides))
 
 
-class LargeScaleJitter(_Resizing, frozen=True):
+class LargeScaleJitter(Resizing, frozen=True):
     """Scale to fit a drawn multiple of the size, crop anywhere, and pad at the right and below."""
 
     height: Side = 1024
@@ -123,17 +123,3 @@ class LargeScaleJitter(_Resizing, frozen=True):
             int(down * (sample.height - height + 1)),
         )
         return sample.crop(left, top, width, height).pad(0, 0, self.width, self.height, self.fill)
-
-
-class Mirror(Step, frozen=True):
-    """Swap left and right."""
-
-    probability: Fraction = 0.5
-
-    def for_validation(self) -> Transform:
-        """Left out, unless it always mirrors."""
-        is_fixed = self.probability == 1
-        return Compose([transformable, Sample.mirror]) if is_fixed else transformable
-
-    def apply(self, sample: Sample) -> Sample:
-        return sample.mirror() if sample.random.random() < self.probability else sample

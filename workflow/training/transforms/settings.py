@@ -17,8 +17,10 @@ Positive = Annotated[float, Meta(gt=0)]
 Side = Annotated[int, Meta(ge=1, le=limits.MAX_SIDE)]
 _Level = Annotated[int, Meta(ge=0, le=255)]
 # Not a tuple of three types: msgspec 0.23 crashes on one in a union with a constrained type.
+TWO = Meta(min_length=2, max_length=2)
 THREE = Meta(min_length=3, max_length=3)
 Colour = Annotated[tuple[_Level, ...], THREE]
+GREY = (114, 114, 114)
 
 _fields = cache(msgspec.structs.fields)
 

@@ -47,7 +47,7 @@ class Augmentation(Step, frozen=True):
 
 def for_validation(transform: Transform) -> Transform:
     """The transform with its built-in random steps left out or fixed."""
-    return transform.for_validation() if isinstance(transform, Step | Compose) else transform
+    return transform.for_validation() if hasattr(transform, "for_validation") else transform
 
 
 def is_function(value: Any) -> bool:

@@ -1,0 +1,193 @@
+"""Move object masks by any affine map, without painting them.
+
+A mask's outline is a polygon with its corners on the pixel grid. The polygon is moved and filled
+again, so a new pixel is set exactly if its centre lies on a set old pixel.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.kernels.compiler import allocating_kernel, i64, kernel, scalar, u64
+from workflow.kernels.masks.spans import Spans
+
+_FAR = 1 << 20  # past any row or column
+
+
+def warp_spans(spans: Spans, matrix: NDArray[np.float64], limits: NDArray[np.int64]) -> Spans:
+    """Move masks into a frame.
+
+    matrix: (2, 3), from old x, y, 1 to coordinates in which new pixel k has its centre at k.
+    limits: (W, 2), for each new column the first row to keep, and the one after the last.
+    """
+    table, edges = _warp(spans.table, spans.start, spans.stop, matrix, limits)
+    return Spans(table, edges[:-1], edges[1:])
+
+
+def convex_limits(edges: NDArray[np.float64], lines: int, length: int) -> NDArray[np.int64]:
+    """Find where each line of pixels enters and leaves a convex region: (lines, 2), or 0, 0.
+
+    edges: (K, 3). Pixel p of line l is inside if all of `edges @ (l, p, 1)` are positive.
+    """
+    limits = np.empty((lines, 2), np.int64)
+    _find_limits(np.ascontiguousarray(edges), length, limits)
+    return limits
+
+
+@scalar
+def _first_from(position: float, most: int) -> int:
+    """The first centre that is not before `position`, within 0..most."""
+    position = position if position > 0.0 else 0.0
+    return i64(np.ceil(position if position < most else most))
+
+
+@kernel
+def _find_limits(edges: NDArray, length: int, limits: NDArray) -> None:
+    limits[:, 0], limits[:, 1] = 0, length
+    for edge in range(len(edges)):
+        across, along, constant = edges[edge, 0], edges[edge, 1], edges[edge, 2]
+        factor = -1 / along
+        for line in range(len(limits)):
+            value = across * line + constant
+            if along > 0:
+                limits[line, 0] = max(limits[line, 0], _first_from(value * factor, length))
+            elif along < 0:
+                limits[line, 1] = min(limits[line, 1], _first_from(value * factor, length))
+            elif value <= 0:
+                limits[line, 1] = 0
+    for line in range(len(limits)):
+        if limits[line, 0] >= limits[line, 1]:
+            limits[line, 0] = limits[line, 1] = 0
+
+
+@scalar
+def _column_at(matrix: NDArray, x: int, y: int, width: int) -> int:
+    """The first new column right of an old corner. All edges that meet there agree on it."""
+    return _first_from(matrix[0, 0] * x + matrix[0, 2] + matrix[0, 1] * y, width)
+
+
+@scalar
+def _add_edge(edges: NDArray, count: int, one: int, other: int, line: int, is_upright: int) -> int:
+    """List an edge that lies on an old row's or column's border, if it crosses a new column."""
+    at = u64(count)
+    edges[at, 0], edges[at, 1] = min(one, other), max(one, other)
+    edges[at, 2], edges[at, 3] = line, is_upright
+    return count + (one != other)
+
+
+@scalar
+def _trace(
+    table: NDArray, start: int, stop: int, matrix: NDArray, width: int, ends: NDArray,
+    edges: NDArray, count: int,
+) -> int:  # fmt: skip
+    """List one mask's edges. ends: scratch, for each span's two ends on its column's right."""
+    before, span = start, start  # The spans from `before` to `span` are left of the border x.
+    x = i64(table[start, 0])
+    while before < stop:
+        after = span
+        while after < stop and table[u64(after), 0] == x:
+            after += 1
+        # The border is an edge wherever the columns on its two sides differ.
+        left, right, opened = 2 * before, 2 * span, -1
+        while left < 2 * span or right < 2 * after:
+            one = i64(table[u64(left >> 1), u64(1 + (left & 1))]) if left < 2 * span else _FAR
+            other = i64(table[u64(right >> 1), u64(1 + (right & 1))]) if right < 2 * after else _FAR
+            y = min(one, other)
+            column = _column_at(matrix, x, y, width)
+            if one <= other:
+                count = _add_edge(edges, count, ends[u64(left - 2 * start)], column, y, 0)
+                left += 1
+            else:
+                ends[u64(right - 2 * start)] = column
+                right += 1
+            if opened >= 0:
+                count = _add_edge(edges, count, opened, column, x, 1)
+            opened = column if opened < 0 else -1
+        x = x + 1 if after > span or after == stop else i64(table[u64(after), 0])
+        before, span = span, after
+    return count
+
+
+@scalar
+def _fill(
+    edges: NDArray, lines: NDArray, limits: NDArray, cursors: NDArray, rows: NDArray,
+    table: NDArray, end: int,
+) -> int:  # fmt: skip
+    """Append the spans inside one mask's edges to `table`. cursors: zeros, which it leaves so.
+
+    lines: (2, 3). An edge crosses new column c at `lines[is_upright] @ (c, line, 1)`.
+    """
+    first, last = _FAR, 0
+    for edge in range(len(edges)):
+        cursors[u64(edges[edge, 0])] += 1
+        cursors[u64(edges[edge, 1])] -= 1
+        first, last = min(first, edges[edge, 0]), max(last, edges[edge, 1])
+    crossings = total = 0
+    for column in range(u64(first), u64(last)):
+        crossings += cursors[column]
+        cursors[column] = total
+        total += crossings
+    cursors[last] = 0
+    for edge in range(len(edges)):
+        kind = u64(edges[edge, 3])
+        slope, base = lines[kind, 0], lines[kind, 1] * edges[edge, 2] + lines[kind, 2]
+        for column in range(i64(edges[edge, 0]), i64(edges[edge, 1])):
+            rows[u64(cursors[u64(column)])] = _first_from(slope * column + base, _FAR)
+            cursors[u64(column)] += 1
+    begin = 0
+    for column in range(u64(first), u64(last)):
+        stop, cursors[column] = cursors[column], 0
+        _sort(rows, begin, stop)
+        low, high, reached = limits[column, 0], limits[column, 1], -1
+        for at in range(begin, stop, 2):
+            top, bottom = max(rows[u64(at)], low), min(rows[u64(at + 1)], high)
+            if top < bottom:
+                if top != reached:
+                    table[u64(end), 0], table[u64(end), 1] = column, top
+                    end += 1
+                table[u64(end - 1), 2] = reached = bottom
+        begin = stop
+    return end
+
+
+@scalar
+def _sort(rows: NDArray, begin: int, stop: int) -> None:
+    """Shell's sort, which for a column's usual few crossings is an insertion sort."""
+    gap = 1
+    while gap < (stop - begin) >> 3:
+        gap = 3 * gap + 1
+    while gap:
+        for index in range(begin + gap, stop):
+            row, at = rows[u64(index)], index
+            while at - gap >= begin and rows[u64(at - gap)] > row:
+                rows[u64(at)] = rows[u64(at - gap)]
+                at -= gap
+            rows[u64(at)] = row
+        gap //= 3
+
+
+@allocating_kernel
+def _warp(
+    table: NDArray, start: NDArray, stop: NDArray, matrix: NDArray, limits: NDArray
+) -> tuple[NDArray, NDArray]:
+    width, counts = len(limits), stop - start
+    edges = np.empty((4 * counts.sum() + 1, 4), np.int32)
+    ends = np.empty(2 * counts.max() if len(counts) else 0, np.int32)
+    firsts = np.zeros(len(start) + 1, np.int64)
+    total = most = 0
+    for index in range(len(start)):
+        count = firsts[index]
+        if counts[index]:
+            count = _trace(table, start[index], stop[index], matrix, width, ends, edges, count)
+        firsts[index + 1], crossings = count, 0
+        for edge in range(u64(firsts[index]), u64(count)):
+            crossings += edges[edge, 1] - edges[edge, 0]
+        total, most = total + crossings, max(most, crossings)
+
+    a, b, x, c, d, y = matrix.ravel()
+    lines = np.array([[c / a, d - c / a * b, y - c / a * x], [d / b, c - d / b * a, y - d / b * x]])
+    cursors, rows = np.zeros(width + 1, np.int64), np.empty(most, np.int64)
+    moved, offsets = np.empty((total // 2, 3), np.uint16), np.zeros(len(start) + 1, np.int64)
+    for index in range(len(start)):
+        own = edges[firsts[index] : firsts[index + 1]]
+        offsets[index + 1] = _fill(own, lines, limits, cursors, rows, moved, offsets[index])
+    return moved, offsets
