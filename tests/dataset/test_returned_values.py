@@ -22,7 +22,7 @@ from workflow.kernels.masks.spans import Spans
 from workflow.training import Compose, Mirror, Normalise, transformable
 
 # These are the data set itself, its machinery, and a generator, which changes when it is used.
-NOT_VALUES = {"dataset", "reader", "random", "render_seconds"}
+NOT_VALUES = {"dataset", "reader", "random", "render_seconds", "sources"}
 LONG = 5000
 
 

@@ -21,7 +21,7 @@ painted = scenes.painted
 PIPELINES = {
     "flips": lambda: [A.HorizontalFlip(), A.RandomRotate90(), A.RandomBrightnessContrast()],
     "affine": lambda: [A.Affine((0.7, 1.4), rotate=(-40, 40), p=1), A.CenterCrop(35, 38)],
-    "elastic": lambda: [A.ElasticTransform(90, 9, p=1), A.Resize(70, 50)],
+    "elastic": lambda: [A.GridDistortion(p=1), A.Resize(70, 50)],
     "padding": lambda: [A.PadIfNeeded(140, 140), A.RandomCrop(90, 90)],
     "by content": lambda: [A.CropNonEmptyMaskIfExists(24, 24)],
 }
@@ -34,9 +34,12 @@ def test_masks_boxes_and_labels_stay_in_step(painted, name):
         sample = Albumentations(compose)(seeded(painted[seed], seed))
         oracle = copy.deepcopy(compose)
         oracle.set_random_seed(int(np.random.default_rng(seed).integers(2**32)))
-        bitmaps = np.concatenate([stored.masks, np.ones_like(stored.masks[:1])]).view(np.uint8)
-        due = oracle(image=stored.image, mask=stored.semantic[..., 0], masks=bitmaps)
-        masks, is_image = due["masks"][:-1] > 0, due["masks"][-1] > 0
+        bitmaps = [*stored.masks, np.ones_like(stored.masks[0])]
+        given = {f"object{k}": each.view(np.uint8) for k, each in enumerate(bitmaps)}
+        oracle.add_targets(dict.fromkeys(given, "mask"))
+        due = oracle(image=stored.image, mask=stored.semantic[..., 0], **given)
+        moved = np.array([due[name] > 0 for name in given])
+        masks, is_image = moved[:-1], moved[-1]
         shown = masks.any(axis=(1, 2))
         assert_array_equal(sample.image, due["image"])
         assert_array_equal(sample.masks, masks[shown])
@@ -98,11 +101,19 @@ def test_it_follows_the_loaders_seed_on_any_thread_and_is_left_out_of_validation
 
 
 def test_what_cannot_stay_in_step_is_refused(posed):
-    flip, boxes = [A.HorizontalFlip(p=1)], A.BboxParams("coco")
+    class Relabel(A.NoOp):
+        def apply_to_mask(self, mask, **_):
+            return np.where(mask == 1, 0, mask)
+
+    flip, boxes, points = [A.HorizontalFlip(p=1)], A.BboxParams("coco"), A.KeypointParams("xy")
     for compose, message in [
         (A.Compose(flip), "bbox_params"),
         (A.Compose(flip, bbox_params=boxes), "keypoint_params"),
         (A.Compose([A.Normalize()]), "training.Normalise"),
+        (
+            A.Compose([Relabel(p=1)], bbox_params=boxes, keypoint_params=points),
+            "changed the labels",
+        ),
     ]:
         with pytest.raises(InputError, match=message):
             Albumentations(compose)(posed)

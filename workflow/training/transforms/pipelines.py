@@ -47,28 +47,30 @@ class Albumentations:
         sample = sample.derive(sample.composition())  # so that `spans` follow edits
         size, processors = (sample.height, sample.width), self.compose.processors
         numbers = np.arange(_FIRST_PIXEL, _FIRST_PIXEL + size[0] * size[1], dtype=np.int32)
-        given = {"image": sample.image, "masks": numbers.reshape(1, *size).copy()}
+        given = {"image": sample.image, "origins": numbers.reshape(size).copy()}
         if sample.dataset.has_masks:
-            given["mask"] = sample.semantic[..., 0]  # for the steps that look for objects
+            given["mask"] = sample.semantic[..., 0].copy()  # for the steps that look for objects
         if "bboxes" in processors:
             given |= _boxes_for(processors["bboxes"].params, sample)
         if "keypoints" in processors:
             given |= _keypoints_for(processors["keypoints"].params, sample)
         result = self._seeded(int(sample.random.integers(2**32)))(**given)
-        image, [moved] = result["image"], result["masks"]
+        image, origins = result["image"], result["origins"]
         if not isinstance(image, np.ndarray) or image.dtype != np.uint8:
             raise InputError(
                 "Albumentations: the pipeline must give uint8 pixels. Leave out Normalize, ToFloat "
                 "and ToTensorV2, and follow it with training.Normalise and a collation."
             )
-        if moved.shape[:2] == size and np.array_equal(moved.ravel(), numbers):
+        is_in_place = image.shape[:2] == size and np.array_equal(origins.ravel(), numbers)
+        if is_in_place and np.array_equal(result.get("mask", 0), given.get("mask", 0)):
             return sample.replace(image=image)
-        return self._moved(sample, result, moved.reshape(image.shape[:2]) - _FIRST_PIXEL)
+        return self._moved(sample, result, origins.reshape(image.shape[:2]) - _FIRST_PIXEL)
 
     def _seeded(self, seed: int) -> Any:
         """This thread's copy of the pipeline, since a pipeline holds its generator."""
         if not hasattr(self._copies, "compose"):
             self._copies.compose = copy.deepcopy(self.compose)
+            self._copies.compose.add_targets({"origins": "mask"})
         self._copies.compose.set_random_seed(seed)
         return self._copies.compose
 
@@ -93,9 +95,8 @@ class Albumentations:
         elif sample.keypoints.any():
             raise _lacking(sample, "keypoints", 'keypoint_params=A.KeypointParams("xy")')
         if sample.dataset.has_masks:
-            semantic = sample.semantic.take(origins, mode="clip")
-            semantic[origins < 0] = sample.dataset.ignore_index
-            changes |= {"masks": spans.select(keep), "semantic": semantic}
+            changes["masks"] = spans.select(keep)
+            changes["semantic"] = _moved_semantic(sample, origins, result["mask"])
         return sample.select(keep).replace(boxes=boxes[keep], **changes)
 
 
@@ -114,6 +115,19 @@ def _lacking(sample: Sample, what: str, remedy: str) -> InputError:
         f"Albumentations: the pipeline moved image {sample.image_id!r}, but not its {what}. Give "
         f"its Compose {remedy}."
     )
+
+
+def _moved_semantic(sample: Sample, origins: NDArray, theirs: NDArray) -> NDArray:
+    """(H, W), in which what the pipeline filled is ignored. theirs: the pipeline's result."""
+    semantic, is_filled = sample.semantic.take(origins, mode="clip"), origins < 0
+    # OpenCV rounds a few places differently for each dtype.
+    if np.mean((semantic != theirs.reshape(origins.shape)) & ~is_filled) > 0.005:
+        raise InputError(
+            f"Albumentations: the pipeline changed the labels of image {sample.image_id!r}, and did "
+            "not only move them. Do that in a function of your own, with sample.replace."
+        )
+    semantic[is_filled] = sample.dataset.ignore_index
+    return semantic
 
 
 def _moved_spans(sample: Sample, origins: NDArray) -> Spans:
