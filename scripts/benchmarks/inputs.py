@@ -113,10 +113,10 @@ def phone(sample: Path, folder: Path) -> None:
     _write(folder, (resized(each, *next(sizes), 3) for each in islice(outlines(sample), 600)))
 
 
-def cells(_: Path, folder: Path) -> None:
+def cells(_: Path, folder: Path, images: int = 400, count: int = 1000) -> None:
     """400 images of 1,024 x 1,024, with 1,000 cells"""
     random = np.random.default_rng(0)
-    scenes = ((1024, 1024, [_cell(random, 1024, 12) for _ in range(1000)]) for _ in range(400))
+    scenes = ((1024, 1024, [_cell(random, 1024, 12) for _ in range(count)]) for _ in range(images))
     _write(folder, scenes, classes=3)
 
 
