@@ -20,6 +20,7 @@ PARTS = (
     "shapes",
     "targets",
     "training",
+    "augmentation",
     "tools",
     "formats",
     "gpu",

@@ -12,6 +12,7 @@ from point_scenes import Scene
 
 from workflow import InputError, ops, training
 from workflow.dataset.images.image_files import ImageFile
+from workflow.dataset.samples import pixel_plan
 
 painted = scenes.painted
 
@@ -182,7 +183,7 @@ def test_a_paste_takes_only_samples_of_the_same_classes(mixed, painted):
 
 @pytest.mark.parametrize("interpolation", ["linear", "cubic", "lanczos"])
 def test_a_chain_resamples_once_and_only_what_shows(speckled, interpolation, monkeypatch):
-    stored, calls, warp_affine = speckled[0], [], cv2.warpAffine
+    stored, calls, warp = speckled[0], [], pixel_plan.warp
     matrix = rotation(20, stored.width / 2, stored.height / 2)
     sample = stored.resize(3, 3, interpolation).resize(stored.height, stored.width, interpolation)
     assert_array_equal(sample.mirror().image, stored.image[:, ::-1])
@@ -190,11 +191,26 @@ def test_a_chain_resamples_once_and_only_what_shows(speckled, interpolation, mon
     centred = matrix + np.outer(matrix[:, :2].sum(axis=1) - 1, (0, 0, 0.5))
     size, border = (stored.width, stored.height), cv2.BORDER_REPLICATE
     due = cv2.warpAffine(stored.image, centred, size, None, flags[interpolation], border)
-    monkeypatch.setattr(cv2, "warpAffine", lambda *a: calls.append(a[2]) or warp_affine(*a))
+    monkeypatch.setattr(pixel_plan, "warp", lambda *a: calls.append(a[2].tolist()) or warp(*a))
     left, top = stored.width // 2 - 2, stored.height // 2 - 2
     window = sample.warp(matrix).recolour(np.invert).crop(left, top, 5, 4).image
-    assert calls == [(5, 4)]
+    assert calls == [[[0, 5]] * 4]
     assert_allclose(window, ~due[top : top + 4, left : left + 5], atol=8)
+
+
+def test_linear_pixels_are_those_of_real_arithmetic(speckled):
+    random = np.random.default_rng(0)
+    for stored in [*speckled, speckled[0].crop(1, 1, 2, 2), speckled[0].crop(1, 1, 1, 4)] * 4:
+        linear, size = random.normal(size=(2, 2)) * 2, np.array([stored.width, stored.height])
+        sample = stored.warp(np.column_stack([linear, 30 - linear @ size / 2]), 60, 60)
+        y, x = np.nonzero(sample.semantic[..., 0] != 255)
+        old = np.linalg.solve(linear, [x - 29.5, y - 29.5]).T + size / 2 - 0.5
+        down, across = (
+            (1 - abs(old[:, k, None].clip(0, size[k] - 1) - np.arange(size[k]))).clip(0)
+            for k in (1, 0)
+        )
+        due = np.einsum("ny,nx,yxc->nc", down, across, stored.image, optimize=True)
+        assert np.abs(sample.image[y, x] - due).max(initial=0) < 2
 
 
 def test_masks_are_warped_without_bitmaps_or_pixels(build, monkeypatch):

@@ -67,9 +67,10 @@ def test_affine_draws_from_its_ranges(painted):
     stored, draws = painted[0], []
     centre = np.array([stored.width, stored.height]) / 2
     for seed in range(300):
-        matrix = scenes.geometry_of(Affine(30, 0.2, (0.5, 2))(seeded(stored, seed))).matrix
+        matrix = scenes.geometry_of(Affine(30, 0.2, (0.5, 2))(seeded(stored, seed))).terms
+        matrix = np.reshape(matrix, (2, 3))
         (cos, sin, _), shift = matrix[0], (matrix @ [*centre, 1] - centre) / centre / 2
-        shear = scenes.geometry_of(Affine(shear=10)(seeded(stored, seed))).matrix[[0, 1], [1, 0]]
+        shear = scenes.geometry_of(Affine(shear=10)(seeded(stored, seed))).terms[1:4:2]
         draws.append([np.degrees(np.arctan2(sin, cos)), np.hypot(cos, sin), *shift, *shear])
     tan = np.tan(np.radians(10))
     assert_allclose(np.min(draws, axis=0), [-30, 0.5, -0.2, -0.2, -tan, -tan], rtol=0.06)

@@ -39,6 +39,7 @@ if hasattr(os, "register_at_fork"):  # A child could never finish another thread
 # index; other arithmetic stays in i64, because Numba makes a float of a signed plus an unsigned.
 i32 = cast(Callable[[Any], int], np.int32)
 i64 = cast(Callable[[Any], int], np.int64)
+u32 = cast(Callable[[Any], int], np.uint32)
 u64 = cast(Callable[[Any], int], np.uint64)
 f32 = cast(Callable[[Any], float], np.float32)
 f64 = cast(Callable[[Any], float], np.float64)

@@ -4,12 +4,13 @@ Pixel k spans k to k + 1. A mask's new pixel is the old pixel under its centre.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.boxes.moved_boxes import clip_boxes, move_boxes
+from workflow.kernels.boxes.moved_boxes import clip_boxes, move_boxes, turn_boxes
 from workflow.kernels.image.resample import pixels_under
 from workflow.kernels.image.warping import warp_nearest
 from workflow.kernels.masks.moved_spans import move_spans
@@ -18,6 +19,8 @@ from workflow.kernels.masks.warped_spans import convex_limits, warp_spans
 
 # A centre on the edge between two pixels takes the later one, however it was rounded.
 TIE = 1e-6
+# An affine map's matrix, row by row: (x, y) goes to (a x + b y + x0, c x + d y + y0).
+Terms = tuple[float, ...]
 _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 
@@ -104,24 +107,18 @@ class AxisAligned(NamedTuple):
         return self.general().then(later)
 
     def general(self) -> "GeneralAffine":
-        return GeneralAffine(self.matrix, self.size, self.edges)
+        (y, x), terms = self, self.terms
+        return GeneralAffine(terms, self.size, ((*terms, x.low, x.high, y.low, y.high),))
 
     @property
-    def matrix(self) -> NDArray[np.float64]:
-        """(2, 3), from the image's x, y, 1 to the frame's x, y."""
+    def terms(self) -> Terms:
         y, x = self
-        return np.array([[x.scale, 0, x.offset], [0, y.scale, y.offset]], np.float64)
+        return x.scale, 0.0, x.offset, 0.0, y.scale, y.offset
 
     @property
     def greatest_scale(self) -> float:
         """The most that it stretches any line."""
         return max(abs(self.y.scale), abs(self.x.scale))
-
-    @property
-    def edges(self) -> NDArray[np.float64]:
-        """(4, 3), as `GeneralAffine.edges`."""
-        y, x = self
-        return np.array([[1, 0, -x.low], [-1, 0, x.high], [0, 1, -y.low], [0, -1, y.high]], float)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -188,100 +185,97 @@ class AxisAligned(NamedTuple):
 class GeneralAffine(NamedTuple):
     """Any invertible affine map, such as a rotation. Its methods are those of `AxisAligned`.
 
-    matrix: (2, 3), from the image's x, y, 1 to the frame's x, y. size: the frame's.
-    edges: (K, 3). The frame shows the image where all of `edges @ (x, y, 1)` are positive.
+    size: the frame's.
+    crops: the rectangles that the image was cut to on its way. Each is the terms of the map into
+        that step's frame, and then its left, right, top and bottom there.
     """
 
-    matrix: NDArray[np.float64]
+    terms: Terms
     size: tuple[int, int]
-    edges: NDArray[np.float64]
+    crops: tuple[tuple[float, ...], ...]
 
-    def then(self, later: "Geometry") -> "Geometry":
-        matrix = later.matrix
-        edges = np.concatenate([self.edges @ _inverse(matrix), later.edges])
-        return GeneralAffine(matrix @ _square(self.matrix), later.size, edges)
+    def then(self, later: "Geometry") -> "GeneralAffine":
+        step = later.general()
+        crops = [(*_after(crop[:6], self.terms), *crop[6:]) for crop in step.crops]
+        return GeneralAffine(_after(step.terms, self.terms), step.size, (*self.crops, *crops))
 
     def general(self) -> "GeneralAffine":
         return self
 
     @property
     def greatest_scale(self) -> float:
-        (a, b, _), (c, d, _) = self.matrix.tolist()
+        a, b, _, c, d, _ = self.terms
         return (math.hypot(a + d, b - c) + math.hypot(a - d, b + c)) / 2
 
     @property
     def is_upright(self) -> bool:
         """Whether a box stays a box, as in a quarter turn."""
-        return bool(self.matrix[0, 0] == self.matrix[1, 1] == 0)
+        a, b, _, c, d, _ = self.terms
+        return a == d == 0 or b == c == 0
 
     def move_points(self, points: NDArray) -> NDArray[np.float32]:
-        return (points @ self.matrix[:, :2].T + self.matrix[:, 2]).astype(np.float32)
+        a, b, x, c, d, y = self.terms
+        return (points @ np.array([[a, c], [b, d]]) + (x, y)).astype(np.float32)
 
     def move_boxes(self, boxes: NDArray) -> NDArray[np.float32]:
         """Returns the boxes that enclose the moved corners."""
-        return enclosing(self.move_points(corners_of(boxes)))
+        return turn_boxes(boxes, corners_of(boxes), self.terms)[0]
 
     def clip_boxes(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
         """Clips them to the frame."""
         return clip_boxes(boxes, 0, 0, self.size[1], self.size[0])
 
     def move_spans(self, spans: Spans, size: tuple[int, int]) -> Spans:
-        centres = self._centres()
-        limits = convex_limits(self.edges @ centres, self.size[1], self.size[0])
-        return warp_spans(spans, self.matrix - centres[:2] * (0, 0, 1), limits)
+        (height, width), (a, b, x, c, d, y) = self.size, self._to_centres()
+        limits = convex_limits(self.crops, _inverse((a, b, x, c, d, y)), width, height)
+        return warp_spans(spans, (a, b, x, c, d, y), limits)
 
     def move_labels(self, labels: NDArray, padding: int, frame: NDArray | None = None) -> NDArray:
         frame = _padded(self.size, labels, padding) if frame is None else frame
         warp_nearest(labels, *self.by_rows(), frame)
         return frame
 
-    def by_rows(self) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-        """Returns the map (2, 3) from a pixel's column, row, 1 to its centre in the image, and
-        for each row (H, 2) the first column that shows the image and the one after the last.
+    def by_rows(self) -> tuple[Terms, NDArray[np.int64]]:
+        """Returns the map from a pixel's column and row to its centre in the image, and for each
+        row (H, 2) the first column that shows the image and the one after the last.
         """
-        centres = self._centres()
-        limits = convex_limits((self.edges @ centres)[:, [1, 0, 2]], *self.size)
-        return (_inverse(self.matrix) @ centres)[:2], limits
+        a, b, x, c, d, y = inverse = _inverse(self._to_centres())
+        return inverse, convex_limits(self.crops, (b, a, x, d, c, y), *self.size)
 
-    def _centres(self) -> NDArray[np.float64]:
-        """(3, 3), from a pixel's column, row, 1 to its centre, moved by TIE in the image."""
-        (a, b, _), (c, d, _) = self.matrix.tolist()
-        return np.array([[1, 0, 0.5 + (a + b) * TIE], [0, 1, 0.5 + (c + d) * TIE], [0, 0, 1]])
+    def _to_centres(self) -> Terms:
+        """From the image to coordinates in which pixel k's centre, moved by TIE there, is at k."""
+        a, b, x, c, d, y = self.terms
+        return a, b, x - 0.5 - (a + b) * TIE, c, d, y - 0.5 - (c + d) * TIE
 
 
 Geometry = AxisAligned | GeneralAffine
 
 
-def affine_map(matrix: NDArray[np.float64], old: tuple[int, int], new: tuple[int, int]) -> Geometry:
-    """From a whole image of the `old` height and width to a frame of the `new`. matrix: (2, 3)."""
-    (a, b, x), (c, d, y) = matrix.tolist()
-    step: Geometry = AxisAligned(Axis(new[0], d, y, 0, new[0]), Axis(new[1], a, x, 0, new[1]))
+def affine_map(terms: Terms, old: tuple[int, int], new: tuple[int, int]) -> Geometry:
+    """A step from a frame of the `old` height and width to one of the `new`."""
+    (a, b, x, c, d, y), (height, width) = terms, new
     if b or c:
-        step = GeneralAffine(matrix, new, step.edges)
+        return GeneralAffine(terms, new, ((*terms, 0, width, 0, height),))
+    step = AxisAligned(Axis(height, d, y, 0, height), Axis(width, a, x, 0, width))
     return AxisAligned.whole(*old).then(step)
 
 
 def corners_of(boxes: NDArray) -> NDArray:
     """(M, 4, 2), from (M, 4)."""
-    return boxes[:, _CORNERS]
-
-
-def enclosing(points: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The boxes (M, 4) around points (M, N, 2)."""
-    return np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
+    return boxes.take(_CORNERS, axis=1)
 
 
 def _padded(size: tuple[int, int], labels: NDArray, padding: int) -> NDArray:
     return np.full((*size, *labels.shape[2:]), padding, labels.dtype)
 
 
-def _inverse(matrix: NDArray) -> NDArray[np.float64]:
-    """(3, 3), from (2, 3). Unlike NumPy's, its zeros are exact."""
-    (a, b, x), (c, d, y) = matrix.tolist()
-    scale = a * d - b * c
-    return np.array([[d, -b, b * y - d * x], [-c, a, c * x - a * y], [0, 0, scale]]) / scale
+def _after(later: Sequence[float], earlier: Terms) -> Terms:
+    (a, b, x, c, d, y), (e, f, u, g, h, v) = later, earlier
+    x, y = a * u + b * v + x, c * u + d * v + y
+    return a * e + b * g, a * f + b * h, x, c * e + d * g, c * f + d * h, y
 
 
-def _square(matrix: NDArray) -> NDArray[np.float64]:
-    """(3, 3), from (2, 3)."""
-    return np.array([*matrix.tolist(), (0, 0, 1)])
+def _inverse(terms: Terms) -> Terms:
+    a, b, x, c, d, y = terms
+    area = a * d - b * c
+    return d / area, -b / area, (b * y - d * x) / area, -c / area, a / area, (c * x - a * y) / area

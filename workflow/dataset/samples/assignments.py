@@ -81,8 +81,8 @@ def checked_image(image_id: Id, image: Any, size: tuple[int, int]) -> NDArray[np
     return pixels
 
 
-def checked_matrix(image_id: Id, matrix: Any) -> NDArray[np.float64]:
-    """Returns an invertible affine map (2, 3). A last row of 0, 0, 1 may be given."""
+def checked_matrix(image_id: Id, matrix: Any) -> tuple[float, ...]:
+    """Returns the six terms of an invertible affine map. A last row of 0, 0, 1 may be given."""
     try:
         given = np.array(matrix, np.float64)
     except (TypeError, ValueError):
@@ -90,11 +90,12 @@ def checked_matrix(image_id: Id, matrix: Any) -> NDArray[np.float64]:
     if given.shape == (3, 3) and given[2].tolist() == [0, 0, 1]:
         given = given[:2]
     refusal = f"Image {image_id!r} cannot be warped by"
-    if given.shape != (2, 3) or not np.isfinite(given).all():
+    terms = given.ravel().tolist()
+    if given.shape != (2, 3) or not math.isfinite(sum(terms)):
         raise InputError(
             f"{refusal} {matrix!r}. Give an affine matrix of finite numbers, of the shape (2, 3)."
         )
-    (a, b, x), (c, d, y) = given.tolist()
+    a, b, x, c, d, y = terms
     norm = math.hypot(a, b, c, d)
     if not (norm < _MOST_SCALE and abs(a * d - b * c) * _MOST_SCALE > norm):
         raise InputError(
@@ -104,5 +105,6 @@ def checked_matrix(image_id: Id, matrix: Any) -> NDArray[np.float64]:
     if max(abs(x), abs(y)) > _MOST_SCALE**2:
         raise InputError(f"{refusal} {given.tolist()}, which shifts it too far. Shift it less.")
     # The cosine of a quarter turn is not quite 0, which would make that turn inexact.
-    whole = np.rint(given)
-    return np.where(np.abs(given - whole) < (1e-14, 1e-14, 1e-9), whole, given)
+    return tuple(
+        [float(round(each)) if abs(each - round(each)) < 1e-11 else each for each in terms]
+    )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from workflow import limits
 from workflow.dataset.samples import fitted_boxes
-from workflow.dataset.samples.affine_maps import Axis, AxisAligned, Geometry, affine_map
+from workflow.dataset.samples.affine_maps import Axis, AxisAligned, Geometry, Terms, affine_map
 from workflow.dataset.samples.canvas import Canvas, Colour, Padding, checked_colour, checked_padding
 from workflow.dataset.samples.fitted_boxes import Objects
 from workflow.dataset.samples.mask_layers import (
@@ -179,22 +179,22 @@ class Composition(Struct, frozen=True):
         return self._window(left, top, width, height, fill)._clipped(keep)
 
     def warped(
-        self, matrix: NDArray, size: tuple[int, int], fill: Colour, how: Interpolation | None
+        self, terms: Terms, size: tuple[int, int], fill: Colour, how: Interpolation | None
     ) -> Self:
-        """matrix: float64 (2, 3), invertible."""
-        step, before, fill = affine_map(matrix, self.size, size), self, checked_colour(fill)
-        if how not in (None, *get_args(Interpolation)):
+        """terms: of an invertible map."""
+        step, before, fill = affine_map(terms, self.size, size), self, checked_colour(fill)
+        if how is not None and how not in get_args(Interpolation):
             raise self.error(
                 f"has no interpolation {how!r}. Choose from {get_args(Interpolation)}."
             )
         is_upright = isinstance(step, AxisAligned) or step.is_upright
-        if is_upright and not (matrix % 1).any() and np.abs(matrix[:, :2]).sum() == 2:
+        if is_upright and step.greatest_scale == 1 and not any(term % 1 for term in terms):
             canvas = self.canvas.moved(step, fill)
         else:
             canvas = self.canvas.resampled(step, how, False, fill)
         if not is_upright:
             objects, has_mask = fitted_boxes.with_fitting(self.objects), self.had_masks()
-            if not has_mask.all():
+            if np.count_nonzero(has_mask) < len(has_mask):
                 objects = fitted_boxes.with_own_corners(objects, self.polygons())
             before = replace(self, objects=objects | {"is_fitted": has_mask})
         return before._in_frame(step, canvas)._clipped(True)
@@ -337,11 +337,11 @@ class Composition(Struct, frozen=True):
         fitted, is_shown = self._fitted()
         boxes = self.clip_boxes(fitted.objects["boxes"])
         if is_shown is not True:  # Clipping to a layer's edge could cut a pixel of the mask.
-            is_fitted = fitted.objects["is_fitted"]
-            boxes[is_fitted] = fitted.objects["boxes"][is_fitted]
+            np.copyto(boxes, fitted.objects["boxes"], where=fitted.objects["is_fitted"][:, None])
             keep = keep & is_shown
         clipped = replace(fitted, objects=fitted.objects | {"boxes": boxes}, is_cropped=True)
-        return clipped.selected((has_area(boxes) & keep).nonzero()[0])
+        [rows] = (has_area(boxes) & keep).nonzero()
+        return clipped if len(rows) == len(boxes) else clipped.selected(rows)
 
     def _joined(self, others: Sequence[Self], mask_layers: list[Layers], canvas: Canvas) -> Self:
         """With the objects of others too. mask_layers: those that each one adds."""
@@ -379,7 +379,7 @@ class Composition(Struct, frozen=True):
         )
 
     def _moved_keypoints(self, step: Geometry) -> NDArray[np.float32]:
-        (a, b, _), (c, d, _) = step.matrix.tolist()
+        a, b, _, c, d, _ = step.terms
         orders = self.mirror_orders() if a * d < b * c else None
         return move_keypoints(self.objects["keypoints"], step, orders)
 

@@ -7,7 +7,8 @@ the visible mask from then on. "corners" (M, 4, 2) is the box as it was before i
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.samples.affine_maps import Geometry, corners_of, enclosing
+from workflow.dataset.samples.affine_maps import Geometry, corners_of
+from workflow.kernels.boxes.moved_boxes import turn_boxes
 from workflow.kernels.masks.span_regions import Region, without
 from workflow.kernels.masks.spans import Spans
 
@@ -37,25 +38,28 @@ def with_own_corners(objects: Objects, polygons: list[list[NDArray]]) -> Objects
     corners = objects["corners"].copy()
     for row, (rings, box) in enumerate(zip(polygons, objects["boxes"], strict=True)):
         is_box = [len(ring) for ring in rings] == [4]
-        if is_box and np.abs(enclosing(rings[0][None]) - box).max() < _ROUNDING:
+        if (
+            is_box
+            and np.abs([*rings[0].min(axis=0), *rings[0].max(axis=0)] - box).max() < _ROUNDING
+        ):
             corners[row] = rings[0]
     return objects | {"corners": corners}
 
 
 def moved_boxes(objects: Objects, step: Geometry) -> Objects:
     """The columns that change in a step, before any fitting."""
-    boxes = step.move_boxes(objects["boxes"])
     if "corners" not in objects:
-        return {"boxes": boxes}
-    corners = step.move_points(objects["corners"])
-    return {"boxes": _within(boxes, enclosing(corners)), "corners": corners}
+        return {"boxes": step.move_boxes(objects["boxes"])}
+    boxes, corners = turn_boxes(objects["boxes"], objects["corners"], step.terms)
+    return {"boxes": boxes, "corners": corners}
 
 
 def fitted(objects: Objects, spans: Spans) -> tuple[Objects, NDArray[np.bool_]]:
     """Fit the marked boxes to `spans`. Returns also which of them have no pixel left (M,)."""
     pixels, tight = spans.measure()
-    fits = objects["is_fitted"] & (pixels > 0)
-    boxes = np.where(fits[:, None], tight.astype(np.float32), objects["boxes"])
+    fits, boxes = objects["is_fitted"] & (pixels > 0), tight.astype(np.float32)
+    if np.count_nonzero(fits) < len(fits):
+        boxes = np.where(fits[:, None], boxes, objects["boxes"])
     return objects | {"boxes": boxes}, objects["is_fitted"] & ~fits
 
 
@@ -68,8 +72,5 @@ def uncovered(boxes: NDArray[np.float32], region: Region, size: tuple[int, int])
     rectangles.table[:] = np.stack([left - rectangles.start, top, bottom], axis=1).repeat(widths, 0)
     rectangles.table[:, 0] += np.arange(widths.sum()).astype(np.uint16)
     (before, _), (after, tight) = rectangles.measure(), without(rectangles, region).measure()
-    return np.where((after < before)[:, None], _within(boxes, tight.astype(np.float32)), boxes)
-
-
-def _within(boxes: NDArray[np.float32], bounds: NDArray[np.float32]) -> NDArray[np.float32]:
-    return boxes.reshape(-1, 2, 2).clip(bounds[:, None, :2], bounds[:, None, 2:]).reshape(-1, 4)
+    shrunk = boxes.clip(np.tile(tight[:, :2], 2), np.tile(tight[:, 2:], 2))
+    return np.where((after < before)[:, None], shrunk, boxes)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from workflow.dataset.samples.affine_maps import AxisAligned, GeneralAffine, Geometry
 from workflow.dataset.samples.resampling import (
@@ -23,7 +22,6 @@ from workflow.kernels.image.resample import Interpolation
 from workflow.kernels.image.warping import copy_within
 
 Recolouring = Callable[[Rgb], Rgb]
-Window = tuple[slice, slice]
 
 
 class PixelPlan(Struct, frozen=True):
@@ -96,21 +94,21 @@ class PixelPlan(Struct, frozen=True):
         return self.source.decode_reduced(self.reduction)
 
     def _warp(self, geometry: GeneralAffine, frame: Rgb) -> None:
-        inverse, limits = geometry.by_rows()
+        (a, b, x, c, d, y), limits = geometry.by_rows()
         [rows] = limits[:, 1].nonzero()
         if not len(rows):
             return
-        top, bottom = rows.item(0), rows.item(-1) + 1
-        limits, frame = limits[top:bottom], frame[top:bottom]
-        left, right = int(limits[rows - top, 0].min()), int(limits[:, 1].max())
+        top, bottom, left = rows.item(0), rows.item(-1) + 1, int(limits[rows, 0].min())
+        limits, size = limits[top:bottom], (bottom - top, int(limits.max()) - left)
+        x, y = x + a * left + b * top, y + c * left + d * top
         whole, reduction = self._load()
-        inverse[:, 2] += inverse[:, :2] @ (left, top)
-        size = bottom - top, right - left
-        window = _read_by(inverse, size, self.support.shown, reduction)
-        inverse /= reduction
-        inverse[:, 2] -= window[1].start, window[0].start
-        pixels = self._recoloured_where_fewer(whole[window], size[0] * size[1], warp, inverse, size)
-        copy_within(pixels, left, limits, frame)
+        support = self.support.shown
+        down = _read_along(y, c * size[1], d * size[0], support[0], reduction)
+        across = _read_along(x, a * size[1], b * size[0], support[1], reduction)
+        inverse = a, b, x - across.start * reduction, c, d, y - down.start * reduction
+        where = tuple([term / reduction for term in inverse]), np.maximum(limits - left, 0)
+        pixels = self._recoloured_where_fewer(whole[down, across], size[0] * size[1], warp, *where)
+        copy_within(pixels, left, limits, frame[top:bottom])
 
     def _recoloured_where_fewer(
         self, pixels: Rgb, count: int, move: Callable[..., Rgb], *where: Any
@@ -137,13 +135,12 @@ def recolour(pixels: Rgb, recolouring: Recolouring) -> Rgb:
     return result
 
 
-def _read_by(inverse: NDArray, size: tuple[int, int], support: Window, reduction: int) -> Window:
-    """The old pixels that `warp` reads to make `size` new ones, of those in `support`."""
-    reach, window = WIDEST_FILTER * reduction, []
-    for (across, down, first), allowed in zip(inverse.tolist()[::-1], support, strict=True):
-        across, down = across * size[1], down * size[0]
-        start = math.floor(first + min(across, 0) + min(down, 0)) - reach
-        stop = math.ceil(first + max(across, 0) + max(down, 0)) + reach
-        start, stop = max(start, allowed.start), min(stop, allowed.stop)
-        window.append(slice(start // reduction, -(-stop // reduction)))
-    return window[0], window[1]
+def _read_along(first: float, across: float, down: float, allowed: slice, reduction: int) -> slice:
+    """The old pixels along one axis that a warp reads, of those `allowed`.
+
+    first: where the new rectangle's corner is. across, down: how far its sides go from there.
+    """
+    reach = WIDEST_FILTER * reduction
+    start = max(math.floor(first + min(across, 0) + min(down, 0)) - reach, allowed.start)
+    stop = min(math.ceil(first + max(across, 0) + max(down, 0)) + reach, allowed.stop)
+    return slice(start // reduction, -(-stop // reduction))

@@ -5,16 +5,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.samples.affine_maps import TIE, Axis
+from workflow.dataset.samples.affine_maps import TIE, Axis, Terms
 from workflow.kernels.image.opencv import cv2
 from workflow.kernels.image.resample import Interpolation, pick_pixels, pixels_under, resample_rows
-from workflow.kernels.image.warping import warp_nearest
+from workflow.kernels.image.warping import warp_linear, warp_nearest
 
 Rgb = NDArray[np.uint8]  # (H, W, 3), RGB
 
 # OpenCV's other filters are several times slower than ours, or differ from the labels' `nearest`.
 _OPENCV_FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
-_WARP_FILTERS = {"cubic": cv2.INTER_CUBIC, "lanczos": cv2.INTER_LANCZOS4}
+_WARP_FILTERS: dict[str | None, int] = {"cubic": cv2.INTER_CUBIC, "lanczos": cv2.INTER_LANCZOS4}
+_OPENCV_SIDE = 2**15 - 1  # Its warps keep coordinates in 16 bits.
 WIDEST_FILTER = 5  # pixels to each side
 
 
@@ -60,6 +61,9 @@ def resample(pixels: Rgb, down: Centres, across: Centres, interpolation: Interpo
             return mirrored(typed(resized), down.step < 0, across.step < 0)
     if interpolation == "nearest":
         return pick_pixels(pixels, down.nearest(height), across.nearest(width))
+    if interpolation == "linear" and max(height, width) < _OPENCV_SIDE:
+        inverse = across.step, 0, across.first, 0, down.step, down.first
+        return _warp_with_opencv(pixels, inverse, size[::-1], interpolation)
     # Columns are resampled as rows, between two transpositions of as few pixels as can be.
     if abs(down.step) > 1:
         return _resample_columns(resample_rows(pixels, *down, interpolation), across, interpolation)
@@ -67,15 +71,27 @@ def resample(pixels: Rgb, down: Centres, across: Centres, interpolation: Interpo
 
 
 def warp(
-    pixels: Rgb, inverse: NDArray, size: tuple[int, int], interpolation: Interpolation | None
+    pixels: Rgb, inverse: Terms, limits: NDArray[np.int64], interpolation: Interpolation | None
 ) -> Rgb:
-    """Returns (*size, 3). inverse: (2, 3), from a new pixel's column, row, 1 to its old place."""
-    if interpolation in (None, "nearest"):  # OpenCV's would differ from the masks.
-        frame = np.empty((*size, pixels.shape[2]), pixels.dtype)
-        warp_nearest(pixels, inverse, np.tile((0, size[1]), (size[0], 1)), frame)
+    """Resample by an affine map, from a new pixel's column and row to its old place.
+
+    limits: (H, 2), each row's first column and the one after its last. Others may get any value.
+    """
+    size = len(limits), int(limits.max())
+    is_ours = interpolation in (None, "nearest")  # OpenCV's nearest would differ from the masks.
+    if is_ours or (interpolation not in _WARP_FILTERS and min(pixels.shape[:2]) > 1):
+        frame = np.empty((*size, 3), np.uint8)
+        (warp_nearest if is_ours else warp_linear)(pixels, inverse, limits, frame)
         return frame
+    return _warp_with_opencv(pixels, inverse, size, interpolation)
+
+
+def _warp_with_opencv(
+    pixels: Rgb, inverse: Terms, size: tuple[int, int], interpolation: str | None
+) -> Rgb:
+    a, b, x, c, d, y = inverse
+    matrix = np.array([[a, b, x - 0.5], [c, d, y - 0.5]])  # Its centres are at whole numbers.
     flags = _WARP_FILTERS.get(interpolation, cv2.INTER_LINEAR) | cv2.WARP_INVERSE_MAP
-    matrix = inverse - (0, 0, 0.5)  # OpenCV's centres are at whole numbers.
     return typed(cv2.warpAffine(pixels, matrix, size[::-1], None, flags, cv2.BORDER_REPLICATE))
 
 

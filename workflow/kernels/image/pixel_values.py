@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels.compiler import f32, i32, kernel, scalar
+from workflow.kernels.image.resample import flat_view
 
 _HUES_PER_SECTOR = f32(30)  # OpenCV's hues run from 0 to 179.
 _FULL = f32(255)
@@ -22,7 +23,7 @@ def distort(
     pixels: (H, W, 3), RGB.
     Every value is rounded where Caffe stores it in a byte, hue and saturation included.
     """
-    values, result = _flat(pixels), np.empty(pixels.shape, np.uint8)
+    values, result = flat_view(np.ascontiguousarray(pixels)), np.empty(pixels.shape, np.uint8)
     levels = f32(round(brightness)), f32(first_contrast), f32(last_contrast)
     if saturation != 1 or hue != 0:
         _change_all(values, *levels, f32(saturation), f32(hue), result.reshape(-1))
@@ -39,14 +40,14 @@ def shift_hsv(
     hue: added, in turns of the colour wheel. saturation, value: factors.
     """
     result = np.empty(pixels.shape, np.uint8)
-    _shift_hsv(_flat(pixels), f32(6 * (hue % 1)), f32(saturation), f32(value), result.reshape(-1))
+    _shift_hsv(
+        flat_view(np.ascontiguousarray(pixels)),
+        f32(6 * (hue % 1)),
+        f32(saturation),
+        f32(value),
+        result.reshape(-1),
+    )
     return result
-
-
-def _flat(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    values = np.ascontiguousarray(pixels).reshape(-1)
-    values.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
-    return values
 
 
 @scalar

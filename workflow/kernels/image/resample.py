@@ -30,7 +30,7 @@ def resample_rows(
     _place_taps(first, step, height, _NUMBERS[interpolation], rows, weights)
     length, pitch = width * channels, pixels.strides[0]
     result = np.empty((count, length), np.uint8)
-    _blend(_flat(pixels), pitch, rows, weights, np.empty(length, np.float32), result)
+    _blend(flat_view(pixels), pitch, rows, weights, np.empty(length, np.float32), result)
     return result.reshape(count, width, channels)
 
 
@@ -60,7 +60,7 @@ def pick_pixels(
     pixels: (H, W, 3), with contiguous rows. rows: (h,), in [0, H). columns: (w,), in [0, W).
     """
     result = np.empty((len(rows), len(columns), 3), np.uint8)
-    _pick(_flat(pixels), rows * pixels.strides[0], 3 * columns, result.reshape(len(rows), -1))
+    _pick(flat_view(pixels), rows * pixels.strides[0], 3 * columns, result.reshape(len(rows), -1))
     return result
 
 
@@ -74,7 +74,7 @@ def _pick(flat: NDArray, row_starts: NDArray, column_starts: NDArray, result: ND
             line[3 * x], line[3 * x + 1], line[3 * x + 2] = red, green, blue
 
 
-def _flat(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def flat_view(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """View a crop and the gaps between its rows as 1-D: only contiguous arrays vectorise."""
     if pixels.flags.c_contiguous:
         flat = pixels.reshape(-1)

@@ -1,24 +1,106 @@
-"""Copy pixels into the part of a frame that shows them.
+"""Resample and copy pixels into the part of a frame that shows them.
 
 limits: int64 (H, 2), for each row the first column to fill, and the one after the last.
+inverse: the terms of the affine map from a new pixel's column and row to old coordinates.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import i64, kernel, u64
+from workflow.kernels.compiler import (
+    allocating_kernel,
+    f32,
+    i32,
+    i64,
+    kernel,
+    scalar,
+    u32,
+    u64,
+    word_at,
+)
+from workflow.kernels.image.resample import flat_view
+
+_TWO_BYTES = 0x00FF00FF  # Two levels are blended at once, in the halves of a word.
 
 
 def warp_nearest(
-    pixels: NDArray, inverse: NDArray[np.float64], limits: NDArray[np.int64], frame: NDArray
+    pixels: NDArray, inverse: Sequence[float], limits: NDArray[np.int64], frame: NDArray
 ) -> None:
-    """Give each pixel of `frame` (H, W, C) the one of `pixels` (h, w, C) that it lies on.
-
-    inverse: (2, 3), from a new pixel's column, row, 1 to old coordinates.
-    """
+    """Give each pixel of `frame` (H, W, C) the one of `pixels` (h, w, C) that it lies on."""
     pixels = np.ascontiguousarray(pixels).view()
     pixels.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
-    _warp_nearest(pixels, inverse, limits, frame)
+    _warp_nearest(pixels, np.reshape(inverse, (2, 3)), limits, frame)
+
+
+def warp_linear(
+    pixels: NDArray[np.uint8],
+    inverse: Sequence[float],
+    limits: NDArray[np.int64],
+    frame: NDArray[np.uint8],
+) -> None:
+    """Fill `frame` (H, W, 3) by linear interpolation, to 1/256 of a pixel.
+
+    pixels: (h, w, 3), at least 2 x 2, with contiguous rows. Its edges repeat beyond it.
+    """
+    (height, width, _), lines = pixels.shape, frame.reshape(len(frame), -1)
+    flat, pitch = flat_view(pixels), pixels.strides[0]
+    _warp_linear(flat, pitch, height, width, np.array(inverse), limits, lines)
+
+
+@scalar
+def _cell(place: float, last: int) -> tuple[int, int]:
+    """Split a place in 256ths into a pixel before the `last`, and the weight of the next one."""
+    place, most = place if place > f32(0) else f32(0), f32(256 * last)
+    whole = u32(i32(place if place < most else most))
+    pixel = min(u32(whole >> 8), u32(last - 1))
+    return pixel, u32(whole - u32(pixel << 8))
+
+
+@scalar
+def _mix(one: int, other: int, weight: int) -> int:
+    """Blend two words' _TWO_BYTES. The casts let the loop use 32-bit lanes."""
+    one, other = u32(one & _TWO_BYTES), u32(other & _TWO_BYTES)
+    return u32(u32(u32(one << 8) + u32(weight * u32(other - one)) + 0x00800080) >> 8)
+
+
+@allocating_kernel
+def _warp_linear(
+    flat: NDArray, pitch: int, height: int, width: int, inverse: NDArray, limits: NDArray,
+    lines: NDArray,
+) -> None:  # fmt: skip
+    """Each row takes four passes, of which all but the one that fetches pixels are vectorised."""
+    length = lines.shape[1] // 3
+    starts, weights, colours = np.empty((3, length), np.uint32)
+    above, below = np.empty(length, np.int64), np.empty(length, np.int64)
+    upper, lower, levels = above.view(np.uint32), below.view(np.uint32), colours.view(np.uint8)
+    across, down = f32(256 * inverse[0]), f32(256 * inverse[3])
+    for row in range(len(lines)):
+        left, count = limits[row, 0], limits[row, 1] - limits[row, 0]
+        x = f32(256 * (inverse[0] * left + inverse[1] * row + inverse[2]) - 127.5)
+        y = f32(256 * (inverse[3] * left + inverse[4] * row + inverse[5]) - 127.5)
+        for k in range(count):
+            old_column, sideways = _cell(x + across * f32(i32(k)), width - 1)
+            old_row, downwards = _cell(y + down * f32(i32(k)), height - 1)
+            starts[k] = u32(old_row * u32(pitch)) + u32(old_column * u32(3))
+            weights[k] = sideways | u32(downwards << 16)
+        for k in range(count):  # Two pixels each. The lower word ends with them, within the array.
+            above[k] = word_at(flat, starts[k])
+            below[k] = word_at(flat, starts[k] + pitch - 2) >> 16
+        for k in range(count):
+            sideways, downwards = u32(weights[k] & 0xFFFF), u32(weights[k] >> 16)
+            a, b, c, d = upper[2 * k], upper[2 * k + 1], lower[2 * k], lower[2 * k + 1]
+            # The six bytes are R G B R' in one word, and G' B' in the next.
+            red_blue, green_red = _mix(a, c, downwards), _mix(a >> 8, c >> 8, downwards)
+            green_blue = _mix(b & 255 | b << 8 & 0xFF0000, d & 255 | d << 8 & 0xFF0000, downwards)
+            red_blue = _mix(red_blue, green_red >> 16 | green_blue & 0xFF0000, sideways)
+            green = _mix(green_red & 255, green_blue & 255, sideways)
+            colours[k] = red_blue & _TWO_BYTES | u32((green & 255) << 8)
+        line = lines[row, 3 * left :]
+        for k in range(count):
+            line[3 * k], line[3 * k + 1] = levels[4 * k], levels[4 * k + 1]
+            line[3 * k + 2] = levels[4 * k + 2]
 
 
 @kernel

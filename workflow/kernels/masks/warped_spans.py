@@ -4,6 +4,8 @@ A mask's outline is a polygon with its corners on the pixel grid. The polygon is
 again, so a new pixel is set exactly if its centre lies on a set old pixel.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,23 +15,26 @@ from workflow.kernels.masks.spans import Spans
 _FAR = 1 << 20  # past any row or column
 
 
-def warp_spans(spans: Spans, matrix: NDArray[np.float64], limits: NDArray[np.int64]) -> Spans:
+def warp_spans(spans: Spans, terms: Sequence[float], limits: NDArray[np.int64]) -> Spans:
     """Move masks into a frame.
 
-    matrix: (2, 3), from old x, y, 1 to coordinates in which new pixel k has its centre at k.
+    terms: of the affine map to coordinates in which new pixel k has its centre at k, row by row.
     limits: (W, 2), for each new column the first row to keep, and the one after the last.
     """
-    table, edges = _warp(spans.table, spans.start, spans.stop, matrix, limits)
+    table, edges = _warp(spans.table, spans.start, spans.stop, np.array(terms), limits)
     return Spans(table, edges[:-1], edges[1:])
 
 
-def convex_limits(edges: NDArray[np.float64], lines: int, length: int) -> NDArray[np.int64]:
-    """Find where each line of pixels enters and leaves a convex region: (lines, 2), or 0, 0.
+def convex_limits(
+    crops: Sequence[Sequence[float]], terms: Sequence[float], lines: int, length: int
+) -> NDArray[np.int64]:
+    """Find where each line of pixels enters and leaves all the crops: (lines, 2), or 0, 0.
 
-    edges: (K, 3). Pixel p of line l is inside if all of `edges @ (l, p, 1)` are positive.
+    terms: of the affine map from a line's number and a place along it to the image.
+    crops: each the terms of a map from the image, and the left, right, top and bottom after it.
     """
     limits = np.empty((lines, 2), np.int64)
-    _find_limits(np.ascontiguousarray(edges), length, limits)
+    _find_limits(np.array(crops, np.float64), np.array(terms), length, limits)
     return limits
 
 
@@ -41,28 +46,30 @@ def _first_from(position: float, most: int) -> int:
 
 
 @kernel
-def _find_limits(edges: NDArray, length: int, limits: NDArray) -> None:
+def _find_limits(crops: NDArray, terms: NDArray, length: int, limits: NDArray) -> None:
     limits[:, 0], limits[:, 1] = 0, length
-    for edge in range(len(edges)):
-        across, along, constant = edges[edge, 0], edges[edge, 1], edges[edge, 2]
-        factor = -1 / along
+    for side in range(2 * len(crops)):
+        crop, axis = crops[side >> 1], side & 1
+        of_x, of_y = crop[3 * axis], crop[3 * axis + 1]
+        across, along = of_x * terms[0] + of_y * terms[3], of_x * terms[1] + of_y * terms[4]
+        first = of_x * terms[2] + of_y * terms[5] + crop[3 * axis + 2]
+        low, high = crop[6 + 2 * axis] - first, crop[7 + 2 * axis] - first
+        if along < 0:
+            low, high = high, low
+        factor = 1 / along if along else 1e200  # A parallel line is wholly inside, or outside.
         for line in range(len(limits)):
-            value = across * line + constant
-            if along > 0:
-                limits[line, 0] = max(limits[line, 0], _first_from(value * factor, length))
-            elif along < 0:
-                limits[line, 1] = min(limits[line, 1], _first_from(value * factor, length))
-            elif value <= 0:
-                limits[line, 1] = 0
+            enters, leaves = (low - across * line) * factor, (high - across * line) * factor
+            limits[line, 0] = max(limits[line, 0], _first_from(enters, length))
+            limits[line, 1] = min(limits[line, 1], _first_from(leaves, length))
     for line in range(len(limits)):
         if limits[line, 0] >= limits[line, 1]:
             limits[line, 0] = limits[line, 1] = 0
 
 
 @scalar
-def _column_at(matrix: NDArray, x: int, y: int, width: int) -> int:
+def _column_at(terms: NDArray, x: int, y: int, width: int) -> int:
     """The first new column right of an old corner. All edges that meet there agree on it."""
-    return _first_from(matrix[0, 0] * x + matrix[0, 2] + matrix[0, 1] * y, width)
+    return _first_from(terms[0] * x + terms[2] + terms[1] * y, width)
 
 
 @scalar
@@ -76,7 +83,7 @@ def _add_edge(edges: NDArray, count: int, one: int, other: int, line: int, is_up
 
 @scalar
 def _trace(
-    table: NDArray, start: int, stop: int, matrix: NDArray, width: int, ends: NDArray,
+    table: NDArray, start: int, stop: int, terms: NDArray, width: int, ends: NDArray,
     edges: NDArray, count: int,
 ) -> int:  # fmt: skip
     """List one mask's edges. ends: scratch, for each span's two ends on its column's right."""
@@ -92,7 +99,7 @@ def _trace(
             one = i64(table[u64(left >> 1), u64(1 + (left & 1))]) if left < 2 * span else _FAR
             other = i64(table[u64(right >> 1), u64(1 + (right & 1))]) if right < 2 * after else _FAR
             y = min(one, other)
-            column = _column_at(matrix, x, y, width)
+            column = _column_at(terms, x, y, width)
             if one <= other:
                 count = _add_edge(edges, count, ends[u64(left - 2 * start)], column, y, 0)
                 left += 1
@@ -167,7 +174,7 @@ def _sort(rows: NDArray, begin: int, stop: int) -> None:
 
 @allocating_kernel
 def _warp(
-    table: NDArray, start: NDArray, stop: NDArray, matrix: NDArray, limits: NDArray
+    table: NDArray, start: NDArray, stop: NDArray, terms: NDArray, limits: NDArray
 ) -> tuple[NDArray, NDArray]:
     width, counts = len(limits), stop - start
     edges = np.empty((4 * counts.sum() + 1, 4), np.int32)
@@ -177,13 +184,13 @@ def _warp(
     for index in range(len(start)):
         count = firsts[index]
         if counts[index]:
-            count = _trace(table, start[index], stop[index], matrix, width, ends, edges, count)
+            count = _trace(table, start[index], stop[index], terms, width, ends, edges, count)
         firsts[index + 1], crossings = count, 0
         for edge in range(u64(firsts[index]), u64(count)):
             crossings += edges[edge, 1] - edges[edge, 0]
         total, most = total + crossings, max(most, crossings)
 
-    a, b, x, c, d, y = matrix.ravel()
+    a, b, x, c, d, y = terms
     lines = np.array([[c / a, d - c / a * b, y - c / a * x], [d / b, c - d / b * a, y - d / b * x]])
     cursors, rows = np.zeros(width + 1, np.int64), np.empty(most, np.int64)
     moved, offsets = np.empty((total // 2, 3), np.uint16), np.zeros(len(start) + 1, np.int64)

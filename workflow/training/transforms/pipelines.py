@@ -47,7 +47,7 @@ class Albumentations:
         sample = sample.derive(sample.composition())  # so that `spans` follow edits
         size, processors = (sample.height, sample.width), self.compose.processors
         numbers = np.arange(_FIRST_PIXEL, _FIRST_PIXEL + size[0] * size[1], dtype=np.int32)
-        given = {"image": sample.image, "origins": numbers.reshape(size).copy()}
+        given: dict[str, Any] = {"image": sample.image, "origins": numbers.reshape(size).copy()}
         if sample.dataset.has_masks:
             given["mask"] = sample.semantic[..., 0].copy()  # for the steps that look for objects
         if "bboxes" in processors:
@@ -123,8 +123,8 @@ def _moved_semantic(sample: Sample, origins: NDArray, theirs: NDArray) -> NDArra
     # OpenCV rounds a few places differently for each dtype.
     if np.mean((semantic != theirs.reshape(origins.shape)) & ~is_filled) > 0.005:
         raise InputError(
-            f"Albumentations: the pipeline changed the labels of image {sample.image_id!r}, and did "
-            "not only move them. Do that in a function of your own, with sample.replace."
+            f"Albumentations: the pipeline changed the labels of image {sample.image_id!r}, and "
+            "did not only move them. Do that in a function of your own, with sample.replace."
         )
     semantic[is_filled] = sample.dataset.ignore_index
     return semantic
