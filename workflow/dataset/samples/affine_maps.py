@@ -4,18 +4,24 @@ Pixel k spans k to k + 1. A mask's new pixel is the old pixel under its centre.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.boxes.moved_boxes import clip_boxes, move_boxes
+from workflow.kernels.boxes.moved_boxes import clip_boxes, move_boxes, turn_boxes
 from workflow.kernels.image.resample import pixels_under
-from workflow.kernels.masks.moved_spans import move_spans, spans_of_bitmaps
+from workflow.kernels.image.warping import warp_nearest
+from workflow.kernels.masks.moved_spans import move_spans
 from workflow.kernels.masks.spans import Spans
+from workflow.kernels.masks.warped_spans import convex_limits, warp_spans
 
 # A centre on the edge between two pixels takes the later one, however it was rounded.
 TIE = 1e-6
+# An affine map's matrix, row by row: (x, y) goes to (a x + b y + x0, c x + d y + y0).
+Terms = tuple[float, ...]
+_CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 
 class Axis(NamedTuple):
@@ -33,6 +39,11 @@ class Axis(NamedTuple):
     @classmethod
     def whole(cls, size: int) -> "Axis":
         return cls(size, 1.0, 0.0, 0.0, size)
+
+    @classmethod
+    def window(cls, start: int, stop: int) -> "Axis":
+        """A step that keeps start..stop."""
+        return cls(stop - start, 1, -start, 0, stop - start)
 
     def then(self, later: "Axis") -> "Axis":
         """Compose two maps. later: from this one's frame to the next."""
@@ -80,7 +91,7 @@ class Axis(NamedTuple):
 
 
 class AxisAligned(NamedTuple):
-    """A map that only scales, shifts, and mirrors x: any series of crops, pads and resizes."""
+    """A map that only scales, shifts and mirrors: any series of crops, pads and resizes."""
 
     y: Axis
     x: Axis
@@ -93,25 +104,21 @@ class AxisAligned(NamedTuple):
         """Compose two maps. later: from this one's frame to the next."""
         if isinstance(later, AxisAligned):
             return AxisAligned(self.y.then(later.y), self.x.then(later.x))
-        return GeneralAffine(self.matrix, self.size, self.edges).then(later)
+        return self.general().then(later)
+
+    def general(self) -> "GeneralAffine":
+        (y, x), terms = self, self.terms
+        return GeneralAffine(terms, self.size, ((*terms, x.low, x.high, y.low, y.high),))
 
     @property
-    def matrix(self) -> NDArray[np.float64]:
-        """(2, 3), from the image's x, y, 1 to the frame's x, y."""
+    def terms(self) -> Terms:
         y, x = self
-        return np.array([[x.scale, 0, x.offset], [0, y.scale, y.offset]], np.float64)
+        return x.scale, 0.0, x.offset, 0.0, y.scale, y.offset
 
     @property
-    def edges(self) -> NDArray[np.float64]:
-        """(4, 3), as `GeneralAffine.edges`."""
-        y, x = self
-        return np.array([[1, 0, -x.low], [-1, 0, x.high], [0, 1, -y.low], [0, -1, y.high]], float)
-
-    def coverage(self) -> NDArray[np.bool_]:
-        """(H, W), the frame's pixels whose centres show the image."""
-        is_covered = np.zeros(self.size, np.bool_)
-        is_covered[self.covered] = True
-        return is_covered
+    def greatest_scale(self) -> float:
+        """The most that it stretches any line."""
+        return max(abs(self.y.scale), abs(self.x.scale))
 
     @property
     def size(self) -> tuple[int, int]:
@@ -154,21 +161,23 @@ class AxisAligned(NamedTuple):
         if self == AxisAligned.whole(*size):
             return spans
         y, x = self
+        if y.scale < 0:
+            return self.general().move_spans(spans, size)
         return move_spans(spans, size, y.nearest(), x.nearest(), (y.covered.start, x.covered.start))
 
-    def move_labels(self, labels: NDArray, padding: int) -> NDArray:
-        """labels: (H, W, ...). Returns a new array of the frame's size, by nearest neighbour."""
+    def move_labels(self, labels: NDArray, padding: int, frame: NDArray | None = None) -> NDArray:
+        """Move `labels` (H, W, 1) by nearest neighbour, into `frame` or else a new, padded one."""
         if self.is_blank:
-            return np.full((*self.size, *labels.shape[2:]), padding, labels.dtype)
+            return _padded(self.size, labels, padding) if frame is None else frame
         rows, columns = self.y.nearest(), self.x.nearest()
         # Picking columns is the slow part, so it is done on as few rows as can be.
         if self.y.scale < 1:
             moved = labels.take(rows, axis=0).take(columns, axis=1)
         else:
             moved = labels[rows[0] : rows[-1] + 1].take(columns, axis=1).take(rows - rows[0], 0)
-        if not self.is_padded:
+        if frame is None and not self.is_padded:
             return moved
-        frame = np.full((*self.size, *labels.shape[2:]), padding, labels.dtype)
+        frame = _padded(self.size, labels, padding) if frame is None else frame
         frame[self.covered] = moved
         return frame
 
@@ -176,69 +185,97 @@ class AxisAligned(NamedTuple):
 class GeneralAffine(NamedTuple):
     """Any invertible affine map, such as a rotation. Its methods are those of `AxisAligned`.
 
-    matrix: (2, 3), from the image's x, y, 1 to the frame's x, y. size: the frame's.
-    edges: (K, 3). The frame shows the image where all of `edges @ (x, y, 1)` are positive.
+    size: the frame's.
+    crops: the rectangles that the image was cut to on its way. Each is the terms of the map into
+        that step's frame, and then its left, right, top and bottom there.
     """
 
-    matrix: NDArray[np.float64]
+    terms: Terms
     size: tuple[int, int]
-    edges: NDArray[np.float64]
+    crops: tuple[tuple[float, ...], ...]
 
-    @classmethod
-    def of(cls, matrix: NDArray, old: tuple[int, int], new: tuple[int, int]) -> "Geometry":
-        """From a whole image of the `old` height and width to a frame of the `new`."""
-        return AxisAligned.whole(*old).then(cls(matrix, new, AxisAligned.whole(*new).edges))
+    def then(self, later: "Geometry") -> "GeneralAffine":
+        step = later.general()
+        crops = [(*_after(crop[:6], self.terms), *crop[6:]) for crop in step.crops]
+        return GeneralAffine(_after(step.terms, self.terms), step.size, (*self.crops, *crops))
 
-    def then(self, later: "Geometry") -> "Geometry":
-        edges = np.vstack([self.edges @ np.linalg.inv(_square(later.matrix)), later.edges])
-        return GeneralAffine(later.matrix @ _square(self.matrix), later.size, edges)
+    def general(self) -> "GeneralAffine":
+        return self
 
-    def coverage(self) -> NDArray[np.bool_]:
-        is_covered = np.ones(self.size, np.bool_)
-        for edge in self.edges:
-            is_covered &= self._at_centres(edge) > 0
-        return is_covered
+    @property
+    def greatest_scale(self) -> float:
+        a, b, _, c, d, _ = self.terms
+        return (math.hypot(a + d, b - c) + math.hypot(a - d, b + c)) / 2
+
+    @property
+    def is_upright(self) -> bool:
+        """Whether a box stays a box, as in a quarter turn."""
+        a, b, _, c, d, _ = self.terms
+        return a == d == 0 or b == c == 0
 
     def move_points(self, points: NDArray) -> NDArray[np.float32]:
-        return (points @ self.matrix[:, :2].T + self.matrix[:, 2]).astype(np.float32)
+        a, b, x, c, d, y = self.terms
+        return (points @ np.array([[a, c], [b, d]]) + (x, y)).astype(np.float32)
 
     def move_boxes(self, boxes: NDArray) -> NDArray[np.float32]:
         """Returns the boxes that enclose the moved corners."""
-        corners = self.move_points(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
-        return np.hstack([corners.min(axis=1), corners.max(axis=1)])
+        return turn_boxes(boxes, corners_of(boxes), self.terms)[0]
 
     def clip_boxes(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
         """Clips them to the frame."""
-        return AxisAligned.whole(*self.size).clip_boxes(boxes)
+        return clip_boxes(boxes, 0, 0, self.size[1], self.size[0])
 
     def move_spans(self, spans: Spans, size: tuple[int, int]) -> Spans:
-        if not len(spans):
-            return spans
-        masks = self.move_labels(spans.to_bitmaps(*size).transpose(1, 2, 0), False)
-        return spans_of_bitmaps(masks.transpose(2, 0, 1))
+        (height, width), (a, b, x, c, d, y) = self.size, self._to_centres()
+        limits = convex_limits(self.crops, _inverse((a, b, x, c, d, y)), width, height)
+        return warp_spans(spans, (a, b, x, c, d, y), limits)
 
-    def move_labels(self, labels: NDArray, padding: int) -> NDArray:
-        is_covered, inverse = self.coverage(), np.linalg.inv(_square(self.matrix))
-        columns, rows = (
-            self._at_centres(row)[is_covered].astype(np.int64).clip(0, side - 1)
-            for row, side in zip(inverse, labels.shape[1::-1], strict=False)
-        )
-        frame = np.full((*self.size, *labels.shape[2:]), padding, labels.dtype)
-        frame[is_covered] = labels[rows, columns]
+    def move_labels(self, labels: NDArray, padding: int, frame: NDArray | None = None) -> NDArray:
+        frame = _padded(self.size, labels, padding) if frame is None else frame
+        warp_nearest(labels, *self.by_rows(), frame)
         return frame
 
-    def _at_centres(self, row: NDArray) -> NDArray[np.float64]:
-        """(H, W), `row @ (x, y, 1)` at each pixel's centre, moved by TIE in the image."""
-        x, y = 0.5 + self.matrix[:, :2] @ (TIE, TIE)
-        height, width = self.size
-        return (
-            row[0] * (np.arange(width) + x) + (row[1] * (np.arange(height) + y) + row[2])[:, None]
-        )
+    def by_rows(self) -> tuple[Terms, NDArray[np.int64]]:
+        """Returns the map from a pixel's column and row to its centre in the image, and for each
+        row (H, 2) the first column that shows the image and the one after the last.
+        """
+        a, b, x, c, d, y = inverse = _inverse(self._to_centres())
+        return inverse, convex_limits(self.crops, (b, a, x, d, c, y), *self.size)
+
+    def _to_centres(self) -> Terms:
+        """From the image to coordinates in which pixel k's centre, moved by TIE there, is at k."""
+        a, b, x, c, d, y = self.terms
+        return a, b, x - 0.5 - (a + b) * TIE, c, d, y - 0.5 - (c + d) * TIE
 
 
 Geometry = AxisAligned | GeneralAffine
 
 
-def _square(matrix: NDArray) -> NDArray[np.float64]:
-    """(3, 3), from (2, 3)."""
-    return np.vstack([matrix, (0, 0, 1)])
+def affine_map(terms: Terms, old: tuple[int, int], new: tuple[int, int]) -> Geometry:
+    """A step from a frame of the `old` height and width to one of the `new`."""
+    (a, b, x, c, d, y), (height, width) = terms, new
+    if b or c:
+        return GeneralAffine(terms, new, ((*terms, 0, width, 0, height),))
+    step = AxisAligned(Axis(height, d, y, 0, height), Axis(width, a, x, 0, width))
+    return AxisAligned.whole(*old).then(step)
+
+
+def corners_of(boxes: NDArray) -> NDArray:
+    """(M, 4, 2), from (M, 4)."""
+    return boxes.take(_CORNERS, axis=1)
+
+
+def _padded(size: tuple[int, int], labels: NDArray, padding: int) -> NDArray:
+    return np.full((*size, *labels.shape[2:]), padding, labels.dtype)
+
+
+def _after(later: Sequence[float], earlier: Terms) -> Terms:
+    (a, b, x, c, d, y), (e, f, u, g, h, v) = later, earlier
+    x, y = a * u + b * v + x, c * u + d * v + y
+    return a * e + b * g, a * f + b * h, x, c * e + d * g, c * f + d * h, y
+
+
+def _inverse(terms: Terms) -> Terms:
+    a, b, x, c, d, y = terms
+    area = a * d - b * c
+    return d / area, -b / area, (b * y - d * x) / area, -c / area, a / area, (c * x - a * y) / area

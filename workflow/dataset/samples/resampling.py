@@ -5,15 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.samples.affine_maps import TIE, Axis
+from workflow.dataset.samples.affine_maps import TIE, Axis, Terms
 from workflow.kernels.image.opencv import cv2
 from workflow.kernels.image.resample import Interpolation, pick_pixels, pixels_under, resample_rows
+from workflow.kernels.image.warping import warp_linear, warp_nearest
 
 Rgb = NDArray[np.uint8]  # (H, W, 3), RGB
 
 # OpenCV's other filters are several times slower than ours, or differ from the labels' `nearest`.
 _OPENCV_FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC}
-_WIDEST_FILTER = 5  # pixels to each side
+_WARP_FILTERS: dict[str | None, int] = {"cubic": cv2.INTER_CUBIC, "lanczos": cv2.INTER_LANCZOS4}
+_OPENCV_SIDE = 2**15 - 1  # Its warps keep coordinates in 16 bits.
+WIDEST_FILTER = 5  # pixels to each side
 
 
 class Centres(NamedTuple):
@@ -30,7 +33,7 @@ class Centres(NamedTuple):
         support: the image's pixels that a filter may read. reduction: its factor in decoding.
         """
         covered, shown, step = axis.covered, axis.shown, 1 / axis.scale
-        reach = _WIDEST_FILTER * reduction + int(abs(step))
+        reach = WIDEST_FILTER * reduction + int(abs(step))
         start = max(support.start, shown.start - reach) // reduction
         stop = -(-min(support.stop, shown.stop + reach) // reduction)
         first = axis.source(covered.start + 0.5) / reduction - start
@@ -52,21 +55,51 @@ def resample(pixels: Rgb, down: Centres, across: Centres, interpolation: Interpo
     size = across.length, down.length
     if down.spans_all(height) and across.spans_all(width):
         if size == (width, height):
-            return mirrored_if(across.step < 0, pixels)
+            return mirrored(pixels, down.step < 0, across.step < 0)
         if interpolation in _OPENCV_FILTERS:
             resized = cv2.resize(pixels, size, interpolation=_OPENCV_FILTERS[interpolation])
-            return mirrored_if(across.step < 0, typed(resized))
+            return mirrored(typed(resized), down.step < 0, across.step < 0)
     if interpolation == "nearest":
         return pick_pixels(pixels, down.nearest(height), across.nearest(width))
+    if interpolation == "linear" and max(height, width) < _OPENCV_SIDE:
+        inverse = across.step, 0, across.first, 0, down.step, down.first
+        return _warp_with_opencv(pixels, inverse, size[::-1], interpolation)
     # Columns are resampled as rows, between two transpositions of as few pixels as can be.
-    if down.step > 1:
+    if abs(down.step) > 1:
         return _resample_columns(resample_rows(pixels, *down, interpolation), across, interpolation)
     return resample_rows(_resample_columns(pixels, across, interpolation), *down, interpolation)
 
 
-def mirrored_if(is_mirrored: bool, pixels: Rgb) -> Rgb:
-    """Mirror left to right, or not. The result is C-contiguous, and may be `pixels` itself."""
-    return typed(cv2.flip(pixels, 1)) if is_mirrored else np.ascontiguousarray(pixels)
+def warp(
+    pixels: Rgb, inverse: Terms, limits: NDArray[np.int64], interpolation: Interpolation | None
+) -> Rgb:
+    """Resample by an affine map, from a new pixel's column and row to its old place.
+
+    limits: (H, 2), each row's first column and the one after its last. Others may get any value.
+    """
+    size = len(limits), int(limits.max())
+    is_ours = interpolation in (None, "nearest")  # OpenCV's nearest would differ from the masks.
+    if is_ours or (interpolation not in _WARP_FILTERS and min(pixels.shape[:2]) > 1):
+        frame = np.empty((*size, 3), np.uint8)
+        (warp_nearest if is_ours else warp_linear)(pixels, inverse, limits, frame)
+        return frame
+    return _warp_with_opencv(pixels, inverse, size, interpolation)
+
+
+def _warp_with_opencv(
+    pixels: Rgb, inverse: Terms, size: tuple[int, int], interpolation: str | None
+) -> Rgb:
+    a, b, x, c, d, y = inverse
+    matrix = np.array([[a, b, x - 0.5], [c, d, y - 0.5]])  # Its centres are at whole numbers.
+    flags = _WARP_FILTERS.get(interpolation, cv2.INTER_LINEAR) | cv2.WARP_INVERSE_MAP
+    return typed(cv2.warpAffine(pixels, matrix, size[::-1], None, flags, cv2.BORDER_REPLICATE))
+
+
+def mirrored(pixels: Rgb, vertically: bool, horizontally: bool) -> Rgb:
+    """The result is C-contiguous, and may be `pixels` itself."""
+    if vertically or horizontally:
+        return typed(cv2.flip(pixels, horizontally - 2 * (vertically and horizontally)))
+    return np.ascontiguousarray(pixels)
 
 
 def _resample_columns(pixels: Rgb, across: Centres, interpolation: Interpolation) -> Rgb:
