@@ -178,7 +178,7 @@ def test_a_reader_is_freed_without_the_garbage_collector(store):
     gc.disable()
     try:
         check((dataset := workflow.open(store))[0])
-        sent, memory = pickle.dumps(dataset), weakref.ref(dataset.reader._memory)
+        sent, memory = pickle.dumps(dataset), weakref.ref(dataset.reader.memory)
         del dataset
         assert memory() is None
     finally:

@@ -76,3 +76,15 @@ def test_a_window_decodes_only_its_own_tiles(scene, monkeypatch):
         assert_array_equal(found, whole[window], strict=True)
         assert len(ImageObjects(dataset.reader, 0, 1).find(0, 0, 999, 999))
         assert len(decoded) == tiles
+
+
+def test_merging_a_row_of_tiles_at_a_time_changes_no_byte(build, save, monkeypatch):
+    corners = np.random.default_rng(0).integers(0, 4000, (2, 60, 2))
+    scenes = [(SIZE, [rectangle(x, y, x + 99, y + 300) for x, y in c.tolist()]) for c in corners]
+    source, stores = save(document(scenes[0], (SIZE, []), scenes[1])), []
+    for most in (10**9, 0):
+        monkeypatch.setattr("workflow.kernels.backend._LOOKS_A_TILE", most)
+        path = build(source).path
+        files = [*path.glob("masks/*/c.*"), *path.glob("_workflow/records/*")]
+        stores.append({file.relative_to(path): file.read_bytes() for file in files})
+    assert stores[0] == stores[1]

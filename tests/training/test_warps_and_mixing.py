@@ -12,7 +12,7 @@ from point_scenes import Scene
 from scenes import COLOURS, seeded
 
 from workflow import ConfigError, Loader
-from workflow.dataset.images import decoding
+from workflow.images import decoding
 from workflow.kernels.image.pixel_values import shift_hsv
 from workflow.training import (
     Affine,

@@ -132,7 +132,8 @@ class Tiff:
         self._is_lzw = page.compression == _LZW and page.fillorder == 1
         if self._is_lzw:  # It is decompressed here, and tifffile does the rest.
             page.compression = _UNCOMPRESSED
-        self._decode, self._no_data = page.decode, page.nodata
+        self._decode: Callable[..., Any] = page.decode
+        self._no_data = page.nodata
 
     def _require_fitting(self, height: int, width: int) -> None:
         size = height * width * self.bands * self.dtype.itemsize
@@ -256,7 +257,7 @@ def _lookup_table(page: "TiffPage") -> NDArray[np.uint8] | None:
     if page.photometric == _PALETTE:
         if page.colormap is None:
             raise Undecodable("its palette is missing")
-        colours = np.transpose(page.colormap)[:, :3]
+        colours = page.colormap[:3].T
         # Some writers give 8 bits where the standard wants 16.
         return np.ascontiguousarray(colours >> 8 if colours.max() > 255 else colours, np.uint8)
     if page.bitspersample >= 8:
