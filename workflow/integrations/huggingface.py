@@ -1,0 +1,211 @@
+"""Feed Hugging Face's `Trainer` from stores, for Mask2Former and SegFormer."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.dataset import Dataset, Sample
+from workflow.errors import ConfigError
+from workflow.integrations.hooks import TrainerError, TrainerPackage
+from workflow.io.locations import Location
+from workflow.kernels.masks.spans import Spans
+from workflow.memory import keep_freed_memory
+from workflow.training.collate.collation import Collation
+from workflow.training.collate.mask2former import Mask2FormerCollation, Task, with_normalisation
+from workflow.training.collate.semantic import SemanticCollation
+from workflow.training.loader.loader import TransformOrRecipe
+from workflow.training.loader.pairing import loaders
+from workflow.training.transforms.recipes import Recipe, load_recipe
+from workflow.training.transforms.resizes import Mirror, Resize
+from workflow.training.transforms.steps import Compose, Transform, for_validation, outputs_of
+
+_TRANSFORMERS = TrainerPackage("transformers", "huggingface", "5.27.1")
+_SEGFORMER_STEPS = Compose([Resize(512, 512), Mirror()])  # Its processor's size.
+
+
+def id2label(dataset: Dataset, task: Task = "instance") -> dict[int, str]:
+    """The name of each class that a model predicts, for its configuration."""
+    return Mask2FormerCollation(task, device=None).id2label(dataset)
+
+
+def trainer_data(
+    model: Any,
+    train: Dataset | Location,
+    validation: Dataset | Location | None = None,
+    task: Task | None = None,
+    *,
+    transform: TransformOrRecipe | None = None,
+    val_transform: TransformOrRecipe | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """`train_dataset`, `eval_dataset` and `data_collator`, for `Trainer(model, args, **these)`.
+
+    Only `train_dataset` is augmented. Any `Dataset` may go to `evaluate` or `predict` as it is.
+
+    task: by default "instance" for Mask2Former. SegFormer's is "semantic".
+    transform, val_transform: as a `Loader`'s. By default the recipe mask2former, or for SegFormer
+        512 x 512 and a mirror.
+    options: of `Mask2FormerCollation`, or for SegFormer of `SemanticCollation`.
+    """
+    config, collation = model.config, _choose_collation(model.config, task, options)
+    is_segformer = isinstance(collation, _SegformerCollation)
+    if transform is None:
+        transform = _SEGFORMER_STEPS if is_segformer else "mask2former"
+    # They open the stores, and check their classes and the transforms.
+    stores = train, train if validation is None else validation
+    pair = loaders(*stores, transform=transform, val_transform=val_transform, batch_size=1)
+    dataset, held_out = (loader.dataset for loader in pair)
+    _require_same_labels(config, dataset, "semantic" if is_segformer else task or "instance")
+    return {
+        "train_dataset": _TrainingSet(dataset),
+        "eval_dataset": None if validation is None else held_out,
+        "data_collator": _Collator(collation, *_choose_transforms(transform, val_transform)),
+    }
+
+
+def _choose_collation(config: Any, task: Task | None, options: dict[str, Any]) -> Collation:
+    if isinstance(config, _TRANSFORMERS.hook("Mask2FormerConfig")):
+        return _DeferredCollation(task or "instance", **options)
+    if not isinstance(config, _TRANSFORMERS.hook("SegformerConfig")):
+        raise ConfigError(
+            f"trainer_data: the model has a {type(config).__name__}. Give it a Mask2Former or a "
+            "SegFormer, or give Trainer a collation of your own in a TransformAndCollate."
+        )
+    if task not in (None, "semantic"):
+        raise ConfigError(f'trainer_data: the task of SegFormer is "semantic", not {task!r}.')
+    return _SegformerCollation(config.semantic_loss_ignore_index, **options)
+
+
+def _require_same_labels(config: Any, dataset: Dataset, task: Task) -> None:
+    """Refuse a model with more or fewer classes, or with one of the store's at another label."""
+    ours, theirs = id2label(dataset, task), config.id2label
+    names, is_binary = set(ours.values()), config.model_type == "segformer" and len(ours) == 2
+    if is_binary and len(theirs) == 1:  # SegFormer then has one logit.
+        return
+    if len(ours) != len(theirs):
+        difference = f"{len(theirs):,} labels, but {dataset.location} has {len(ours):,}"
+    elif moved := [k for k, name in theirs.items() if name in names and name != ours.get(k)]:
+        difference = f"{theirs[moved[0]]!r} as label {moved[0]}, but {dataset.location} does not"
+    else:
+        return
+    raise ConfigError(
+        f'trainer_data: the model has {difference}. Give it id2label=id2label(train, "{task}").'
+    )
+
+
+def _choose_transforms(
+    transform: TransformOrRecipe, val_transform: TransformOrRecipe | None
+) -> tuple[Transform, Transform]:
+    """For training, and for evaluation."""
+    if isinstance(transform, str | os.PathLike):
+        transform = load_recipe(transform)
+    if isinstance(val_transform, str | os.PathLike):
+        val_transform = load_recipe(val_transform)
+    if isinstance(val_transform, Recipe):
+        val_transform = val_transform.test
+    if isinstance(transform, Recipe):
+        return transform.train, val_transform or transform.test
+    return transform, val_transform or _WithoutDrawing(for_validation(transform))
+
+
+@dataclass(frozen=True)
+class _WithoutDrawing:
+    """Runs a training transform in evaluation, and refuses it if it draws at random."""
+
+    transform: Transform
+
+    def __call__(self, sample: Sample) -> list[Any]:
+        before = sample.random.bit_generator.state
+        outputs = outputs_of(self.transform, sample)
+        if sample.random.bit_generator.state != before:
+            raise ConfigError(
+                "trainer_data: the transform uses sample.random, so evaluation would be augmented "
+                "at random. Give evaluation its own transform as val_transform=."
+            )
+        return outputs
+
+
+class _ForTraining(NamedTuple):
+    """Marks a sample for the one collator that `Trainer` has for training and evaluation."""
+
+    sample: Sample
+
+
+@dataclass(frozen=True)
+class _TrainingSet:
+    dataset: Dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> _ForTraining:
+        return _ForTraining(self.dataset[index])
+
+
+@dataclass(frozen=True)
+class _Collator:
+    collation: Collation
+    transform: Transform
+    val_transform: Transform
+
+    def __call__(self, items: Sequence[_ForTraining | Sample]) -> dict[str, Any]:
+        keep_freed_memory()
+        return self.collation([each for item in items for each in self._transformed(item)])
+
+    def _transformed(self, item: _ForTraining | Sample) -> list[Sample]:
+        if isinstance(item, _ForTraining):
+            # Trainer seeds and saves NumPy's generator. Without workers all ranks have one seed.
+            sample, transform, seed = item.sample, self.transform, np.random.randint(2**31)
+        else:
+            sample, transform, seed = item, self.val_transform, 0
+        sample.random = np.random.default_rng([seed, sample.index])
+        return outputs_of(transform, sample)
+
+
+class _SegformerCollation(SemanticCollation):
+    """The dict that `SegformerImageProcessor` gives."""
+
+    def __init__(self, ignore_index: int, **options: Any) -> None:
+        super().__init__(ignore_index=ignore_index, device="cpu", **options)
+
+    def collate(self, samples: list[Sample]) -> Any:
+        images, labels = super().collate(list(map(with_normalisation, samples)))
+        return {"pixel_values": images, "labels": labels}
+
+
+class _Deferred:
+    """Stands for tensors until `Trainer` moves the batch to its device, and makes them there.
+
+    So masks leave a worker as runs. As float32 they would be most of the time, and of the memory.
+    """
+
+    def __init__(self, make: Callable[..., Any], *arguments: Any) -> None:
+        self._make, self._arguments = make, arguments
+
+    def to(self, device: Any, non_blocking: bool = False) -> Any:
+        return self._make(_collation_on(device), *self._arguments)
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TrainerError(
+            "trainer_data: the batch was not moved to a device, which paints its masks. Take it "
+            "from trainer.get_train_dataloader(), or outside Trainer use Mask2FormerCollation."
+        )
+
+
+@cache
+def _collation_on(device: Any) -> Mask2FormerCollation:
+    """Kept for its buffers."""
+    return Mask2FormerCollation(device=device)
+
+
+class _DeferredCollation(Mask2FormerCollation):
+    def _pixel_mask(self, sizes: NDArray, size: tuple[int, int]) -> Any:
+        return _Deferred(Mask2FormerCollation._pixel_mask, sizes, size)
+
+    def _mask_labels(self, spans: tuple[Spans, ...], size: tuple[int, int]) -> Any:
+        return _Deferred(Mask2FormerCollation._mask_labels, spans, size)
