@@ -311,13 +311,36 @@ def test_ranks_with_one_seed_draw_differently_for_their_images(shapes):
         data["data_collator"]([shapes[0]])
 
 
-def test_masks_leave_a_worker_as_runs(shapes):
+def test_a_batch_leaves_a_worker_as_bytes_and_runs(shapes):
     data = trainer_data(tiny_mask2former(num_labels=2), shapes)
-    masks = data["data_collator"]([data["train_dataset"][0]])["mask_labels"]
-    assert len(pickle.dumps(masks)) < 100_000
-    assert masks.to("cpu")[0].shape[1:] == (1024, 1024)
+    batch = data["data_collator"]([data["train_dataset"][0]])
+    assert len(pickle.dumps(batch)) < 3 * 1024 * 1024 + 100_000
+    assert batch.to("cpu")["mask_labels"][0].shape[1:] == (1024, 1024)
     with pytest.raises(WorkflowError, match="get_train_dataloader"):
-        masks[0]
+        batch["mask_labels"]
+
+
+def test_trainers_batch_is_the_collations_with_options_padding_and_deep_pixels(tmp_path, client):
+    images = [smooth_image(*size) * np.uint16(251) for size in (SIZE, (60, 40))]
+    source = document((SIZE, THINGS), ((60, 40), THINGS[1:2]))
+    samples = list(dataset := make_store(tmp_path, client, source, images))
+    options = {"mask_ratio": 2, "multiple": 7}
+    for steps in (training.Mirror(1), training.Normalise((1, 2, 3), 0.5, "bgr")):
+        data = trainer_data(tiny_mask2former(num_labels=3), dataset, transform=steps, **options)
+        sent = pickle.loads(pickle.dumps(data["data_collator"](samples)))
+        plain = training.Mask2FormerCollation(**options)(list(map(steps, samples)))
+        assert_same_batch(sent.to("cpu"), plain)
+
+
+@pytest.mark.parametrize("task", ["instance", "semantic", "panoptic"])
+def test_mixed_samples_keep_each_mask_on_its_object(shapes, task):
+    steps = training.Compose([training.Mosaic(96, 96), training.CopyPaste(1), training.Affine(30)])
+    samples = [steps(seeded(sample, 0)) for sample in shapes]
+    batch = training.Mask2FormerCollation(task, device=None)(samples)
+    for sample, masks, labels in zip(samples, *list(batch.values())[2:], strict=True):
+        for label in (1, 2):
+            own = masks[labels == label - (task != "semantic")].any(axis=0)
+            np.testing.assert_array_equal(own, sample.masks[sample.labels == label].any(axis=0))
 
 
 def test_what_would_train_on_wrong_labels_is_refused(scenes, shapes):

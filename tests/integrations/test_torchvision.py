@@ -70,7 +70,7 @@ def test_losses_and_gradients_are_torchvisions(shapes, models, monkeypatch, size
     samples = [training.Mirror(1)(shapes[0]), shapes[1], shapes[2].select([])]
     expected = losses_and_gradients(theirs, training.DetectionCollation()(samples), is_mixed)
     monkeypatch.delattr(Spans, "to_bitmaps")
-    monkeypatch.delattr(training.Collation, "_object_masks")
+    monkeypatch.setattr(training.Collation, "_object_masks", None)
     batch = pickle.loads(pickle.dumps(MaskRunsCollation()(samples)))
     found = losses_and_gradients(ours, batch, is_mixed)
     torch.testing.assert_close(found[0], expected[0], rtol=1e-6, atol=0)

@@ -1,7 +1,7 @@
 """Feed Hugging Face's `Trainer` from stores, for Mask2Former and SegFormer."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
@@ -13,16 +13,22 @@ from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError
 from workflow.integrations.hooks import TrainerError, TrainerPackage
 from workflow.io.locations import Location
-from workflow.kernels.masks.spans import Spans
+from workflow.kernels.image.pixel_values import write_planes
 from workflow.memory import keep_freed_memory
-from workflow.training.collate.collation import Collation
-from workflow.training.collate.mask2former import Mask2FormerCollation, Task, with_normalisation
+from workflow.training.collate.collation import Collation, import_torch
+from workflow.training.collate.mask2former import (
+    Mask2FormerCollation,
+    Segments,
+    Task,
+    with_normalisation,
+)
 from workflow.training.collate.semantic import SemanticCollation
 from workflow.training.loader.loader import TransformOrRecipe
 from workflow.training.loader.pairing import loaders
 from workflow.training.transforms.recipes import Recipe, load_recipe
-from workflow.training.transforms.resizes import Mirror, Resize
+from workflow.training.transforms.resizes import Resize
 from workflow.training.transforms.steps import Compose, Transform, for_validation, outputs_of
+from workflow.training.transforms.warps import Mirror
 
 _TRANSFORMERS = TrainerPackage("transformers", "huggingface", "5.27.1")
 _SEGFORMER_STEPS = Compose([Resize(512, 512), Mirror()])  # Its processor's size.
@@ -153,7 +159,7 @@ class _Collator:
     transform: Transform
     val_transform: Transform
 
-    def __call__(self, items: Sequence[_ForTraining | Sample]) -> dict[str, Any]:
+    def __call__(self, items: Sequence[_ForTraining | Sample]) -> Any:
         keep_freed_memory()
         return self.collation([each for item in items for each in self._transformed(item)])
 
@@ -178,34 +184,56 @@ class _SegformerCollation(SemanticCollation):
         return {"pixel_values": images, "labels": labels}
 
 
-class _Deferred:
-    """Stands for tensors until `Trainer` moves the batch to its device, and makes them there.
+class _Rendered:
+    """A sample's image before normalisation: a quarter of the bytes for a worker to send."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.height, self.width = sample.height, sample.width
+        self._normalisation: Any = with_normalisation(sample).unedited().normalisation
+        image = np.ascontiguousarray(sample.image)
+        self._image = import_torch().from_numpy(image)  # Tensors go by shared memory.
+
+    def write_planes(self, planes: NDArray[np.float32]) -> None:
+        mean, scale, channels = self._normalisation
+        write_planes(self._image.numpy(), mean, scale, channels == "bgr", planes)
+
+
+@dataclass(frozen=True)
+class _UnpaintedBatch:
+    """Becomes Mask2Former's batch when `Trainer` moves it to its device.
 
     So masks leave a worker as runs. As float32 they would be most of the time, and of the memory.
     """
 
-    def __init__(self, make: Callable[..., Any], *arguments: Any) -> None:
-        self._make, self._arguments = make, arguments
+    images: list[_Rendered]
+    segments: list[Segments]
+    mask_ratio: int
+    multiple: int
 
-    def to(self, device: Any, non_blocking: bool = False) -> Any:
-        return self._make(_collation_on(device), *self._arguments)
+    def to(self, device: Any, non_blocking: bool = False) -> dict[str, Any]:
+        painter = _painter(device, self.mask_ratio, self.multiple)
+        return painter._painted(self.images, self.segments)
 
-    def __getitem__(self, index: Any) -> NoReturn:
+    def __getitem__(self, key: Any) -> NoReturn:
         raise TrainerError(
             "trainer_data: the batch was not moved to a device, which paints its masks. Take it "
             "from trainer.get_train_dataloader(), or outside Trainer use Mask2FormerCollation."
         )
 
 
-@cache
-def _collation_on(device: Any) -> Mask2FormerCollation:
-    """Kept for its buffers."""
-    return Mask2FormerCollation(device=device)
-
-
 class _DeferredCollation(Mask2FormerCollation):
-    def _pixel_mask(self, sizes: NDArray, size: tuple[int, int]) -> Any:
-        return _Deferred(Mask2FormerCollation._pixel_mask, sizes, size)
+    def collate(self, samples: list[Sample]) -> Any:
+        images, segments = list(map(_Rendered, samples)), self._segments(samples)
+        return _UnpaintedBatch(images, segments, self.mask_ratio, self.multiple)
 
-    def _mask_labels(self, spans: tuple[Spans, ...], size: tuple[int, int]) -> Any:
-        return _Deferred(Mask2FormerCollation._mask_labels, spans, size)
+    def _pixel_mask(self, sizes: NDArray, size: tuple[int, int]) -> Any:
+        """Without padding it is one broadcast value. A DataLoader could not have pinned that."""
+        if (sizes != size).any():
+            return super()._pixel_mask(sizes, size)
+        return self._on_device(np.ones(1, np.int64)).expand(len(sizes), *size)
+
+
+@cache
+def _painter(device: Any, mask_ratio: int, multiple: int) -> Mask2FormerCollation:
+    """Kept for its buffers."""
+    return _DeferredCollation(mask_ratio=mask_ratio, multiple=multiple, device=device)

@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from workflow.dataset import Sample
 from workflow.errors import ConfigError, InputError
@@ -12,7 +12,7 @@ from workflow.kernels.masks.moved_spans import move_spans
 from workflow.kernels.masks.spans import Spans
 from workflow.ops.targets import targets_from_spans
 from workflow.training.collate.collation import import_torch
-from workflow.training.collate.pytorch import DetectionCollation
+from workflow.training.collate.pytorch import DetectionBatch, DetectionCollation
 
 Model = TypeVar("Model")
 
@@ -43,15 +43,19 @@ class MaskRunsCollation(DetectionCollation):
     """`DetectionCollation` with `mask_runs` in place of `masks`, for `use_mask_runs`."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(masks=True, **options)
+        super().__init__(masks=False, **options)
 
-    def _object_masks(self, spans: Spans, size: tuple[int, int], dtype: DTypeLike) -> ObjectRuns:
-        return ObjectRuns(spans, size)
-
-    def _target(self, sample: Sample) -> dict[str, Any]:
-        target = super()._target(sample)
-        target["mask_runs"] = target.pop("masks")  # The model resizes whatever is called masks.
-        return target
+    def collate(self, samples: list[Sample]) -> DetectionBatch:
+        samples[0].dataset.require_masks()
+        chosen = []
+        for sample in samples:
+            [objects] = self._included(sample, with_masks=True).nonzero()
+            chosen.append(sample.derive(sample.composition(shares_image=True).selected(objects)))
+        batch = super().collate(chosen)
+        for sample, target in zip(chosen, batch.targets, strict=True):
+            # Not "masks", which the model would resize.
+            target["mask_runs"] = ObjectRuns(sample.spans, (sample.height, sample.width))
+        return batch
 
 
 class MaskRunsRoIHeads(_RoIHeads):

@@ -1,22 +1,26 @@
 """Batches for Hugging Face's Mask2Former and MaskFormer."""
 
+from itertools import pairwise
 from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset, Sample
+from workflow.dataset.samples.mask_layers import sources_of
 from workflow.errors import ConfigError
-from workflow.kernels.masks.label_spans import spans_of_labels, spans_within
+from workflow.kernels.codecs.png_regions import spans_by_value
 from workflow.kernels.masks.moved_spans import move_spans
+from workflow.kernels.masks.span_regions import region_of, without
 from workflow.kernels.masks.spans import Spans
+from workflow.kernels.ragged import offsets_of
 from workflow.ops.arrays import Array, Call
 from workflow.training.collate.collation import PaddingCollation
 from workflow.training.collate.semantic import _require_stored_labels
 from workflow.training.transforms.photometric import Normalise
 
 Task = Literal["instance", "semantic", "panoptic"]
-Segments = tuple[Spans, NDArray[np.int64]]  # N masks, and the store's label (N,) of each
+Segments = tuple[Spans, NDArray[np.int64]]  # N masks, and the label (N,) of each
 
 _IMAGENET = Normalise((123.675, 116.28, 103.53), (1 / 58.395, 1 / 57.12, 1 / 57.375))
 
@@ -50,13 +54,27 @@ class Mask2FormerCollation(PaddingCollation):
         return ["semantic", *others[self.task]]
 
     def collate(self, samples: list[Sample]) -> dict[str, Any]:
-        sizes, size = self._padded_size(samples)
-        mask_size = -(-size[0] // self.mask_ratio), -(-size[1] // self.mask_ratio)
-        spans, labels = zip(*(self._targets(s, size, mask_size) for s in samples), strict=True)
+        return self._painted(list(map(with_normalisation, samples)), self._segments(samples))
+
+    def _sizes(self, samples: list[Sample]) -> tuple[NDArray, tuple[int, int], tuple[int, int]]:
+        """Each sample's height and width (B, 2), the batch's, and its masks'."""
+        sizes, (height, width) = self._padded_size(samples)
+        return sizes, (height, width), (-(-height // self.mask_ratio), -(-width // self.mask_ratio))
+
+    def _segments(self, samples: list[Sample]) -> list[Segments]:
+        _, size, mask_size = self._sizes(samples)
+        return [self._targets(sample, size, mask_size) for sample in samples]
+
+    def _painted(self, samples: list[Any], segments: list[Segments]) -> dict[str, Any]:
+        """Make the tensors. Of the samples it needs only `height`, `width` and `write_planes`."""
+        sizes, size, mask_size = self._sizes(samples)
+        spans, labels = zip(*segments, strict=True)
+        masks = self._object_masks(Spans.join(spans), mask_size, np.float32)
+        ends = offsets_of(list(map(len, spans)))
         return {
-            "pixel_values": self._images(list(map(with_normalisation, samples)), size),
+            "pixel_values": self._images(samples, size),
             "pixel_mask": self._pixel_mask(sizes, size),
-            "mask_labels": self._mask_labels(spans, mask_size),
+            "mask_labels": [masks[start:stop] for start, stop in pairwise(ends)],
             "class_labels": list(map(self._on_device, labels)),
         }
 
@@ -89,9 +107,6 @@ class Mask2FormerCollation(PaddingCollation):
         )
         return rows[:, :, None] & columns[:, None, :]
 
-    def _mask_labels(self, spans: tuple[Spans, ...], size: tuple[int, int]) -> list[Array]:
-        return [self._object_masks(each, size, np.float32) for each in spans]
-
 
 def with_normalisation(sample: Sample) -> Sample:
     """The sample with ImageNet's normalisation, unless a step has given it one."""
@@ -108,16 +123,16 @@ def _instances(sample: Sample) -> Segments:
         )
     spans = sample.spans.select(keep)
     # Most images have none, which their stored masks show without being resampled.
-    if any(
-        layer.source.get("semantic").max() == ignored for layer in sample.unedited().mask_layers
-    ):
-        spans = spans_within(spans, sample.semantic[..., 0] != ignored)
+    sources = sources_of(sample.unedited().mask_layers)
+    if any(source.get("semantic").max() == ignored for source in sources):
+        is_ignored, both = _spans_of_labels(sample.semantic[..., 0] == ignored)
+        spans = without(spans, region_of(both.select(is_ignored > 0)))
     return spans, sample.labels[keep]
 
 
 def _classes(sample: Sample) -> Segments:
     _require_stored_labels(sample)
-    labels, spans = spans_of_labels(sample.semantic[..., 0])
+    labels, spans = _spans_of_labels(sample.semantic[..., 0])
     keep = labels != sample.dataset.ignore_index
     return spans.select(keep), labels[keep]
 
@@ -135,6 +150,18 @@ def _panoptic_segments(sample: Sample) -> Segments:
     numbers = semantic.astype(np.min_scalar_type(len(labels))) + (1 + count)
     np.copyto(numbers, instance, "unsafe", where=instance > 0)
     numbers[(instance > count) | (semantic == dataset.ignore_index)] = 0
-    found, spans = spans_of_labels(numbers)
+    found, spans = _spans_of_labels(numbers)
     keep = labels[found] >= 0
     return spans.select(keep), labels[found[keep]]
+
+
+def _spans_of_labels(labels: NDArray) -> tuple[NDArray[np.int64], Spans]:
+    """The V values that occur, rising, and the mask of each.
+
+    labels: (H, W), bool or unsigned, of up to four bytes and below 2 ** 24.
+    """
+    height, width = labels.shape
+    lines = np.zeros((height, 1 + width * labels.itemsize), np.uint8)  # a PNG's unfiltered rows
+    lines[:, 1:] = np.ascontiguousarray(labels).view(np.uint8)
+    lines.flags.writeable = False
+    return spans_by_value(lines.ravel(), height, width)
