@@ -3,6 +3,7 @@
 from workflow.training.collate.classification import ClassificationCollation
 from workflow.training.collate.collation import Collation
 from workflow.training.collate.dense import DenseCollation
+from workflow.training.collate.mask2former import Mask2FormerCollation
 from workflow.training.collate.pytorch import (
     DetectionCollation,
     TransformAndCollate,
@@ -37,6 +38,7 @@ __all__ = [
     "Hsv",
     "LargeScaleJitter",
     "Loader",
+    "Mask2FormerCollation",
     "Mirror",
     "Mosaic",
     "Normalise",

@@ -76,11 +76,12 @@ class Resize(Resizing, frozen=True):
 class ShortestSide(Resizing, frozen=True):
     """Scale the shorter side to `size`, or less if the longer would pass `max_size`.
 
-    size: one is drawn from a list.
+    size: one is drawn from a list. multiple: each side is then stretched up to a multiple of it.
     """
 
     size: Side | Annotated[tuple[Side, ...], Meta(min_length=1)] = 800
     max_size: Side = 1333
+    multiple: Side = 1
 
     def for_validation(self) -> Transform:
         size = max(self.size) if isinstance(self.size, tuple) else self.size
@@ -91,7 +92,10 @@ class ShortestSide(Resizing, frozen=True):
         if isinstance(size, tuple):
             size = draw_one(size, sample)
         scale = min(size / min(sides), self.max_size / max(sides))
-        return self._resize(sample, *(int(side * scale + 0.5) for side in sides))
+        height, width = (int(side * scale + 0.5) for side in sides)
+        return self._resize(
+            sample, height + -height % self.multiple, width + -width % self.multiple
+        )
 
 
 class LargeScaleJitter(Resizing, frozen=True):
