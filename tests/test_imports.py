@@ -19,11 +19,11 @@ MODULES = {
 }
 # A part may import itself, and the parts of earlier rows.
 LAYERS = [
-    ["errors", "fields", "ids", "limits", "memory", "wording"],
+    ["errors", "fields", "ids", "limits", "memory", "windows", "wording"],
     ["problems", "io"],
     ["config", "kernels", "schema"],
     ["formats", "store", "gpu"],
-    ["annotations", "ops", "viz"],
+    ["annotations", "images", "ops", "viz"],
     ["tasks", "dataset"],
     ["training", "exporters", "tools"],
     ["cli", "integrations"],

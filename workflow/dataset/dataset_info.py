@@ -49,8 +49,13 @@ class DatasetInfo:
 
     @property
     def image_folders(self) -> list[str]:
-        """Where `Sample.image` looks for the images; empty if that is not known."""
+        """Where `Sample.image` looks for the images; empty if unknown, or if they are stored."""
         return [folder.location for folder in self._image_files.folders]
+
+    @property
+    def has_images(self) -> bool:
+        """Whether samples have pixels: in the store, or in a known folder."""
+        return self._image_files.is_stored or bool(self._image_files.folders)
 
     @property
     def has_masks(self) -> bool:

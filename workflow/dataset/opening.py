@@ -14,6 +14,7 @@ from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import Location, Locations, absolute, as_list
 from workflow.io.storage_options import options_for
 from workflow.io.urls import shown
+from workflow.store.layout import PIXELS
 from workflow.store.reader import StoreReader, read_manifest
 from workflow.wording import counted
 
@@ -28,10 +29,12 @@ def open(
     image_options: dict[str, Any] | None = None,
     exif: Exif = "ignore",
     pixel_range: tuple[float, float] | None = None,
+    bands: tuple[int, int, int] | None = None,
 ) -> Dataset:
     """Open a finished store, at a path or an fsspec URL.
 
-    images: the folder or URL of the images; by default the one that `run` was given.
+    images: the folder or URL of the images; by default the one that `run` was given, or the
+        store's own pixels if it has them.
         Where that was several different folders, one for each of them.
     storage_options: for fsspec.
     cache: a local folder that keeps what is read from URLs, up to `cache_size` bytes.
@@ -40,13 +43,11 @@ def open(
     exif: whether to "apply" an orientation, or "ignore" it, where the declared size fits both ways.
     pixel_range: the values that are black and white in `Sample.image`, in place of the stored
         setting `images.pixel_range`.
+    bands: those that are red, green and blue there, counted from 0, in place of `images.bands`.
     """
     if exif not in get_args(Exif):
         raise ConfigError(f'exif cannot be {exif!r}. Choose "ignore" or "apply".')
-    if pixel_range is not None:
-        with suppress(TypeError, ValueError):  # Accept NumPy's numbers, such as percentiles.
-            pixel_range = np.asarray(pixel_range).tolist()
-        pixel_range = load_config({"images.pixel_range": pixel_range}).images.pixel_range
+    pixel_range, bands = _setting("pixel_range", pixel_range), _setting("bands", bands)
     root = absolute(store)
     manifest = read_manifest(root, storage_options)
     folders = manifest.job.image_folders(root)
@@ -59,6 +60,8 @@ def open(
                 f"images= names {len(given)}. Give one for each of {folders}, in that order."
             )
         folders = list(map(absolute, given))
+    elif PIXELS in manifest.layout.arrays:
+        folders = []
     disk = None if cache is None else DiskCache(absolute(cache), cache_size)
 
     def folder_at(location: str) -> ImageFolder:
@@ -67,4 +70,15 @@ def open(
 
     reader = StoreReader(root, storage_options, manifest, disk)
     pixel_range = pixel_range or manifest.job.settings.get("images.pixel_range")
-    return Dataset(reader, ImageFiles(reader, list(map(folder_at, folders)), exif, pixel_range))
+    bands = bands or manifest.job.settings.get("images.bands")
+    files = ImageFiles(reader, list(map(folder_at, folders)), exif, pixel_range, bands)
+    return Dataset(reader, files)
+
+
+def _setting(name: str, value: Any) -> Any:
+    """Check an argument that stands for the `images` setting of its name."""
+    if value is None:
+        return None
+    with suppress(TypeError, ValueError):  # Accept NumPy's numbers, such as percentiles.
+        value = np.asarray(value).tolist()
+    return getattr(load_config({f"images.{name}": value}).images, name)

@@ -122,7 +122,7 @@ def _class_indices(dataset: Dataset, names: dict[tuple[str, int], int]) -> dict[
 
 
 def _require_exportable(dataset: Dataset, train: Dataset, output: Path) -> None:
-    if not dataset.image_folders:
+    if not dataset.has_images:
         option = "--images" if dataset is train else "--val-images"
         raise InputError(
             f"{dataset.location}: the store does not know where its images are, and a YOLO folder "

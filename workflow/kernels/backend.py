@@ -1,7 +1,7 @@
 """The interface through which jobs and operators call kernels, and its CPU implementation."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 Kernel = Callable[..., Any]
 
 # Few enough to stay in the processor's cache, and enough that a thread seldom waits for the GIL.
+_LOOKS_A_TILE = 2000  # objects, on average, up to which it is not worth choosing among them
 _SPANS_AT_ONCE = 200_000
 
 
@@ -35,14 +36,36 @@ def mask_frames(
     """Merge masks, and encode each tile as a zstd frame for each palette. See `merge`."""
     coverage = Coverage.empty(object_offsets)
     frames: list[list[bytes]] = [[] for _ in palettes]
-    counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
-    for part in batches_of(counts + objects + tile_shape[1] // 8, _SPANS_AT_ONCE):
-        some = tiles[part]
-        changes = merge(spans, order, object_offsets, some, tile_shape, ignore_overlaps)
-        coverage.add_tiles(some, changes.owners, changes.pixels)
-        for earlier, new in zip(frames, encode_frames(changes, palettes), strict=True):
-            earlier.extend(new)
+    for group, near, offsets in _tile_groups(spans, order, object_offsets, tiles, tile_shape[0]):
+        counts, objects = count_spans(spans, near, offsets, group, tile_shape)
+        for part in batches_of(counts + objects + tile_shape[1] // 8, _SPANS_AT_ONCE):
+            some = group[part]
+            changes = merge(spans, near, offsets, some, tile_shape, ignore_overlaps)
+            coverage.add_tiles(some, changes.owners, changes.pixels)
+            for earlier, new in zip(frames, encode_frames(changes, palettes), strict=True):
+                earlier.extend(new)
     return frames, coverage
+
+
+def _tile_groups(
+    spans: Spans, order: NDArray, object_offsets: NDArray, tiles: NDArray, height: int
+) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
+    """Runs of `tiles`, each with the `order` and `object_offsets` of objects that may reach it.
+
+    Each tile looks at all of those, so large, crowded images go a row of tiles at a time.
+    """
+    if (
+        np.diff(object_offsets)[tiles[:, 0]].sum() <= _LOOKS_A_TILE * len(tiles)
+        or tiles[:, 1].max() == 0
+    ):
+        yield tiles, order, object_offsets
+        return
+    _, tops, _, bottoms = spans.measure()[1][order].T.copy()
+    for row in np.split(tiles, np.flatnonzero(np.diff(tiles[:, :2], axis=0).any(axis=1)) + 1):
+        image, top, _ = row[0].tolist()
+        own = slice(*object_offsets[image : image + 2])
+        near = order[own][(tops[own] < top + height) & (bottoms[own] > top)]
+        yield row, near, np.where(np.arange(len(object_offsets)) > image, len(near), 0)
 
 
 def chunk_frames(

@@ -94,7 +94,7 @@ class Panels:
         self, sample: DrawableSample, size: tuple[int, int]
     ) -> tuple[Image.Image, list[str]]:
         warnings = []
-        if self._dataset.image_folders:
+        if self._dataset.has_images:
             try:
                 return Image.fromarray(sample.image).resize(size, Image.Resampling.HAMMING), []
             except InputError as error:

@@ -23,8 +23,8 @@ _OPTIONAL = {
 }
 # What is read from storage for an attribute, where that is not the attribute itself.
 _SOURCES = {
-    "image": "photograph.encoded",
-    "planes": "photograph.encoded",
+    "image": "photograph.fetched",
+    "planes": "photograph.fetched",
     "masks": "spans",
     "rles": "spans",
 }
@@ -46,7 +46,7 @@ def choose_attributes(
         fetched = ["image", *collate.reads(dataset)]
         usual = ["image"] * is_threaded
     else:
-        usual = ["image_id", *["image"] * bool(dataset.image_folders)]
+        usual = ["image_id", *["image"] * dataset.has_images]
         usual += ["semantic", "spans"] * dataset.has_masks
         optional = [name for path, name in _OPTIONAL.items() if path in dataset.reader.arrays]
         fetched = [*_INPUT_COLUMNS, *optional, *(usual if load is None else ["image_id"])]
