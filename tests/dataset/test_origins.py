@@ -35,11 +35,12 @@ def test_no_batch_has_a_float64(samples, name):
 
 
 def test_an_origin_loses_nothing(samples):
-    for index, sample in zip([0, 2**24 + 1, 2**40 - 1, 2**40], samples, strict=False):
+    for index, sample in zip([0, 2**24 + 1, 2**31, 2**32 - 1], samples, strict=False):
         y, x = map(list, geometry_of(sample))
-        origin = torch.from_numpy(pack_origin(2**60 - 1, index, y, x))
-        assert unpack_origin(origin.numpy()) == (2**60 - 1, index, y, x)
-        assert unpack_origin(sample.origin)[1:] == (sample.index, y, x)
+        origin = torch.from_numpy(pack_origin((2**60 - 1, index, index // 2), y, x))
+        assert unpack_origin(origin.numpy()) == ((2**60 - 1, index, index // 2), y, x)
+        identity, *axes = unpack_origin(sample.origin)
+        assert (identity[2], axes) == (sample.index, [y, x])
 
 
 @pytest.mark.parametrize("precision", ["16-true", "bf16-true"])

@@ -15,8 +15,8 @@ from workflow.exporters.contours import mask_polygons
 def polygon_lists(dataset, as_one):
     """For each object, its rings as COCO has them."""
     lists = []
-    for partition in range(dataset.reader.manifest.layout.partitions):
-        found = mask_polygons(dataset.reader, partition, as_one)
+    for _, part in dataset._view.in_order():
+        found = mask_polygons(part, as_one)
         rings = [found.vertices[a:b].ravel().tolist() for a, b in pairwise(found.vertex_offsets)]
         lists += [rings[a:b] for a, b in pairwise(found.ring_offsets)]
     return lists

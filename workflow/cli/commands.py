@@ -89,17 +89,15 @@ def check(config: str | None, assignments: tuple[str, ...], as_json: bool, **opt
 @click.argument("store")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
 def info(store: str, as_json: bool) -> None:
-    """Describe a store, with each class's objects, images and share of the pixels."""
-    from workflow.io.locations import absolute
-    from workflow.store.reader import read_manifest
+    """Describe a store or a view, with each class's objects, images and share of the pixels."""
     from workflow.tools.info import info_as_data, info_as_text
 
-    manifest = read_manifest(absolute(store))
+    dataset = workflow.open(store)
     if as_json:
-        click.echo(json.dumps(info_as_data(manifest), indent=2))
+        click.echo(json.dumps(info_as_data(dataset), indent=2))
     else:
         encoding = sys.stdout.encoding or "utf-8"  # On Windows, a pipe may not be UTF-8.
-        text = info_as_text(shown(store), manifest).encode(encoding, "backslashreplace")
+        text = info_as_text(shown(store), dataset).encode(encoding, "backslashreplace")
         click.echo(text.decode(encoding))
 
 
@@ -121,7 +119,13 @@ def info(store: str, as_json: bool) -> None:
 @click.option(
     "--size", type=click.IntRange(min=160), default=480, show_default=True, help="An image's width."
 )
+@click.option(
+    "--transform", metavar="RECIPE", help="Draw training samples of this recipe or TOML file."
+)
 @click.option("--images", metavar="DIR", multiple=True, help="Where the images are now.")
+@click.option(
+    "--pixel-range", type=(float, float), metavar="LOW HIGH", help="The values of black and white."
+)
 @click.option("--plain", is_flag=True, help="Leave the images out.")
 @click.option("--overwrite", is_flag=True, help="Replace the output even if it is not a sheet.")
 def preview(
@@ -196,9 +200,16 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
     click.echo(intact_message(store), err=True)
     if against:
         from workflow.io.locations import absolute
+        from workflow.store.saved_views import find_stores
         from workflow.tools.reference import compare_with_pycocotools
 
-        outcome = compare_with_pycocotools(absolute(store), against, sample)
+        (found, *others), rows = find_stores(absolute(store))
+        if any(each.location != found.location for each in others):
+            raise click.ClickException("--against takes one store's input. Verify each by itself.")
+        among = (
+            None if rows is None else sorted(set((rows % found.manifest.layout.images).tolist()))
+        )
+        outcome = compare_with_pycocotools(found.location, against, sample, among)
         if outcome.skipped:
             skipped = counted(len(outcome.skipped), "image")
             click.echo(f"pycocotools cannot render {skipped}.", err=True)

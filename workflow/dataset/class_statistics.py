@@ -61,7 +61,7 @@ class ClassStatistics:
     @property
     def pixel_share(self) -> NDArray[np.float64]:
         """(num_classes,), each class's fraction of all pixels, ignored ones included."""
-        return self.pixels / self.total_pixels
+        return self.pixels / max(self.total_pixels, 1)
 
     def weights(self, method: Weighting, by: Measure) -> NDArray[np.float32]:
         """Loss weights (num_classes,), 0 for an absent label. docs/tools.md has the formulas."""
@@ -71,7 +71,7 @@ class ClassStatistics:
         counts = getattr(self, by)
         occurs = counts > 0
         if not occurs.any():
-            raise ValueError(f"No class has any {by} in this store. Choose another by=.")
+            raise ValueError(f"No class has any {by} in this data set. Choose another by=.")
         share = counts[occurs] / counts.sum()
         if method == "median-frequency":
             frequency = counts[occurs] / self.image_pixels[occurs] if by == "pixels" else share

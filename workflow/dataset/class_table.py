@@ -32,7 +32,7 @@ def class_rows(manifest: Manifest) -> list[Row]:
     for row in rows:
         row |= {key: getattr(statistics, key).item(row["label"]) for key in _COUNTS}
         if has_masks:
-            row["pixel_share"] = row["pixels"] / statistics.total_pixels
+            row["pixel_share"] = row["pixels"] / max(statistics.total_pixels, 1)
         for key in absent:
             del row[key]
     return rows

@@ -1,7 +1,7 @@
-"""A store as a sequence of samples."""
+"""A store, or a view of stores, as a sequence of samples."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, overload
 
@@ -12,45 +12,54 @@ from workflow.dataset.class_statistics import Measure, Weighting
 from workflow.dataset.class_table import table_as_html
 from workflow.dataset.dataset_info import DatasetInfo
 from workflow.dataset.evaluation.ground_truth import coco_document
-from workflow.dataset.id_index import IdIndex
-from workflow.dataset.lazy import lazy
 from workflow.dataset.mask_arrays import masks_as_dask
 from workflow.dataset.samples.sample import Sample
 from workflow.dataset.samples.sources import Source
+from workflow.dataset.selecting import as_values, indexed, out_of_range, with_classes, with_ids
+from workflow.dataset.splitting import split_view
+from workflow.dataset.views import View, as_array
+from workflow.errors import ConfigError, InputError
 from workflow.ids import Id
+from workflow.io.locations import Location
 from workflow.store.layout import SEMANTIC
+from workflow.store.saved_views import save_view
 
 
 class Dataset(DatasetInfo):
-    """The images of a finished store. It can be pickled, forked and shared between threads.
+    """The images of a finished store, or a view of some. It can be pickled, forked and shared
+    between threads.
 
     Every list, dict and array that it returns is the caller's own.
     """
 
     def __repr__(self) -> str:
-        counts = self._manifest.counts
-        return f"<Dataset of {counts.images:,} images and {counts.objects:,} objects>"
+        if not self._view.is_whole_store:  # Counting its objects would read the store.
+            return f"<Dataset of {len(self):,} images: {self.location}>"
+        return f"<Dataset of {len(self):,} images and {self._manifest.counts.objects:,} objects>"
 
     def _repr_html_(self) -> str:
-        return table_as_html(self._manifest)
+        return table_as_html(self._summary)
 
     def __len__(self) -> int:
-        return self._layout.images
+        return self._count
 
     @overload
     def __getitem__(self, index: int) -> Sample: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Sample]: ...
-    def __getitem__(self, index: int | slice) -> Sample | list[Sample]:
-        count = self._layout.images
-        if isinstance(index, slice):
-            return [self[position] for position in range(count)[index]]
-        if not -count <= (index := operator.index(index)) < count:
-            raise IndexError(
-                f"There is no image at position {index}: the store has {count:,}. "
-                "To look up an image id, use by_id."
-            )
-        index %= count
+    def __getitem__(self, index: slice | Sequence[int] | NDArray) -> "Dataset": ...
+    def __getitem__(self, index: Any) -> "Sample | Dataset":
+        """A sample; or a view, for a slice, a list of positions or a boolean for each image."""
+        count = self._count
+        if type(index) is not int:
+            if isinstance(index, slice):
+                return Dataset(self._view.take(index))
+            if getattr(index, "ndim", 0) or not hasattr(index, "__index__"):
+                return Dataset(self._view.take(indexed(index, count)))
+            index = operator.index(index)
+        if not 0 <= index < count:
+            if not -count <= index < 0:
+                raise out_of_range(index, count)
+            index += count
         return Sample(Source(self, index, {}), {"dataset": self, "index": index})
 
     def __iter__(self) -> Iterator[Sample]:
@@ -62,7 +71,7 @@ class Dataset(DatasetInfo):
         attributes: such as "semantic" or "rois.mask_targets".
         """
         getters = [operator.attrgetter(name) for name in attributes]
-        with self.reader.mapping() as each:
+        with self._view.mapping() as each:
             samples = list(each(self.__getitem__, indices))
             list(each(lambda pair: pair[0](pair[1]), product(getters, samples)))
         return samples
@@ -72,11 +81,59 @@ class Dataset(DatasetInfo):
         positions = self._id_index.positions(image_id)
         if not positions:
             raise KeyError(f"No image has the id {image_id!r}; image_ids lists them.")
-        if len(positions) > 1:
+        if len(positions) > 1 and np.ptp(self._view.take(np.array(positions)).stored_images()):
             raise KeyError(
                 f"Several images have the id {image_id!r}; image_ids gives their positions."
             )
         return self[positions[0]]
+
+    def select(
+        self,
+        classes: Iterable[str | int] | str | int | None = None,
+        ids: Iterable[Id] | Id | None = None,
+    ) -> "Dataset":
+        """A view of the images that meet every condition given. They keep all their objects.
+
+        classes: names or labels, of which an image needs one. ids: the view is in their order.
+        """
+        positions = np.arange(len(self)) if ids is None else with_ids(self, as_values(ids))
+        if classes is not None:
+            positions = positions[np.isin(positions, with_classes(self, as_values(classes)))]
+        return self[positions]
+
+    def split(
+        self,
+        share: float | Sequence[float],
+        seed: int = 0,
+        *,
+        stratify: bool = False,
+        groups: Iterable[Any] | Callable[[Sample], Any] | None = None,
+    ) -> tuple["Dataset", ...]:
+        """Divide the images at random into two views, or into one for each of several shares.
+
+        The first has `round(share * len(self))` images, as nearly as groups allow. Each keeps this
+        data set's order, and an image's repeats stay together.
+
+        stratify: give each view its share of every class's images.
+        groups: a key for each image, or a function of a sample that gives one. Images with the
+            same key stay together.
+        """
+        if isinstance(groups, str | Mapping):
+            raise ConfigError(
+                "split: give groups as a list with a key for each image, or as a function, such "
+                'as lambda s: s.metadata["video_id"].'
+            )
+        keys = map(groups, self) if callable(groups) else groups
+        listed = None if keys is None else as_values(keys)
+        return tuple(map(Dataset, split_view(self._view, share, seed, stratify, listed)))
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write a small JSON file that opens as this view, wherever a store is accepted.
+
+        overwrite: replace the file even if it is not an earlier view.
+        """
+        stores = [(reader.location, reader.manifest) for reader, _ in self._view.opened]
+        save_view(path, stores, as_array(self._view.rows), overwrite)
 
     def dense_mask_targets(
         self, samples: Sequence[Sample], num_rois: int | None = None, *, copy: bool = False
@@ -138,7 +195,7 @@ class Dataset(DatasetInfo):
         crop: keep this height and width, from the top left; by default the largest images'.
         Past an image's extent are unlabelled pixels.
         """
-        return masks_as_dask(self.reader, path, crop)
+        return masks_as_dask(self._view, path, crop)
 
     def class_weights(
         self, method: Weighting = "median-frequency", by: Measure = "pixels"
@@ -146,6 +203,13 @@ class Dataset(DatasetInfo):
         """Weights (num_classes,) that balance a loss; 0 for a label that does not occur."""
         return self._statistics.weights(method, by)
 
-    @lazy
-    def _id_index(self) -> IdIndex:
-        return IdIndex(self.reader)
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """A view of one data set after another. An image may repeat.
+
+    Classes are matched by name. The first's labels stay, and further classes follow them.
+    """
+    parts = list(datasets) if not isinstance(datasets, Dataset) else []
+    if not parts or not all(isinstance(each, Dataset) for each in parts):
+        raise InputError("concat: give it a list of data sets, each from workflow.open(store).")
+    return Dataset(View.concatenated([each._view for each in parts]))

@@ -1,39 +1,47 @@
 """What describes a data set as a whole. Samples and evaluation use it, and `Dataset` uses them."""
 
 import pickle
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workflow.dataset.class_statistics import ClassStatistics
 from workflow.dataset.copies import Copies
 from workflow.dataset.evaluation.coco_ids import CocoIds
-from workflow.dataset.images.image_files import ImageFiles
+from workflow.dataset.id_index import IdIndex
 from workflow.dataset.lazy import lazy
 from workflow.dataset.samples.moved_keypoints import mirror_orders
+from workflow.dataset.view_counts import count_view
+from workflow.dataset.views import View
 from workflow.errors import StoreError
 from workflow.fields import decode_fields
 from workflow.ids import Id
 from workflow.problems import Problem
 from workflow.store.layout import SEMANTIC, mask_dtype
+from workflow.store.manifest import Manifest, Omissions
 from workflow.store.reader import StoreReader
 
 
 class DatasetInfo:
-    """A store's classes, ids, settings and location."""
+    """A view's classes, ids, settings and location. saved_as: the file that it was opened from."""
 
-    def __init__(self, reader: StoreReader, image_files: ImageFiles | None = None) -> None:
-        self.reader = reader
-        self._image_files = image_files or ImageFiles(reader, [])
-        self._manifest = reader.manifest
-        self._layout = reader.manifest.layout
+    def __init__(self, view: View, saved_as: str = "") -> None:
+        self._view, self._saved_as, self._count = view, saved_as, len(view)
+        self._manifest = view.manifest
+        self._layout = replace(view.manifest.layout, images=len(view))
         self._copies: dict[str, Copies] = defaultdict(Copies)
         self._orders: dict[int, NDArray[np.int64]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.reader, self._image_files)
+        return type(self), (self._view, self._saved_as)
+
+    @property
+    def reader(self) -> StoreReader:
+        """The first store's, which has the settings. Its rows are not a view's positions."""
+        return self._view.stores[0].reader
 
     @property
     def statistics(self) -> ClassStatistics:
@@ -50,12 +58,12 @@ class DatasetInfo:
     @property
     def image_folders(self) -> list[str]:
         """Where `Sample.image` looks for the images; empty if that is not known."""
-        return [folder.location for folder in self._image_files.folders]
+        return [each.location for store in self._view.stores for each in store.image_files.folders]
 
     @property
     def has_masks(self) -> bool:
         """False for a store of boxes alone."""
-        return SEMANTIC in self.reader.arrays
+        return SEMANTIC in self._layout.arrays
 
     def require_masks(self) -> None:
         if not self.has_masks:
@@ -66,14 +74,19 @@ class DatasetInfo:
 
     @property
     def location(self) -> str:
-        """The store's path or URL, without credentials."""
-        return self.reader.root
+        """The path or URL of the store or the saved view, without credentials.
+
+        Another view has none that would open it, and gives "a view of" and its stores'.
+        """
+        roots = " and ".join(dict.fromkeys(store.reader.root for store in self._view.stores))
+        return self._saved_as or (roots if self._view.is_whole_store else f"a view of {roots}")
 
     @property
     def is_remote(self) -> bool:
-        """Whether the store or any of its images is at a URL."""
-        return self.reader.is_remote or any(
-            folder.is_remote for folder in self._image_files.folders
+        """Whether a store or any of its images is at a URL."""
+        return any(
+            reader.is_remote or any(folder.is_remote for folder in files.folders)
+            for reader, files in self._view.opened
         )
 
     @property
@@ -109,7 +122,7 @@ class DatasetInfo:
 
     @property
     def problems(self) -> list[Problem]:
-        """Every annotation that was left out or noted, in file order."""
+        """Every annotation that was left out or noted, in file order; of a view, on its images."""
         return self._copies["problems"].of(self._problems)
 
     @property
@@ -118,17 +131,29 @@ class DatasetInfo:
         return self._manifest.job.settings["masks.unlabelled"] == "background"
 
     @lazy
+    def _summary(self) -> Manifest:
+        """The manifest with this view's counts, which may take reading its masks."""
+        if self._view.is_whole_store:
+            return self._manifest
+        problems = dict(sorted(Counter(problem.kind for problem in self._problems).items()))
+        counts = count_view(self._view, problems)
+        return replace(self._manifest, counts=counts, omissions=Omissions(0, 0, 0, 0))
+
+    @lazy
     def _statistics(self) -> ClassStatistics:
-        stored = self._manifest.counts.statistics
-        return ClassStatistics.of(self.reader.root, stored, self.num_classes)
+        return ClassStatistics.of(self.location, self._summary.counts.statistics, self.num_classes)
 
     @lazy
     def _image_ids(self) -> list[Id]:
-        return self._gather("images/id")
+        return self._view.read("images/id")
+
+    @lazy
+    def _id_index(self) -> IdIndex:
+        return IdIndex(self._view)
 
     @lazy
     def _file_names(self) -> list[str]:
-        return self._gather("images/file_name")
+        return self._view.read("images/file_name")
 
     @lazy
     def _classes(self) -> list[str]:
@@ -148,8 +173,11 @@ class DatasetInfo:
 
     @lazy
     def _problems(self) -> list[Problem]:
-        found = self._gather("input/problems")
-        return sorted(found, key=lambda problem: (problem.file, problem.position))
+        found = {
+            store.fingerprint: problems_of(store.reader, self._view.stored_in(store))
+            for store in self._view.stores
+        }
+        return [problem for problems in found.values() for problem in problems]
 
     @lazy
     def _pickled_settings(self) -> bytes:
@@ -158,20 +186,34 @@ class DatasetInfo:
 
     @lazy
     def _fingerprint(self) -> int:
-        """A number that identifies the store, and fits an int64."""
-        return int(self._manifest.job.id[:15], 16)
+        return self._view.fingerprint
 
     @lazy
     def _coco_ids(self) -> CocoIds:
-        return CocoIds(self.reader, self._image_ids, self._category_ids)
+        return CocoIds(self._view, self._image_ids, self._category_ids)
 
     def _mirror_orders(self, keypoints: int) -> NDArray[np.int64]:
         if keypoints not in self._orders:
             self._orders[keypoints] = mirror_orders(self.categories, keypoints)
         return self._orders[keypoints]
 
-    def _gather(self, path: str) -> list[Any]:
-        partitions = range(self._layout.partitions)
-        with self.reader.mapping() as each:
-            texts = each(lambda index: self.reader.text(path, index), partitions)
-            return [item for text in texts for item in text]
+
+def problems_of(reader: StoreReader, view: View) -> list[Problem]:
+    """A store's problems in file order: all, or those on the images of a view that lacks some.
+
+    view: of that store's images, each once.
+    """
+    manifest = reader.manifest
+    partitions = range(manifest.layout.partitions if manifest.counts.problems else 0)
+    with reader.mapping() as each:
+        texts = each(lambda partition: reader.text("input/problems", partition), partitions)
+        found = [problem for text in texts for problem in text]
+    if found and len(view) < manifest.layout.images:
+        ids = set(view.read("images/id"))
+        found = [problem for problem in found if image_of(problem) in ids]
+    return sorted(found, key=lambda problem: (problem.file, problem.position))
+
+
+def image_of(problem: Problem) -> Id | None:
+    """The id of the image that a problem is with or on."""
+    return problem.image_id if problem.on_image is None else problem.on_image

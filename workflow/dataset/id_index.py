@@ -5,8 +5,8 @@ from bisect import bisect_left
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.dataset.views import View
 from workflow.ids import Id, canonical
-from workflow.store.reader import StoreReader
 
 _POSITION_BITS = 32
 
@@ -22,31 +22,31 @@ class IdIndex:
     It is not to be pickled, since each process hashes text differently.
     """
 
-    def __init__(self, reader: StoreReader) -> None:
-        layout = reader.manifest.layout
-        self._reader, self._size = reader, layout.partition_size
-        packed = np.arange(layout.images)
+    def __init__(self, view: View) -> None:
+        self._view, packed = view, np.arange(len(view))
 
-        def buckets(partition: int) -> NDArray[np.int64]:
-            ids = reader.entries("images/id", partition).part(0, self._size)
-            return np.fromiter(map(_bucket, ids), np.int64, len(ids))
+        def buckets(part: tuple[NDArray[np.int64], View]) -> tuple[NDArray[np.int64], ...]:
+            ids = part[1].read("images/id")
+            return part[0], np.fromiter(map(_bucket, ids), np.int64, len(ids))
 
-        with reader.mapping() as each:
-            for partition, part in enumerate(each(buckets, range(layout.partitions))):
-                packed[partition * self._size :][: len(part)] |= part << _POSITION_BITS
+        with view.mapping() as each:
+            for positions, found in each(buckets, view.by_partition()):
+                packed[positions] |= found << _POSITION_BITS
         packed.sort()
         self._packed = packed.data
 
     def positions(self, image_id: Id) -> list[int]:
-        """The images with this id as it is written, or else the only one with another spelling."""
+        """The images with this id as it is written, or else those with its only other spelling."""
+        found = self.spellings(image_id)
+        return found.get(image_id) or (found.popitem()[1] if len(found) == 1 else [])
+
+    def spellings(self, image_id: Id) -> dict[Id, list[int]]:
+        """The positions of the images with this id, by how each of them writes it."""
         first, packed = _bucket(image_id) << _POSITION_BITS, self._packed
-        place, exact, respelt = bisect_left(packed, first), [], []
+        place, found = bisect_left(packed, first), dict[Id, list[int]]()
         while place < len(packed) and not (position := packed[place] - first) >> _POSITION_BITS:
-            partition, row = divmod(position, self._size)
-            stored = self._reader.entries("images/id", partition)[row]
-            if stored == image_id:
-                exact.append(position)
-            elif canonical(stored) == canonical(image_id):
-                respelt.append(position)
+            stored = self._view.entry("images/id", position)
+            if stored == image_id or canonical(stored) == canonical(image_id):
+                found.setdefault(stored, []).append(position)
             place += 1
-        return exact or (respelt if len(respelt) == 1 else [])
+        return found

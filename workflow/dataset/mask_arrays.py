@@ -1,4 +1,4 @@
-"""A store's masks as a Dask array. Unlike a stock Zarr reader, it raises on a missing shard."""
+"""A view's masks as a Dask array. Unlike a stock Zarr reader, it raises on a missing shard."""
 
 import math
 from itertools import product
@@ -7,35 +7,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.dataset.views import View
 from workflow.errors import StoreError
 from workflow.store.layout import INSTANCE, SEMANTIC, ArraySpec
-from workflow.store.reader import StoreReader
 
 CHUNK_BYTES = 32 << 20
 
 
-def mask_array(reader: StoreReader, path: str) -> ArraySpec:
+def mask_array(view: View, path: str) -> ArraySpec:
+    reader = view.stores[0].reader  # All have the same mask arrays.
     available = [each for each in (SEMANTIC, INSTANCE) if each in reader.arrays]
     if path not in available:
         remedy = f"Choose from: {', '.join(available)}."
         if not available:
             remedy = 'Its input had no masks; objects.missing_mask = "box" fills the boxes instead.'
         raise StoreError(f"{reader.root}: it has no mask array {path!r}. {remedy}")
-    return reader.arrays[path]
+    return view.manifest.layout.arrays[path]
 
 
-def masks_as_dask(reader: StoreReader, path: str, crop: int | tuple[int, int] | None) -> Any:
+def masks_as_dask(view: View, path: str, crop: Any) -> Any:
     import dask.array
     from dask.base import tokenize
 
-    spec = mask_array(reader, path)
-    masks = _Masks(reader, path, spec.shape[1:3] if crop is None else _checked(crop))
+    spec = mask_array(view, path)
+    if crop is None:
+        crop = spec.shape[1:3] if view.is_whole_store else view.sizes().max(axis=0, initial=1)
+    masks = _Masks(view, path, _checked(crop))
     # Whole tiles, so that none is decoded twice: first along the rows, then down, then images.
-    chunks = [min(pair) for pair in zip(spec.chunk, masks.shape, strict=True)]
+    chunks = [max(min(pair), 1) for pair in zip(spec.chunk, masks.shape, strict=True)]
     for axis in (2, 1, 0):
         room = CHUNK_BYTES // (math.prod(chunks) * masks.dtype.itemsize)
         chunks[axis] = min(chunks[axis] * max(room, 1), masks.shape[axis])
-    name = f"{path.replace('/', '-')}-{tokenize(reader.root, reader.manifest.job.id, masks.shape)}"
+    roots = [store.reader.root for store in view.stores]
+    name = f"{path.replace('/', '-')}-{tokenize(roots, view.fingerprint, masks.shape)}"
     meta = np.empty((0,) * masks.ndim, masks.dtype)
     return dask.array.from_array(masks, tuple(chunks), name, fancy=False, meta=meta)
 
@@ -52,9 +56,9 @@ class _Masks:
 
     ndim = 4
 
-    def __init__(self, reader: StoreReader, path: str, size: tuple[int, ...]) -> None:
-        self._reader, self._path, self._spec = reader, path, reader.arrays[path]
-        self.shape = (self._spec.shape[0], *size, 1)
+    def __init__(self, view: View, path: str, size: tuple[int, ...]) -> None:
+        self._view, self._path, self._spec = view, path, mask_array(view, path)
+        self.shape = (len(view), *size, 1)
         self.dtype = np.dtype(self._spec.dtype)
 
     def __getitem__(self, key: tuple[int | slice, ...]) -> NDArray:
@@ -64,21 +68,24 @@ class _Masks:
         ]
         block = np.full(list(map(len, picked)), self._spec.fill, self.dtype)
         if block.size:
-            _, tile_height, tile_width, _ = self._spec.chunk
-            tiles = list(product(_by_tile(rows, tile_height), _by_tile(columns, tile_width)))
+            tiles = {
+                store: list(product(*map(_by_tile, (rows, columns), spec.chunk[1:3])))
+                for store in self._view.stores
+                for spec in [store.reader.arrays[self._path]]
+            }
             for mask, image in zip(block, images.tolist(), strict=True):
                 self._fill(mask, image, tiles)
         return block[tuple(slice(None) if isinstance(part, slice) else 0 for part in key)]
 
-    def _fill(self, mask: NDArray, image: int, tiles: list[tuple[Any, Any]]) -> None:
-        reader, spec = self._reader, self._spec
-        partition, row = divmod(image, reader.manifest.layout.partition_size)
+    def _fill(self, mask: NDArray, image: int, tiles: dict[Any, list[Any]]) -> None:
+        store, partition, row = self._view.locate(image)
+        reader, spec = store.reader, store.reader.arrays[self._path]
         height, width = (reader.item(f"images/{n}", partition, row) for n in ("height", "width"))
         tile = np.empty(spec.chunk[1:], spec.dtype)
-        for (y, to_rows, rows), (x, to_columns, columns) in tiles:
+        for (y, to_rows, rows), (x, to_columns, columns) in tiles[store]:
             if y * spec.chunk[1] < height and x * spec.chunk[2] < width:
                 reader.tile(self._path, partition, row, y, x, tile)
-                mask[to_rows, to_columns] = tile[rows, columns]
+                mask[to_rows, to_columns] = store.convert(self._path, tile[rows, columns])
 
 
 def _by_tile(wanted: NDArray[np.int64], side: int) -> list[tuple[int, slice, slice]]:

@@ -1,6 +1,7 @@
-"""Open a store, and find its images."""
+"""Open a store or a saved view, and find its images."""
 
 from contextlib import suppress
+from itertools import accumulate, chain, pairwise
 from typing import Any, get_args
 
 import numpy as np
@@ -8,13 +9,15 @@ import numpy as np
 from workflow.config import load_config
 from workflow.dataset.dataset import Dataset
 from workflow.dataset.images.image_files import Exif, ImageFiles
+from workflow.dataset.views import View
 from workflow.errors import ConfigError, InputError
 from workflow.io.cache import DEFAULT_CACHE_SIZE, DiskCache
 from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import Location, Locations, absolute, as_list
 from workflow.io.storage_options import options_for
 from workflow.io.urls import shown
-from workflow.store.reader import StoreReader, read_manifest
+from workflow.store.reader import StoreReader
+from workflow.store.saved_views import FoundStore, find_stores
 from workflow.wording import counted
 
 
@@ -29,7 +32,7 @@ def open(
     exif: Exif = "ignore",
     pixel_range: tuple[float, float] | None = None,
 ) -> Dataset:
-    """Open a finished store, at a path or an fsspec URL.
+    """Open a finished store or a saved view, at a path or an fsspec URL.
 
     images: the folder or URL of the images; by default the one that `run` was given.
         Where that was several different folders, one for each of them.
@@ -48,23 +51,47 @@ def open(
             pixel_range = np.asarray(pixel_range).tolist()
         pixel_range = load_config({"images.pixel_range": pixel_range}).images.pixel_range
     root = absolute(store)
-    manifest = read_manifest(root, storage_options)
-    folders = manifest.job.image_folders(root)
+    stores, rows = find_stores(root, storage_options)
+    folders = [found.manifest.job.image_folders(found.location) for found in stores]
     if images is not None:
-        given = as_list(images)
-        if len(given) != max(len(folders), 1):
-            raise InputError(
-                f"{shown(root)}: its images were in "
-                f"{counted(max(len(folders), 1), 'folder')}, but "
-                f"images= names {len(given)}. Give one for each of {folders}, in that order."
-            )
-        folders = list(map(absolute, given))
+        folders = _given_folders(root, folders, list(map(absolute, as_list(images))))
     disk = None if cache is None else DiskCache(absolute(cache), cache_size)
 
-    def folder_at(location: str) -> ImageFolder:
-        shared = options_for(location, storage_options, root, any_host=True)
-        return ImageFolder(location, shared if image_options is None else image_options, disk)
+    def open_store(found: FoundStore, folders: list[str]) -> tuple[StoreReader, ImageFiles]:
+        def folder_at(location: str) -> ImageFolder:
+            shared = options_for(location, found.options, found.location, any_host=True)
+            return ImageFolder(location, shared if image_options is None else image_options, disk)
 
-    reader = StoreReader(root, storage_options, manifest, disk)
-    pixel_range = pixel_range or manifest.job.settings.get("images.pixel_range")
-    return Dataset(reader, ImageFiles(reader, list(map(folder_at, folders)), exif, pixel_range))
+        reader = StoreReader(*found, disk)
+        own_range = pixel_range or found.manifest.job.settings.get("images.pixel_range")
+        return reader, ImageFiles(reader, list(map(folder_at, folders)), exif, own_range)
+
+    view = View.of(list(map(open_store, stores, folders)), rows)
+    return Dataset(view, "" if rows is None else shown(root))
+
+
+_open_dataset = open  # so that a call does not look like the built-in's
+
+
+def as_dataset(store: Dataset | Location, **options: Any) -> Dataset:
+    """A data set as it is, or the one at a location. options: for `open`; None if not given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if not isinstance(store, Dataset):
+        return _open_dataset(store, **given)
+    if given:
+        raise ConfigError(
+            f"{store.location} is open already, so {min(given)}= cannot apply to it. Give that to "
+            "workflow.open, or give the store's path."
+        )
+    return store
+
+
+def _given_folders(root: str, stored: list[list[str]], given: list[str]) -> list[list[str]]:
+    """Share the folders of `images=` among the stores, in place of those that each remembers."""
+    counts = [max(len(folders), 1) for folders in stored]
+    if len(given) != sum(counts):
+        raise InputError(
+            f"{shown(root)}: its images were in {counted(sum(counts), 'folder')}, but images= "
+            f"names {len(given)}. Give one for each of {list(chain(*stored))}, in that order."
+        )
+    return [given[start:stop] for start, stop in pairwise([0, *accumulate(counts)])]

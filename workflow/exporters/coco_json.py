@@ -1,4 +1,4 @@
-"""Export a store's objects as one COCO instances file, with whole masks as RLE or polygons."""
+"""Export a data set's objects as one COCO instances file, with whole masks as RLE or polygons."""
 
 import json
 from contextlib import closing
@@ -10,32 +10,34 @@ import msgspec
 
 from workflow.dataset import Dataset
 from workflow.dataset.evaluation.ground_truth import (
-    PartitionIds,
+    PartIds,
     annotation_entries,
     document_head,
-    partition_ids,
+    part_ids,
 )
-from workflow.exporters.export_tasks import Partitions
+from workflow.dataset.views import View
+from workflow.exporters.export_tasks import Tasks, images_with
 from workflow.io.staging import new_file
-from workflow.store.reader import StoreReader
-from workflow.wording import counted
 
 
 def export_coco(
-    partitions: Partitions, output: Path, overwrite: bool, as_polygons: bool
+    tasks: Tasks, dataset: Dataset, output: Path, overwrite: bool, as_polygons: bool
 ) -> list[str]:
-    """Write `Dataset.to_coco`'s document, a partition at a time. Returns notes for the user."""
-    dataset = Dataset(partitions.reader)
+    """Write `Dataset.to_coco`'s document, a part at a time. Returns notes for the user."""
     with new_file(output, overwrite) as file:
-        ids = partition_ids(dataset)
+        view, objects = dataset._view, dataset._coco_ids.annotations()
+        ids_at = part_ids(dataset, objects)
         file.write(_as_ascii(document_head(dataset))[:-1] + b',"annotations":[')
-        with closing(partitions.run(annotations_as_json, lambda k: (as_polygons, ids[k]))) as texts:
+        texts = tasks.run(
+            annotations_as_json, view, view.in_order(), lambda at: (as_polygons, ids_at(at))
+        )
+        with closing(texts):
             for number, text in enumerate(filter(None, texts)):
                 file.writelines([b",\n" * (number > 0), text])
         file.write(b"]}\n")
     are_new = {
         "Image": dataset._coco_ids.images.originals,
-        "Annotation": any(objects.originals for _, objects, *_ in ids),
+        "Annotation": objects.originals,
         "Category": dataset._coco_ids.has_new_categories,
     }
     notes = [
@@ -44,32 +46,27 @@ def export_coco(
         for kind, is_new in are_new.items()
         if is_new
     ]
-    if (statistics := partitions.reader.manifest.counts.statistics) and statistics.voids:
+    if images := images_with([view], "voids"):
+        notes.append(f"Left out: the void of {images}, for which COCO has no form. PNGs keep it")
+    if images := images_with([view], "stacked"):
         notes.append(
-            f"Left out: the void of {counted(statistics.voids, 'image')}, for which COCO has no "
-            "form. PNGs keep it"
-        )
-    if statistics and statistics.stacked:
-        notes.append(
-            f"Left out: which object is on top in {counted(statistics.stacked, 'image')}, for "
-            "which COCO has no form. PNGs keep it"
+            f"Left out: which object is on top in {images}, for which COCO has no form. "
+            "PNGs keep it"
         )
     return notes
 
 
-def annotations_as_json(
-    reader: StoreReader, partition: int, as_polygons: bool, ids: PartitionIds
-) -> bytes:
-    """Encode a partition's annotations, with commas between them."""
-    polygons = _polygon_lists(reader, partition) if as_polygons else None
-    return _as_ascii(annotation_entries(reader, partition, *ids, polygons))[1:-1]
+def annotations_as_json(view: View, as_polygons: bool, ids: PartIds) -> bytes:
+    """Encode a view's annotations, with commas between them."""
+    polygons = _polygon_lists(view) if as_polygons else None
+    return _as_ascii(annotation_entries(view, *ids, polygons))[1:-1]
 
 
-def _polygon_lists(reader: StoreReader, partition: int) -> list[list[list[float]]]:
+def _polygon_lists(view: View) -> list[list[list[float]]]:
     """Each object's polygons, each x, y, x, y, ..."""
     from workflow.exporters.contours import mask_polygons  # It needs Numba.
 
-    found = mask_polygons(reader, partition)
+    found = mask_polygons(view)
     numbers = found.vertices.ravel().tolist()
     rings = [numbers[start:stop] for start, stop in pairwise((2 * found.vertex_offsets).tolist())]
     return [rings[start:stop] for start, stop in pairwise(found.ring_offsets.tolist())]

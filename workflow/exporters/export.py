@@ -1,18 +1,18 @@
-"""Export a store for trainers that read only PNGs, COCO JSON or YOLO labels."""
+"""Export a store or a view for trainers that read only PNGs, COCO JSON or YOLO labels."""
 
 import os
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from workflow.dataset.opening import open as open_store
-from workflow.errors import ConfigError
+from workflow.dataset import Dataset
+from workflow.dataset.opening import as_dataset
+from workflow.errors import ConfigError, InputError
 from workflow.exporters.coco_json import export_coco
-from workflow.exporters.export_tasks import Partitions
+from workflow.exporters.export_tasks import Tasks
 from workflow.exporters.png_folder import export_png
-from workflow.io.locations import Location, Locations, absolute
+from workflow.io.locations import Location, Locations
 from workflow.io.staging import output_path
-from workflow.store.reader import StoreReader, read_manifest
 from workflow.wording import counted
 
 if TYPE_CHECKING:
@@ -34,13 +34,13 @@ class Exported:
 
 
 def export(
-    store: Location,
+    store: Dataset | Location,
     output: Location,
     format: Literal["png", "coco", "yolo"],
     *,
     masks: Literal["semantic", "instance"] = "semantic",
     bright: bool = False,
-    val: Location | None = None,
+    val: Dataset | Location | None = None,
     images: Locations | None = None,
     val_images: Locations | None = None,
     polygons: bool = False,
@@ -52,9 +52,10 @@ def export(
 ) -> Exported:
     """Write a folder with a PNG for each image, one COCO file, or a YOLO data set.
 
+    store: a data set, or the location of a store or a saved view.
     masks: the masks that the PNGs hold. bright: give them `preview`'s colours. A reader that
         converts to grey, as Detectron2's does, then gets wrong labels.
-    val: for YOLO, the store of the validation split.
+    val: for YOLO, the same for the validation split.
     images, val_images: for YOLO, where each store's images are now; as for `open`.
     polygons: give COCO polygons with the masks' pixels, in place of RLE.
     client, workers, progress: as for `run`. overwrite: replace files of the same names.
@@ -62,29 +63,29 @@ def export(
     started = time.monotonic()
     if format not in ("png", "coco", "yolo"):
         raise ConfigError(f"format must be yolo, png or coco, not {format!r}.")
-    if format != "yolo" and (val or images):
+    if format != "yolo" and (val is not None or images):
         raise ConfigError("val and images are for YOLO. Leave them out, or choose format yolo.")
-    if val_images and not val:
+    if val_images and val is None:
         raise ConfigError("val_images are those of the store val. Give that too.")
     if format != "png" and (bright or masks != "semantic"):
         raise ConfigError("masks and bright are for PNGs. Leave them out, or choose format png.")
     if polygons and format != "coco":
         raise ConfigError("polygons is for COCO JSON. Leave it out, or choose format coco.")
-    root = absolute(store)
-    reader = StoreReader(root, storage_options, read_manifest(root, storage_options))
-    path, partitions = output_path(output, root), Partitions(reader, client, workers, progress)
-    count = reader.manifest.layout.images
+    splits = {"train": as_dataset(store, images=images or None, storage_options=storage_options)}
+    if val is not None:
+        splits["val"] = as_dataset(val, images=val_images or None, storage_options=storage_options)
+    for dataset in splits.values():
+        if not len(dataset):
+            raise InputError(f"{dataset.location} has no images to export.")
+        for reader, _ in dataset._view.opened:
+            path = output_path(output, reader.location)
+    tasks, count = Tasks(client, workers, progress), sum(map(len, splits.values()))
     if format == "yolo":
         from workflow.exporters.yolo_folder import export_yolo  # It needs Numba and OpenCV.
 
-        splits = {"train": open_store(root, images or None, storage_options)}
-        if val:
-            output_path(output, absolute(val))
-            splits["val"] = open_store(val, val_images or None, storage_options)
-            count += len(splits["val"])
-        notes = export_yolo(partitions, splits, path, overwrite)
+        notes = export_yolo(tasks, splits, path, overwrite)
     elif format == "png":
-        notes = export_png(partitions, path, f"masks/{masks}", bright, overwrite)
+        notes = export_png(tasks, splits["train"], path, f"masks/{masks}", bright, overwrite)
     else:
-        notes = export_coco(partitions, path, overwrite, polygons)
+        notes = export_coco(tasks, splits["train"], path, overwrite, polygons)
     return Exported(os.fspath(output), count, time.monotonic() - started, notes)

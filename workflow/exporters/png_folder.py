@@ -1,4 +1,4 @@
-"""Export a store's merged masks as a folder of PNGs."""
+"""Export a data set's merged masks as a folder of PNGs."""
 
 import json
 import os
@@ -7,41 +7,36 @@ from pathlib import Path
 
 from workflow.dataset import Dataset
 from workflow.dataset.mask_arrays import mask_array
+from workflow.dataset.views import View
 from workflow.errors import InputError, StoreError, WorkflowError
-from workflow.exporters.export_tasks import Partitions
+from workflow.exporters.export_tasks import Tasks
 from workflow.exporters.png_encoding import encode_pngs, palette_chunk
 from workflow.exporters.png_names import RENAMED, png_names
 from workflow.io.image_folder import ImageFolder
 from workflow.io.locations import is_url
 from workflow.io.staging import REPLACING, explained, new_files, write_files
 from workflow.store.layout import INSTANCE
-from workflow.store.reader import StoreReader
 from workflow.wording import counted
 
 
 def export_png(
-    partitions: Partitions, output: Path, array: str, bright: bool, overwrite: bool
+    tasks: Tasks, dataset: Dataset, output: Path, array: str, bright: bool, overwrite: bool
 ) -> list[str]:
-    """Write a PNG for each image of the store's `array`. Returns notes for the user."""
-    reader = partitions.reader
-    dtype = mask_array(reader, array).dtype
+    """Write a PNG for each image's mask in `array`. Returns notes for the user."""
+    view = dataset._view
+    dtype = mask_array(view, array).dtype
     if dtype not in ("uint8", "uint16"):
         raise StoreError(
-            f"{reader.root}: its labels need more than a PNG's 16 bits. Rebuild it with "
+            f"{dataset.location}: its labels need more than a PNG's 16 bits. Rebuild it with "
             'masks.labels = "contiguous", or export it as coco.'
         )
-    dataset, size = Dataset(reader), reader.manifest.layout.partition_size
     file_names = dataset.file_names
     names, renamed = png_names(file_names, dataset.image_ids)
     files = names + [RENAMED] * bool(renamed)
     folders = sorted({name.rpartition("/")[0] for name in names})
     has_background = array == INSTANCE or dataset.has_background
     palette = palette_chunk(int(has_background), bright)
-    images = [
-        ImageFolder(each)
-        for each in reader.manifest.job.image_folders(reader.location)
-        if not is_url(each)
-    ]
+    images = [ImageFolder(each) for each in dataset.image_folders if not is_url(each)]
 
     def require_free() -> None:
         _require_folders_inside(output, folders)
@@ -58,7 +53,12 @@ def export_png(
     with explained(output):
         with new_files(output, files, require_free) as staging:
             common = (output, str(staging), array, palette)
-            list(partitions.run(write_pngs, lambda i: (*common, names[i * size : (i + 1) * size])))
+            parts = view.by_partition()
+            list(
+                tasks.run(
+                    write_pngs, view, parts, lambda at: (*common, [names[k] for k in at.tolist()])
+                )
+            )
             if renamed:
                 write_files(staging, [(RENAMED, _renamed_as_json(dataset, names, renamed))])
         if overwrite and not renamed and (output / RENAMED).is_file():
@@ -73,12 +73,11 @@ def export_png(
 
 
 def write_pngs(
-    reader: StoreReader, partition: int, output: Path, staging: str, array: str, palette: bytes,
-    names: list[str],
-) -> None:  # fmt: skip
+    view: View, output: Path, staging: str, array: str, palette: bytes, names: list[str]
+) -> None:
     """Write one partition's PNGs in the staging folder. output: for error messages."""
     # All are encoded first: threads that mix the two spend a third of their time on the GIL.
-    contents = list(encode_pngs(reader.masks(array, partition), palette))
+    contents = list(encode_pngs(view.masks(array), palette))
     with explained(output):
         write_files(staging, zip(names, contents, strict=True))
 

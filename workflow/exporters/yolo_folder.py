@@ -4,22 +4,20 @@ import os
 import posixpath
 import re
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import yaml
 
 from workflow.dataset import Dataset
-from workflow.dataset.images.image_files import ImageFiles
+from workflow.dataset.views import View
 from workflow.errors import InputError, WorkflowError
-from workflow.exporters.export_tasks import Partitions
+from workflow.exporters.export_tasks import Tasks, images_with
 from workflow.exporters.png_names import png_names
 from workflow.exporters.yolo_labels import Task, count_rotated, label_files
 from workflow.io.files import InputFile
 from workflow.io.staging import REPLACING, explained, new_files, write_files
 from workflow.kernels.image.opencv import cv2
-from workflow.store.reader import StoreReader
 from workflow.wording import counted
 
 _DESCRIPTION = "data.yaml"
@@ -31,7 +29,7 @@ _MISLEADING = re.compile(r"(?<![^/\\])(?=\.[^./\\]|images[/\\])")
 
 
 def export_yolo(
-    partitions: Partitions, splits: dict[str, Dataset], output: Path, overwrite: bool
+    tasks: Tasks, splits: dict[str, Dataset], output: Path, overwrite: bool
 ) -> list[str]:
     """splits: `train` and perhaps `val`. Returns notes for the user."""
     for dataset in splits.values():
@@ -52,8 +50,7 @@ def export_yolo(
         new_files(output, _ENTRIES, lambda: _require_free(output, overwrite)) as staging,
     ):
         for split, dataset in splits.items():
-            own = replace(partitions, reader=dataset.reader)
-            counts += _write_split(own, dataset, output, staging, split, classes[split], task)
+            counts += _write_split(tasks, dataset, output, staging, split, classes[split], task)
         write_files(staging, [(_DESCRIPTION, _MARK + text)])
         _require_free(output, overwrite)
         for folder in _ENTRIES[:2]:  # An earlier export's files would be trained on too.
@@ -63,18 +60,20 @@ def export_yolo(
 
 
 def write_partition(
-    reader: StoreReader, partition: int, images: ImageFiles, output: Path, staging: str,
-    split: str, classes: dict[int, int], task: Task, stems: list[str],
+    view: View, output: Path, staging: str, split: str, classes: dict[int, int], task: Task,
+    stems: list[str],
 ) -> tuple[int, int, int]:  # fmt: skip
     """Write labels and link images. Returns `label_files`' counts, and that of images converted."""
-    texts, left_out, moved = label_files(reader, partition, classes, task)
+    texts, left_out, moved = label_files(view, classes, task)
     files = [(f"labels/{split}/{stem}.txt", text) for stem, text in zip(stems, texts, strict=True)]
-    names, converted = reader.entries("images/file_name", partition), 0
+    names, converted = view.read("images/file_name"), 0
     with explained(output):
         write_files(staging, files)
-        for row, size in enumerate(reader.sizes(partition)):
-            stem, suffix = f"images/{split}/{stems[row]}", posixpath.splitext(names[row])[1]
-            path = (image := images.of(partition, row, names[row], size)).local_path()
+        for at, (height, width) in enumerate(view.sizes().tolist()):
+            stem, suffix = f"images/{split}/{stems[at]}", posixpath.splitext(names[at])[1]
+            store, partition, row = view.locate(at)
+            image = store.image_files.of(partition, row, names[at], (height, width))
+            path = image.local_path()
             if suffix.lower() not in _READABLE or not image.is_shown_as_annotated():
                 pixels = cv2.imencode(".png", image.decode()[..., ::-1])[1].tobytes()
                 write_files(staging, [(f"{stem}.png", pixels)])
@@ -91,13 +90,12 @@ def _choose_task(datasets: list[Dataset]) -> tuple[Task, int]:
     """Also returns the number of rotated boxes that it makes upright."""
     if datasets[0].has_masks:
         return "segment", 0
-    rotated = sum(count_rotated(each.reader) for each in datasets)
-    objects = sum(each.reader.manifest.counts.objects for each in datasets)
+    rotated, objects = np.sum([count_rotated(each._view) for each in datasets], axis=0).tolist()
     return ("obb", 0) if 0 < rotated == objects else ("detect", rotated)
 
 
 def _write_split(
-    partitions: Partitions, dataset: Dataset, output: Path, staging: Path, split: str,
+    tasks: Tasks, dataset: Dataset, output: Path, staging: Path, split: str,
     classes: dict[int, int], task: Task,
 ) -> np.ndarray:  # fmt: skip
     file_names = [_MISLEADING.sub("_", name) for name in dataset.file_names]
@@ -105,9 +103,13 @@ def _write_split(
     for folder in {stem.rpartition("/")[0] for stem in stems}:
         for kind in _ENTRIES[:2]:
             (staging / kind / split / folder).mkdir(parents=True, exist_ok=True)
-    size = dataset.reader.manifest.layout.partition_size
-    common = (dataset._image_files, output, str(staging), split, classes, task)
-    counts = partitions.run(write_partition, lambda i: (*common, stems[i * size : (i + 1) * size]))
+    view, common = dataset._view, (output, str(staging), split, classes, task)
+    counts = tasks.run(
+        write_partition,
+        view,
+        view.by_partition(),
+        lambda at: (*common, [stems[k] for k in at.tolist()]),
+    )
     return np.sum(list(counts), axis=0)
 
 
@@ -122,7 +124,7 @@ def _class_indices(dataset: Dataset, names: dict[tuple[str, int], int]) -> dict[
 
 
 def _require_exportable(dataset: Dataset, train: Dataset, output: Path) -> None:
-    if not dataset.image_folders:
+    if not all(files.folders for _, files in dataset._view.opened):
         option = "--images" if dataset is train else "--val-images"
         raise InputError(
             f"{dataset.location}: the store does not know where its images are, and a YOLO folder "
@@ -166,9 +168,9 @@ def _require_free(output: Path, overwrite: bool) -> None:
 def _notes(
     splits: dict[str, Dataset], upright: int, left_out: int, moved: int, converted: int
 ) -> list[str]:
-    counts = [each.reader.manifest.counts.statistics for each in splits.values()]
-    crowds = sum(int(each.columns()["crowds"].sum()) for each in counts if each)
-    voids = sum(each.voids for each in counts if each)
+    views = [each._view for each in splits.values()]
+    crowds = sum(int(view.read("objects/is_crowd").sum()) for view in views)
+    voids = images_with(views, "voids")
     lacking = "a mask, or with an empty one" if splits["train"].has_masks else "area in the image"
     notes = {
         "Validation would be on the training images. Give --val STORE to add a validation split": (
@@ -178,7 +180,7 @@ def _notes(
         f"Made upright: {counted(upright, 'rotated object')}, each as the box that encloses it. "
         "Oriented boxes are written only if all boxes are rotated": upright,
         f"Corners were moved into the image for {counted(moved, 'oriented object')}": moved,
-        f"Left out: the void of {counted(voids, 'image')}, for which YOLO has no form": voids,
+        f"Left out: the void of {voids}, for which YOLO has no form": voids,
         f"YOLO has no crowd flag: {counted(crowds, 'crowd')} became ordinary objects. To leave "
         'them out, rebuild with objects.crowd = "drop"': crowds,
         f"Written as PNG, not linked: {counted(converted, 'image')} that Ultralytics would turn "

@@ -1,4 +1,4 @@
-"""Write a partition's objects as the lines of YOLO's label files."""
+"""Write a view's objects as the lines of YOLO's label files."""
 
 from itertools import pairwise
 from typing import Literal
@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.dataset.views import View
 from workflow.exporters.contours import mask_polygons
 from workflow.kernels.ragged import offsets_of, owners_of
-from workflow.store.reader import StoreReader
 
 Task = Literal["segment", "detect", "obb"]  # Ultralytics' names for the kinds of line
 
@@ -16,56 +16,45 @@ Task = Literal["segment", "detect", "obb"]  # Ultralytics' names for the kinds o
 _PATTERN = np.frombuffer(b" 0.000000", np.uint8)
 
 
-def count_rotated(reader: StoreReader) -> int:
-    """The rotated boxes of a store without masks, in which only they have a polygon."""
-    return sum(
-        int(np.count_nonzero(np.diff(_polygon_offsets(reader, partition))))
-        for partition in range(reader.manifest.layout.partitions)
-    )
+def count_rotated(view: View) -> tuple[int, int]:
+    """Count the rotated boxes, and all boxes. Without masks, only those have a polygon."""
+    polygons = np.diff(view.read("objects/polygon_offsets"))
+    return int(np.count_nonzero(polygons)), len(polygons)
 
 
-def label_files(
-    reader: StoreReader, partition: int, classes: dict[int, int], task: Task
-) -> tuple[list[bytes], int, int]:
+def label_files(view: View, classes: dict[int, int], task: Task) -> tuple[list[bytes], int, int]:
     """Returns each image's file, the number of objects that have no line, and the number of
     oriented boxes with a corner that was moved into the image.
 
     classes: the class index of each label.
     """
-    sizes = np.array(reader.sizes(partition))[:, ::-1]
-    objects = reader.rows("objects/offsets", partition, 0, len(sizes) + 1)
-    sizes = sizes[owners_of(objects)]
+    objects = view.read("objects/offsets")
+    sizes = view.sizes()[owners_of(objects), ::-1]
     moved = 0
     if task == "obb":
-        corners = reader.rows("objects/vertices", partition, 0, 4 * len(sizes)).reshape(-1, 4, 2)
+        corners = view.read("objects/vertices").reshape(-1, 4, 2)
         inside = (fractions := corners / sizes[:, None]).clip(0, 1)
         has_area = np.ptp(inside, axis=1).all(axis=1)
         offsets, points = offsets_of(4 * has_area), inside[has_area]
         moved = int((abs(inside - fractions) > 1e-6)[has_area].any(axis=(1, 2)).sum())
     elif task == "segment":
-        polygons = mask_polygons(reader, partition, as_one=True)
+        polygons = mask_polygons(view, as_one=True)
         offsets = polygons.vertex_offsets[polygons.ring_offsets]
         points = polygons.vertices / sizes[owners_of(offsets)]
     else:
-        boxes = reader.rows("objects/boxes", partition, 0, len(sizes)).reshape(-1, 2, 2)
+        boxes = view.read("objects/boxes").reshape(-1, 2, 2)
         near, far = (boxes / sizes[:, None]).clip(0, 1).transpose(1, 0, 2)
         has_area = (far > near).all(axis=1)
         offsets = offsets_of(2 * has_area)
         points = np.hstack([(near + far) / 2, far - near])[has_area]
     text, edges = _as_text(points.ravel()), (2 * len(_PATTERN) * offsets).tolist()
-    labels = reader.rows("objects/labels", partition, 0, len(sizes)).tolist()
+    labels = view.read("objects/labels").tolist()
     lines = [
         b"%d%s\n" % (classes[label], text[start:stop]) if stop > start else b""
         for label, (start, stop) in zip(labels, pairwise(edges), strict=True)
     ]
     files = [b"".join(lines[first:last]) for first, last in pairwise(objects.tolist())]
     return files, lines.count(b""), moved
-
-
-def _polygon_offsets(reader: StoreReader, partition: int) -> NDArray[np.int64]:
-    images = reader.manifest.layout.images_in(partition)
-    objects = reader.rows("objects/offsets", partition, images, images + 1).item()
-    return reader.rows("objects/polygon_offsets", partition, 0, objects + 1)
 
 
 def _as_text(fractions: NDArray[np.float64]) -> bytes:

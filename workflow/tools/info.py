@@ -1,10 +1,11 @@
-"""Describe a store without reading any of its arrays."""
+"""Describe a store, without reading any of its arrays; or a view."""
 
 from typing import Any
 
 import msgspec
 
 from workflow.config import Config
+from workflow.dataset import Dataset
 from workflow.dataset.class_statistics import NOT_GATHERED
 from workflow.dataset.class_table import cells, class_rows, share_as_text
 from workflow.io.urls import shown
@@ -19,43 +20,53 @@ _COLUMNS = (
 )  # fmt: skip
 
 
-def info_as_data(manifest: Manifest) -> dict[str, Any]:
-    arrays, counts = manifest.layout.arrays, msgspec.structs.asdict(manifest.counts)
+def info_as_data(dataset: Dataset) -> dict[str, Any]:
+    manifest, stores = dataset._summary, _stores(dataset)
+    counts = msgspec.structs.asdict(manifest.counts)
     if statistics := counts.pop("statistics"):
         statistics = msgspec.structs.asdict(statistics) | {"by_label": class_rows(manifest)}
+    data = {
+        **counts,
+        "inputs": [source for store in stores.values() for source in store.job.inputs],
+        "image_folders": [folder for store in stores.values() for folder in store.job.images],
+        "settings": manifest.job.settings,
+        "classes": manifest.classes,
+        "statistics": statistics,
+    }
+    if not dataset._view.is_whole_store:
+        del statistics["voids"], statistics["stacked"]  # Only stores count them.
+        return msgspec.to_builtins({"view_of": list(stores), **data})
     return msgspec.to_builtins(
         {
             "format_version": manifest.format_version,
             "written_by": manifest.written_by,
-            **counts,
             "omissions": manifest.omissions,
             "size": manifest.size,
             "partitions": manifest.layout.partitions,
-            "inputs": manifest.job.inputs,
-            "image_folders": manifest.job.images,
-            "settings": manifest.job.settings,
-            "classes": manifest.classes,
-            "statistics": statistics,
+            **data,
             "arrays": {
-                path: {"dtype": spec.dtype, "shape": spec.shape} for path, spec in arrays.items()
+                path: {"dtype": spec.dtype, "shape": spec.shape}
+                for path, spec in manifest.layout.arrays.items()
             },
         }
     )
 
 
-def info_as_text(store: str, manifest: Manifest) -> str:
-    """Format what `info` prints. store: its name, without credentials."""
+def info_as_text(name: str, dataset: Dataset) -> str:
+    """Format what `info` prints. name: the store's or the view's, without credentials."""
+    manifest, stores, is_store = dataset._summary, _stores(dataset), dataset._view.is_whole_store
     job, arrays = manifest.job, manifest.layout.arrays
-    lines = [
-        f"{store} ({describe_size(manifest.size)}, format {manifest.format_version})",
-        *describe_contents(manifest),
-        *(f"Input: {source.name}, digest {source.sha256[:16]}" for source in job.inputs),
-    ]
-    if job.images:
-        lines.append(f"Images: {', '.join(map(shown, job.images))}")
+    kind = f"a view of {' and '.join(stores)}"
+    if is_store:
+        kind = f"{describe_size(manifest.size)}, format {manifest.format_version}"
+    lines = [f"{name} ({kind})", *describe_contents(manifest)]
+    for own in (store.job for store in stores.values()):
+        lines += [f"Input: {source.name}, digest {source.sha256[:16]}" for source in own.inputs]
+        if own.images:
+            lines.append(f"Images: {', '.join(map(shown, own.images))}")
     lines += _statistics_lines(manifest)
     lines += [
-        f"{path}: {arrays[path].dtype} {arrays[path].shape}"
+        f"{path}: {arrays[path].dtype}" + f" {arrays[path].shape}" * is_store
         for path in (SEMANTIC, INSTANCE)
         if path in arrays
     ]
@@ -69,6 +80,10 @@ def info_as_text(store: str, manifest: Manifest) -> str:
         f"Settings: {', '.join([*changed, 'otherwise ' * bool(changed) + 'the defaults'])}"
     )
     return "\n".join(["\n  ".join(map(printable, lines)), *_class_table(manifest)])
+
+
+def _stores(dataset: Dataset) -> dict[str, Manifest]:
+    return {reader.root: reader.manifest for reader, _ in dataset._view.opened}
 
 
 def _statistics_lines(manifest: Manifest) -> list[str]:

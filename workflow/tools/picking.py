@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset
-from workflow.dataset.whole_columns import object_columns
+from workflow.dataset.dataset_info import image_of, problems_of
 from workflow.errors import ConfigError, StoreError, suggest
-from workflow.ids import Id, canonical
+from workflow.ids import Id
 from workflow.problems import Kind
 
 # These follow from a setting or a format. The other kinds are errors in the input, and come first.
@@ -21,32 +21,14 @@ _ROUTINE = {
 ProblemCounts = dict[int, Counter[Kind]]
 
 
-def with_ids(dataset: Dataset, ids: Sequence[Id]) -> NDArray[np.int64]:
-    """Find the positions (K,) of `ids`, in their order. Text that is no id is split at commas."""
-    positions = _positions_by_id(dataset)
-    found = []
+def listed_ids(dataset: Dataset, ids: Sequence[Id]) -> list[Id]:
+    """Each id in all of the images' spellings. Text that is no id is split at commas."""
+    listed, spellings = list[Id](), dataset._id_index.spellings
     for given in ids:
-        is_list = isinstance(given, str) and canonical(given) not in positions
+        is_list = isinstance(given, str) and not spellings(given)
         for id_ in str(given).split(",") if is_list else [given]:
-            if canonical(id_) not in positions:
-                some = ", ".join(map(repr, dataset._image_ids[:3]))
-                raise ConfigError(f"No image has the id {id_!r}. The store's ids begin {some}.")
-            found += positions[canonical(id_)]
-    return np.array(list(dict.fromkeys(found)), np.int64)
-
-
-def with_classes(dataset: Dataset, classes: Sequence[str | int]) -> NDArray[np.int64]:
-    """Find the positions (K,) of images with any of `classes`, each a name or else a label."""
-    known, wanted = dataset.reader.manifest.classes, []
-    for given in classes:
-        labels = [entry.label for entry in known if entry.name == given]
-        labels = labels or [entry.label for entry in known if entry.label == canonical(given)]
-        if not labels:
-            hint = suggest(str(given), dataset.classes) or " `info` lists the classes."
-            raise ConfigError(f"No class has the name or label {given!r}.{hint}")
-        wanted += labels
-    images, stored = object_columns(dataset.reader, "labels")
-    return np.unique(images[np.isin(stored, wanted)])
+            listed += spellings(id_) or [id_]
+    return listed
 
 
 def with_problems(dataset: Dataset, kinds: Sequence[str]) -> ProblemCounts:
@@ -55,24 +37,21 @@ def with_problems(dataset: Dataset, kinds: Sequence[str]) -> ProblemCounts:
     for kind in set(kinds) - set(known):
         hint = suggest(kind, known) or f" The kinds are: {', '.join(known)}."
         raise ConfigError(f"There is no kind of problem {kind!r}.{hint}")
-    counts = dataset.reader.manifest.counts
-    if counts.problems and counts.statistics is None:
-        raise StoreError(
-            f"{dataset.location}: the release that wrote this store did not record which images "
-            "its problems are on. Rebuild it with --overwrite."
-        )
-    found = Counter(
-        (problem.image_id if problem.on_image is None else problem.on_image, problem.kind)
-        for problem in dataset.problems
-        if not kinds or problem.kind in kinds
-    )
-    positions = _positions_by_id(dataset)
-    problem_counts: ProblemCounts = defaultdict(Counter)
-    for (id_, kind), count in found.items():
-        for position in positions.get(None if id_ is None else canonical(id_), []):
-            if dataset._image_ids[position] == id_:
-                problem_counts[position][kind] = count
-    return dict(problem_counts)
+    problem_counts: ProblemCounts = {}
+    for store, positions, view in dataset._view.by_store():
+        counts = store.reader.manifest.counts
+        if counts.problems and counts.statistics is None:
+            raise StoreError(
+                f"{store.reader.root}: the release that wrote this store did not record which "
+                "images its problems are on. Rebuild it with --overwrite."
+            )
+        by_id: dict[Id | None, Counter[Kind]] = defaultdict(Counter)
+        for problem in problems_of(store.reader, view.all_of([store])):
+            if not kinds or problem.kind in kinds:
+                by_id[image_of(problem)][problem.kind] += 1
+        pairs = zip(positions.tolist(), view.read("images/id"), strict=True)
+        problem_counts |= {position: by_id[id_] for position, id_ in pairs if id_ in by_id}
+    return problem_counts
 
 
 def input_errors_first(
@@ -81,10 +60,3 @@ def input_errors_first(
     """Move images with only routine problems to the end. positions: (K,), in `problem_counts`."""
     is_routine = [_ROUTINE.issuperset(problem_counts[position]) for position in positions.tolist()]
     return positions[np.argsort(is_routine, kind="stable")]
-
-
-def _positions_by_id(dataset: Dataset) -> dict[Id | None, list[int]]:
-    positions: dict[Id | None, list[int]] = {}
-    for position, id_ in enumerate(dataset._image_ids):
-        positions.setdefault(id_ if type(id_) is int else canonical(id_), []).append(position)
-    return positions

@@ -1,4 +1,4 @@
-"""A contact sheet of some of a store's images."""
+"""A contact sheet of some of a data set's images, as stored or after a transform."""
 
 import math
 import os
@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, features
 
-import workflow
-from workflow.dataset import Dataset
-from workflow.errors import ConfigError
+from workflow.dataset import Dataset, Sample
+from workflow.dataset.opening import as_dataset
+from workflow.dataset.samples.sources import SEEDED
+from workflow.dataset.selecting import as_values, with_classes, with_ids
+from workflow.errors import ConfigError, InputError
 from workflow.ids import Id
 from workflow.io.image_folder import open_picture
 from workflow.io.locations import Location, Locations
@@ -45,7 +47,7 @@ class Sheet:
 
 
 def preview(
-    store: Location,
+    store: Dataset | Location,
     output: Location,
     *,
     ids: Sequence[Id] = (),
@@ -54,49 +56,86 @@ def preview(
     count: int | None = None,
     seed: int = 0,
     size: int = 480,
+    transform: Any = None,
     images: Locations | None = None,
+    pixel_range: tuple[float, float] | None = None,
     plain: bool = False,
     overwrite: bool = False,
     storage_options: dict[str, Any] | None = None,
 ) -> Sheet:
     """Draw images that meet every condition given, into the PNG `output`.
 
+    store: a data set, or the location of a store or a saved view.
     classes: names or labels, of which an image needs one. problems: True, or some kinds.
     count: how many to draw at random; by default 12, or all of `ids`, in their order.
     size: an image's greatest width, in pixels.
-    images: the images' folder, as for `open`. plain: leave the images out.
+    transform: as for `Loader`. It runs as in training, and draws from `seed`.
+    images, pixel_range: as for `open`. plain: leave the images out.
     overwrite: replace `output` even if it is not an earlier sheet.
     """
     if size < _MIN_SIZE or seed < 0 or (count is not None and count < 1):
         raise ConfigError(f"Give a size from {_MIN_SIZE}, a count from 1 and a seed from 0.")
-    dataset = workflow.open(store, images, storage_options)
-    reader = dataset.reader
-    dataset = Dataset(reader) if plain else dataset
-    path = output_path(output, reader.location)
+    dataset = as_dataset(
+        store, images=images, pixel_range=pixel_range, storage_options=storage_options
+    )
+    for reader, _ in dataset._view.opened:
+        path = output_path(output, reader.location)
     if path.suffix.lower() != ".png":
         raise ConfigError(f"{output}: a sheet is a PNG. Give a name that ends in .png.")
-    ids, classes, problems = map(_as_list, (ids, classes, problems))
+    if not len(dataset):
+        raise ConfigError(f"{dataset.location} has no images to draw.")
+    ids, classes = as_values(ids), as_values(classes)
+    problems = problems is True or as_values(problems or ())
     positions, problem_counts = _pick(dataset, ids, classes, problems, seed)
-    chosen = positions[: count or (None if len(ids) else _DEFAULT_COUNT)].tolist()
-    if len(chosen) * size**2 > _MAX_PIXELS:
-        raise ConfigError(
-            f"A sheet of {counted(len(chosen), 'image')} at size {size:,} would be too large to "
-            "open. Choose a smaller count or size."
-        )
-    panels = Panels(dataset, size)
-    with new_file(path, overwrite or _is_a_sheet(path)) as file, reader.mapping() as each:
-        drawn = each(
-            lambda at: panels.draw(dataset[at], describe_counts(problem_counts.get(at, {}))), chosen
-        )
-        file.write(as_png(_in_a_grid(list(drawn))))
-    shown = [dataset[position].image_id for position in chosen]
+    chosen = positions[: count or (None if ids else _DEFAULT_COUNT)].tolist()
+    _require_room(len(chosen), size)
+    samples = [(position, dataset[position]) for position in chosen]
+    if transform is not None:
+        samples = _transformed(samples, transform, seed)
+        _require_room(len(samples), size)
+    panels, shown = Panels(dataset, size, plain), [sample.image_id for _, sample in samples]
+    waiting = dict(enumerate(samples))
+    del samples
+
+    def draw(place: int) -> Image.Image:
+        position, sample = waiting.pop(place)  # so that its arrays are freed
+        return panels.draw(sample, describe_counts(problem_counts.get(position, {})))
+
+    with new_file(path, overwrite or _is_a_sheet(path)) as file, dataset._view.mapping() as each:
+        file.write(as_png(_in_a_grid(list(each(draw, range(len(shown)))))))
     return Sheet(os.fspath(output), shown, len(positions), _notes(panels))
 
 
-def _as_list(given: Any) -> Any:
-    """Wrap a single id, class or kind in a list."""
-    is_one = isinstance(given, str | int | np.integer) and type(given) is not bool
-    return [given] if is_one else given
+def _require_room(count: int, size: int) -> None:
+    if count * size**2 > _MAX_PIXELS:
+        raise ConfigError(
+            f"A sheet of {counted(count, 'image')} at size {size:,} would be too large to open. "
+            "Choose a smaller count or size."
+        )
+
+
+def _transformed(
+    samples: list[tuple[int, Sample]], transform: Any, seed: int
+) -> list[tuple[int, Sample]]:
+    """Each of the transform's results, with the position of the image that it was given."""
+    from workflow.training.loader.random_streams import for_augmentation
+    from workflow.training.transforms.recipes import Recipe, load_recipe
+    from workflow.training.transforms.steps import Compose, outputs_of
+
+    if isinstance(transform, str | os.PathLike):
+        transform = load_recipe(transform)
+    transform = transform.train if isinstance(transform, Recipe) else Compose([transform])
+    results = []
+    while samples:
+        position, sample = samples.pop(0)
+        outer = SEEDED.set(for_augmentation(seed, 0, position))
+        try:
+            results += [(position, each) for each in outputs_of(transform, sample)]
+        finally:
+            SEEDED.reset(outer)
+    if not results or not all(isinstance(each, Sample) for _, each in results):
+        raise InputError("The transform gave no samples to draw. Make it return samples.")
+    return results
 
 
 def _pick(
@@ -109,9 +148,9 @@ def _pick(
     """Returns the positions (K,) of matching images, in drawing order, and their problem counts."""
     positions, problem_counts = np.random.default_rng(seed).permutation(len(dataset)), {}
     if len(ids):
-        positions = picking.with_ids(dataset, ids)
+        positions = with_ids(dataset, picking.listed_ids(dataset, ids))
     if len(classes):
-        positions = positions[np.isin(positions, picking.with_classes(dataset, classes))]
+        positions = positions[np.isin(positions, with_classes(dataset, classes))]
     if problems:
         problem_counts = picking.with_problems(dataset, [] if problems is True else problems)
         positions = picking.input_errors_first(

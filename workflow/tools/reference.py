@@ -47,8 +47,13 @@ class Comparison:
         return f"The masks of {counted(len(self.equal), 'image')} equal pycocotools'."
 
 
-def compare_with_pycocotools(store: str, annotations: str, count: int | None) -> Comparison:
-    """Compare `count` random images, or all if None. annotations: the path of one COCO file."""
+def compare_with_pycocotools(
+    store: str, annotations: str, count: int | None, among: list[int] | None = None
+) -> Comparison:
+    """Compare `count` random images, or all if None. annotations: the path of one COCO file.
+
+    among: the positions to choose from; by default all.
+    """
     try:
         from pycocotools import mask as coco_mask
     except ImportError:
@@ -79,7 +84,8 @@ def compare_with_pycocotools(store: str, annotations: str, count: int | None) ->
             classes[key] = by_name[renamed.get(name, name)]
 
     outcome = Comparison([], [], [])
-    for index in sorted(random.sample(range(len(ids)), min(count or len(ids), len(ids)))):
+    positions = range(len(ids)) if among is None else among
+    for index in sorted(random.sample(positions, min(count or len(ids), len(positions)))):
         own, size = entries[_key(ids[index])], (heights.item(index), widths.item(index))
         if size != sizes.get(_key(ids[index])) or any(
             _key(entry.get("category_id")) not in classes for entry in own

@@ -36,14 +36,15 @@ Box = tuple[float, float, float, float]
 class Panels:
     """Draws a store's samples. width: the most that an image takes, in pixels.
 
-    unread: why each image that was wanted could not be shown.
+    plain: leave the images out. unread: why each image that was wanted could not be shown.
     """
 
-    def __init__(self, dataset: DrawableDataset, width: int) -> None:
+    def __init__(self, dataset: DrawableDataset, width: int, plain: bool = False) -> None:
         self.lettering = Lettering()
         self.unread: list[str] = []
         self._dataset, settings = dataset, dataset.settings
         self._classes = dataset.classes
+        self._has_images = bool(dataset.image_folders) and not plain
         self._first_label = int(dataset.has_background)
         self._ignored = dataset.ignore_index
         self._has_instance = settings["masks.instance"]
@@ -94,7 +95,7 @@ class Panels:
         self, sample: DrawableSample, size: tuple[int, int]
     ) -> tuple[Image.Image, list[str]]:
         warnings = []
-        if self._dataset.image_folders:
+        if self._has_images:
             try:
                 return Image.fromarray(sample.image).resize(size, Image.Resampling.HAMMING), []
             except InputError as error:

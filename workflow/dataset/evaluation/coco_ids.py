@@ -6,16 +6,14 @@ whole kind is renumbered.
 
 from array import array
 from collections.abc import Sequence
-from functools import partial
-from itertools import chain, count
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workflow.dataset.lazy import lazy
-from workflow.dataset.whole_columns import object_columns
+from workflow.dataset.views import View
 from workflow.ids import Id, canonical
-from workflow.store.reader import StoreReader
 
 _LARGEST_EXACT_FLOAT = 2**53
 
@@ -33,34 +31,23 @@ class Numbering(NamedTuple):
 class CocoIds:
     """A data set's ids in COCO output."""
 
-    def __init__(
-        self, reader: StoreReader, image_ids: list[Id], category_ids: dict[int, Id]
-    ) -> None:
-        self._reader, self._image_ids, self._category_ids = reader, image_ids, category_ids
+    def __init__(self, view: View, image_ids: list[Id], category_ids: dict[int, Id]) -> None:
+        self._view, self._image_ids, self._category_ids = view, image_ids, category_ids
 
     @lazy
     def images(self) -> Numbering:
         """The images' ids, by position."""
         return _numbering(self._image_ids)
 
-    def annotations(self) -> list[Numbering]:
-        """For each partition, its objects' ids."""
-        reader = self._reader
-        with reader.mapping() as each:
-            partitions = range(reader.manifest.layout.partitions)
-            stored = list(each(partial(reader.text, "objects/id"), partitions))
-        whole = _numbering(list(chain.from_iterable(stored)), are_matched=True)
-        parts, start = [], 0
-        for ids in stored:
-            parts.append(whole.part(start, start + len(ids)))
-            start += len(ids)
-        return parts
+    def annotations(self) -> Numbering:
+        """The objects' ids, image after image."""
+        return _numbering(self._view.read("objects/id"), are_matched=True)
 
     @lazy
     def categories(self) -> dict[int, int]:
         """Category ids by label, in rising order: the input's if they are usable, or the labels."""
         given: dict[int, Any] = dict(sorted(self._category_ids.items()))
-        taken = (entry.category_id for entry in self._reader.manifest.classes)
+        taken = (entry.category_id for entry in self._view.manifest.classes)
         unused = count(max((id_ for id_ in taken if isinstance(id_, int)), default=0) + 1)
         ids = given | dict(zip(sorted(self.clashing_labels), unused, strict=False))
         return ids if _are_usable(list(ids.values())) else {label: label for label in given}
@@ -73,17 +60,17 @@ class CocoIds:
     def clashing_labels(self) -> set[int]:
         """Classes without objects whose id is also another class's, as `masks.labels` may bring.
 
-        They get new ids, so that the others keep the ids of the annotation file.
+        They get new ids, so that the others keep the ids of the annotation file. Objects
+        outside the view count too, so that all views of a store agree.
         """
         owners: dict[Id, set[int]] = {}
-        for entry in self._reader.manifest.classes:
+        for entry in self._view.manifest.classes:
             owners.setdefault(canonical(entry.category_id), set()).add(entry.label)
         shared = {
             label for label, id_ in self._category_ids.items() if len(owners[canonical(id_)]) > 1
         }
-        return shared and shared - set(
-            np.unique(object_columns(self._reader, "labels")[1]).tolist()
-        )
+        whole = self._view.all_of(self._view.stores)
+        return shared and shared - set(np.unique(whole.read("objects/labels")).tolist())
 
 
 def _numbering(ids: list[Any], are_matched: bool = False) -> Numbering:

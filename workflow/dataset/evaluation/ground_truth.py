@@ -1,7 +1,7 @@
 """Build the entries of a COCO instances document, for `to_coco` and for the export."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, product
 from typing import Any
 
@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 import workflow
 from workflow.dataset.dataset_info import DatasetInfo
 from workflow.dataset.evaluation.coco_ids import Numbering
-from workflow.dataset.whole_columns import image_column
+from workflow.dataset.views import View
 from workflow.fields import NESTED, decode_fields, rotation_of
 from workflow.schema import ATTRIBUTES, METADATA, Column, Level, input_columns
-from workflow.store.reader import StoreReader
 
-# What `annotation_entries` needs of a partition: its images' ids, its objects', and the labels';
+# What `annotation_entries` needs of part of a view: its images' ids, its objects', and the labels';
 # and the number of keypoints of each label that names them.
-PartitionIds = tuple[Sequence[int], Numbering, dict[int, int], dict[int, int]]
+PartIds = tuple[Sequence[int], Numbering, dict[int, int], dict[int, int]]
 
 _CATEGORY_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")  # of LVIS's images
 
@@ -52,12 +51,12 @@ _Annotation: Any = msgspec.defstruct(
 def coco_document(dataset: DatasetInfo) -> dict[str, Any]:
     """Build a new COCO dict, equal to what `json.load` gives for the exported file."""
 
-    def entries(partition: int) -> list[dict[str, Any]]:
-        return msgspec.to_builtins(annotation_entries(dataset.reader, partition, *ids[partition]))
+    def entries(part: tuple[NDArray[np.int64], View]) -> list[dict[str, Any]]:
+        return msgspec.to_builtins(annotation_entries(part[1], *ids_at(part[0])))
 
-    ids = partition_ids(dataset)
-    with dataset.reader.mapping() as each:
-        annotations = [entry for part in each(entries, range(len(ids))) for entry in part]
+    view, ids_at = dataset._view, part_ids(dataset, dataset._coco_ids.annotations())
+    with view.mapping() as each:
+        annotations = [entry for part in each(entries, view.in_order()) for entry in part]
     return document_head(dataset) | {"annotations": annotations}
 
 
@@ -71,40 +70,41 @@ def document_head(dataset: DatasetInfo) -> dict[str, Any]:
     }
 
 
-def partition_ids(dataset: DatasetInfo) -> list[PartitionIds]:
-    ids, size = dataset._coco_ids, dataset._layout.partition_size
+def part_ids(dataset: DatasetInfo, objects: Numbering) -> Callable[[NDArray[np.int64]], PartIds]:
+    """A function that gives the ids for consecutive positions (K,). objects: all of theirs."""
+    ids, offsets = dataset._coco_ids, dataset._view.read("objects/offsets")
     named = {
         label: len(fields["keypoints"])
         for label, fields in enumerate(dataset.categories)
         if isinstance(fields.get("keypoints"), list)
     }
-    return [
-        (ids.images.ids[partition * size : (partition + 1) * size], objects, ids.categories, named)
-        for partition, objects in enumerate(ids.annotations())
-    ]
+
+    def ids_at(positions: NDArray[np.int64]) -> PartIds:
+        start, stop = positions.item(0), positions.item(-1) + 1
+        own = objects.part(offsets.item(start), offsets.item(stop))
+        return ids.images.ids[start:stop], own, ids.categories, named
+
+    return ids_at
 
 
 def annotation_entries(
-    reader: StoreReader,
-    partition: int,
+    view: View,
     image_ids: Sequence[int],
     objects: Numbering,
     category_ids: dict[int, int],
     keypoint_counts: dict[int, int],
     polygons: list[list[list[float]]] | None = None,
 ) -> list[Any]:
-    """A COCO annotation for each of the partition's objects, with its whole mask as RLE.
+    """A COCO annotation for each of the view's objects, with its whole mask as RLE.
 
     polygons: for each object, those to give in place of its RLE.
     """
     ids, originals = objects
 
-    def column(name: str, length: int = len(ids)) -> NDArray:
-        return reader.rows(f"objects/{name}", partition, 0, length)
+    def column(name: str) -> NDArray:
+        return view.read(f"objects/{name}")
 
-    sizes = list(map(list, reader.sizes(partition)))
-    counts = np.diff(column("offsets", len(image_ids) + 1))
-    images = np.repeat(np.arange(len(image_ids)), counts).tolist()
+    sizes, images = view.sizes().tolist(), view.object_images().tolist()
     corners = column("boxes")
     near = _shortest(corners[:, :2], 0)
     boxes = np.hstack([near, _shortest(corners[:, 2:], near)])
@@ -113,8 +113,8 @@ def annotation_entries(
     areas = np.where(column("has_mask") | (areas != 0), areas, box_areas)
     masks: Any = polygons
     if masks is None:
-        edges = column("rle_offsets", len(ids) + 1).tolist()
-        text = column("rle", edges[-1]).tobytes().decode("latin-1")
+        edges = column("rle_offsets").tolist()
+        text = column("rle").tobytes().decode("latin-1")
         masks = [
             _Rle(sizes[image], text[start:stop]) if has_mask else []
             for image, (start, stop), has_mask in zip(
@@ -131,11 +131,11 @@ def annotation_entries(
     entries = list(map(_Annotation, *fields))
     for entry, original in zip(entries, originals, strict=False):
         entry.original_id = original
-    if reader.manifest.layout.keypoints:
+    if view.manifest.layout.keypoints:
         named = [keypoint_counts.get(label, 0) for label in column("labels").tolist()]
         _add_keypoints(entries, column("keypoints"), named)
-    if ATTRIBUTES in reader.arrays:
-        texts = reader.text(ATTRIBUTES, partition)
+    if ATTRIBUTES in view.manifest.layout.arrays:
+        texts = view.read(ATTRIBUTES)
         return list(map(_with_attributes, entries, map(decode_fields, texts)))
     return entries
 
@@ -188,32 +188,37 @@ def _shortest(stored: NDArray[np.float32], base: NDArray | int) -> NDArray[np.fl
 
 def _images(dataset: DatasetInfo) -> list[dict[str, Any]]:
     ids, originals = dataset._coco_ids.images
-    heights, widths = (image_column(dataset.reader, side).tolist() for side in ("height", "width"))
+    heights, widths = dataset._view.sizes().T.tolist()
     images = [
         {"id": id_, "file_name": name, "height": height, "width": width}
         for id_, name, height, width in zip(ids, dataset._file_names, heights, widths, strict=True)
     ]
     for column in _OPTIONAL[Level.IMAGE]:
-        values = _json_values(column, image_column(dataset.reader, column.name))
+        values = _json_values(column, dataset._view.read(column.path))
         for image, value in zip(images, values, strict=True):
             if value is not None:
                 image[str(column.coco)] = value
     for image, original in zip(images, originals, strict=False):
         image["original_id"] = original
-    if METADATA in dataset.reader.arrays:
-        pairs = zip(images, dataset._gather(METADATA), strict=True)
+    if METADATA in dataset._layout.arrays:
+        pairs = zip(images, dataset._view.read(METADATA), strict=True)
         images = [image | decode_fields(text) | image for image, text in pairs]
-    if dataset._coco_ids.has_new_categories:
         _renumber_category_lists(dataset, images)
     return images
 
 
 def _renumber_category_lists(dataset: DatasetInfo, images: list[dict[str, Any]]) -> None:
-    ids, classes = dataset._coco_ids.categories, dataset._manifest.classes
-    new = {str(entry.category_id): ids[entry.label] for entry in reversed(classes)}
-    for image, name in product(images, _CATEGORY_LISTS):
-        if isinstance(image.get(name), list):
-            image[name] = [new[old] for old in map(str, image[name]) if old in new]
+    ids = dataset._coco_ids
+    for store, positions, _ in dataset._view.by_store():
+        classes = store.reader.manifest.classes
+        if ids.has_new_categories or classes != dataset._manifest.classes:
+            new = {
+                str(entry.category_id): ids.categories[store.labels.item(entry.label)]
+                for entry in reversed(classes)
+            }
+            for position, name in product(positions.tolist(), _CATEGORY_LISTS):
+                if isinstance((image := images[position]).get(name), list):
+                    image[name] = [new[old] for old in map(str, image[name]) if old in new]
 
 
 def _categories(dataset: DatasetInfo) -> list[dict[str, Any]]:

@@ -49,12 +49,8 @@ def _read_origin(call: Call, dataset: DatasetInfo, given: Any) -> tuple[Source, 
             f"an origin was cast to {origin.dtype}, which corrupts it. Keep it as int64, and "
             "cast only floating tensors."
         )
-    fingerprint, index, *axes = unpack_origin(origin)
-    if fingerprint != dataset._fingerprint:
-        raise call.error(
-            f"these images are not from {dataset.location}. Call it on the dataset that they were "
-            "loaded from."
-        )
+    identity, *axes = unpack_origin(origin)
+    index = _position(call, dataset, identity)
     if np.isnan(axes).any():
         raise call.error(
             f"dataset[{index}] was rotated, sheared or combined with other images, which cannot be "
@@ -70,6 +66,25 @@ def _read_origin(call: Call, dataset: DatasetInfo, given: Any) -> tuple[Source, 
             "collated, which cannot be undone. Resize it with the loader's transform instead."
         )
     return Source(dataset, index, {}), AxisAligned(y, x)
+
+
+def _position(call: Call, dataset: DatasetInfo, identity: tuple[int, int, int]) -> int:
+    """Find an image by its `Source.identity`. It may have been loaded through another view."""
+    (fingerprint, stored, index), view = identity, dataset._view
+    if index < len(view) and Source(dataset, index, {}).identity() == identity:
+        return index
+    found = [
+        position
+        for store in view.stores
+        if store.fingerprint == fingerprint and stored < store.images
+        for position in view.positions_of(store.start + stored)
+    ]
+    if len(found) != 1:
+        raise call.error(
+            f"these images are {'repeated in' if found else 'not from'} {dataset.location}. Call "
+            "it on the dataset that they were loaded from."
+        )
+    return found[0]
 
 
 def _of_image(

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset.lazy import add_columns, lazy
+from workflow.dataset.open_stores import OpenStore
 from workflow.schema import Level, plain_columns
 from workflow.store.layout import MASK_TARGETS
-from workflow.store.reader import StoreReader
 
 _COLUMNS = plain_columns(Level.ROI)
 
@@ -21,8 +21,9 @@ def as_fractions(targets: NDArray) -> NDArray[np.float32]:
 class Rois:
     """R RoIs. Positives come first, and first among them those that have a mask target."""
 
-    def __init__(self, reader: StoreReader, partition: int, row: int) -> None:
-        self._reader = reader
+    def __init__(self, store: OpenStore, partition: int, row: int) -> None:
+        self._store = store
+        self._reader = reader = store.reader
         self._partition, self._row = partition, row
         self._rows = reader.bounds("rois/offsets", partition, row)
         self._target_rows = reader.bounds("rois/mask_offsets", partition, row)
@@ -74,6 +75,7 @@ class Rois:
     def _column(self, name: str) -> NDArray:
         column = _COLUMNS[name]
         rows = self._reader.rows(column.path, self._partition, *self._rows)
+        rows = self._store.convert(column.path, rows)
         return rows.astype(column.read_as) if column.read_as else rows
 
 

@@ -28,7 +28,7 @@ SEEDED: ContextVar["np.random.Generator | None"] = ContextVar("seeded", default=
 
 
 class Source:
-    """One image of a store. Each method reads the `Sample` attribute of its name, as a new value.
+    """One image of a data set. Each method reads the `Sample` attribute of its name, anew.
 
     loaded: the values that `get` gives, by name. It starts with those of the sample that a
         transform was given, so that it follows their edits and reads nothing twice.
@@ -36,8 +36,8 @@ class Source:
 
     def __init__(self, dataset: DatasetInfo, index: int, loaded: dict[str, Any]) -> None:
         self.dataset, self.index, self.loaded = dataset, index, loaded
-        self._reader = reader = dataset.reader
-        self._partition, self._row = part, row = divmod(index, dataset._layout.partition_size)
+        self._store, self._partition, self._row = store, part, row = dataset._view.locate(index)
+        self._reader = reader = store.reader
         self.size = reader.item("images/height", part, row), reader.item("images/width", part, row)
         self._object_rows: tuple[int, int] | None = None
 
@@ -51,7 +51,9 @@ class Source:
     def column(self, name: str) -> NDArray:
         """(M, ...), one of OBJECT_COLUMNS."""
         column, (first, last) = OBJECT_COLUMNS[name], self._objects()
-        rows = self._reader.rows(f"objects/{name}", self._partition, first, last)
+        rows = self._reader.rows(path := f"objects/{name}", self._partition, first, last)
+        if self._store.converted:
+            rows = self._store.convert(path, rows)
         return rows.astype(column.read_as) if column.read_as else rows
 
     def image_column(self, name: str) -> Any:
@@ -68,23 +70,28 @@ class Source:
 
     def photograph(self) -> ImageFile:
         name = self.get("file_name")
-        return self.dataset._image_files.of(self._partition, self._row, name, self.size)
+        return self._store.image_files.of(self._partition, self._row, name, self.size)
 
     def random(self) -> np.random.Generator:
         return SEEDED.get() or np.random.default_rng(random.getrandbits(128))
 
+    def identity(self) -> tuple[int, int, int]:
+        """Its store's fingerprint, its index in that store, and its index in the data set."""
+        stored = self._partition * self._store.partition_size + self._row
+        return self._store.fingerprint, stored, self.index
+
     def origin(self) -> NDArray[np.int64]:
         y, x = ([side, 1, 0, 0, side] for side in self.size)
-        return pack_origin(self.dataset._fingerprint, self.index, y, x)
+        return pack_origin(self.identity(), y, x)
 
     def semantic(self) -> NDArray[np.unsignedinteger]:
         self.dataset.require_masks()
-        return self._reader.mask(SEMANTIC, self._partition, self._row, *self.size)
+        return self._mask(SEMANTIC)
 
     def instance(self) -> NDArray[np.unsignedinteger]:
         self.dataset.require_masks()
         self._require(INSTANCE, "instance masks", "masks.instance")
-        return self._reader.mask(INSTANCE, self._partition, self._row, *self.size)
+        return self._mask(INSTANCE)
 
     def annotation_ids(self) -> list[Id | None]:
         return self._reader.entries("objects/id", self._partition).part(*self._objects())
@@ -104,7 +111,7 @@ class Source:
 
     def rois(self) -> Rois:
         self._require("rois/boxes", "RoIs", "targets.rois")
-        return Rois(self._reader, self._partition, self._row)
+        return Rois(self._store, self._partition, self._row)
 
     def spans(self) -> "Spans":
         from workflow.kernels.masks.rle import spans_from_text
@@ -119,6 +126,10 @@ class Source:
     def rle_text(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         """The objects' compressed RLEs end to end (T,), and their offsets (M + 1,)."""
         return self._lists("rle", "rle_offsets", *self._objects())
+
+    def _mask(self, path: str) -> NDArray[np.unsignedinteger]:
+        mask = self._reader.mask(path, self._partition, self._row, *self.size)
+        return self._store.convert(path, mask)
 
     def _objects(self) -> tuple[int, int]:
         if self._object_rows is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -9,24 +10,46 @@ from numpy.typing import NDArray
 
 from workflow.dataset import Dataset
 from workflow.dataset.lazy import lazy
-from workflow.dataset.whole_columns import image_column, object_columns_by_partition
-from workflow.errors import InputError
+from workflow.errors import ConfigError, InputError
 from workflow.training.loader import random_streams
 
-Selection = Literal["sequential", "shuffled", "random", "class-balanced", "pairs"]
+Selection = Literal["sequential", "shuffled", "random", "class-balanced", "repeat-factor", "pairs"]
 Remainder = Literal["pad", "fill", "drop"]
+
+_LVIS_THRESHOLD = 0.001
 
 
 @dataclass
 class Order:
-    """Each epoch's images. group_size: of the groups that are all wide or all tall; 0 for none."""
+    """Each epoch's images. group_size: of the groups that are all wide or all tall; 0 for none.
+
+    repeat_threshold: for "repeat-factor", the share of the images under which a class is rare.
+    """
 
     dataset: Dataset
     selection: Selection
     seed: int
     group_size: int
+    repeat_threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        threshold = self.repeat_threshold
+        if not len(self.dataset):
+            raise InputError(f"Loader: {self.dataset.location} has no images.")
+        if self.selection == "repeat-factor" and threshold is None:
+            self.repeat_threshold = _LVIS_THRESHOLD
+        elif threshold is not None:
+            if self.selection != "repeat-factor":
+                raise ConfigError('Loader: repeat_threshold needs selection="repeat-factor".')
+            if not (isinstance(threshold, Real) and 0 < threshold <= 1):
+                raise ConfigError(
+                    f"Loader: repeat_threshold must be above 0 and up to 1, not {threshold!r}."
+                )
+            self.repeat_threshold = float(threshold)
 
     def __len__(self) -> int:
+        if self.selection == "repeat-factor":
+            return self._repeated_length
         count = len(self.dataset)
         return count + count % 2 if self.selection == "pairs" else count
 
@@ -45,9 +68,31 @@ class Order:
             return random.integers(count, size=count)
         if self.selection == "pairs":
             return (random.integers(count, size=(len(self) // 2, 1)) + np.arange(2)).ravel() % count
+        if self.selection == "repeat-factor":
+            return random.permutation(self._repeated(random))
         images, starts, counts = self._by_class
+        if len(images) == 0:
+            raise InputError(
+                "The store has no objects whose classes could be balanced. Use another selection."
+            )
         classes = random.integers(len(starts), size=count)
         return images[starts[classes] + random.integers(counts[classes])]
+
+    def _repeated(self, random: np.random.Generator) -> NDArray[np.int64]:
+        """Each image as often as its repeat factor says, rounded up or down at random.
+
+        Rounding each on its own would vary the epoch's length. So this is systematic sampling: the
+        fractions are laid end to end in random order, and points one apart choose among them.
+        """
+        fractions, repeats = np.modf(self._repeat_factors)
+        repeats = repeats.astype(np.int64)
+        order = random.permutation(np.flatnonzero(fractions))
+        if extra := len(self) - repeats.sum():
+            ends = fractions[order].cumsum()
+            spare = ends[-1] - extra  # Only from these starts on do exactly `extra` points fit.
+            points = random.uniform(max(spare, 0), min(spare + 1, 1)) + np.arange(extra)
+            np.add.at(repeats, order[ends[:-1].searchsorted(points, "right")], 1)
+        return np.repeat(np.arange(len(repeats)), repeats)
 
     def _group(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """Group by aspect. Groups follow in the order in which they fill; leftovers come last."""
@@ -62,27 +107,27 @@ class Order:
 
     @lazy
     def _is_wide(self) -> NDArray[np.bool_]:
-        return image_column(self.dataset.reader, "width") > image_column(
-            self.dataset.reader, "height"
-        )
+        return self.dataset._view.read("images/width") > self.dataset._view.read("images/height")
 
     @lazy
     def _by_class(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
         """The images that hold each class, class after class; each class's start, and count."""
-        count, parts = len(self.dataset), []
-        columns = object_columns_by_partition(self.dataset.reader, "labels", "is_crowd")
-        for images, labels, is_crowd in columns:
-            parts.append(np.unique((labels.astype(np.int64) * count + images)[~is_crowd]))
-        pairs = np.concatenate(parts)
-        del parts
-        if len(pairs) == 0:
-            raise InputError(
-                "The store has no objects whose classes could be balanced. Use another selection."
-            )
-        pairs.sort()
-        starts = np.unique(pairs.searchsorted(np.arange(pairs[-1] // count + 1) * count))
-        pairs %= count
-        return pairs, starts, np.diff(starts, append=len(pairs))
+        images, starts = self.dataset._view.class_images(crowds=False)
+        starts = np.unique(starts)
+        return images, starts[:-1], np.diff(starts)
+
+    @lazy
+    def _repeat_factors(self) -> NDArray[np.float64]:
+        """(N,), LVIS's: the most of max(1, sqrt(threshold / share)) over an image's classes."""
+        (images, starts, counts), factors = self._by_class, np.ones(len(self.dataset))
+        for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
+            if (factor := ((self.repeat_threshold or 0) * len(factors) / count) ** 0.5) > 1:
+                np.maximum.at(factors, images[start : start + count], factor)
+        return factors
+
+    @lazy
+    def _repeated_length(self) -> int:
+        return round(self._repeat_factors.sum())
 
 
 @dataclass(frozen=True)

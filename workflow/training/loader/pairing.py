@@ -7,11 +7,12 @@ from typing import Any
 
 import workflow
 from workflow.dataset import Dataset
+from workflow.dataset.opening import as_dataset
 from workflow.errors import ConfigError, InputError
 from workflow.io.locations import Location
 from workflow.training.loader.loader import Loader
 
-_FOR_TRAINING = ("shuffle", "selection", "remainder", "group_by_aspect")
+_FOR_TRAINING = ("shuffle", "selection", "repeat_threshold", "remainder", "group_by_aspect")
 
 
 def loaders(
@@ -35,7 +36,7 @@ def loaders(
     names = options.keys() & inspect.signature(workflow.open).parameters
     pairs = {name: _one_for_each(options.pop(name)) for name in names}
     one, other = (
-        _opened(store, {name: pair[side] for name, pair in pairs.items() if pair[side] is not None})
+        as_dataset(store, **{name: pair[side] for name, pair in pairs.items()})
         for side, store in enumerate((train, validation))
     )
     _require_same_classes(one, other)
@@ -63,25 +64,18 @@ def _one_for_each(value: Any) -> tuple[Any, Any]:
     return value if is_pair else (value, value)
 
 
-def _opened(store: Dataset | Location, options: dict[str, Any]) -> Dataset:
-    if not isinstance(store, Dataset):
-        return workflow.open(store, **options)
-    if options:
-        raise ConfigError(
-            f"loaders: {store.location} is open already, so {min(options)}= cannot apply to it. "
-            "Give that to workflow.open, or give the store's path."
-        )
-    return store
-
-
 def _require_same_classes(train: Dataset, validation: Dataset) -> None:
     for label, names in enumerate(zip_longest(train.classes, validation.classes)):
         if names[0] != names[1]:
             ours, theirs = (repr(name) if name else "no class" for name in names)
             unlabelled = train.settings["masks.unlabelled"]
-            remedy = f"--set masks.labels={train.location}"
+            has_one_store = len(train._view.stores) == 1
+            source = train._saved_as or (train.reader.root if has_one_store else "VIEW.json")
+            remedy = f"--set masks.labels={source}"
             if unlabelled != validation.settings["masks.unlabelled"]:
                 remedy += f" --set masks.unlabelled={unlabelled}"
+            if source == "VIEW.json":
+                remedy += ', after train.save("VIEW.json")'
             raise InputError(
                 f"Label {label} is {ours} in {train.location}, but {theirs} in "
                 f"{validation.location}. Rebuild the validation store with --overwrite {remedy}."
