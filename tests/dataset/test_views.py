@@ -471,3 +471,11 @@ def test_preview_draws_a_views_images_and_their_problems(stores, tmp_path):
     assert cv2.imread(sheet.output) is not None
     with pytest.raises(ConfigError, match="open already"):
         workflow.preview(view, tmp_path / "sheet.png", images=tmp_path)
+
+
+def test_mosaics_and_pastes_draw_from_the_view_in_its_numbering(pair):
+    steps = training.Compose([training.Mosaic(48, 48), training.CopyPaste(1), training.Mirror(1)])
+    loaders = (workflow.Loader(each, 4, transform=steps, threads=0) for each in pair)
+    ours, theirs = ([sample for batch in loader for sample in batch] for loader in loaders)
+    assert_same_samples(ours, theirs)
+    assert all(each.dataset is pair[0] for sample in ours for each in sample.sources)

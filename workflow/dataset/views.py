@@ -7,9 +7,9 @@ import hashlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +46,8 @@ class View:
     manifest: the first store's, with the classes and arrays of all. Its counts are not the view's.
     rows: (N,), each position's image, counted through one store after another.
     """
+
+    _only_piece: "list[_Piece] | None" = None
 
     def __init__(self, stores: Sequence[OpenStore], manifest: Manifest, rows: Rows) -> None:
         self.stores, self.manifest, self.rows = stores, manifest, _as_range_if_possible(rows)
@@ -120,7 +122,7 @@ class View:
     def locate(self, position: int) -> tuple[OpenStore, int, int]:
         """An image's store, its partition there, and its row in that."""
         row = self._row_at[position]
-        store = self.stores[bisect_right(self._starts, row)]
+        store = self.stores[bisect_right(self._starts, row) if self._starts else 0]
         row -= store.start
         return store, row // store.partition_size, row % store.partition_size
 
@@ -167,14 +169,17 @@ class View:
         """A column as a store of just these images would have it: a new array, or a list if it is
         JSON. A column of offsets starts at 0.
         """
-        pieces = list(self._pieces())
+        pieces = self._only_piece or list(self._pieces())
+        if len(pieces) == 1:  # Its columns are usually read one after another.
+            self._only_piece = pieces
         with mapping(len(pieces) > 1 and any(p.store.reader.is_remote for p in pieces)) as each:
-            parts, counts = zip(*each(lambda piece: piece.read(path), pieces), strict=True)
+            parts = list(each(lambda piece: piece.read(path), pieces))
         values: Any = parts[0]
         if len(parts) > 1:
             values = list(chain(*parts)) if COLUMNS[path].json else np.concatenate(parts)
         if not isinstance(order := self._sorted[0], range):
-            values = _take_lists(values, _offsets(np.concatenate(counts)), order.argsort())
+            counts = np.concatenate([piece.counts(path) for piece in pieces])
+            values = _take_lists(values, _offsets(counts), order.argsort())
         return _offsets(values) if COLUMNS[path].is_offsets else values
 
     def entry(self, path: str, position: int) -> Any:
@@ -210,7 +215,8 @@ class View:
 
     def masks(self, path: str) -> Iterator[NDArray]:
         """Each image's mask (height, width, 1), for a view from `by_partition`."""
-        [(store, partition, rows, _)] = self._pieces()
+        [piece] = self._pieces()
+        store, partition, rows = piece.store, piece.partition, piece.rows
         is_dense = len(rows) * _SPARSE >= store.reader.manifest.layout.images_in(partition)
         held: Held | None = {} if is_dense else None
         for row, (height, width) in zip(rows.tolist(), self.sizes().tolist(), strict=True):
@@ -252,16 +258,27 @@ class View:
             start = stop
 
 
-class _Piece(NamedTuple):
+class _Piece:
     """A view's images in one partition. rows: (K,), rising. positions: (K,), in the view."""
 
-    store: OpenStore
-    partition: int
-    rows: NDArray[np.int64]
-    positions: NDArray[np.int64]
+    def __init__(
+        self,
+        store: OpenStore,
+        partition: int,
+        rows: NDArray[np.int64],
+        positions: NDArray[np.int64],
+    ) -> None:
+        self.store, self.partition, self.rows, self.positions = store, partition, rows, positions
+        self._chosen = rows - rows[:1]
+        self._is_consecutive = np.array_equal(self._chosen, np.arange(len(rows)))
+        self._known = {"image": np.arange(rows[0], rows[-1] + 2) if len(rows) else np.arange(1)}
 
-    def read(self, path: str) -> tuple[Any, NDArray[np.int64]]:
-        """Their values in a column, and how many each image has (K,). Offsets come as lengths."""
+    def counts(self, path: str) -> NDArray[np.int64]:
+        """(K,), how many of `read`'s values each image has."""
+        return np.diff(self._edges(_axis(path)))[self._chosen]
+
+    def read(self, path: str) -> Any:
+        """Their values in a column. Offsets come as lengths."""
         reader, column, edges = self.store.reader, COLUMNS[path], self._edges(_axis(path))
         start, stop = edges.item(0), edges.item(-1)
         if column.is_offsets:
@@ -276,18 +293,15 @@ class _Piece(NamedTuple):
             values = reader.entries(path, self.partition).part(start, stop)
         if len(values) != stop - start:
             raise reader.damaged(path, self.partition, "its list has the wrong length")
-        chosen = self.rows - self.rows[:1]
-        if not np.array_equal(chosen, np.arange(len(edges) - 1)):
-            values = _take_lists(values, edges - start, chosen)
-        return values, np.diff(edges)[chosen]
+        return values if self._is_consecutive else _take_lists(values, edges - start, self._chosen)
 
     def _edges(self, axis: str) -> NDArray[np.int64]:
         """Where each image from the first of `rows` to the last starts on an axis, and the end."""
-        if axis == "image":
-            return np.arange(self.rows[0], self.rows[-1] + 2) if len(self.rows) else np.arange(1)
-        outer = self._edges(_axis(path := _OFFSETS[axis]))
-        offsets = self.store.reader.rows(path, self.partition, outer.item(0), outer.item(-1) + 1)
-        return offsets[outer - outer[0]]
+        if axis not in self._known:
+            outer, reader = self._edges(_axis(path := _OFFSETS[axis])), self.store.reader
+            offsets = reader.rows(path, self.partition, outer.item(0), outer.item(-1) + 1)
+            self._known[axis] = offsets[outer - outer[0]]
+        return self._known[axis]
 
 
 def as_array(rows: Rows) -> NDArray[np.int64]:
@@ -304,6 +318,7 @@ def _as_range_if_possible(rows: Rows) -> Rows:
     return rows
 
 
+@cache
 def _axis(path: str) -> str:
     """What a column has a value for, such as "object"."""
     column = COLUMNS[path]

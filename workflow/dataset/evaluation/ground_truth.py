@@ -188,7 +188,9 @@ def _shortest(stored: NDArray[np.float32], base: NDArray | int) -> NDArray[np.fl
 
 def _images(dataset: DatasetInfo) -> list[dict[str, Any]]:
     ids, originals = dataset._coco_ids.images
-    heights, widths = dataset._view.sizes().T.tolist()
+    heights, widths = (
+        dataset._view.read(f"images/{side}").tolist() for side in ("height", "width")
+    )
     images = [
         {"id": id_, "file_name": name, "height": height, "width": width}
         for id_, name, height, width in zip(ids, dataset._file_names, heights, widths, strict=True)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from workflow.kernels.masks.spans import Spans
 
 OBJECT_COLUMNS, IMAGE_COLUMNS = plain_columns(Level.OBJECT), input_columns(Level.IMAGE)
+_PATHS = {name: column.path for name, column in OBJECT_COLUMNS.items()}
 
 # The generator of the transform that a loader is running. Samples that it reads draw from it too.
 SEEDED: ContextVar["np.random.Generator | None"] = ContextVar("seeded", default=None)
@@ -34,12 +35,14 @@ class Source:
         transform was given, so that it follows their edits and reads nothing twice.
     """
 
+    _object_rows: tuple[int, int] | None = None
+
     def __init__(self, dataset: DatasetInfo, index: int, loaded: dict[str, Any]) -> None:
         self.dataset, self.index, self.loaded = dataset, index, loaded
-        self._store, self._partition, self._row = store, part, row = dataset._view.locate(index)
+        store, part, row = dataset._view.locate(index)
+        self._store, self._partition, self._row = store, part, row
         self._reader = reader = store.reader
         self.size = reader.item("images/height", part, row), reader.item("images/width", part, row)
-        self._object_rows: tuple[int, int] | None = None
 
     def get(self, name: str) -> Any:
         """An attribute, read only once. It is shared, so do not edit it."""
@@ -51,7 +54,7 @@ class Source:
     def column(self, name: str) -> NDArray:
         """(M, ...), one of OBJECT_COLUMNS."""
         column, (first, last) = OBJECT_COLUMNS[name], self._objects()
-        rows = self._reader.rows(path := f"objects/{name}", self._partition, first, last)
+        rows = self._reader.rows(path := _PATHS[name], self._partition, first, last)
         if self._store.converted:
             rows = self._store.convert(path, rows)
         return rows.astype(column.read_as) if column.read_as else rows
