@@ -121,7 +121,7 @@ def test_memory_stays_within_the_cache(store, monkeypatch, limit):
 
 def test_an_entry_that_is_larger_than_the_cache_is_kept_until_the_next(store, monkeypatch, reads):
     monkeypatch.setattr(memory_cache, "CACHE_BYTES", 10)
-    samples = workflow.open(store)[:20]
+    samples = list(workflow.open(store)[:20])
     reads.clear()
     assert [sample.image_id for sample in samples] == list(range(1, 21))
     assert len(reads) == 2

@@ -48,7 +48,7 @@ def test_stock_readers(dataset, read):
             stock = np.asarray(masks[index, : int(heights[index]), : int(widths[index])])
             assert stock.dtype == getattr(sample, name).dtype
             assert_array_equal(stock, getattr(sample, name))
-    sample = next(sample for sample in dataset[9:] if len(sample.rois))
+    sample = next(sample for sample in list(dataset)[9:] if len(sample.rois))
     partition, row = divmod(sample.index, 8)
     for offsets, path, ours in [
         ("objects/offsets", "objects/boxes", sample.boxes),

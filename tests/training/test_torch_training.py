@@ -23,7 +23,7 @@ painted = scenes.painted
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_a_dataset_works_in_a_dataloader_after_the_parent_has_read(painted, start):
     collate = training.TransformAndCollate(training.ShortestSide(), training.DetectionCollation())
-    expected = [collate(painted[first : first + 2]) for first in range(0, 6, 2)]
+    expected = [collate(painted.read([first, first + 1])) for first in range(0, 6, 2)]
     loader = torch.utils.data.DataLoader(
         painted, 2, sampler=range(6), num_workers=1, collate_fn=collate, timeout=100,
         multiprocessing_context=start,
