@@ -25,7 +25,8 @@ LAYERS = [
     ["formats", "store", "gpu"],
     ["annotations", "images", "ops", "viz"],
     ["tasks", "dataset"],
-    ["training", "exporters", "tools"],
+    ["training", "exporters"],
+    ["tools"],
     ["cli", "integrations"],
     ["__main__"],
 ]

@@ -16,7 +16,7 @@ from workflow.errors import (
 if TYPE_CHECKING:
     from workflow import ops, training
     from workflow.config import Config
-    from workflow.dataset import Dataset, Sample, open
+    from workflow.dataset import Dataset, Sample, concat, open
     from workflow.exporters.export import export
     from workflow.tasks.job import run
     from workflow.tasks.summary import Summary
@@ -40,6 +40,7 @@ __all__ = [
     "Summary",
     "WorkflowError",
     "check",
+    "concat",
     "export",
     "open",
     "ops",
@@ -54,6 +55,7 @@ _HOMES = {
     "Config": "config",
     "Dataset": "dataset",
     "Sample": "dataset",
+    "concat": "dataset",
     "open": "dataset",
     "Loader": "training",
     "Summary": "tasks.summary",

@@ -76,14 +76,15 @@ def open_with_images(store: Path) -> workflow.Dataset:
     noise = cv2.blur(np.random.default_rng(0).integers(256, size=(640, 640, 3), dtype="u1"), (5, 5))
     files = {size: cv2.imencode(".jpg", cv2.resize(noise, size[::-1]))[1] for size in sizes}
     dataset = workflow.open(store, images=store)
-    of = dataset._image_files.of
+    image_files = dataset._view.stores[0].image_files
+    of = image_files.of
 
     def file_of(partition: int, row: int, name: str, size: tuple[int, int]) -> Any:
         file = of(partition, row, name, size)
         file.encoded = files[size].tobytes()
         return file
 
-    dataset._image_files.of = file_of
+    image_files.of = file_of
     return dataset
 
 

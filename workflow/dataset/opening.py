@@ -67,7 +67,10 @@ def open(
         settings = found.manifest.job.settings
         if images is None and PIXELS in reader.arrays:
             folders = []
-        shown_as = pixel_range or settings.get("images.pixel_range"), bands or settings.get("images.bands")
+        shown_as = (
+            pixel_range or settings.get("images.pixel_range"),
+            bands or settings.get("images.bands"),
+        )
         return reader, ImageFiles(reader, list(map(folder_at, folders)), exif, *shown_as)
 
     view = View.of(list(map(open_store, stores, folders)), rows)

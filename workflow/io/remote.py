@@ -183,7 +183,7 @@ class RemoteFileSystem:
             if isinstance(error, TimeoutError):
                 text = "the server has stopped answering"
             elif isinstance(error, ImportError) and "s3" in self._options:
-                text = "S3 needs `pip install mask-workflow[s3]`"
+                text = 'S3 needs `pip install ".[s3]"` in the project\'s folder'
             kind = next((kind for kind in _ANSWERS if isinstance(error, kind)), OSError)
             number = errno.EFBIG if getattr(error, "errno", None) == errno.EFBIG else errno.EIO
             text = scrubbed(text, self.url, self._options)

@@ -5,8 +5,10 @@ from workflow.config import LABEL_RULES, LABEL_SETS, Masks
 from workflow.errors import ConfigError
 from workflow.io.files import Locator
 from workflow.io.locations import absolute, is_url
+from workflow.io.urls import shown
+from workflow.store.joined_manifests import join_manifests
 from workflow.store.manifest import COMMIT_KEY
-from workflow.store.reader import read_manifest
+from workflow.store.saved_views import find_stores, saved_view_at
 
 
 def read_label_map(masks: Masks, locator: Locator) -> LabelMap | None:
@@ -16,9 +18,13 @@ def read_label_map(masks: Masks, locator: Locator) -> LabelMap | None:
     if location in LABEL_SETS:
         return LabelMap.built_in(location, masks.first_label)
     root, file = absolute(location), locator.file(location)
-    if not (file.beside(COMMIT_KEY, up=0).exists() if is_url(root) else file.is_folder()):
+    options = locator.options_for(root)
+    if saved_view_at(root, options) is None and not (
+        file.beside(COMMIT_KEY, up=0).exists() if is_url(root) else file.is_folder()
+    ):
         return LabelMap.from_caffe(file, first=masks.first_label)
-    manifest = read_manifest(root, locator.options_for(root))
+    stores, _ = find_stores(root, options)
+    manifest, _ = join_manifests([(shown(each.location), each.manifest) for each in stores])
     if (theirs := manifest.job.settings["masks.unlabelled"]) != masks.unlabelled:
         raise ConfigError(
             f'{file.name}: its labels go with masks.unlabelled = "{theirs}". Set that here too.'

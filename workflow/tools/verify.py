@@ -2,12 +2,14 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 
 from workflow.dataset import Dataset
+from workflow.dataset.images.image_files import ImageFiles
+from workflow.dataset.views import View
 from workflow.errors import StoreError
 from workflow.ids import Id
 from workflow.io.filesystems import Files
@@ -18,7 +20,8 @@ from workflow.store import codec
 from workflow.store.layout import INSTANCE, SEMANTIC
 from workflow.store.manifest import OWNER_KEY, UNDECODABLE, Job, Manifest, Record, Shard, record_key
 from workflow.store.metadata import metadata_documents
-from workflow.store.reader import StoreReader, read_manifest
+from workflow.store.reader import StoreReader
+from workflow.store.saved_views import find_stores
 from workflow.store.shard_reader import unreadable
 from workflow.store.writer import StoreWriter
 from workflow.wording import counted, some_of
@@ -32,15 +35,18 @@ class Damage:
 
     files: what is wrong with each, by its key.
     images: the positions of those affected. image_ids: their ids, unless those are lost too.
+    store: the one that they are in, if a view was verified.
     """
 
     partition: int | None
     files: dict[str, str]
     images: list[int]
     image_ids: list[Id]
+    store: str = ""
 
     def __str__(self) -> str:
         files = some_of([f"{key} {cause}" for key, cause in self.files.items()])
+        files = f"{self.store}: {files}" if self.store else files
         if not self.images:
             return files
         names = f"ids {some_of(list(map(repr, self.image_ids)))}"
@@ -51,12 +57,21 @@ class Damage:
 def verify(
     store: Location, *, repair: bool = False, storage_options: dict[str, Any] | None = None
 ) -> list[Damage]:
-    """Read all of a finished store. Returns its damage, or an empty list.
+    """Read all of a finished store, or of a saved view's. Returns the damage, or an empty list.
 
     repair: if it is damaged, mark it unfinished and drop the damaged partitions, for `run` to redo.
     """
-    root = absolute(store)
-    manifest = read_manifest(root, storage_options)
+    stores, rows = find_stores(absolute(store), storage_options)
+    return [
+        damage if rows is None else replace(damage, store=shown(found.location))
+        for found in {each.location: each for each in stores}.values()
+        for damage in _verify_store(*found, repair)
+    ]
+
+
+def _verify_store(
+    root: str, storage_options: dict[str, Any] | None, manifest: Manifest, repair: bool
+) -> list[Damage]:
     files, reader = Files(root, storage_options), StoreReader(root, storage_options, manifest)
     partitions = range(manifest.layout.partitions)
     try:
@@ -77,7 +92,7 @@ def verify(
 
 def intact_message(store: str) -> str:
     """Word the result for a store in which `verify` found no damage."""
-    if read_manifest(absolute(store)).format_version > 1:
+    if all(each.manifest.format_version > 1 for each in find_stores(absolute(store))[0]):
         return f"{shown(store)} is whole."
     return (
         f"{shown(store)} is whole, as far as its format can show. In format 1, a shard or a chunk "
@@ -150,7 +165,7 @@ def _describe(reader: StoreReader, partition: int, damaged: dict[str, str]) -> D
 
 
 def _masks_are_readable(reader: StoreReader, index: int) -> bool:
-    sample = Dataset(reader)[index]
+    sample = Dataset(View.of([(reader, ImageFiles(reader, []))]))[index]
     try:
         for path in {SEMANTIC, INSTANCE} & set(reader.arrays):
             getattr(sample, path.removeprefix("masks/"))

@@ -44,7 +44,7 @@ class Panels:
         self.unread: list[str] = []
         self._dataset, settings = dataset, dataset.settings
         self._classes = dataset.classes
-        self._has_images = bool(dataset.image_folders) and not plain
+        self._has_images = dataset.has_images and not plain
         self._first_label = int(dataset.has_background)
         self._ignored = dataset.ignore_index
         self._has_instance = settings["masks.instance"]

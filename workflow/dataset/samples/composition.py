@@ -257,7 +257,7 @@ class Composition(Struct, frozen=True):
         (source, geometry), *others = self.layers
         is_known = isinstance(geometry, AxisAligned) and not others and not self.is_redrawn
         axes = geometry if is_known else [[np.nan] * 5] * 2
-        return pack_origin(source.dataset._fingerprint, source.index, *axes)
+        return pack_origin(source.identity(), *axes)
 
     def write_planes(self, image: Rgb, planes: NDArray[np.float32]) -> None:
         mean, scale, channels = self.normalisation or _UNIT_RANGE

@@ -48,7 +48,7 @@ def choose_attributes(
     else:
         usual = ["image_id", *["image"] * dataset.has_images]
         usual += ["semantic", "spans"] * dataset.has_masks
-        optional = [name for path, name in _OPTIONAL.items() if path in dataset.reader.arrays]
+        optional = [name for path, name in _OPTIONAL.items() if path in dataset._layout.arrays]
         fetched = [*_INPUT_COLUMNS, *optional, *(usual if load is None else ["image_id"])]
         if collate:  # It runs in the background, and computes what it uses.
             usual = []

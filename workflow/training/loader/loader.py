@@ -41,6 +41,7 @@ class Loader:
     val_transform: in validation, replaces `transform`, and runs as it is.
     collate: from a batch's list of samples to what the caller gets.
     threads: that make batches; 0 makes them in the caller. prefetch: the batches kept ahead.
+    repeat_threshold: for "repeat-factor", the share of the images under which a class is rare.
     remainder: in training, "pad" a short last step to equal shares, "fill" it, or "drop" it.
     replicate: in validation, give every rank all the images.
     load: the samples' attributes to compute in the background.
@@ -60,6 +61,7 @@ class Loader:
         threads: int | None = None,
         *,
         selection: Selection | None = None,
+        repeat_threshold: float | None = None,
         remainder: Remainder = "pad",
         replicate: bool = False,
         group_by_aspect: bool = False,
@@ -85,7 +87,8 @@ class Loader:
         call.choice("selection", selection, get_args(Selection))
         call.choice("remainder", remainder, get_args(Remainder))
         seed = call.integer("seed", seed, 0)
-        self._order = Order(ds, selection, seed, self.batch_size if group_by_aspect else 0)
+        group_size = self.batch_size if group_by_aspect else 0
+        self._order = Order(ds, selection, seed, group_size, repeat_threshold)
         self._remainder, self._replicate = remainder, replicate
         transform, allows_random = self._choose_transform(transform, val_transform)
         load = [load] if isinstance(load, str) else load
@@ -155,13 +158,14 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from a state of any rank, of this world size or another."""
+        state = {"view": "", "repeat_threshold": 0, **state}  # Earlier releases had neither.
         if missing := sorted(self.state_dict().keys() - state.keys()):
             raise ConfigError(f"Loader: the state lacks {missing}. Give what state_dict returned.")
         for key, ours in self._order_settings.items():
             if state[key] != ours:
                 raise ConfigError(
                     f"Loader: the state has {key} = {state[key]!r} and this loader {ours!r}, so "
-                    "their orders differ. Use the same store and settings, or begin a new epoch."
+                    "their orders differ. Use the same images and settings, or begin a new epoch."
                 )
         call = Call("load_state_dict")
         epoch = call.integer("epoch", state["epoch"], 0)
@@ -173,8 +177,10 @@ class Loader:
         order = self._order
         return {
             "images": len(self.dataset),
+            "view": "" if self.dataset._view.is_whole_store else f"{self.dataset._fingerprint:x}",
             "seed": order.seed,
             "selection": order.selection,
+            "repeat_threshold": order.repeat_threshold or 0,
             "grouped_batch_size": order.group_size,
         }
 
