@@ -215,7 +215,7 @@ def test_linear_pixels_are_those_of_real_arithmetic(speckled):
 
 def test_masks_are_warped_without_bitmaps_or_pixels(build, monkeypatch):
     stored = build(document(((30_000, 30_000), [rectangle(100, 100, 20_100, 20_100)])))[0]
-    monkeypatch.delattr(ImageFile, "decode_reduced")
+    monkeypatch.delattr(ImageFile, "rgb")
     turned = stored.warp(rotation(45, 10_100, 10_100, 0.5))
     assert_allclose(turned.areas, [10_000**2], rtol=1e-3)
     assert_allclose(turned.boxes, [10_100 + 5000 * 2**0.5 * np.array([-1, -1, 1, 1])], atol=1.5)

@@ -71,7 +71,7 @@ def test_whole_jpegs_have_opencvs_pixels(of_files):
         encoded = np.frombuffer(file, np.uint8)
         assert_array_equal(sample.image, cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
         quarter = cv2.imdecode(encoded, cv2.IMREAD_REDUCED_COLOR_4)[..., ::-1]
-        assert_array_equal(sample.photograph.decode_reduced(4)[0], quarter)
+        assert_array_equal(sample.photograph.rgb(np.s_[:, :], 4), quarter)
 
 
 def test_check_gives_each_warning_to_its_file(of_files, save, tmp_path):

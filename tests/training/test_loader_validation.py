@@ -10,14 +10,20 @@ from scenes import geometry_of
 
 from workflow import ConfigError, InputError, Loader
 from workflow.training import (
+    Affine,
     Compose,
+    CopyPaste,
     Distort,
     Expand,
     FixedCrop,
+    Hsv,
     LargeScaleJitter,
     Mirror,
+    Mosaic,
     Normalise,
+    ObjectCrop,
     Resize,
+    Rotate90,
     SampledCrop,
     Sampler,
     ShortestSide,
@@ -40,6 +46,12 @@ FIXED = [
     (Expand(1), transformable),
     (SampledCrop([Sampler((0.3, 0.6))]), transformable),
     (Mirror(), transformable),
+    (Mirror(1, "vertical"), Mirror(1, "vertical")),
+    *(
+        (step, transformable)
+        for step in (Rotate90(1), Affine(9), Mosaic(9, 9), CopyPaste(1), Hsv())
+    ),
+    (ObjectCrop(30, 99), FixedCrop(30, 99, "centre", pad=True, emit="overlap")),
     (Mirror(1), Mirror(1)),
     (Normalise(9), Normalise(9)),
     (FixedCrop(30, 31), FixedCrop(30, 31, "centre")),

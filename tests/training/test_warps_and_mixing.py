@@ -199,7 +199,7 @@ def test_other_images_depend_on_the_seed_the_epoch_and_the_position_alone(many, 
 def test_a_loader_decodes_each_image_once_and_keeps_few(many, threads, monkeypatch):
     monkeypatch.setattr(neighbours, "_MOST", 12)
     decoded, kept, decode, release = [], [], decoding.decode, neighbours.Neighbours.release
-    monkeypatch.setattr(decoding, "decode", lambda *a: decoded.append(1) or decode(*a))
+    monkeypatch.setattr(decoding, "decode", lambda *a, **k: decoded.append(1) or decode(*a, **k))
     monkeypatch.setattr(
         neighbours.Neighbours, "release", lambda n, at: kept.append(len(n._kept)) or release(n, at)
     )

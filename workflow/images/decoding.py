@@ -54,12 +54,22 @@ def decode(
     read = _with_every_band if every_band else _with_opencv
     values = read(encoded, is_oriented, keeps_depth=white > 255)
     if values.dtype == np.uint8:
-        return Pixels(values)
-    if encoded.startswith(PNG_SIGNATURE):
-        return Pixels.of_depth(values, _png_bits(encoded, values))
-    if _NETPBM.match(encoded) and white < 65535:
-        return Pixels(values, (0, white), None)
-    return Pixels.of_depth(values, white.bit_length())
+        pixels = Pixels(values)
+    elif encoded.startswith(PNG_SIGNATURE):
+        pixels = Pixels.of_depth(values, _png_bits(encoded, values))
+    elif _NETPBM.match(encoded) and white < 65535:
+        pixels = Pixels(values, (0, white), None)
+    else:
+        pixels = Pixels.of_depth(values, white.bit_length())
+    return replace(pixels, has_alpha=True) if values.shape[2] in (2, 4) else pixels
+
+
+def is_plain(start: bytes) -> bool:
+    """Whether a file is grey or RGB of 8 bits, alpha aside. start: of a TIFF, all of it."""
+    if start.startswith(TIFF_SIGNATURES):
+        tiff = Tiff(io.BytesIO(start))
+        return not tiff.is_readable or tiff.blank.is_plain
+    return start.startswith(_JPEG) or _declared_white(start) <= 255
 
 
 def value_type(start: bytes) -> tuple[tuple[int, int], np.dtype, int] | None:

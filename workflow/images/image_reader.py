@@ -95,14 +95,21 @@ class ImageReader:
         if tiff := self.tiff():
             self._orientation(tiff)
             return tiff.dtype, tiff.bands
-        start = (
-            self.encoded if self._holder else self._known_folder.start(self._name, _HEADER_BYTES)
-        )
-        header = decoding.value_type(start)
+        header = decoding.value_type(self._start())
         if header and header[0] == self.size:
             return header[1:]
         values = self.pixels().values
         return values.dtype, values.shape[2]
+
+    def is_plain(self) -> bool:
+        """Whether it is grey or RGB of 8 bits, alpha aside. It decodes no pixel."""
+        if self._name.lower().endswith((".jpg", ".jpeg")):
+            return True
+        if tiff := self.tiff():
+            return tiff.blank.is_plain
+        start = self._start() if self.is_large else self.encoded
+        with self._explained():
+            return decoding.is_plain(self.encoded if start.startswith(TIFF_SIGNATURES) else start)
 
     def tiff(self) -> Tiff | None:
         """The header of a large TIFF that can be read by windows; else None."""
@@ -136,6 +143,17 @@ class ImageReader:
             return self._whole(every_band)
         pixels = self._kept_whole() if self.is_large else self._whole(every_band)
         return replace(pixels, values=pixels.values[part].copy())
+
+    def _start(self) -> bytes:
+        """The file's first bytes, or more."""
+        if self._holder or self._encoded is not None:
+            return self.encoded
+        key, read = self._key("start"), partial(self._known_folder.start, self._name, _HEADER_BYTES)
+        return (
+            self._cache.once(key, lambda: (read(), _HEADER_BYTES), Rank.FOOTER, key)
+            if self.is_large
+            else read()
+        )
 
     def _whole(self, every_band: bool) -> Pixels:
         sizes = []

@@ -24,12 +24,13 @@ class PixelFormat(msgspec.Struct, frozen=True):
     white: int
     shift: Annotated[int, msgspec.Meta(ge=0, le=56)] | None
     is_inverted: bool
+    has_alpha: bool
 
     @classmethod
     def describing(cls, pixels: Pixels) -> Self:
         black, white = map(int, pixels.declared)
         dtype, bands = pixels.values.dtype.name, pixels.values.shape[2]
-        return cls(dtype, bands, black, white, pixels.shift, pixels.is_inverted)  # type: ignore[arg-type]
+        return cls(dtype, bands, black, white, pixels.shift, pixels.is_inverted, pixels.has_alpha)  # type: ignore[arg-type]
 
     @staticmethod
     @lru_cache(64)
@@ -44,4 +45,6 @@ class PixelFormat(msgspec.Struct, frozen=True):
         if self.bands > stored.shape[2] or self.black >= self.white:
             raise Damaged("an entry does not fit the pixels")
         values = stored[..., : self.bands].astype(self.dtype, order="C", copy=False)
-        return Pixels(values, (self.black, self.white), self.shift, self.is_inverted)
+        return Pixels(
+            values, (self.black, self.white), self.shift, self.is_inverted, self.has_alpha
+        )

@@ -34,13 +34,14 @@ class Pixels:
     declared: the range that the file declares.
     shift: how many low bits to drop to bring that range to 8 bits; None to scale and round it.
         The choice for each format is OpenCV's.
-    is_inverted: the least value is white.
+    is_inverted: the least value is white. has_alpha: the last band is opacity, and no data.
     """
 
     values: NDArray
     declared: PixelRange = (0, 255)
     shift: int | None = 0
     is_inverted: bool = False
+    has_alpha: bool = False
 
     @classmethod
     def of_depth(cls, values: NDArray, bits: int) -> "Pixels":
@@ -51,6 +52,16 @@ class Pixels:
     def is_deep(self) -> bool:
         """Whether a value has more than 8 bits."""
         return self.values.itemsize > 1
+
+    @property
+    def is_multiband(self) -> bool:
+        """Whether it is neither grey nor RGB, alpha aside."""
+        return self.values.shape[2] - self.has_alpha not in (1, 3)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether 8-bit RGB holds all of it, alpha aside."""
+        return not (self.is_deep or self.is_multiband)
 
     @property
     def colours(self) -> NDArray:
@@ -71,17 +82,19 @@ class Pixels:
             )
         return replace(self, values=np.stack([self.values[..., band] for band in bands], axis=2))
 
-    def as_rgb(self, pixel_range: PixelRange | None = None) -> NDArray[np.uint8]:
-        """Returns (H, W, 3), which may be `values` itself. NaN is black.
-
-        A range that 8 bits cannot hold is meant for the deeper files of a data set, and is not
-        applied to an 8-bit file.
-        """
-        if not self.values.size:
-            return np.empty((*self.values.shape[:2], 3), np.uint8)
+    def applied(self, pixel_range: PixelRange | None) -> PixelRange | None:
+        """A data set's range, unless 8 bits cannot hold it: then it is meant for deeper files."""
         black, white = self.declared
         if pixel_range and not self.is_deep and (pixel_range[0] < black or pixel_range[1] > white):
-            pixel_range = None
+            return None
+        return pixel_range
+
+    def as_rgb(self, pixel_range: PixelRange | None = None) -> NDArray[np.uint8]:
+        """Returns (H, W, 3), which may be `values` itself. NaN is black."""
+        if not self.values.size:
+            return np.empty((*self.values.shape[:2], 3), np.uint8)
+        white = self.declared[1]
+        pixel_range = self.applied(pixel_range)
         if pixel_range or self.shift is None:
             shown = _scaled(self.colours, pixel_range or self.declared)
         elif self.is_deep:

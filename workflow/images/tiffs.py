@@ -61,6 +61,11 @@ class Tiff:
                 self._describe_segments(page, tiff.byteorder)
                 self.is_plain &= not page.is_tiled
 
+    @property
+    def blank(self) -> Pixels:
+        """No pixels, but the file's dtype and bands."""
+        return self._empty
+
     def pixels(
         self, window: Window, read: RangeReader, cache: PixelCache | None = None, *,
         is_remote: bool = False,
@@ -98,6 +103,9 @@ class Tiff:
             self._sensor_maximum = most if most in _SENSOR_MAXIMA and most < 2**bits else 0
         else:
             raise Undecodable(f"its values are {self.dtype}")
+        # Libraries call any fourth band alpha unless told otherwise, but a deep one is data.
+        if self.dtype == np.uint8 and self.bands == colours + 1 and any(page.extrasamples):
+            self._empty = replace(self._empty, has_alpha=True)
 
     def _describe_segments(self, page: "TiffPage", byte_order: Any) -> None:
         planes, _, height, width, samples = page.shaped

@@ -13,7 +13,6 @@ from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError
 from workflow.integrations.hooks import TrainerError, TrainerPackage
 from workflow.io.locations import Location
-from workflow.kernels.image.pixel_values import write_planes
 from workflow.memory import keep_freed_memory
 from workflow.training.collate.collation import Collation, import_torch
 from workflow.training.collate.mask2former import (
@@ -189,13 +188,14 @@ class _Rendered:
 
     def __init__(self, sample: Sample) -> None:
         self.height, self.width = sample.height, sample.width
-        self._normalisation: Any = with_normalisation(sample).unedited().normalisation
-        image = np.ascontiguousarray(sample.image)
-        self._image = import_torch().from_numpy(image)  # Tensors go by shared memory.
+        planes = with_normalisation(sample).unwritten_planes()
+        pixels = np.require(planes.pixels, requirements=["C", "W"])
+        # Tensors go by shared memory.
+        self._planes = planes._replace(pixels=import_torch().from_numpy(pixels))
+        self.plane_count = len(planes.bands)
 
     def write_planes(self, planes: NDArray[np.float32]) -> None:
-        mean, scale, channels = self._normalisation
-        write_planes(self._image.numpy(), mean, scale, channels == "bgr", planes)
+        self._planes.write(planes)
 
 
 @dataclass(frozen=True)

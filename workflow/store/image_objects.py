@@ -1,6 +1,6 @@
 """Find an image's objects by place, and read only those that are chosen."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -73,6 +73,14 @@ class ImageObjects:
             grid = _Grid.of(self.extents(), *self._size())
             memory.put(key, grid, sum(array.nbytes for array in grid[:3]), Rank.IMAGE)
         return grid.find(x1, y1, x2, y2)
+
+    def kept(self, name: str, make: Callable[[], tuple[NDArray, ...]]) -> Any:
+        """Arrays about these objects, made once while the cache has room. Do not edit them."""
+        arrays = self._reader.memory.get(key := (name, self._partition, self._row))
+        if arrays is None:
+            arrays = make()
+            self._reader.memory.put(key, arrays, sum(each.nbytes for each in arrays), Rank.IMAGE)
+        return arrays
 
     def extents(self) -> NDArray[np.int32]:
         """(M, 4), x1 y1 x2 y2: the whole pixels around each box and its mask, at least one."""

@@ -1,13 +1,16 @@
 """Load the image that a sample's annotations describe."""
 
 import io
+import math
+import threading
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.dataset.lazy import lazy
 from workflow.errors import ConfigError, InputError
 from workflow.images import decoding, depth
 from workflow.images.image_reader import ImageReader
@@ -19,11 +22,18 @@ from workflow.schema import PIXEL_FORMATS
 from workflow.store.codec import Damaged
 from workflow.store.layout import PIXELS
 from workflow.store.reader import StoreReader
-from workflow.windows import Window, checked_window
+from workflow.windows import Window, checked_window, size_of, whole
 
 Exif = Literal["ignore", "apply"]
+# "plain" is grey or RGB of 8 bits, and "deep" of more. "multiband" is neither grey nor RGB.
+Depth = Literal["plain", "deep", "multiband"]
 
+_TILE_PIXELS = 1030**2  # the largest usual tile, with a filter's reach
 _EMBEDDED, _APPLIES_EXIF = "images/is_embedded", "images/applies_exif"
+
+
+def depth_of(pixels: Pixels) -> Depth:
+    return "multiband" if pixels.is_multiband else "deep" if pixels.is_deep else "plain"
 
 
 class ImageFiles:
@@ -73,11 +83,21 @@ class ImageFiles:
         """
         try:
             pixels = pixels.showing(self.bands)
-        except IndexError as cause:
+        except IndexError as error:
             raise ConfigError(
-                f"{self._reader.root}: an image cannot be shown: {cause}. Choose others with "
+                f"{self._reader.root}: an image cannot be shown: {error}. Choose others with "
                 "workflow.open(store, bands=...)."
             ) from None
+        self.require_range(pixels)
+        return pixels.as_rgb(self._pixel_range)
+
+    def range_of(self, pixels: Pixels) -> PixelRange:
+        """The values of black and of white, of which black may be the greater."""
+        low, high = pixels.applied(self._pixel_range) or pixels.declared
+        return (high, low) if pixels.is_inverted else (low, high)
+
+    def require_range(self, pixels: Pixels) -> None:
+        """Raise ConfigError if the range that such pixels declare does not suit the data set."""
         if pixels.is_deep and self._pixel_range is None:
             if pixels.declared not in self._range_errors:
                 count = self._reader.manifest.layout.images
@@ -87,7 +107,6 @@ class ImageFiles:
                 )
             if error := self._range_errors[pixels.declared]:
                 raise ConfigError(f"{self._reader.root}: {error}")
-        return pixels.as_rgb(self._pixel_range)
 
     def _name(self, position: int) -> str:
         partition, row = divmod(position, self._reader.manifest.layout.partition_size)
@@ -120,7 +139,13 @@ class ImageFile(ImageReader):
         applies_exif: bool,
     ) -> None:
         super().__init__(folder, name, size, holder, applies_exif, files.cache)
-        self._files = files
+        self.files = files
+        self._shared: tuple[threading.Lock, dict[int, NDArray[np.uint8]]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "described"} | {
+            "_shared": None
+        }
 
     @property
     def fetched(self) -> Self:
@@ -136,7 +161,7 @@ class ImageFile(ImageReader):
 
     def is_shown_as_annotated(self) -> bool:
         """Whether its header says that a reader that always applies EXIF gets `pixels`."""
-        if self._files.bands:
+        if self.files.bands:
             return False
         if self._folder and not (self._folder.is_remote or self._holder):
             header = self._folder.header(self._name)
@@ -150,21 +175,62 @@ class ImageFile(ImageReader):
 
     def decode(self, window: Window | None = None) -> NDArray[np.uint8]:
         """Returns a new array (height, width, 3), RGB, of the window's size if there is one."""
-        return self._files.as_rgb(self._read(window, self._files.bands is not None))
+        return self.files.as_rgb(self._read(window, self.files.bands is not None))
 
-    def decode_reduced(self, most: float) -> tuple[NDArray[np.uint8], int]:
-        """Decode, shrunk by a factor of up to `most` if that is quicker. Returns the factor too.
+    # Transforms read it by what follows. The arrays may be shared, and then are read-only.
 
-        If the factor does not divide a side, the last pixel covers fewer stored ones.
-        """
+    def share(self) -> None:
+        """Keep what `rgb` decodes, for the other samples that will show this image."""
+        self._shared = self._shared or (threading.Lock(), {})
+
+    @lazy
+    def depth(self) -> Depth:
+        if (self._folder is None and not self.files.is_stored) or self.is_plain():
+            return "plain"
+        return depth_of(self.described)
+
+    @lazy
+    def described(self) -> Pixels:
+        """Pixels with its dtype, bands and range: all of a small image, and none of a large one."""
+        pixels = self.pixels(whole(0, 0) if self.is_large else None)
+        pixels.values.flags.writeable = False
+        return pixels
+
+    def values(self, window: Window) -> NDArray:
+        """(height, width, bands), as the file stores them."""
+        return self.pixels(window).values if self.is_large else self.described.values[window]
+
+    def reduction(self, most: float) -> int:
+        """The factor, up to `most`, by which decoding can shrink it and so be quicker."""
         factor = next((factor for factor in (8, 4, 2) if factor <= most), 1)
-        if (
-            factor > 1
-            and not self.tiff()
-            and decoding.reducible_size(self.encoded, self._applies_exif) == self.size
-        ):
-            return self._files.as_rgb(self._decode(False, factor)), factor
-        return self.decode(), 1
+        if factor == 1 or self.files.is_stored or self.tiff():
+            return 1
+        return (
+            factor if decoding.reducible_size(self.encoded, self._applies_exif) == self.size else 1
+        )
+
+    def rgb(self, window: Window, factor: int) -> NDArray[np.uint8]:
+        """A window of the image shrunk by a `reduction`, whose last pixel may cover fewer."""
+        if factor == 1 and self.is_large and self._pays_for(window):
+            return self.decode(window)
+        if self._shared is None:
+            return self._whole_rgb(factor)[window]
+        lock, decoded = self._shared
+        with lock:
+            if factor not in decoded:
+                decoded[factor] = self._whole_rgb(factor)
+                decoded[factor].flags.writeable = False
+        return decoded[factor][window]
+
+    def _whole_rgb(self, factor: int) -> NDArray[np.uint8]:
+        return self.decode() if factor == 1 else self.files.as_rgb(self._decode(False, factor))
+
+    def _pays_for(self, window: Window) -> bool:
+        """Whether to read a window as such. That keeps a JPEG or PNG for the windows to come."""
+        if self.files.is_stored or self._is_huge or self.tiff():
+            return True
+        pixels, all_pixels = math.prod(size_of(window)), math.prod(self.size)
+        return pixels <= max(all_pixels / 16, min(all_pixels / 2, _TILE_PIXELS))
 
 
 class StoredImage(ImageFile):
@@ -190,8 +256,8 @@ class StoredImage(ImageFile):
     def is_shown_as_annotated(self) -> bool:
         return False
 
-    def decode_reduced(self, most: float) -> tuple[NDArray[np.uint8], int]:
-        return self.decode(), 1
+    def is_plain(self) -> bool:
+        return self.pixels(whole(0, 0)).is_plain
 
     def _read(self, window: Window | None, every_band: bool) -> Pixels:
         fetched, self._fetched = self._fetched, []

@@ -16,6 +16,7 @@ from workflow.kernels.image.warping import warp_nearest
 from workflow.kernels.masks.moved_spans import move_spans
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.masks.warped_spans import convex_limits, warp_spans
+from workflow.windows import Window
 
 # A centre on the edge between two pixels takes the later one, however it was rounded.
 TIE = 1e-6
@@ -171,7 +172,9 @@ class AxisAligned(NamedTuple):
             return _padded(self.size, labels, padding) if frame is None else frame
         rows, columns = self.y.nearest(), self.x.nearest()
         # Picking columns is the slow part, so it is done on as few rows as can be.
-        if self.y.scale < 1:
+        if self.x.scale == 1 and columns[-1] - columns[0] == len(columns) - 1:
+            moved = labels[:, columns[0] : columns[-1] + 1][rows]
+        elif self.y.scale < 1:
             moved = labels.take(rows, axis=0).take(columns, axis=1)
         else:
             moved = labels[rows[0] : rows[-1] + 1].take(columns, axis=1).take(rows - rows[0], 0)
@@ -258,6 +261,21 @@ def affine_map(terms: Terms, old: tuple[int, int], new: tuple[int, int]) -> Geom
         return GeneralAffine(terms, new, ((*terms, 0, width, 0, height),))
     step = AxisAligned(Axis(height, d, y, 0, height), Axis(width, a, x, 0, width))
     return AxisAligned.whole(*old).then(step)
+
+
+def window_shown(geometry: Geometry, size: tuple[int, int]) -> Window:
+    """A window, of at least one pixel, with all that the frame shows of an image of `size`."""
+    if isinstance(geometry, AxisAligned):
+        rows, columns = geometry.shown
+    else:
+        frame = np.array([[0, 0, *geometry.size[::-1]]], np.float32)
+        [[x1, y1, x2, y2]] = turn_boxes(frame, corners_of(frame), _inverse(geometry.terms))[
+            0
+        ].tolist()
+        rows, columns = slice(int(y1) - 1, int(y2) + 2), slice(int(x1) - 1, int(x2) + 2)
+    top, left = min(max(rows.start, 0), size[0] - 1), min(max(columns.start, 0), size[1] - 1)
+    bottom, right = min(max(rows.stop, top + 1), size[0]), min(max(columns.stop, left + 1), size[1])
+    return slice(top, bottom), slice(left, right)
 
 
 def corners_of(boxes: NDArray) -> NDArray:

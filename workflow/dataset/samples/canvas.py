@@ -1,5 +1,6 @@
 """A transformed sample's pixels: its layers' plans, over the colour of its padding."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -14,11 +15,12 @@ from workflow.kernels.image.opencv import cv2
 from workflow.kernels.image.resample import Interpolation
 from workflow.kernels.image.warping import copy_within
 from workflow.kernels.masks.span_regions import region_window
+from workflow.windows import Window
 
-Colour = tuple[int, ...]
+Colour = tuple[int, ...]  # RGB; in a converted canvas, an array of a value for each band
 Padding = Colour | Literal["reflect", "replicate"]
 
-_BORDERS = {"reflect": cv2.BORDER_REFLECT_101, "replicate": cv2.BORDER_REPLICATE}
+_BORDERS: dict[str, Any] = {"reflect": "reflect", "replicate": "edge"}
 
 
 def checked_padding(padding: Any) -> Padding:
@@ -76,10 +78,23 @@ class Canvas(Struct, frozen=True):
     def beneath(self, other: "Canvas", cutout: Cutout) -> "Canvas":
         return Canvas(self.size, (*self.plans, _Pasted(other, cutout)), self.fill)
 
+    def sources(self) -> list[Any]:
+        """The images that it shows."""
+        return [plan.source for plan in self._own_plans()]
+
+    @property
+    def is_recoloured(self) -> bool:
+        return any(plan.recolourings for plan in self._own_plans(True))
+
+    def converted(self, source: Callable[[Any], Any], colour: Callable[[Colour], Any]) -> "Canvas":
+        """With functions of its sources and colours, to render other bands or another dtype."""
+        plans = tuple([plan.converted(source, colour) for plan in self.plans])
+        return Canvas(self.size, plans, colour(self.fill or (0, 0, 0)))
+
     def render(self) -> Rgb:
         """A new array (height, width, 3)."""
         plan, *others = self.plans
-        geometry, fill = plan.geometry, self.fill or (0, 0, 0)
+        geometry, fill = plan.geometry, (0, 0, 0) if self.fill is None else self.fill
         if not others and isinstance(geometry, AxisAligned) and not geometry.is_blank:
             pixels = plan.render_covered(geometry)
             return _with_border(pixels, geometry, fill)
@@ -87,6 +102,17 @@ class Canvas(Struct, frozen=True):
         for plan in self.plans:
             plan.paint(frame)
         return frame
+
+    def _own_plans(self, with_borders: bool = False) -> Iterator[PixelPlan]:
+        """Those of images, at any depth. with_borders: and those of canvases that are continued."""
+        for plan in self.plans:
+            if isinstance(plan, _Pasted):
+                yield from plan.canvas._own_plans(with_borders)
+            elif isinstance(plan, PixelPlan):
+                if is_bordered := isinstance(plan.source, _Bordered):
+                    yield from plan.source.canvas._own_plans(with_borders)
+                if with_borders or not is_bordered:
+                    yield plan
 
     def _on(self, fill: Colour | None) -> tuple[Any, ...]:
         """Its plans for a canvas of `fill`, with one for its own padding if that differs."""
@@ -110,6 +136,9 @@ class _Flat(NamedTuple):
     def resampled(self, step: Geometry, *_: Any) -> "_Flat":
         return self.moved(step)
 
+    def converted(self, source: Any, colour: Callable[[Colour], Any]) -> "_Flat":
+        return _Flat(colour(self.colour), self.geometry)
+
     def paint(self, frame: Rgb) -> None:
         limits = self.geometry.general().by_rows()[1]
         copy_within(_filled(self.geometry.size, self.colour), 0, limits, frame)
@@ -130,11 +159,15 @@ class _Pasted(NamedTuple):
     def resampled(self, step: Geometry, *how: Any) -> "_Pasted":
         return _Pasted(self.canvas.resampled(step, *how), self.cutout.moved(step))
 
+    def converted(self, *functions: Any) -> "_Pasted":
+        return _Pasted(self.canvas.converted(*functions), self.cutout)
+
     def paint(self, frame: Rgb) -> None:
         if len(region := self.cutout.region()):
             window, is_shown = region_window(region)
             crop = AxisAligned(*(Axis.window(part.start, part.stop) for part in window))
-            cv2.copyTo(self.canvas.moved(crop).render(), is_shown.view(np.uint8), frame[window])
+            pasted = (each.view(np.uint8) for each in (self.canvas.moved(crop).render(), frame))
+            cv2.copyTo(next(pasted), is_shown.view(np.uint8), next(pasted)[window])
 
 
 class _Bordered(NamedTuple):
@@ -144,8 +177,14 @@ class _Bordered(NamedTuple):
     step: AxisAligned
     padding: Padding
 
-    def decode_reduced(self, most: float) -> tuple[Rgb, int]:
-        return _with_border(self.canvas.render(), self.step, self.padding), 1
+    def converted(self, *functions: Any) -> "_Bordered":
+        return self._replace(canvas=self.canvas.converted(*functions))
+
+    def reduction(self, most: float) -> int:
+        return 1
+
+    def rgb(self, window: Window, factor: int) -> Rgb:
+        return _with_border(self.canvas.render(), self.step, self.padding)[window]
 
 
 def _with_border(pixels: Rgb, geometry: AxisAligned, padding: Padding) -> Rgb:
@@ -155,12 +194,16 @@ def _with_border(pixels: Rgb, geometry: AxisAligned, padding: Padding) -> Rgb:
     if not any(margins):
         return pixels
     if isinstance(padding, str):
-        return typed(cv2.copyMakeBorder(pixels, *margins, _BORDERS[padding]))
-    return typed(cv2.copyMakeBorder(pixels, *margins, cv2.BORDER_CONSTANT, value=padding))
+        return np.pad(pixels, (margins[:2], margins[2:], (0, 0)), _BORDERS[padding])
+    if isinstance(padding, tuple):
+        return typed(cv2.copyMakeBorder(pixels, *margins, cv2.BORDER_CONSTANT, value=padding))
+    frame = _filled(geometry.size, padding)
+    frame[rows, columns] = pixels
+    return frame
 
 
 def _filled(size: tuple[int, int], colour: Colour) -> Rgb:
-    row = np.tile(np.array(colour, np.uint8), (1, size[1], 1))
+    row = np.tile(np.array(colour, getattr(colour, "dtype", np.uint8)), (1, size[1], 1))
     return row.repeat(size[0], axis=0)  # Broadcasting three values at a time is slow.
 
 

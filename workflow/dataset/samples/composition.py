@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import reduce
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 from msgspec import Struct
@@ -11,8 +11,17 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from workflow import limits
+from workflow.dataset.images.given_images import GivenImage
+from workflow.dataset.images.image_files import Depth
 from workflow.dataset.samples import fitted_boxes
-from workflow.dataset.samples.affine_maps import Axis, AxisAligned, Geometry, Terms, affine_map
+from workflow.dataset.samples.affine_maps import (
+    Axis,
+    AxisAligned,
+    Geometry,
+    Terms,
+    affine_map,
+    window_shown,
+)
 from workflow.dataset.samples.canvas import Canvas, Colour, Padding, checked_colour, checked_padding
 from workflow.dataset.samples.fitted_boxes import Objects
 from workflow.dataset.samples.mask_layers import (
@@ -20,36 +29,27 @@ from workflow.dataset.samples.mask_layers import (
     Layer,
     Layers,
     count_objects,
+    flattened,
     merged_labels,
     moved,
-    sources_of,
     visible_spans,
 )
 from workflow.dataset.samples.moved_keypoints import cover_keypoints, move_keypoints
+from workflow.dataset.samples.nearby_objects import NearbyObjects, numbered_as_stored
 from workflow.dataset.samples.origins import pack_origin
 from workflow.dataset.samples.pixel_plan import Recolouring
+from workflow.dataset.samples.planes import Normalisation
 from workflow.dataset.samples.resampling import Rgb
 from workflow.dataset.samples.sources import Source
 from workflow.errors import InputError
 from workflow.ids import Id
+from workflow.images.pixels import Pixels
 from workflow.kernels.boxes.extents import has_area
-from workflow.kernels.image.pixel_values import write_planes
 from workflow.kernels.image.resample import Interpolation
 from workflow.kernels.masks.moved_spans import scale_areas, spans_of_bitmaps
 from workflow.kernels.masks.span_regions import region_of, without
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of
-
-
-class Normalisation(NamedTuple):
-    """(pixel - mean) * scale. mean, scale: float32 (3,), in the order of `channels`."""
-
-    mean: NDArray[np.float32]
-    scale: NDArray[np.float32]
-    channels: Literal["rgb", "bgr"]
-
-
-_UNIT_RANGE = Normalisation(np.zeros(3, np.float32), np.full(3, 1 / 255, np.float32), "rgb")
 
 
 class EditedMasks:
@@ -72,6 +72,8 @@ class Composition(Struct, frozen=True):
     layers: the stored images. Polygons, RoIs, ids and columns come from them.
     mask_layers: where masks come from: `layers`, until a paste or the caller's edit of a mask.
     canvas: where pixels come from, with their colours, filters and padding.
+    table: `objects`; or None while they are all those of a crowded image, and a crop would not
+        need them all.
     objects: arrays (M, ...) by name. It always has "boxes", and each object's index among all
         those of `layers` as "stored_objects" and of `mask_layers` as "mask_objects"; and
         "keypoints", if the store has any. Any other column is read from the layers, until the
@@ -85,7 +87,7 @@ class Composition(Struct, frozen=True):
     layers: tuple[Layer, ...]
     mask_layers: Layers
     canvas: Canvas
-    objects: Objects
+    table: Objects | None
     normalisation: Normalisation | None = None
     is_cropped: bool = False
     is_redrawn: bool = False
@@ -94,12 +96,17 @@ class Composition(Struct, frozen=True):
     @classmethod
     def of(cls, source: Source) -> Self:
         """One layer that fills the frame."""
-        whole, boxes = AxisAligned.whole(*source.size), source.get("boxes").copy()
-        layers, rows = (Layer(source, whole),), np.arange(len(boxes))
-        objects = {"boxes": boxes, "stored_objects": rows, "mask_objects": rows}
-        if source.dataset._layout.keypoints or "keypoints" in source.loaded:
-            objects["keypoints"] = source.get("keypoints").copy()
-        return cls(source.size, layers, layers, Canvas.of(source.get("photograph"), whole), objects)
+        whole = AxisAligned.whole(*source.size)
+        layers, canvas = (Layer(source, whole),), Canvas.of(source.get("photograph"), whole)
+        is_unread = source.is_crowded and not source.loaded.keys() & {"boxes", "keypoints"}
+        return cls(source.size, layers, layers, canvas, None if is_unread else _table_of(source))
+
+    @property
+    def objects(self) -> Objects:
+        if self.table is not None:
+            return self.table
+        [(source, geometry)] = self.layers
+        return replace(self, table=_table_of(source))._moved_objects(geometry)
 
     @property
     def source(self) -> Source:
@@ -108,16 +115,69 @@ class Composition(Struct, frozen=True):
 
     def with_columns(self, columns: Objects) -> Self:
         boxes = columns.get("boxes", self.objects["boxes"])
-        return replace(self, objects=fitted_boxes.with_given_boxes(self.objects, boxes) | columns)
+        return replace(self, table=fitted_boxes.with_given_boxes(self.objects, boxes) | columns)
 
     def with_image(self, image: Rgb) -> Self:
-        return replace(self, canvas=Canvas.of(image, AxisAligned.whole(*self.size)))
+        return self.with_source(GivenImage(Pixels(image)))
+
+    def with_source(self, pixels: GivenImage) -> Self:
+        return replace(self, canvas=Canvas.of(pixels, AxisAligned.whole(*self.size)))
+
+    def depth(self) -> Depth:
+        """The most that its pixels have beyond those of `image`."""
+        depths = {source.depth for source in self.canvas.sources()}
+        if depths == {"plain"} or self.canvas.is_recoloured:
+            return "plain"
+        return "multiband" if "multiband" in depths else "deep"
+
+    def by_class(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The objects that show, less crowds, class by class; and where each class starts."""
+
+        def group() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+            is_shown = has_area(self.clip_boxes(self.objects["boxes"])) & ~self.column("is_crowd")
+            labels = self.column("labels")
+            rows = np.flatnonzero(is_shown)[labels[is_shown].argsort(kind="stable")]
+            return rows, np.append(np.unique(labels[rows], return_index=True)[1], len(rows))
+
+        is_as_stored = self.table is None and not self.source.loaded.keys() & {"labels", "is_crowd"}
+        return self.source.objects_by_place().kept("classes", group) if is_as_stored else group()
+
+    def only(self, row: int) -> Self:
+        """With one of its objects, and without reading a crowded image's others."""
+        rows = np.array([row])
+        if self.table is not None:
+            return self.selected(rows)
+        layers = (Layer(NearbyObjects(self.source, rows), self.layers[0].geometry),)
+        return replace(self, layers=layers, mask_layers=layers)
+
+    def near(self, step: Geometry) -> tuple[Self, NDArray[np.int64] | None]:
+        """Without the objects of a crowded image that are far from what a step would show.
+
+        Returns too which objects are left, if it has read them all and left some out.
+        """
+        source, geometry = self.layers[0]
+        if len(self.layers) > 1 or self.mask_layers is not self.layers or not source.is_crowded:
+            return self, None
+        rows, columns = window_shown(geometry.then(step), source.size)
+        found = source.objects_by_place().find(columns.start, rows.start, columns.stop, rows.stop)
+        kept, narrowed = None, self
+        if self.table is not None:  # The caller may have moved a box into the frame.
+            stored, frame = self.table["stored_objects"], AxisAligned.whole(*step.size)
+            is_shown = has_area(frame.clip_boxes(step.move_boxes(self.table["boxes"])))
+            [kept] = (is_shown | np.isin(stored, found)).nonzero()
+            found, numbers = np.unique(stored[kept], return_inverse=True)
+            narrowed = self.selected(kept).with_columns(
+                {"stored_objects": numbers, "mask_objects": numbers}
+            )
+        layers = (Layer(NearbyObjects(source, found), geometry),)
+        narrowed = replace(narrowed, layers=layers, mask_layers=layers)
+        return replace(narrowed, table=narrowed.objects), kept
 
     def with_masks(self, edits: dict[str, Any]) -> Self:
         """edits: any of "spans", "semantic" and "instance", in this frame."""
         layer = Layer(EditedMasks(self, edits), AxisAligned.whole(*self.size))
         objects = self.objects | {"mask_objects": np.arange(len(self.objects["boxes"]))}
-        return replace(self, mask_layers=(layer,), objects=objects, known_spans=None)
+        return replace(self, mask_layers=(layer,), table=objects, known_spans=None)
 
     def with_edited(self, given: dict[str, NDArray], spans: Spans | None) -> Self:
         """Follow those of "masks", "semantic" and "instance" in `given` that were edited.
@@ -137,7 +197,7 @@ class Composition(Struct, frozen=True):
     def selected(self, rows: NDArray[np.int64]) -> Self:
         objects = {name: column.take(rows, 0) for name, column in self.objects.items()}
         spans = None if self.known_spans is None else self.known_spans.select(rows)
-        return replace(self, objects=objects, known_spans=spans)
+        return replace(self, table=objects, known_spans=spans)
 
     def recoloured(self, recolouring: Recolouring) -> Self:
         return replace(self, canvas=self.canvas.recoloured(recolouring))
@@ -165,7 +225,8 @@ class Composition(Struct, frozen=True):
                 f"is {old_height} x {old_width}, and at left = {left}, top = {top} it does not "
                 f"fit within {height} x {width}. Crop or resize it first."
             )
-        return self._window(-float(left), -float(top), width, height, checked_padding(padding))
+        step = self.window(-float(left), -float(top), width, height)
+        return self._shifted(step, checked_padding(padding))
 
     def cropped(
         self,
@@ -176,13 +237,18 @@ class Composition(Struct, frozen=True):
         keep: NDArray | bool = True,
         fill: Colour = (0, 0, 0),
     ) -> Self:
-        return self._window(left, top, width, height, fill)._clipped(keep)
+        step = self.window(left, top, width, height)
+        read = self if self.table is not None or keep is True else replace(self, table=self.objects)
+        near, kept = read.near(step)
+        keep = keep if kept is None else np.broadcast_to(keep, len(read.objects["boxes"]))[kept]
+        return near._shifted(step, fill)._clipped(keep)
 
     def warped(
         self, terms: Terms, size: tuple[int, int], fill: Colour, how: Interpolation | None
     ) -> Self:
         """terms: of an invertible map."""
-        step, before, fill = affine_map(terms, self.size, size), self, checked_colour(fill)
+        step, fill = affine_map(terms, self.size, size), checked_colour(fill)
+        before = self.near(step)[0]
         if how is not None and how not in get_args(Interpolation):
             raise self.error(
                 f"has no interpolation {how!r}. Choose from {get_args(Interpolation)}."
@@ -193,10 +259,10 @@ class Composition(Struct, frozen=True):
         else:
             canvas = self.canvas.resampled(step, how, False, fill)
         if not is_upright:
-            objects, has_mask = fitted_boxes.with_fitting(self.objects), self.had_masks()
+            objects, has_mask = fitted_boxes.with_fitting(before.objects), before.had_masks()
             if np.count_nonzero(has_mask) < len(has_mask):
-                objects = fitted_boxes.with_own_corners(objects, self.polygons())
-            before = replace(self, objects=objects | {"is_fitted": has_mask})
+                objects = fitted_boxes.with_own_corners(objects, before.polygons())
+            before = replace(before, table=objects | {"is_fitted": has_mask})
         return before._in_frame(step, canvas)._clipped(True)
 
     def beside(self, *others: Self) -> Self:
@@ -223,7 +289,7 @@ class Composition(Struct, frozen=True):
         if "keypoints" in objects:
             changes["keypoints"] = cover_keypoints(objects["keypoints"], region)
         objects, is_hidden = fitted_boxes.fitted(objects | changes, spans)
-        below = replace(self, objects=objects, known_spans=spans)
+        below = replace(self, table=objects, known_spans=spans)
         below = below.selected((is_shown & ~is_hidden).nonzero()[0])
         joined = below._joined([other], [(cutout,)], self.canvas.beneath(other.canvas, cutout))
         return replace(joined, known_spans=Spans.join([below.spans(), top]))
@@ -236,6 +302,8 @@ class Composition(Struct, frozen=True):
         if name == "attributes":
             stored = [each for source, _ in self.layers for each in source.get(name)]
             return np.array(stored, object)[self.objects["stored_objects"]]
+        if name == "source_objects":  # As "stored_objects", but among all of each image's.
+            return numbered_as_stored([s for s, _ in self.layers], self.objects["stored_objects"])
         if name == "semantic_labels":  # what `semantic` has for each object, whatever was assigned
             labels = [source.column("labels") for source, _ in self.layers]
             return np.concatenate(labels)[self.objects["stored_objects"]]
@@ -259,26 +327,23 @@ class Composition(Struct, frozen=True):
         axes = geometry if is_known else [[np.nan] * 5] * 2
         return pack_origin(source.identity(), *axes)
 
-    def write_planes(self, image: Rgb, planes: NDArray[np.float32]) -> None:
-        mean, scale, channels = self.normalisation or _UNIT_RANGE
-        write_planes(image, mean, scale, channels == "bgr", planes)
-
     def semantic(self) -> NDArray[np.unsignedinteger]:
-        masks = [source.get("semantic") for source in sources_of(self.mask_layers)]
+        masks = [layer.labels("semantic") for layer in flattened(self.mask_layers)]
         return merged_labels(self.mask_layers, masks, self.source.dataset.ignore_index)
 
     def instance(self) -> NDArray[np.unsignedinteger]:
-        sources, rows = sources_of(self.mask_layers), self.objects["mask_objects"]
-        masks = [source.get("instance") for source in sources]
-        firsts = offsets_of([len(source.get("boxes")) for source in sources])
-        dtype = np.result_type(*masks, np.min_scalar_type(len(rows) + 1))
+        layers, rows = flattened(self.mask_layers), self.objects["mask_objects"]
+        masks = [layer.labels("instance") for layer in layers]
+        firsts = offsets_of([len(source.get("boxes")) for source, _ in layers])
+        dtype = np.result_type(*(mask for mask, _ in masks), np.min_scalar_type(len(rows) + 1))
         ignored = np.iinfo(dtype).max
         is_as_stored = len(masks) == 1 and np.array_equal(rows, np.arange(firsts[-1]))
-        if not is_as_stored or masks[0].dtype != dtype:
+        if not is_as_stored or masks[0][0].dtype != dtype:
             numbers = np.full(firsts[-1], ignored, dtype)
             numbers[rows] = np.arange(len(rows)) + 1
             for k, own in enumerate(np.split(numbers, firsts[1:-1])):
-                masks[k] = np.hstack([0, own, ignored]).astype(dtype).take(masks[k], mode="clip")
+                table = np.hstack([0, own, ignored]).astype(dtype)
+                masks[k] = table.take(masks[k][0], mode="clip"), masks[k][1]
         return merged_labels(self.mask_layers, masks, ignored)
 
     def spans(self) -> Spans:
@@ -321,16 +386,16 @@ class Composition(Struct, frozen=True):
 
     def had_masks(self) -> NDArray[np.bool_]:
         """(M,), whether each object has a mask in its source, shown or not."""
-        parts = [source.get("spans") for source in sources_of(self.mask_layers)]
+        parts = [source.get("spans") for source, _ in flattened(self.mask_layers)]
         has_mask = np.concatenate([spans.stop > spans.start for spans in parts])
         return has_mask[self.objects["mask_objects"]]
 
     def _fitted(self) -> tuple[Self, NDArray[np.bool_] | bool]:
         """With its marked boxes fitted to their masks; and which objects have not vanished."""
-        if "is_fitted" not in self.objects:
+        if "is_fitted" not in (self.table or ()):
             return self, True
         objects, is_gone = fitted_boxes.fitted(self.objects, spans := self.spans())
-        return replace(self, objects=objects, known_spans=spans), ~is_gone
+        return replace(self, table=objects, known_spans=spans), ~is_gone
 
     def _clipped(self, keep: NDArray | bool) -> Self:
         """With clipped boxes, and without the objects that do not show."""
@@ -339,7 +404,7 @@ class Composition(Struct, frozen=True):
         if is_shown is not True:  # Clipping to a layer's edge could cut a pixel of the mask.
             np.copyto(boxes, fitted.objects["boxes"], where=fitted.objects["is_fitted"][:, None])
             keep = keep & is_shown
-        clipped = replace(fitted, objects=fitted.objects | {"boxes": boxes}, is_cropped=True)
+        clipped = replace(fitted, table=fitted.objects | {"boxes": boxes}, is_cropped=True)
         [rows] = (has_area(boxes) & keep).nonzero()
         return clipped if len(rows) == len(boxes) else clipped.selected(rows)
 
@@ -347,7 +412,7 @@ class Composition(Struct, frozen=True):
         """With the objects of others too. mask_layers: those that each one adds."""
         parts = [self, *others]
         if any("corners" in part.objects for part in parts):
-            parts = [replace(p, objects=fitted_boxes.with_fitting(p.objects)) for p in parts]
+            parts = [replace(p, table=fitted_boxes.with_fitting(p.objects)) for p in parts]
         names = dict.fromkeys([name for part in parts for name in part.objects])
         columns = {name: [part.column(name) for part in parts] for name in names}
         layers, masks = self.layers, self.mask_layers
@@ -364,35 +429,49 @@ class Composition(Struct, frozen=True):
         )
 
     def _in_frame(self, step: Geometry, canvas: Canvas) -> Self:
-        layers, changes = moved(self.layers, step), fitted_boxes.moved_boxes(self.objects, step)
-        if "keypoints" in self.objects:
-            changes["keypoints"] = self._moved_keypoints(step)
+        layers = moved(self.layers, step)
         return type(self)(
             step.size,
             layers,
             layers if self.mask_layers is self.layers else moved(self.mask_layers, step),
             canvas,
-            self.objects | changes,
+            None if self.table is None else self._moved_objects(step),
             self.normalisation,
             self.is_cropped,
             self.is_redrawn,
         )
 
-    def _moved_keypoints(self, step: Geometry) -> NDArray[np.float32]:
-        a, b, _, c, d, _ = step.terms
-        orders = self.mirror_orders() if a * d < b * c else None
-        return move_keypoints(self.objects["keypoints"], step, orders)
+    def _moved_objects(self, step: Geometry) -> Objects:
+        objects = self.objects | fitted_boxes.moved_boxes(self.objects, step)
+        if "keypoints" in objects:
+            a, b, _, c, d, _ = step.terms
+            orders = self.mirror_orders() if a * d < b * c else None
+            objects["keypoints"] = move_keypoints(objects["keypoints"], step, orders)
+        return objects
 
     def mirror_orders(self) -> NDArray[np.int64]:
         """(M, K), which keypoint each one is in a mirror, where a left eye is a right one."""
         by_label = self.source.dataset._mirror_orders(self.objects["keypoints"].shape[1])
         return by_label.take(self.column("labels"), axis=0, mode="clip")
 
-    def _window(self, left: float, top: float, width: int, height: int, padding: Padding) -> Self:
+    def window(self, left: float, top: float, width: int, height: int) -> AxisAligned:
+        """The step that crops or pads to this rectangle."""
         height, width = self.checked_size(height, width)
         if left % 1 or top % 1:
             raise self.error("cannot be moved by part of a pixel. Round left and top.")
         y = Axis.whole(self.size[0]).then(Axis(height, 1, -int(top), 0, height))
-        x = Axis.whole(self.size[1]).then(Axis(width, 1, -int(left), 0, width))
-        is_padded, step = y.high - y.low < height or x.high - x.low < width, AxisAligned(y, x)
+        return AxisAligned(y, Axis.whole(self.size[1]).then(Axis(width, 1, -int(left), 0, width)))
+
+    def _shifted(self, step: AxisAligned, padding: Padding) -> Self:
+        y, x = step
+        is_padded = y.high - y.low < y.size or x.high - x.low < x.size
         return self._in_frame(step, self.canvas.moved(step, padding if is_padded else None))
+
+
+def _table_of(source: Source) -> Objects:
+    boxes = source.get("boxes").copy()
+    rows = np.arange(len(boxes))
+    objects = {"boxes": boxes, "stored_objects": rows, "mask_objects": rows}
+    if source.dataset._layout.keypoints or "keypoints" in source.loaded:
+        objects["keypoints"] = source.get("keypoints").copy()
+    return objects

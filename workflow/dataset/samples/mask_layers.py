@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.samples.affine_maps import Geometry
+from workflow.dataset.samples.affine_maps import Axis, AxisAligned, Geometry, window_shown
 from workflow.kernels.masks.span_regions import Region, region_of, region_window, without
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of
@@ -22,6 +22,15 @@ class Layer(NamedTuple):
 
     def moved(self, step: Geometry) -> "Layer":
         return Layer(self.source, self.geometry.then(step))
+
+    def labels(self, name: str) -> tuple[NDArray, Geometry]:
+        """Its "semantic" or "instance" (h, w, 1), or the part that shows, and that one's map."""
+        if not getattr(self.source, "is_large", False):
+            return self.source.get(name), self.geometry
+        window = window_shown(self.geometry, self.source.size)
+        axes = zip(self.source.size, window, strict=True)
+        placed = AxisAligned(*(Axis(side, 1, at.start, at.start, at.stop) for side, at in axes))
+        return self.source.labels_in(name, window), placed.then(self.geometry)
 
     def spans(self, rows: Rows) -> Spans:
         return self.geometry.move_spans(self.source.get("spans").select(rows), self.source.size)
@@ -51,16 +60,14 @@ def moved(layers: Sequence[Any], step: Geometry) -> tuple[Any, ...]:
     return tuple([layer.moved(step) for layer in layers])
 
 
-def sources_of(layers: Layers) -> list[Any]:
-    """In the order in which their objects are numbered."""
-    parts = (
-        [each.source] if isinstance(each, Layer) else sources_of(each.layers) for each in layers
-    )
-    return [source for part in parts for source in part]
+def flattened(layers: Layers) -> list[Layer]:
+    """With those within cutouts, in the order in which their objects are numbered."""
+    parts = ([each] if isinstance(each, Layer) else flattened(each.layers) for each in layers)
+    return [layer for part in parts for layer in part]
 
 
 def count_objects(layers: Layers) -> int:
-    return sum([len(source.get("boxes")) for source in sources_of(layers)])
+    return sum([len(source.get("boxes")) for source, _ in flattened(layers)])
 
 
 def visible_spans(layers: Layers, rows: Rows) -> Spans:
@@ -78,12 +85,13 @@ def visible_spans(layers: Layers, rows: Rows) -> Spans:
     return Spans.join(parts).select(order.argsort())
 
 
-def merged_labels(layers: Layers, labels: list[NDArray], padding: int) -> NDArray:
-    """Merge label maps (h, w, 1), one for each source, into a new one. It empties `labels`."""
+def merged_labels(layers: Layers, labels: list[tuple[NDArray, Geometry]], padding: int) -> NDArray:
+    """Merge the results of `Layer.labels`, which it takes out of their list, into a new mask."""
     frame: Any = None
     for layer in layers:
         if isinstance(layer, Layer):
-            frame = layer.geometry.move_labels(labels.pop(0), padding, frame)
+            mask, geometry = labels.pop(0)
+            frame = geometry.move_labels(mask, padding, frame)
             continue
         pasted, region = merged_labels(layer.layers, labels, padding), layer.region()
         if len(region):

@@ -27,7 +27,7 @@ Recolouring = Callable[[Rgb], Rgb]
 class PixelPlan(Struct, frozen=True):
     """How to make one layer's pixels: recolour `source`, and place it by `geometry`.
 
-    source: an array, or anything with `ImageFile.decode_reduced`.
+    source: an `ImageFile`, or anything with its `reduction` and `rgb`.
     recolourings: functions of each pixel alone, which leave their argument as it is.
     interpolation: None while pixels have only moved by whole steps.
     support: the geometry before the last resampling, which reads no pixel cropped away by then.
@@ -65,6 +65,15 @@ class PixelPlan(Struct, frozen=True):
             self.source, geometry, support, self.recolourings, interpolation, reduction
         )
 
+    def converted(self, source: Callable[[Any], Any], colour: Any) -> "PixelPlan":
+        """With a function of its source in place of that."""
+        return replace(
+            self,
+            source=self.source.converted(source, colour)
+            if hasattr(self.source, "converted")
+            else source(self.source),
+        )
+
     def paint(self, frame: Rgb) -> None:
         """Write the pixels into the part of `frame` that shows them."""
         if isinstance(self.geometry, GeneralAffine):
@@ -75,23 +84,18 @@ class PixelPlan(Struct, frozen=True):
     def render_covered(self, geometry: AxisAligned) -> Rgb:
         """A new array: the part of the frame that shows the image."""
         y, x = geometry
-        whole, reduction = self._load()
+        reduction = self.source.reduction(self.reduction)
         if self.interpolation is None:
-            pixels = mirrored(self._recolour(whole[geometry.shown]), y.scale < 0, x.scale < 0)
+            old = self.source.rgb(geometry.shown, 1)
+            pixels = mirrored(self._recolour(old), y.scale < 0, x.scale < 0)
         else:
             rows, down = Centres.place(y, self.support.y.shown, reduction)
             columns, across = Centres.place(x, self.support.x.shown, reduction)
+            old = self.source.rgb((rows, columns), reduction)
             pixels = self._recoloured_where_fewer(
-                whole[rows, columns], down.length * across.length, resample, down, across
+                old, down.length * across.length, resample, down, across
             )
-        is_borrowed = not whole.flags.writeable or whole is self.source
-        return pixels.copy() if is_borrowed and np.may_share_memory(pixels, whole) else pixels
-
-    def _load(self) -> tuple[Rgb, int]:
-        """The source's pixels, and the factor by which decoding shrank them."""
-        if isinstance(self.source, np.ndarray):
-            return self.source, 1
-        return self.source.decode_reduced(self.reduction)
+        return pixels if pixels.flags.writeable else pixels.copy()
 
     def _warp(self, geometry: GeneralAffine, frame: Rgb) -> None:
         (a, b, x, c, d, y), limits = geometry.by_rows()
@@ -101,13 +105,14 @@ class PixelPlan(Struct, frozen=True):
         top, bottom, left = rows.item(0), rows.item(-1) + 1, int(limits[rows, 0].min())
         limits, size = limits[top:bottom], (bottom - top, int(limits.max()) - left)
         x, y = x + a * left + b * top, y + c * left + d * top
-        whole, reduction = self._load()
+        reduction = self.source.reduction(self.reduction)
         support = self.support.shown
         down = _read_along(y, c * size[1], d * size[0], support[0], reduction)
         across = _read_along(x, a * size[1], b * size[0], support[1], reduction)
         inverse = a, b, x - across.start * reduction, c, d, y - down.start * reduction
         where = tuple([term / reduction for term in inverse]), np.maximum(limits - left, 0)
-        pixels = self._recoloured_where_fewer(whole[down, across], size[0] * size[1], warp, *where)
+        old = self.source.rgb((down, across), reduction)
+        pixels = self._recoloured_where_fewer(old, size[0] * size[1], warp, *where)
         copy_within(pixels, left, limits, frame[top:bottom])
 
     def _recoloured_where_fewer(

@@ -152,7 +152,7 @@ def _with_new_objects(old: Composition, columns: dict[str, NDArray], spans: Span
         columns = {"keypoints": unlabelled} | columns
     layer = Layer(NewObjects(old.size, columns, spans), AxisAligned.whole(*old.size))
     objects = columns | {"stored_objects": count_objects(old.layers) + np.arange(len(spans))}
-    return replace(old, layers=(*old.layers, layer), objects=objects, is_cropped=True)
+    return replace(old, layers=(*old.layers, layer), table=objects, is_cropped=True)
 
 
 def _redrawn(composition: Composition) -> Composition:
@@ -164,7 +164,7 @@ def _redrawn(composition: Composition) -> Composition:
         geometry = whole._replace(y=y, x=x)
     return replace(
         composition, layers=(Layer(source, geometry), *others), is_cropped=True, is_redrawn=True,
-        objects=fitted_boxes.with_fitting(composition.objects),
+        table=fitted_boxes.with_fitting(composition.objects),
     )  # fmt: skip
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from zlib_ng import zlib_ng
 
 from workflow.dataset.images.image_files import ImageFile
 from workflow.dataset.lazy import add_columns, lazy
@@ -25,8 +26,9 @@ from workflow.ids import Id
 
 if TYPE_CHECKING:
     from workflow.dataset.samples.canvas import Colour, Padding
-    from workflow.dataset.samples.composition import Composition, Normalisation
+    from workflow.dataset.samples.composition import Composition
     from workflow.dataset.samples.pixel_plan import Recolouring
+    from workflow.dataset.samples.planes import Normalisation, Planes
     from workflow.kernels.image.resample import Interpolation
     from workflow.kernels.masks.spans import Spans
 
@@ -36,12 +38,13 @@ _OF_THE_IMAGE = (*IMAGE_COLUMNS, "metadata")
 _MASKS = {"masks", "semantic", "instance"}
 # What the first step takes over from a stored sample, and which of that it copies.
 _COPIED = {*OBJECT_COLUMNS, "semantic", "instance"}
-_ARRAYS = {*_COPIED, "image", "masks", "spans", "polygons", "annotation_ids", "attributes", "rois"}
+_PIXELS = {"image", "pixels"}
+_ARRAYS = {*_COPIED, *_PIXELS, "masks", "spans", "polygons", "annotation_ids", "attributes", "rois"}
 # What each sample computes for itself. Other attributes, such as `random`, go to the next sample.
 _OWN = {
     *_ARRAYS,
     *("height", "width", "planes", "rles", "stored_objects", "render_seconds"),
-    *("_content", "_source", "_stored"),
+    *("_content", "_source", "_stored", "_checksums"),
 }
 
 
@@ -76,14 +79,14 @@ class Sample:
         state.update(attributes)
         state["height"], state["width"] = content.size
         state["_content"] = content
-        state["_source"] = content if isinstance(content, Source) else content.source
+        state["_source"] = content if isinstance(content, Source) else content.source.stored
 
     def __setattr__(self, name: str, value: Any) -> None:
         require_assignable(name, self.is_transformed)
         if name in CHECKED:
             value = checked(self.image_id, name, getattr(self, name), value)
         object.__setattr__(self, name, value)
-        if name == "image":
+        if name in _PIXELS:
             vars(self).pop("planes", None)
         elif name in _TABLE and self.is_transformed:
             for stale in ("rois", "areas"):
@@ -140,7 +143,7 @@ class Sample:
         """The stored samples that it is made from. `stored` is the first."""
         layers = self.unedited().layers[1:] if self.is_transformed else ()
         # The others are read anew, since a loader's samples share them.
-        others = [source.loaded for source, _ in layers if isinstance(source, Source)]
+        others = [source.stored.loaded for source, _ in layers if isinstance(source, Source)]
         return [self.stored, *(other["dataset"][other["index"]] for other in others)]
 
     @lazy
@@ -148,27 +151,68 @@ class Sample:
         """(M,), each object's index among those of all `sources`, in order."""
         if isinstance(self._content, Source):
             return np.arange(len(self.boxes))
-        return self._content.column("stored_objects")
+        return self._content.column("source_objects")
 
     @lazy
     def image(self) -> NDArray[np.uint8]:
         """(H, W, 3), RGB, before any normalisation."""
-        return self._render()
+        image = self._render()
+        if self._depth() != "plain":  # A step would follow it at a loss, unless it is edited.
+            self._checksums["image"] = _checksum(image)
+        return image
+
+    @lazy
+    def pixels(self) -> NDArray:
+        """(H, W, bands), with the file's own bands and dtype."""
+        if isinstance(self._content, Source):
+            pixels = self.photograph.pixels().values
+        else:
+            pixels = _full_depth().render_pixels(self._content)
+        self._checksums["pixels"] = _checksum(pixels)
+        return pixels
+
+    @property
+    def decoded(self) -> NDArray:
+        """`image` or `pixels`, whichever `planes` come from. A loader makes it ahead."""
+        return self.image if self._depth() == "plain" else self.pixels
 
     @lazy
     def planes(self) -> NDArray[np.float32]:
-        """(3, H, W): the image as `Normalise` says, or else RGB in 0..1."""
-        planes = np.empty((3, self.height, self.width), np.float32)
+        """(bands, H, W) at full depth, as `Normalise` says, or else in 0..1. Grey has three."""
+        planes = np.empty((self.plane_count, self.height, self.width), np.float32)
         self.write_planes(planes)
         return planes
 
+    @property
+    def plane_count(self) -> int:
+        full = _full_depth().planes_of(self._with_edited_pixels(self.unedited(), True))
+        return len(full.bands) if full else 3
+
     def write_planes(self, planes: NDArray[np.float32]) -> None:
-        """Fill the top left of C-contiguous `planes` (3, at least H, at least W)."""
-        if len(planes) != 3 or planes.shape[1] < self.height or planes.shape[2] < self.width:
-            raise InputError(f"{self!r} does not fit planes of the shape {planes.shape}.")
-        # The image is not kept, so that the next one reuses its memory while that is in the cache.
-        image = self._checked_image() if "image" in vars(self) else self._render()
-        self.unedited().write_planes(image, planes)
+        """Fill the top left of C-contiguous `planes` (plane_count, at least H, at least W)."""
+        unwritten, (count, height, width) = self.unwritten_planes(), planes.shape
+        if count != len(unwritten.bands) or height < self.height or width < self.width:
+            raise InputError(
+                f"{self!r} has {len(unwritten.bands)} planes, and does not fit the shape "
+                f"{planes.shape}. Give a batch's images the same bands."
+            )
+        unwritten.write(planes)
+
+    def unwritten_planes(self) -> "Planes":
+        """The pixels and the scaling that `planes` are made from.
+
+        New pixels are not kept, so that the next ones reuse their memory while it is in the cache.
+        """
+        module, state, unedited = _full_depth(), vars(self), self.unedited()
+        value = self._with_edited_pixels(unedited, True)
+        if full := module.planes_of(value):
+            is_known = "pixels" in state and value is unedited
+            return full._replace(pixels=self.pixels if is_known else module.render_pixels(value))
+        if "pixels" in state and value is not unedited:
+            image = value.canvas.render()
+        else:
+            image = self._checked_image() if "image" in state else self._render()
+        return module.Planes.of_image(image, value.normalisation or module.UNIT_RANGE)
 
     @lazy
     def semantic(self) -> NDArray[np.unsignedinteger]:
@@ -323,7 +367,13 @@ class Sample:
 
     def recolour(self, recolouring: "Recolouring") -> "Sample":
         """recolouring: takes (h, w, 3) RGB, treats each pixel alone, and returns a new array."""
+        self.require_rgb("a change of colours")
         return self.derive(self.composition().recoloured(recolouring))
+
+    def require_rgb(self, step: str) -> None:
+        """Refuse a step that would leave out some bands, unless the data set has three chosen."""
+        if self._depth() == "multiband":
+            _full_depth().require_rgb(self.unedited(), step)
 
     def normalise(self, normalisation: "Normalisation") -> "Sample":
         return self.derive(self.composition().normalised(normalisation))
@@ -417,6 +467,11 @@ class Sample:
         """
         return self.derive(self.composition().cropped(left, top, width, height, keep))
 
+    def near(self, left: int, top: int, width: int, height: int) -> "Sample":
+        """The sample, less any objects that a crop to this window would drop and need not read."""
+        value = self.composition()
+        return self.derive(value.near(value.window(left, top, width, height))[0])
+
     def composition(self, *, shares_image: bool = False) -> "Composition":
         """The sample as an immutable value, with whatever was assigned or edited so far.
 
@@ -427,7 +482,7 @@ class Sample:
         if isinstance(content, Source):
             loaded = self._passed_on()
             loaded["photograph"] = self.photograph
-            for name in used:
+            for name in used - _PIXELS:
                 loaded[name] = state[name].copy() if name in _COPIED else state[name]
             if "attributes" in used:
                 loaded["attributes"] = deepcopy(self.attributes)
@@ -435,9 +490,8 @@ class Sample:
             used -= _COPIED  # The source has these.
         else:
             value = self._with_columns(content) if used else content
-        if "image" in used:
-            image = self._checked_image()
-            value = value.with_image(image if shares_image else image.copy())
+        if used & _PIXELS:
+            value = self._with_edited_pixels(value, shares_image)
         if masks := used & _MASKS:
             spans = self.spans if "masks" in masks else None
             value = value.with_edited({name: state[name] for name in masks}, spans)
@@ -470,6 +524,30 @@ class Sample:
             columns["attributes"] = np.array(deepcopy(self.attributes), object)
         return composition.with_columns(columns) if columns else composition
 
+    def _depth(self) -> str:
+        return self.photograph.depth if self._content is self._source else self.unedited().depth()
+
+    @lazy
+    def _checksums(self) -> dict[str, tuple[Any, ...]]:
+        """Of `image` and `pixels` as they were made, where it matters whether they are edited."""
+        return {}
+
+    def _with_edited_pixels(self, value: "Composition", is_shared: bool) -> "Composition":
+        """is_shared: do not copy them, as they will not change while the result is in use."""
+        if self._may_be_edited("pixels"):
+            pixels = np.array(self.pixels, copy=None if is_shared else True)
+            return _full_depth().with_pixels(value, pixels)
+        if self._may_be_edited("image"):
+            image = self._checked_image()
+            return value.with_image(image if is_shared else image.copy())
+        return value
+
+    def _may_be_edited(self, name: str) -> bool:
+        if name not in self.__dict__:
+            return False
+        known = self._checksums.get(name)
+        return known is None or known != _checksum(np.asarray(getattr(self, name)))
+
     def _checked_image(self) -> NDArray[np.uint8]:
         return checked_image(self.image_id, self.image, self._content.size)
 
@@ -484,6 +562,17 @@ class Sample:
 
 add_columns(Sample, OBJECT_COLUMNS, lambda sample, name: sample._content.column(name))
 add_columns(Sample, IMAGE_COLUMNS, lambda sample, name: sample._source.image_column(name))
+
+
+def _checksum(pixels: NDArray) -> tuple[Any, ...]:
+    return pixels.shape, pixels.dtype, zlib_ng.crc32(np.ascontiguousarray(pixels).data)
+
+
+@cache
+def _full_depth() -> Any:
+    from workflow.dataset.samples import full_depth
+
+    return full_depth
 
 
 @cache

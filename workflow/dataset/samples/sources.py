@@ -9,19 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset.dataset_info import DatasetInfo
-from workflow.dataset.images.image_files import ImageFile
+from workflow.dataset.images.image_files import ImageFile, ImageFiles
 from workflow.dataset.samples.origins import pack_origin
 from workflow.dataset.samples.rois import Rois
 from workflow.errors import StoreError
 from workflow.fields import as_attributes, decode_fields
 from workflow.ids import Id
+from workflow.images.pixels import LARGE_PIXELS
 from workflow.schema import ATTRIBUTES, METADATA, Level, input_columns, plain_columns
+from workflow.store.image_objects import ImageObjects
 from workflow.store.layout import INSTANCE, SEMANTIC
+from workflow.windows import Window
 
 if TYPE_CHECKING:
     from workflow.kernels.masks.spans import Spans
 
 OBJECT_COLUMNS, IMAGE_COLUMNS = plain_columns(Level.OBJECT), input_columns(Level.IMAGE)
+_MOST_READ_TOGETHER = 64  # objects
 _PATHS = {name: column.path for name, column in OBJECT_COLUMNS.items()}
 
 # The generator of the transform that a loader is running. Samples that it reads draw from it too.
@@ -44,6 +48,38 @@ class Source:
         self._reader = reader = store.reader
         self.size = reader.item("images/height", part, row), reader.item("images/width", part, row)
 
+    @property
+    def stored(self) -> "Source":
+        """The source of its whole image, with all objects."""
+        return self
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a window of it is worth reading alone."""
+        return self.size[0] * self.size[1] > LARGE_PIXELS
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether its objects are worth finding by place."""
+        return self.is_large and self.count > _MOST_READ_TOGETHER
+
+    @property
+    def count(self) -> int:
+        """Of its objects."""
+        first, last = self._objects()
+        return last - first
+
+    @property
+    def image_files(self) -> ImageFiles:
+        return self._store.image_files
+
+    def objects_by_place(self) -> ImageObjects:
+        return ImageObjects(self._reader, self._partition, self._row)
+
+    def labels_in(self, name: str, window: Window) -> NDArray[np.unsignedinteger]:
+        """A window of "semantic" or "instance". Do not edit it."""
+        return self.loaded[name][window] if name in self.loaded else getattr(self, name)(window)
+
     def get(self, name: str) -> Any:
         """An attribute, read only once. It is shared, so do not edit it."""
         if name not in self.loaded:
@@ -53,8 +89,7 @@ class Source:
 
     def column(self, name: str) -> NDArray:
         """(M, ...), one of OBJECT_COLUMNS."""
-        column, (first, last) = OBJECT_COLUMNS[name], self._objects()
-        rows = self._reader.rows(path := _PATHS[name], self._partition, first, last)
+        column, rows = OBJECT_COLUMNS[name], self._rows_of(path := _PATHS[name])
         if self._store.converted:
             rows = self._store.convert(path, rows)
         return rows.astype(column.read_as) if column.read_as else rows
@@ -87,14 +122,14 @@ class Source:
         y, x = ([side, 1, 0, 0, side] for side in self.size)
         return pack_origin(self.identity(), y, x)
 
-    def semantic(self) -> NDArray[np.unsignedinteger]:
+    def semantic(self, window: Window | None = None) -> NDArray[np.unsignedinteger]:
         self.dataset.require_masks()
-        return self._mask(SEMANTIC)
+        return self._mask(SEMANTIC, window)
 
-    def instance(self) -> NDArray[np.unsignedinteger]:
+    def instance(self, window: Window | None = None) -> NDArray[np.unsignedinteger]:
         self.dataset.require_masks()
         self._require(INSTANCE, "instance masks", "masks.instance")
-        return self._mask(INSTANCE)
+        return self._mask(INSTANCE, window)
 
     def annotation_ids(self) -> list[Id | None]:
         return self._reader.entries("objects/id", self._partition).part(*self._objects())
@@ -130,8 +165,12 @@ class Source:
         """The objects' compressed RLEs end to end (T,), and their offsets (M + 1,)."""
         return self._lists("rle", "rle_offsets", *self._objects())
 
-    def _mask(self, path: str) -> NDArray[np.unsignedinteger]:
-        mask = self._reader.mask(path, self._partition, self._row, *self.size)
+    def _rows_of(self, path: str) -> NDArray:
+        first, last = self._objects()
+        return self._reader.rows(path, self._partition, first, last)
+
+    def _mask(self, path: str, window: Window | None) -> NDArray[np.unsignedinteger]:
+        mask = self._reader.mask(path, self._partition, self._row, *self.size, window=window)
         return self._store.convert(path, mask)
 
     def _objects(self) -> tuple[int, int]:

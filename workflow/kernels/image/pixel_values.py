@@ -1,9 +1,11 @@
 """Change pixels' values in one pass: photometric distortions, and normalisation."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import f32, i32, kernel, scalar
+from workflow.kernels.compiler import f32, i32, kernel, scalar, u64
 from workflow.kernels.image.resample import flat_view
 
 _HUES_PER_SECTOR = f32(30)  # OpenCV's hues run from 0 to 179.
@@ -163,3 +165,29 @@ def _write_planes(lines: NDArray, mean: NDArray, scale: NDArray, red: int, plane
             reds[x] = (f32(line[3 * x]) - red_mean) * red_scale
             greens[x] = (f32(line[3 * x + 1]) - green_mean) * green_scale
             blues[x] = (f32(line[3 * x + 2]) - blue_mean) * blue_scale
+
+
+def write_bands(
+    pixels: NDArray, bands: Sequence[int], mean: NDArray, scale: NDArray,
+    bounds: tuple[float, float] | None, planes: NDArray,
+) -> None:  # fmt: skip
+    """As `write_planes`, for these bands of `pixels` (H, W, any) of any dtype.
+
+    bounds: that values are first clipped to. NaN takes the first.
+    """
+    values = np.ascontiguousarray(pixels, np.float32 if pixels.dtype == np.float16 else None).view()
+    values.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
+    low, high = map(f32, bounds or (0, 0))
+    for k, band in enumerate(bands):
+        _write_band(values, band, bool(bounds), low, high, f32(mean[k]), f32(scale[k]), planes[k])
+
+
+@kernel
+def _write_band(
+    pixels: NDArray, band: int, clips: bool, low: float, high: float, mean: float, scale: float,
+    plane: NDArray,
+) -> None:  # fmt: skip
+    for row in range(u64(len(pixels))):
+        for x in range(u64(pixels.shape[1])):
+            value = f32(pixels[row, x, u64(band)])
+            plane[row, x] = ((_min(_max(value, low), high) if clips else value) - mean) * scale

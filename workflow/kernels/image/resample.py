@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from workflow.kernels.compiler import f32, i32, kernel, scalar, u64
 
-Interpolation = Literal["linear", "cubic", "lanczos", "area", "nearest"]
-_LINEAR, _CUBIC, _LANCZOS, _AREA = range(4)
+Interpolation = Literal["linear", "cubic", "lanczos", "area", "antialiased", "nearest"]
+_LINEAR, _CUBIC, _LANCZOS, _AREA, _ANTIALIASED = range(5)
 _NUMBERS = {name: number for number, name in enumerate(get_args(Interpolation))}
 _TAPS = {"linear": 2, "cubic": 4, "lanczos": 8}
 _CUBIC_SHARPNESS = -0.75
@@ -25,18 +25,29 @@ def resample_rows(
     interpolation: any but "nearest", for which there is `pick_pixels`.
     """
     height, width, channels = pixels.shape
-    taps = _TAPS.get(interpolation) or _area_taps(abs(step))
-    rows, weights = np.empty((count, taps), np.int64), np.empty((count, taps), np.float32)
-    _place_taps(first, step, height, _NUMBERS[interpolation], rows, weights)
+    rows, weights = filter_taps(height, first, step, count, interpolation)
     length, pitch = width * channels, pixels.strides[0]
     result = np.empty((count, length), np.uint8)
     _blend(flat_view(pixels), pitch, rows, weights, np.empty(length, np.float32), result)
     return result.reshape(count, width, channels)
 
 
-def _area_taps(step: float) -> int:
-    """Count the rows that a new row can touch, rounded up to 2 or a multiple of 4 for `_blend`."""
-    return 2 if step <= 1 else (math.ceil(step) + 4) // 4 * 4
+def filter_taps(
+    size: int, first: float, step: float, count: int, interpolation: Interpolation
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """For each new row of `resample_rows`, which of `size` old ones it sums, and their weights."""
+    taps = _TAPS.get(interpolation) or _area_taps(abs(step), 1 + (interpolation == "antialiased"))
+    rows, weights = np.empty((count, taps), np.int64), np.empty((count, taps), np.float32)
+    _place_taps(first, step, size, _NUMBERS[interpolation], rows, weights)
+    return rows, weights
+
+
+def _area_taps(step: float, widths: int) -> int:
+    """Count the rows that a new row can touch, rounded up to 2 or a multiple of 4 for `_blend`.
+
+    widths: of the filter, in new rows.
+    """
+    return 2 if step <= 1 else (math.ceil(widths * step) + 5 - widths) // 4 * 4
 
 
 def pixels_under(first: float, step: float, count: int, start: int, stop: int) -> NDArray[np.int64]:
@@ -92,6 +103,8 @@ def _weight(distance: float, width: float, method: int) -> float:
         return max(min(distance + 0.5, width / 2) - max(distance - 0.5, -width / 2), 0.0)
     if method == _LINEAR:
         return 1 - distance
+    if method == _ANTIALIASED:
+        return max(1 - distance / max(width, 1.0), 0.0)
     if method == _LANCZOS:
         # The factor sin(angle) differs between taps only in sign, and their sum is made 1.
         angle = math.pi * max(distance, 1e-9)
@@ -115,6 +128,8 @@ def _place_taps(
         for tap in range(taps):
             rows[index, tap] = min(max(top + tap, 0), size - 1)
             weights[index, tap] = _weight(abs(top + tap + 0.5 - centre), abs(step), method)
+            if method == _ANTIALIASED and rows[index, tap] != top + tap and abs(step) > 1:
+                weights[index, tap] = 0  # Pillow's filter ends at the edge.
             total += weights[index, tap]
         for tap in range(taps):
             weights[index, tap] /= total

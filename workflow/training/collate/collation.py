@@ -98,8 +98,8 @@ class Collation:
         return self._images(samples, sizes[0])
 
     def _images(self, samples: list[Sample], size: tuple[int, int]) -> Array:
-        """Stack the images as (B, 3, *size), padded with zeros at the right and below."""
-        images = self._buffers.empty(len(samples), 3, *size)
+        """Stack the images as (B, bands, *size), padded with zeros at the right and below."""
+        images = self._buffers.empty(len(samples), samples[0].plane_count, *size)
         for sample, planes in zip(samples, images, strict=True):
             sample.write_planes(planes)
             if (sample.height, sample.width) != size:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset, Sample
-from workflow.dataset.samples.mask_layers import sources_of
+from workflow.dataset.samples.mask_layers import flattened
 from workflow.errors import ConfigError
 from workflow.kernels.codecs.png_regions import spans_by_value
 from workflow.kernels.masks.moved_spans import move_spans
@@ -123,8 +123,8 @@ def _instances(sample: Sample) -> Segments:
         )
     spans = sample.spans.select(keep)
     # Most images have none, which their stored masks show without being resampled.
-    sources = sources_of(sample.unedited().mask_layers)
-    if any(source.get("semantic").max() == ignored for source in sources):
+    layers = flattened(sample.unedited().mask_layers)
+    if any(layer.labels("semantic")[0].max() == ignored for layer in layers):
         is_ignored, both = _spans_of_labels(sample.semantic[..., 0] == ignored)
         spans = without(spans, region_of(both.select(is_ignored > 0)))
     return spans, sample.labels[keep]

@@ -39,7 +39,7 @@ class DetectionCollation(Collation):
         return DetectionBatch(list(map(self._image, samples)), list(map(self._target, samples)))
 
     def _image(self, sample: Sample) -> Array:
-        planes = self._buffers.empty(3, sample.height, sample.width)
+        planes = self._buffers.empty(sample.plane_count, sample.height, sample.width)
         sample.write_planes(planes)
         return self._on_device(planes)
 
@@ -62,7 +62,7 @@ class DetectionCollation(Collation):
 
 
 class TvTensorCollation(DetectionCollation):
-    """The same as `tv_tensors`, for v2 transforms. An image is uint8 unless it was normalised."""
+    """The same as `tv_tensors`, for v2 transforms. An 8-bit image is uint8 unless normalised."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -72,7 +72,7 @@ class TvTensorCollation(DetectionCollation):
     def _image(self, sample: Sample) -> Array:
         from torchvision import tv_tensors
 
-        if sample.unedited().normalisation:
+        if sample.unedited().normalisation or sample.unedited().depth() != "plain":
             return tv_tensors.Image(super()._image(sample))
         return tv_tensors.Image(self._on_device(sample.image).permute(2, 0, 1))
 

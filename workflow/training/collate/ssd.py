@@ -94,4 +94,4 @@ def _instance_ids(sample: Sample) -> list[tuple[int, int]]:
         group, number = groups.get(label) or (len(groups), 0)
         groups[label] = group, number + 1
         pairs.append((group, number))
-    return [pairs[index] for index in sample.stored_objects.tolist()]
+    return [pairs[index] for index in sample.unedited().objects["stored_objects"].tolist()]

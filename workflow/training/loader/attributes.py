@@ -12,6 +12,7 @@ from workflow.training.collate.collation import Collation
 Getter = Callable[[Sample], Any]
 
 _COLUMNS = ("boxes", "labels", "is_crowd", "is_stuff")
+_MASKS = ("semantic", "instance")
 _INPUT_COLUMNS = [
     name
     for level in (Level.OBJECT, Level.IMAGE)
@@ -25,15 +26,21 @@ _OPTIONAL = {
 _SOURCES = {
     "image": "photograph.fetched",
     "planes": "photograph.fetched",
+    "pixels": "photograph.fetched",
     "masks": "spans",
     "rles": "spans",
 }
 
 
 class Attributes(NamedTuple):
-    """fetched: before the transform, as they are likely to be used. computed: after it."""
+    """fetched: before the transform, as they are likely to be used. computed: after it.
+
+    of_large, of_crowded: those fetched of such an image, of which a transform may need a part.
+    """
 
     fetched: tuple[Getter, ...]
+    of_large: tuple[Getter, ...]
+    of_crowded: tuple[Getter, ...]
     computed: tuple[Getter, ...]
 
 
@@ -44,7 +51,7 @@ def choose_attributes(
     _require_known(load or ())
     if isinstance(collate, Collation):
         fetched = ["image", *collate.reads(dataset)]
-        usual = ["image"] * is_threaded
+        usual = ["decoded"] * is_threaded
     else:
         usual = ["image_id", *["image"] * dataset.has_images]
         usual += ["semantic", "spans"] * dataset.has_masks
@@ -52,14 +59,20 @@ def choose_attributes(
         fetched = [*_INPUT_COLUMNS, *optional, *(usual if load is None else ["image_id"])]
         if collate:  # It runs in the background, and computes what it uses.
             usual = []
-    sources = (_SOURCES.get(name, name) for name in (*_COLUMNS, *fetched, *(load or ())))
+    sources = [_SOURCES.get(name, name) for name in (*_COLUMNS, *fetched, *(load or ()))]
     computed = usual if load is None else load
-    if skips and {"image", "planes"} & {*fetched, *computed}:
-        computed = ["image", *computed]  # The sample keeps it, so it is decoded only once.
+    if skips and {"image", "pixels", "planes"} & {*fetched, *computed}:
+        computed = ["decoded", *computed]  # The sample keeps it, so it is decoded only once.
     return Attributes(
-        tuple(map(attrgetter, dict.fromkeys(sources))),
-        tuple(map(attrgetter, dict.fromkeys(computed))),
+        _getters(sources),
+        _getters([name for name in sources if name not in _MASKS]),
+        _getters(["image_id", *(name for name in sources if name.startswith("photograph"))]),
+        _getters(computed),
     )
+
+
+def _getters(names: Sequence[str]) -> tuple[Getter, ...]:
+    return tuple(map(attrgetter, dict.fromkeys(names)))
 
 
 def _require_known(names: Sequence[str]) -> None:

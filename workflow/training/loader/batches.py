@@ -86,7 +86,9 @@ class BatchMaker:
     def read(self, index: int) -> Read:
         started, sample = time.perf_counter(), self.dataset[index]
         # Threads begin at different columns, and so fetch a partition's tables side by side.
-        getters = self.attributes.fetched
+        getters, source = self.attributes.fetched, sample._source
+        if source.is_large and (self.transform or sample.is_transformed):
+            getters = self.attributes.of_crowded if source.is_crowded else self.attributes.of_large
         first = index % len(getters)
         for get in getters[first:] + getters[:first]:
             try:

@@ -3,15 +3,11 @@
 They were decoded for their own samples, and are kept until no later one can draw them.
 """
 
-import threading
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset, Sample
 from workflow.dataset.lazy import lazy
-from workflow.dataset.samples.resampling import Rgb
 from workflow.training.transforms.mixing import draw_others
 from workflow.training.transforms.steps import transformable
 
@@ -50,7 +46,7 @@ class Neighbours:
     def _keep(self, position: int, sample: Sample | None = None) -> Sample:
         if (kept := self._kept.get(position)) is None:
             sample = sample or self._dataset[self._order.item(position)]
-            vars(sample)["photograph"] = _DecodedOnce(sample.photograph)
+            sample.photograph.share()
             kept = self._kept.setdefault(position, transformable(sample))
         return kept
 
@@ -61,29 +57,3 @@ class Neighbours:
         samples = map(self._dataset.__getitem__, range(0, len(self._dataset), step))
         pixels = np.mean([sample.height * sample.width for sample in samples])
         return int(np.clip(_KEPT_PIXELS / pixels, _FEWEST, _MOST))
-
-
-class _DecodedOnce:
-    """An `ImageFile` that keeps what it decodes for transforms. It pickles as the plain one."""
-
-    def __init__(self, file: Any) -> None:
-        self._file, self._lock = file, threading.Lock()
-        self._decoded: dict[int, tuple[Rgb, int]] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return _same, (self._file,)
-
-    def decode_reduced(self, most: float) -> tuple[Rgb, int]:
-        halvings = int(most).bit_length()
-        with self._lock:
-            if halvings not in self._decoded:
-                self._decoded[halvings] = pixels, _ = self._file.decode_reduced(most)
-                pixels.flags.writeable = False
-            return self._decoded[halvings]
-
-
-def _same(value: Any) -> Any:
-    return value

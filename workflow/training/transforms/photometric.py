@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Meta
 
 from workflow.dataset import Sample
-from workflow.dataset.samples.composition import Normalisation
+from workflow.dataset.samples.planes import Normalisation
 from workflow.dataset.samples.resampling import Rgb
 from workflow.kernels.image.pixel_values import distort, shift_hsv
-from workflow.training.transforms.settings import THREE, Fraction, Positive
+from workflow.training.transforms.settings import Fraction, Positive
 from workflow.training.transforms.steps import Augmentation, Step
 
 _Factor = Annotated[float, Meta(ge=0)]
@@ -35,6 +35,7 @@ class Distort(Augmentation, frozen=True):
     shuffle_probability: Fraction = 0.0
 
     def apply(self, sample: Sample) -> Sample:
+        sample.require_rgb("Distort")
         return sample.recolour(self.draw(sample.random))
 
     def draw(self, random: np.random.Generator) -> "Distortion":
@@ -86,18 +87,35 @@ class Hsv(Augmentation, frozen=True):
         most = self.hue, self.saturation, self.value
         hue, saturation, value = (sample.random.uniform(-1, 1, 3) * most).tolist()
         change = partial(shift_hsv, hue=hue, saturation=1 + saturation, value=1 + value)
-        return sample.recolour(change) if any(most) else sample
+        if not any(most):
+            return sample
+        sample.require_rgb("Hsv")
+        return sample.recolour(change)
 
 
 class Normalise(Step, frozen=True):
     """Makes `planes`, and so a collation's images, (pixel - mean) * scale.
 
-    mean, scale: for pixels in 0..255; one value, or three in the order of `channels`.
+    mean, scale: one value, or one for each band in the order of `channels`.
+    units: "levels", from 0 to 255 as in `image`; or "stored", as in `pixels`. By default they are
+        levels if the image is grey or RGB and the values could be meant for levels.
     """
 
-    mean: float | Annotated[tuple[float, ...], THREE] = 0.0
-    scale: Positive | Annotated[tuple[Positive, ...], THREE] = 1.0
+    mean: float | Annotated[tuple[float, ...], Meta(min_length=1)] = 0.0
+    scale: Positive | Annotated[tuple[Positive, ...], Meta(min_length=1)] = 1.0
     channels: Literal["rgb", "bgr"] = "rgb"
+    units: Literal["levels", "stored"] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self._counts()) > 1:
+            raise self._error("scale", "Give one value, or as many as mean has.")
+
+    def _has_ranges(self) -> bool:
+        return False
+
+    def _counts(self) -> set[int]:
+        return {len(each) for each in (self.mean, self.scale) if isinstance(each, tuple)}
 
     def apply(self, sample: Sample) -> Sample:
         return sample.normalise(_normalisation(self))
@@ -105,5 +123,8 @@ class Normalise(Step, frozen=True):
 
 @lru_cache(64)
 def _normalisation(step: Normalise) -> Normalisation:
-    mean, scale = (np.full(3, values, np.float32) for values in (step.mean, step.scale))
-    return Normalisation(mean, scale, step.channels)
+    bands = next(iter(step._counts()), None)
+    mean, scale = (np.full(bands or 3, values, np.float32) for values in (step.mean, step.scale))
+    fits_levels = bands in (None, 3) and np.abs(mean).max() <= 255 and scale.min() >= 1 / 256
+    units = step.units or (None if fits_levels else "stored")
+    return Normalisation(mean, scale, step.channels, bands, units)

@@ -19,7 +19,6 @@ from workflow.training.transforms.steps import Transform, transformable
 
 _FIRST_PIXEL = 1 << 16  # above any value that a pipeline fills masks with
 _BLOCK = 16  # pixels a side, by which an object's new place is looked for
-_ROUNDING = 1.5  # pixels, by which a moved box may differ from its mask's
 
 
 class Albumentations:
@@ -44,6 +43,7 @@ class Albumentations:
 
     def __call__(self, sample: Sample) -> Sample:
         sample = transformable(sample)
+        sample.require_rgb("Albumentations")
         sample = sample.derive(sample.composition())  # so that `spans` follow edits
         size, processors = (sample.height, sample.width), self.compose.processors
         numbers = np.arange(_FIRST_PIXEL, _FIRST_PIXEL + size[0] * size[1], dtype=np.int32)
@@ -84,8 +84,7 @@ class Albumentations:
         if "bboxes" in processors:
             theirs = _boxes_of(processors["bboxes"].params, result, len(boxes))
             keep &= np.isfinite(theirs[:, 0])
-            agrees = np.abs(theirs - boxes).max(axis=1, initial=0) < _ROUNDING
-            boxes = np.where((is_box | agrees)[:, None], theirs, boxes)
+            boxes = np.where((is_box | _is_upright(origins, sample.width))[:, None], theirs, boxes)
         elif is_box.any():
             raise _lacking(
                 sample, "objects without a mask", 'bbox_params=A.BboxParams("pascal_voc")'
@@ -211,12 +210,21 @@ def _keypoints_of(result: dict[str, Any], sample: Sample, origins: NDArray) -> N
     return keypoints
 
 
-def _is_mirrored(origins: NDArray, width: int) -> bool:
-    """Whether most small triangles of pixels come from ones that turn the other way."""
+def _steps(origins: NDArray, width: int) -> NDArray[np.int64]:
+    """(4, N): at places all over the image, how old x and y change to the right, and downwards."""
     step = max(min(origins.shape) // _BLOCK, 1)
-    rows, columns = np.divmod((grid := origins[::step, ::step]).astype(np.int64), width)
-    across, down = np.s_[:-1, 1:], np.s_[1:, :-1]
-    x, y = columns[:-1, :-1], rows[:-1, :-1]
-    turns = (columns[across] - x) * (rows[down] - y) - (rows[across] - y) * (columns[down] - x)
-    is_shown = (grid[:-1, :-1] >= 0) & (grid[across] >= 0) & (grid[down] >= 0)
-    return bool(np.sign(turns[is_shown]).sum() < 0)
+    grid = origins[::step, ::step].astype(np.int64)
+    corners = np.array([grid[:-1, :-1], grid[:-1, 1:], grid[1:, :-1]])
+    y, x = np.divmod(corners[:, (corners >= 0).all(axis=0)], width)
+    return np.array([x[1] - x[0], y[1] - y[0], x[2] - x[0], y[2] - y[0]])
+
+
+def _is_upright(origins: NDArray, width: int) -> bool:
+    """Whether a box stays a box."""
+    a, c, b, d = map(np.any, _steps(origins, width))
+    return not (b or c) or not (a or d)
+
+
+def _is_mirrored(origins: NDArray, width: int) -> bool:
+    a, c, b, d = _steps(origins, width)
+    return bool(np.sign(a * d - b * c).sum() < 0)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from workflow import ops
 from workflow.config import presets_of, read_toml
 from workflow.errors import ConfigError, InputError, suggest
-from workflow.training.transforms.crops import Expand, FixedCrop, SampledCrop, Sampler
+from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
 from workflow.training.transforms.mixing import CopyPaste, Mosaic
 from workflow.training.transforms.photometric import Distort, Hsv, Normalise
 from workflow.training.transforms.resizes import LargeScaleJitter, Resize, ShortestSide
@@ -28,6 +28,7 @@ _STEPS: dict[str, type[Settings]] = {
     "shortest-side": ShortestSide,
     "large-scale-jitter": LargeScaleJitter,
     "fixed-crop": FixedCrop,
+    "object-crop": ObjectCrop,
     "mirror": Mirror,
     "rotate90": Rotate90,
     "affine": Affine,

@@ -40,9 +40,12 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
             floats = [item for item in items if isinstance(item, float)]
             if not all(map(math.isfinite, floats)):
                 raise self._error(field.name, "Give finite numbers.")
-            if len(floats) == 2 and floats[0] > floats[1]:
+            if len(floats) == 2 and floats[0] > floats[1] and self._has_ranges():
                 raise self._error(field.name, "Give the lesser number first.")
             msgspec.structs.force_setattr(self, field.name, checked)
+
+    def _has_ranges(self) -> bool:
+        return True
 
     def _error(self, name: str, remedy: str) -> ConfigError:
         value = getattr(self, name)
