@@ -4,11 +4,15 @@ import importlib
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import pytest
 import scenes
+from manual import trainer_example
 
 import workflow
 from workflow import Loader
@@ -121,6 +125,24 @@ def test_two_devices_get_disjoint_shares(painted, tmp_path):
     assert sorted(validated) == sorted(2 * list(range(23)))
 
 
+def test_the_manuals_example_runs(painted, tmp_path, monkeypatch):
+    lightning, sizes = importlib.import_module("lightning"), []
+
+    class Model(lightning.LightningModule):
+        def training_step(self, batch):
+            sizes.append(len(batch.targets))
+
+        def configure_optimizers(self):
+            return None
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(lightning, "Trainer", partial(lightning.Trainer, **QUIET))
+    for name in ("train.zarr", "val.zarr"):
+        shutil.copytree(painted.location, name)
+    exec(trainer_example("lightning"), {"model": Model()})
+    assert sum(sizes) == 23
+
+
 def test_mistakes_are_explained(painted, build):
     with pytest.raises(workflow.ConfigError, match="Trainer decides rank"):
         DataModule(painted, rank=0)
@@ -130,8 +152,6 @@ def test_mistakes_are_explained(painted, build):
 
 
 if __name__ == "__main__":
-    from pathlib import Path
-
     import lightning.pytorch
 
     store, folder = sys.argv[1], Path(sys.argv[2])

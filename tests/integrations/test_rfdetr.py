@@ -1,11 +1,16 @@
 """RF-DETR from stores. The oracle is its own data module, on the files that they were made from."""
 
 import json
+import shutil
+from functools import partialmethod
+from itertools import compress
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
 from documents import compressed_rle, document, listed_rle, rectangle
+from manual import trainer_example
 
 import workflow
 from workflow import training
@@ -94,7 +99,7 @@ def steps(monkeypatch):
 def modules(folder, model=None, **settings):
     """Our data module, and RF-DETR's."""
     model = RFDETRSegMediumConfig(**TINY | (model or {}))
-    config = SegmentationTrainConfig(dataset_dir=folder, **QUIET | settings)
+    config = SegmentationTrainConfig(dataset_dir=folder, batch_size=2, **QUIET | settings)
     theirs = RFDETRDataModule(model, config)
     theirs.setup("fit")
     stores = {name: workflow.open(folder / f"{name}.zarr") for name in ("train", "val")}
@@ -136,6 +141,7 @@ def assert_same_batch(ours, theirs):
         ({"segmentation_head": False}, {"multi_scale": False, "eval_batch_size": 3}),
         ({}, {"square_resize_div_64": False, "multi_scale": False}),
         ({}, {"expanded_scales": False, "pad_targets_to": 6}),
+        ({}, {"aug_config": {"VerticalFlip": {"p": 1}}, "augmentation_backend": "albumentations"}),
     ],
     ids=str,
 )
@@ -211,10 +217,40 @@ def test_a_detector_trains_from_boxes_alone(folder, tmp_path, build, steps):
     boxes = build(source, images=folder / "valid")
     settings = QUIET | {"output_dir": tmp_path, "batch_size": 2, "grad_accum_steps": 2}
     train(model := rfdetr.RFDETRNano(**TINY), boxes, boxes, epochs=1, use_ema=False, **settings)
-    assert [len(ids) for *_, ids in steps] == [2] * 3
+    assert [len(ids) for *_, ids in steps] == [2] * 10  # five steps of the optimiser
     assert "val/mAP_50_95" in evaluate(model, boxes, split="val", **settings)
     with pytest.raises(workflow.StoreError, match="has no masks"):
         train(rfdetr.RFDETRSegNano(**TINY), boxes, boxes, **settings)
+
+
+def test_the_manuals_example_runs(folder, tmp_path, monkeypatch, steps):
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "copy"))
+    monkeypatch.setattr(rfdetr, "RFDETRSegMedium", lambda: rfdetr.RFDETRSegNano(**TINY))
+    configure = partialmethod(rfdetr.RFDETR.get_train_config, **QUIET)
+    monkeypatch.setattr(rfdetr.RFDETR, "get_train_config", configure)
+    exec(trainer_example("rfdetr"), names := {})
+    assert len(steps) == 5
+    assert "test/segm_mAP_50_95" in names["metrics"]
+
+
+def test_devices_evaluate_in_step_and_count_each_image_once(folder):
+    """Its loss waits for all devices, so one with a batch more would never finish."""
+    (ours, _), counted = modules(folder), []
+    for rank in (0, 1):
+        ours.trainer = SimpleNamespace(
+            distributed_sampler_kwargs={"rank": rank, "num_replicas": 2},
+            strategy=SimpleNamespace(root_device=torch.device("cpu")),
+            datamodule=ours,
+        )
+        callback = COCOEvalCallback()
+        callback._reset_padding_filter(loader := ours.val_dataloader())
+        assert [len(targets) for _, targets in loader] == [2, 1]
+        crowds = callback._get_crowd_regions(ours.trainer, "val")
+        for _, targets in loader:
+            kept = compress(targets, callback._next_real_sample_mask(len(targets), 0))
+            counted += [(*t["orig_size"].tolist(), t["image_id"].item() in crowds) for t in kept]
+    expected = [(s.height, s.width, s.is_crowd.any()) for s in ours.stores["val"]]
+    assert sorted(counted) == sorted(expected)
 
 
 def test_evaluation_gets_its_own_ground_truth_with_the_crowds(folder, tmp_path, monkeypatch):
@@ -244,7 +280,6 @@ def test_evaluation_gets_its_own_ground_truth_with_the_crowds(folder, tmp_path, 
     [
         ({}, {"dataset_dir": "elsewhere"}),
         ({}, {"dataset_file": "coco"}),
-        ({}, {"aug_config": {"Blur": {}}}),
         ({}, {"augmentation_backend": "kornia"}),
         ({}, {"class_names": NAMES[::-1]}),
         ({}, {"run_test": True}),

@@ -8,6 +8,7 @@ from workflow.errors import ConfigError
 from workflow.integrations.hooks import TrainerPackage
 from workflow.io.locations import Location
 from workflow.training import Loader, loaders
+from workflow.training.loader.ranks import find_rank
 
 Store = Dataset | Location
 
@@ -69,16 +70,22 @@ class DataModule(*_BASES):  # type: ignore[misc]
     def predict_dataloader(self) -> Loader:
         return self._loader("predict")
 
-    def _loader(self, stage: str, **options: Any) -> Loader:
+    def _loader(self, stage: str, **arguments: Any) -> Loader:
         """A new loader. The Trainer sets its epoch, and keeps its state in checkpoints.
 
-        options: in place of the module's.
+        arguments: of `loaders`, in place of the module's.
         """
-        options = {"batch_size": self.batch_size} | self.options | options
-        if self.trainer is not None:
-            # Devices that hold parts of one model count as one replica, and get the same batches.
-            share = self.trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
-            options |= {"rank": share["rank"], "world_size": share["num_replicas"]}
-        train: Any = self.stores["train"]
-        other = self.stores["val" if stage == "train" else stage]
-        return loaders(train, train if other is None else other, **options)[stage != "train"]
+        train, other = self.stores["train"], self.stores["val" if stage == "train" else stage]
+        rank, world_size = self._share()
+        own: dict[str, Any] = {
+            "train": train, "validation": train if other is None else other,
+            "batch_size": self.batch_size, "rank": rank, "world_size": world_size,
+        }  # fmt: skip
+        return loaders(**own | self.options | arguments)[stage != "train"]
+
+    def _share(self) -> tuple[int, int]:
+        """This device's rank and the world size. Devices that hold parts of one model are one."""
+        if self.trainer is None:
+            return find_rank(None, None)
+        share = self.trainer.distributed_sampler_kwargs
+        return (share["rank"], share["num_replicas"]) if share else (0, 1)

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 from unittest.mock import patch
+
+import numpy as np
 
 import workflow
 from workflow import limits
@@ -13,6 +15,7 @@ from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
 from workflow.integrations.hooks import TrainerPackage
 from workflow.training import (
+    Albumentations,
     Compose,
     DetrCollation,
     Loader,
@@ -29,7 +32,7 @@ _RFDETR = TrainerPackage("rfdetr", extra="rfdetr", tried="1.13.0")
 _TRAINING = _RFDETR.hook("training", "RFDETRDataModule")
 _TENSORS = _RFDETR.hook("utilities.tensors", "NestedTensor", "pad_targets_to_fixed_count")
 _COCO = _RFDETR.hook("datasets.coco", "CocoDetection", "compute_multi_scale_scales")
-_RFDETR.hook("training.callbacks.coco_eval", "_SPLIT_DATASET_ATTRS", "crowd_regions_from_coco")
+_RFDETR.hook("training.callbacks.coco_eval", "_SPLIT_DATASET_ATTRS", "DistributedSampler")
 
 # Imported last, so that a missing Lightning is blamed on RF-DETR's extra.
 from workflow.integrations.lightning import DataModule, Store  # noqa: E402
@@ -40,8 +43,7 @@ _IMAGENET = Normalise((123.675, 116.28, 103.53), (0.017124754, 0.017507003, 0.01
 _LIMITED: dict[str, tuple[tuple[Any, ...], str]] = {
     "dataset_dir": ((None,), "The stores take its place."),
     "dataset_file": ((), "The stores take its place."),
-    "aug_config": ((None, {}), "Give steps as augmentation=, such as Albumentations(compose)."),
-    "augmentation_backend": (("cpu", "auto", "torchvision"), "Give steps as augmentation=."),
+    "augmentation_backend": (("cpu", "auto", "torchvision", "albumentations"), "Leave it out."),
     "use_grouppose_keypoints": ((False,), "Use a detection or a segmentation model."),
     "num_channels": ((3,), "A sample's image is RGB."),
 }
@@ -60,7 +62,7 @@ def train(
 
     model: such as `rfdetr.RFDETRSegMedium()`. It gets the stores' classes.
     test: evaluated at the end, with the best checkpoint.
-    augmentation: a transform of the resized image, in place of the mirror.
+    augmentation: a transform of the resized image, in place of its default mirror.
     """
     stores = {"train": train, "val": val} | ({} if test is None else {"test": test})
     datasets = {stage: _opened(store) for stage, store in stores.items()}
@@ -136,10 +138,8 @@ class StoreDataModule(DataModule):
             prefetch=ahead and ahead * max(train_config.num_workers, 1),
         )  # fmt: skip
         self.model_config, self.train_config = model_config, train_config
+        self.datasets: dict[str, Any] = self.stores
         self.class_names = _class_names(train)
-        # RF-DETR's evaluation looks for crowds under these names.
-        self._dataset_val = _Crowds(val)
-        self._dataset_test = self._dataset_val if test is val or test is None else _Crowds(test)
 
     def _loader(self, stage: str, **options: Any) -> Loader:
         model, config = self.model_config, self.train_config
@@ -150,11 +150,37 @@ class StoreDataModule(DataModule):
             count=config.pad_targets_to if stage == "train" else None,
             pins=is_cuda and config.pin_memory is not False,
         )
-        if stage != "train":
-            options["batch_size"] = config.eval_batch_size or self.batch_size
-        elif config.skip_unreadable_images:
-            options["max_bad_images"] = len(self.stores["train"])  # type: ignore[arg-type]
-        return super()._loader(stage, **options)
+        return self._training(options) if stage == "train" else self._evaluation(stage, options)
+
+    def _training(self, options: dict[str, Any]) -> Loader:
+        """Repeat images as RF-DETR does, so that no step of the optimiser is short of batches."""
+        dataset, config = self.datasets["train"], self.train_config
+        batch = self.batch_size * self._share()[1]
+        steps = max(-(-len(dataset) // (batch * config.grad_accum_steps)), _FEWEST_STEPS)
+        count = steps * batch * config.grad_accum_steps
+        if count - len(dataset) >= batch:  # Fewer are filled in by the loader.
+            dataset = dataset[np.resize(np.arange(len(dataset)), count)]
+        if config.skip_unreadable_images:
+            options["max_bad_images"] = len(dataset)
+        return super()._loader("train", train=dataset, **options)
+
+    def _evaluation(self, stage: str, options: dict[str, Any]) -> Loader:
+        """Give each device as many batches as the others, since its loss waits for theirs.
+
+        Its evaluation leaves out the images that this repeats, which it learns from the sampler.
+        """
+        from torch.utils.data import DistributedSampler
+
+        (rank, devices), dataset = self._share(), self.datasets[stage]
+        sampler: Any = DistributedSampler(cast(Any, dataset), devices, rank, shuffle=False)
+        share = dataset[list(sampler)]
+        setattr(self, f"_dataset_{stage}", _Crowds(share))  # where its evaluation looks for them
+        size = self.train_config.eval_batch_size or self.batch_size
+        loader = super()._loader(
+            stage, validation=share, batch_size=size, rank=0, world_size=1, **options
+        )
+        loader.sampler = sampler
+        return loader
 
 
 class _Collation(DetrCollation):
@@ -209,6 +235,8 @@ def _transforms(model: Any, config: Any, augmentation: Transform | None) -> tupl
         sizes = sizes[-1:]
     smooth: dict[str, Any] = {"interpolation": "antialiased"}
     quick: dict[str, Any] = smooth | {"reduced_decoding": True}
+    if config.augmentation_backend == "albumentations":
+        quick["interpolation"] = "linear"
     squares = OneOf(tuple(Resize(size, size, **quick) for size in sizes))
     crop = [
         ShortestSide((400, 500, 600), limits.MAX_SIDE, **quick),
@@ -219,10 +247,22 @@ def _transforms(model: Any, config: Any, augmentation: Transform | None) -> tupl
     fixed: Transform = Resize(model.resolution, model.resolution, **smooth)
     if not config.square_resize_div_64:
         whole, fixed = ShortestSide(tuple(sizes), **quick), ShortestSide(model.resolution, **smooth)
-    if augmentation is None:
-        augmentation = Mirror() if config.aug_config is None else Compose([])
-    resize = OneOf((whole, crop)) if config.scale_jitter else whole
-    return Compose([resize, augmentation, _IMAGENET]), Compose([fixed, _IMAGENET])
+    steps = [OneOf((whole, crop)) if config.scale_jitter else whole]
+    if config.aug_config:
+        steps.append(_pipeline(config.aug_config))
+    if augmentation is not None or config.aug_config is None:
+        steps.append(augmentation or Mirror())
+    return Compose([*steps, _IMAGENET]), Compose([fixed, _IMAGENET])
+
+
+def _pipeline(aug_config: Any) -> Albumentations:
+    """The Albumentations transforms that RF-DETR builds from its setting, as one step."""
+    build = _RFDETR.hook("datasets.transforms.AlbumentationsWrapper.from_config")
+    parts = [part for each in build(aug_config, strict=True) for part in each.transform.transforms]
+    import albumentations
+
+    boxes, keypoints = albumentations.BboxParams("pascal_voc"), albumentations.KeypointParams("xy")
+    return Albumentations(albumentations.Compose(parts, boxes, keypoints))
 
 
 def _opened(store: Store) -> Dataset:
