@@ -152,6 +152,11 @@ def test_without_augmentation_a_batch_is_its_own(folder, model, settings):
         assert_same_batch(*pair)
     for batch in ours.train_dataloader():
         samples = [theirs._dataset_train[target["image_id"].item() - 1] for target in batch[1]]
+        if settings.get("aug_config"):
+            # It then gives the boxes' areas, which nothing reads, and we may fit a box to its mask.
+            for (_, other), one in zip(samples, batch[1], strict=True):
+                torch.testing.assert_close(one["boxes"], other["boxes"], atol=0.02, rtol=0)
+                other.update(area=one["area"], boxes=one["boxes"])
         assert_same_batch(batch, theirs._collate_fn_train(samples))
 
 

@@ -9,9 +9,9 @@ from unittest.mock import patch
 
 import numpy as np
 
-import workflow
 from workflow import limits
 from workflow.dataset import Dataset, Sample
+from workflow.dataset.opening import as_dataset
 from workflow.errors import ConfigError, InputError
 from workflow.integrations.hooks import TrainerPackage
 from workflow.training import (
@@ -65,7 +65,7 @@ def train(
     augmentation: a transform of the resized image, in place of its default mirror.
     """
     stores = {"train": train, "val": val} | ({} if test is None else {"test": test})
-    datasets = {stage: _opened(store) for stage, store in stores.items()}
+    datasets = {stage: as_dataset(store) for stage, store in stores.items()}
     names, config = _class_names(datasets["train"]), model.model_config
     if settings.setdefault("run_test", test is not None) and test is None:
         _refuse("run_test", True, "Give a store as test=.")
@@ -83,7 +83,7 @@ def train(
 
 def evaluate(model: Any, store: Store, **settings: Any) -> dict[str, float]:
     """Run `model.evaluate(**settings)` on a store or a data set, and return its metrics."""
-    dataset = _opened(store)
+    dataset = as_dataset(store)
     if (names := _class_names(dataset)) != model.class_names:
         raise InputError(
             f"The model's classes are {model.class_names}, but {dataset.location} has {names}. "
@@ -263,10 +263,6 @@ def _pipeline(aug_config: Any) -> Albumentations:
 
     boxes, keypoints = albumentations.BboxParams("pascal_voc"), albumentations.KeypointParams("xy")
     return Albumentations(albumentations.Compose(parts, boxes, keypoints))
-
-
-def _opened(store: Store) -> Dataset:
-    return store if isinstance(store, Dataset) else workflow.open(store)
 
 
 def _class_names(dataset: Dataset) -> list[str]:
