@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import scenes
-from manual import trainer_example
+from trainers_page import run_example
 
 import workflow
 from workflow import Loader
@@ -139,7 +139,7 @@ def test_the_manuals_example_runs(painted, tmp_path, monkeypatch):
     monkeypatch.setattr(lightning, "Trainer", partial(lightning.Trainer, **QUIET))
     for name in ("train.zarr", "val.zarr"):
         shutil.copytree(painted.location, name)
-    exec(trainer_example("lightning"), {"model": Model()})
+    run_example("integrations.lightning ", model=Model())
     assert sum(sizes) == 23
 
 

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pytest
 from documents import compressed_rle, document, listed_rle, rectangle
-from manual import trainer_example
+from trainers_page import run_example
 
 import workflow
 from workflow import training
@@ -233,7 +233,7 @@ def test_the_manuals_example_runs(folder, tmp_path, monkeypatch, steps):
     monkeypatch.setattr(rfdetr, "RFDETRSegMedium", lambda: rfdetr.RFDETRSegNano(**TINY))
     configure = partialmethod(rfdetr.RFDETR.get_train_config, **QUIET)
     monkeypatch.setattr(rfdetr.RFDETR, "get_train_config", configure)
-    exec(trainer_example("rfdetr"), names := {})
+    names = run_example("integrations.rfdetr ")
     assert len(steps) == 5
     assert "test/segm_mAP_50_95" in names["metrics"]
 

@@ -58,7 +58,7 @@ class DetrCollation(PaddingCollation):
     def _target(self, sample: Sample, labels: dict[int, int]) -> dict[str, Array]:
         with_masks = sample.dataset.has_masks if self.masks is None else self.masks
         [objects] = self._included(sample, with_masks=with_masks).nonzero()
-        size, stored = (sample.height, sample.width), sample.stored
+        size, stored = (sample.height, sample.width), sample.dataset[sample.index]
         corners = sample.clipped_boxes()[objects] / np.array(size[::-1] * 2, np.float32)
         near, far = corners[:, :2], corners[:, 2:]
         try:
