@@ -32,7 +32,7 @@ class TrainerPackage:
         except ImportError as error:
             raise TrainerError(
                 f"{path} cannot be imported ({error}). "
-                f'Install the extra: pip install "mask-workflow[{self.extra}]".'
+                f'In the project\'s folder, run: pip install ".[{self.extra}]".'
             ) from error
         if found is None:
             raise self._gone(path)

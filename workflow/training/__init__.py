@@ -3,6 +3,7 @@
 from workflow.training.collate.classification import ClassificationCollation
 from workflow.training.collate.collation import Collation
 from workflow.training.collate.dense import DenseCollation
+from workflow.training.collate.detr import DetrCollation
 from workflow.training.collate.mask2former import Mask2FormerCollation
 from workflow.training.collate.pytorch import (
     DetectionCollation,
@@ -15,6 +16,7 @@ from workflow.training.loader.batches import Timings
 from workflow.training.loader.loader import Loader
 from workflow.training.loader.pairing import loaders
 from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
+from workflow.training.transforms.choices import OneOf, RandomSizeCrop
 from workflow.training.transforms.mixing import CopyPaste, Mosaic
 from workflow.training.transforms.photometric import Distort, Hsv, Normalise
 from workflow.training.transforms.pipelines import Albumentations
@@ -32,6 +34,7 @@ __all__ = [
     "CopyPaste",
     "DenseCollation",
     "DetectionCollation",
+    "DetrCollation",
     "Distort",
     "Expand",
     "FixedCrop",
@@ -43,6 +46,8 @@ __all__ = [
     "Mosaic",
     "Normalise",
     "ObjectCrop",
+    "OneOf",
+    "RandomSizeCrop",
     "Recipe",
     "Resize",
     "Rotate90",

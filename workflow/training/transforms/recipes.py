@@ -13,6 +13,7 @@ from workflow import ops
 from workflow.config import presets_of, read_toml
 from workflow.errors import ConfigError, InputError, suggest
 from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
+from workflow.training.transforms.choices import OneOf, RandomSizeCrop
 from workflow.training.transforms.mixing import CopyPaste, Mosaic
 from workflow.training.transforms.photometric import Distort, Hsv, Normalise
 from workflow.training.transforms.resizes import LargeScaleJitter, Resize, ShortestSide
@@ -29,6 +30,8 @@ _STEPS: dict[str, type[Settings]] = {
     "large-scale-jitter": LargeScaleJitter,
     "fixed-crop": FixedCrop,
     "object-crop": ObjectCrop,
+    "random-size-crop": RandomSizeCrop,
+    "one-of": OneOf,
     "mirror": Mirror,
     "rotate90": Rotate90,
     "affine": Affine,
@@ -103,6 +106,9 @@ def _build(kind: type[Settings], table: dict[str, Any]) -> Any:
         table["samplers"] = [_build(Sampler, sampler) for sampler in table["samplers"]]
     if "others" in table:
         table["others"] = _compose("others", table["others"])
+    if kind is OneOf and isinstance(table["options"], list):
+        chains = (each if isinstance(each, list) else [each] for each in table["options"])
+        table["options"] = [_compose("options", chain) for chain in chains]
     return kind(**table)
 
 
