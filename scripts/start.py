@@ -3,8 +3,10 @@
 python scripts/start.py demo
 python scripts/start.py test [--quick | --all] [PYTEST ARGUMENTS]
 python scripts/start.py lint
+python scripts/start.py gpu instances.json [--images N] [--rounds N]
 
 --quick leaves out the slow tests. --all also installs PyTorch and Lightning, and runs their tests.
+gpu runs the tests that need an NVIDIA GPU with CUDA 13, and then its benchmark.
 """
 
 import os
@@ -48,10 +50,13 @@ def main(command: str = "--help", *arguments: str) -> None:
     if command == "test":
         extras += ",test-torch" * ("--all" in arguments)
         arguments = tuple(part for each in arguments for part in TEST_FLAGS.get(each, [each]))
-    install(extras)
+    install("test,bench,cuda13" if command == "gpu" else extras)
     if command in CHECKS:
         for check in CHECKS[command]:
             run(*check, *arguments, folder=ROOT)
+    elif command == "gpu":
+        benchmark = [PROGRAMS / "python", ROOT / "scripts" / "benchmark.py", command, *arguments]
+        sys.exit(subprocess.call(benchmark))
     else:
         run("workflow", command, *arguments)
         print(f"\nThe mask-workflow and python commands are in {PROGRAMS}.", file=sys.stderr)

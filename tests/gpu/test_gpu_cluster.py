@@ -14,6 +14,8 @@ from oracles import CASES, assert_same_values
 
 import workflow
 from workflow import DeviceError
+from workflow.tasks.cluster import devices
+from workflow.tasks.cluster.client import _sizes_for_a_gpu
 
 CLEAN = CASES / "clean.json"
 NO_GPU_MODE = {"DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC": "1", "CUDA_VISIBLE_DEVICES": "0"}
@@ -72,6 +74,7 @@ def test_a_mixed_cluster(host_gpu, build, save, tmp_path, monkeypatch):
             return await Worker(cluster.scheduler_address, nthreads=1, **LOOPBACK)
 
         client.run(harness.install)
+        client.run(harness.win_after_one_trial)
         monkeypatch.setattr("workflow.gpu.open_gpu", harness.find_none)
         plain = client.sync(add_plain_worker)
         try:
@@ -82,6 +85,43 @@ def test_a_mixed_cluster(host_gpu, build, save, tmp_path, monkeypatch):
             assert run("cpu", "cpu").devices == {"CPU": 40}
         finally:
             client.sync(plain.close)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "faster"),
+    [([9, 0.5, 0.5], "Host GPU"), ([0.1, 2, 2], "CPU"), ([0.95, 0.95, 0.95], "CPU")],
+)
+def test_auto_keeps_the_device_that_proved_faster(host_gpu, monkeypatch, seconds, faster):
+    """seconds: the GPU's in each trial, by a clock on which the CPU takes 1."""
+    host_gpu().checked.add("job")
+    clock, used, durations = [0], [], iter(seconds)
+
+    def work(backend):
+        used.append(backend.name)
+        clock[0] += 1 if backend.name == "CPU" else next(durations, 1)
+        return backend.name
+
+    monkeypatch.setattr(devices, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(devices, "get_worker", lambda: None)
+    monkeypatch.setattr(devices, "_is_dask_cuda", lambda worker: True)
+    results = [devices.on_a_device("auto", str(seconds), work) for _ in range(5)]
+    assert used == ["CPU", "Host GPU"] * 3 + [faster] * 2
+    assert results == ["CPU"] * 3 + [faster] * 2
+    assert devices.on_a_device("auto", f"another job than {seconds}", work) == "CPU"
+
+
+@pytest.mark.parametrize(
+    ("gpus", "workers", "cores", "is_large", "sizes"),
+    [
+        (1, None, 16, True, (8, 4)),
+        (4, None, 16, True, (4, 4)),
+        (1, None, 16, False, (1, 4)),
+        (1, 12, 16, True, (6, 2)),
+        (2, 6, 16, False, (1, 3)),
+    ],
+)
+def test_a_gpu_gets_tasks_enough_for_every_core(gpus, workers, cores, is_large, sizes):
+    assert _sizes_for_a_gpu(gpus, workers, cores, is_large) == sizes
 
 
 def test_a_job_starts_its_own_cuda_cluster(host_gpu, build, tmp_path):

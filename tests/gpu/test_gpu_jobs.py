@@ -7,7 +7,7 @@ from oracles import CASES, assert_same_values
 import workflow
 from workflow import DeviceError
 from workflow.gpu.cuda_kernels import CUDA_KERNELS
-from workflow.gpu.self_check import self_check
+from workflow.gpu.self_check import PARTS, check_once
 
 JITTER = {"targets.rois": "jitter", "targets.jitter_copies": 4}
 ANCHORS = {"targets.rois": "anchors", "targets.num_rois": 32}
@@ -76,15 +76,15 @@ def test_images_without_objects(any_gpu, compare):
     compare(document(((4, 5), []), ((6, 3), [])), JITTER)
 
 
-def test_launches_and_downloads_do_not_follow_objects_or_pixels(host_gpu, build, real_data):
+def test_launches_waits_and_bytes_do_not_follow_objects_or_pixels(host_gpu, build, real_data):
     device = host_gpu()
     build(CASES / "clean.json", device="cuda")
-    device.launches.clear()
-    device.downloaded = 0
+    device.clear_counts()
     config = JITTER | {"store.partition_size": 1000, "targets.jitter_copies": 1}
     dataset = build(real_data / "coco" / "instances.json", config, device="cuda")
-    assert device.launches.total() < 20
-    assert device.downloaded / len(dataset) < 40_000
+    assert (device.launches.total(), device.counts["waits"]) == (12, 7)
+    assert device.counts["uploads"] <= 13 and device.counts["uploaded"] / len(dataset) < 30_000
+    assert device.counts["downloaded"] / len(dataset) < 40_000
 
 
 def test_batches_fit_the_budget(host_gpu, compare):
@@ -109,7 +109,9 @@ def test_too_little_memory_for_anything_is_explained(host_gpu, build):
 
 
 def test_the_self_check_runs_every_kernel(host_gpu):
-    self_check(device := host_gpu())
+    device = host_gpu()
+    for part in PARTS:
+        check_once(device, part)
     assert [
         entry for entry in CUDA_KERNELS if not set(entry.names.values()) & set(device.launches)
     ] == []

@@ -45,7 +45,12 @@ def test_the_shipped_source_is_not_stale(script):
 def test_nvrtc_compiles_every_kernel_without_fusing(architecture):
     kernels = compile_with_nvrtc(*COMPILER_OPTIONS, f"--gpu-architecture={architecture}")
     assert set(kernels) == {name for entry in CUDA_KERNELS for name in entry.names.values()}
-    for name in ("rasterise_polygons", "span_targets_uint8", "encode_boxes_float32"):
+    for name in (
+        "rasterise_polygons",
+        "span_targets_uint8",
+        "encode_boxes_float32",
+        "batch_targets",
+    ):
         assert not re.search(r"\b(fma|mad)\.\w+\.f(32|64)", kernels[name])
     # Without a rounding mode, the assembler would be free to fuse them later.
     assert "mul.rn.f64" in kernels["rasterise_polygons"]

@@ -20,6 +20,7 @@ import numpy as np
 
 from workflow import DeviceError, gpu
 from workflow.gpu.backend import Gpu
+from workflow.gpu.faults import Faults
 
 SOURCE = Path(gpu.__file__).with_name("kernels.cu")
 SHIM = Path(__file__).with_suffix(".cpp")
@@ -54,6 +55,12 @@ def _plain(value):
     return value.view(np.ndarray) if isinstance(value, DeviceArray) else value
 
 
+def noise(shape, dtype):
+    array = np.empty(shape, dtype)
+    array.reshape(-1).view(np.uint8)[:] = 0xA5
+    return array
+
+
 class _Arrays:
     """NumPy's functions, with their results on the device."""
 
@@ -65,7 +72,7 @@ class _Arrays:
             assert not any(type(value) is np.ndarray for value in arguments), "a host array"
             result = getattr(np, name)(*map(_plain, arguments), **options)
             if name.startswith("empty"):
-                result.reshape(-1).view(np.uint8)[:] = 0xA5
+                result = noise(result.shape, result.dtype)
             if isinstance(result, tuple):
                 return tuple(map(self._device.adopt, result))
             return self._device.adopt(result)
@@ -74,15 +81,18 @@ class _Arrays:
 
 
 class HostGpu(Gpu):
-    """memory: what it can really hold, in bytes, whatever `budget` says."""
+    """memory: what it can really hold, in bytes, whatever `budget` says.
+
+    counts: of uploads, of the bytes moved each way, and of waits while work was queued.
+    """
 
     name = "Host GPU"
 
     def __init__(self, source=SOURCE, budget=1 << 28, memory=1 << 40):
-        super().__init__()
+        super().__init__(Faults(np.empty(1, np.int64), self.wait))
         self.xp = _Arrays(self)
-        self.launches = Counter()
-        self.downloaded = self.releases = 0
+        self.launches, self.counts, self.streams = Counter(), Counter(), set()
+        self.releases, self._is_busy = 0, False
         self._library, self._budget, self._memory = build(source), budget, memory
         self._held = {}
 
@@ -96,19 +106,39 @@ class HostGpu(Gpu):
 
     def upload(self, array):
         assert type(array) is np.ndarray
+        self.count_upload(array.nbytes)
         return self.adopt(np.array(array, order="C"))
+
+    def count_upload(self, size):
+        self.counts.update(uploads=1, uploaded=size)
+        self._is_busy = True
+
+    def staging(self, shape, dtype):
+        pinned = noise(shape, dtype)
+        return pinned, lambda: self.upload(pinned)
+
+    def wait(self):
+        self.counts["waits"] += self._is_busy
+        self._is_busy = False
+
+    def clear_counts(self):
+        self.launches.clear()
+        self.counts.clear()
 
     def download(self, array):
         assert type(array) is DeviceArray
-        self.downloaded += array.nbytes
+        self.wait()
+        self.counts["downloaded"] += array.nbytes
         return np.array(array)
 
-    def address(self, array):
+    def first_byte(self, array):
         assert type(array) is DeviceArray
         return array.ctypes.data
 
-    def start(self, kernel, threads, words):
+    def start(self, kernel, threads, words, stream=None):
         self.launches[kernel] += 1
+        self.streams.add(stream)
+        self._is_busy = True
         order = np.random.default_rng(threads).permutation(threads + 3)  # as in a last block
         stray = self._library.launch(self._library[kernel], words, order.ctypes.data, len(order))
         assert stray < 0, f"thread {stray} of {kernel} used an index out of range"
@@ -119,10 +149,10 @@ class HostGpu(Gpu):
     def release_memory(self):
         self.releases += 1
 
-    def on_stream(self, stream=None):
-        return nullcontext()
+    def is_current(self):
+        return True
 
-    def on_own_stream(self):
+    def on_device(self):
         return nullcontext()
 
 
@@ -130,6 +160,13 @@ def install():
     """Make it this process's GPU."""
     device = HostGpu()
     gpu.open_gpu = lambda number=0: device
+
+
+def win_after_one_trial():
+    """Have --device auto choose it, slow as it is."""
+    from workflow.tasks.cluster import devices
+
+    devices._TRIALS, devices._LEAST_SPEED_UP = 1, 0
 
 
 def find_none(number=0):

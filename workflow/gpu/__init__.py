@@ -7,6 +7,7 @@ from workflow.errors import DeviceError
 
 if TYPE_CHECKING:
     from workflow.gpu.backend import Gpu
+    from workflow.gpu.tensors import TorchGpu
 
 INSTALL = 'Install the extra for your CUDA version: pip install ".[cuda13]", or ".[cuda12]".'
 
@@ -19,3 +20,11 @@ def open_gpu(number: int = 0) -> "Gpu":
     except ImportError as error:
         raise DeviceError(f"CuPy cannot be imported ({error}). {INSTALL}") from None
     return CudaGpu(number)
+
+
+@cache
+def open_for_torch(number: int) -> "TorchGpu":
+    """The same GPU, working on torch's tensors."""
+    from workflow.gpu.tensors import TorchGpu
+
+    return TorchGpu.load(number, open_gpu)

@@ -1,19 +1,21 @@
 """A real GPU, through CuPy."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from workflow.errors import DeviceError
 from workflow.gpu.backend import COMPILER_OPTIONS, Gpu
 from workflow.gpu.cuda_kernels import WORDS
+from workflow.gpu.faults import Faults
 from workflow.io.filesystems import Files
 
 _FAILURES = (
@@ -23,7 +25,7 @@ _FAILURES = (
 )
 _WORDS = np.dtype((np.void, 8 * WORDS))
 _BUDGET_RANGE = (64 << 20, 2 << 30)
-_SHARE_OF_FREE_MEMORY = 16  # A worker's threads each run batches, and others may share the card.
+_SHARE_OF_FREE_MEMORY = 32  # That many threads may each run a batch, and others may share the card.
 
 # Threads that each take a whole tile or object branch differently, and would wait for one another
 # in a warp. So a launch spreads over this many blocks before any block gets a second thread.
@@ -37,40 +39,33 @@ class CudaGpu(Gpu):
     xp = cupy
 
     def __init__(self, number: int) -> None:
-        super().__init__()
         source = Files(str(Path(__file__).parent)).read("kernels.cu").decode()
-        self._number = number
+        self.number = number
         self._threads = threading.local()
         try:
             self.name = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
-            with cupy.cuda.Device(number):
+            with cupy.cuda.Device(number) as device:
                 module = cupy.RawModule(code=source, options=COMPILER_OPTIONS)
                 module.compile()
+                # Kernels can write to any pinned memory, at the address that the host has for it.
+                super().__init__(Faults(cupyx.empty_pinned(1, np.int64), device.synchronize))
         except (*_FAILURES, RuntimeError, OSError) as error:
             raise DeviceError(
                 f"CuPy cannot use a GPU here ({error}). Check the driver with nvidia-smi, and that "
                 "CuPy is for its CUDA version."
             ) from None
-        self._kernel = cache(module.get_function)
+        self._kernel = cache(lambda name: module.get_function(name).kernel)
 
-    def on_stream(self, stream: int | None) -> AbstractContextManager:
-        if cupy.cuda.runtime.getDevice() == self._number and (
-            stream is None or stream == cupy.cuda.get_current_stream().ptr
-        ):
-            return nullcontext()
-        return self._switched_to(stream)
+    def is_current(self) -> bool:
+        return cupy.cuda.runtime.getDevice() == self.number
 
-    @contextmanager
-    def _switched_to(self, stream: int | None) -> Iterator[None]:
-        with cupy.cuda.Device(self._number):
-            borrow = cupy.cuda.Stream.from_external
-            with nullcontext() if stream is None else borrow(_Handle(stream)):
-                yield
+    def on_device(self) -> AbstractContextManager:
+        return nullcontext() if self.is_current() else cupy.cuda.Device(self.number)
 
     @contextmanager
     def on_own_stream(self) -> Iterator[None]:
         try:
-            with cupy.cuda.Device(self._number):
+            with cupy.cuda.Device(self.number):
                 if not hasattr(self._threads, "stream"):
                     self._threads.stream = cupy.cuda.Stream(non_blocking=True)
                 with self._threads.stream:
@@ -84,15 +79,26 @@ class CudaGpu(Gpu):
     def upload(self, array: NDArray) -> NDArray:
         return cupy.asarray(array, order="C")
 
+    def staging(self, shape: tuple[int, ...], dtype: DTypeLike) -> tuple[NDArray, Callable]:
+        pinned = cupyx.empty_pinned(shape, dtype)
+        return pinned, lambda: self.upload(pinned)  # CuPy holds it until the copy is done.
+
     def download(self, array: NDArray) -> NDArray:
+        self.wait()
         return cupy.asnumpy(array)
 
-    def address(self, array: Any) -> int:
-        return array.data.ptr
+    def wait(self) -> None:
+        done = cupy.cuda.Event(block=True, disable_timing=True)
+        done.record()
+        done.synchronize()
 
-    def start(self, kernel: str, threads: int, words: bytes) -> None:
+    def start(self, kernel: str, threads: int, words: bytes, stream: int | None = None) -> None:
+        """stream: the handle of another library's, in place of CuPy's current one."""
         block = min(1 << (threads // _BLOCKS_FIRST).bit_length() >> 1 or 1, _LARGEST_BLOCK)
-        self._kernel(kernel)((-(-threads // block),), (block,), (np.frombuffer(words, _WORDS),))
+        self._kernel(kernel)(
+            (-(-threads // block),), (block,), (np.frombuffer(words, _WORDS),), 0,
+            None if stream is None else _borrow(stream),
+        )  # fmt: skip
 
     def budget(self) -> int:
         # An RMM pool's memory does not count as free, hence the floor.
@@ -108,3 +114,8 @@ class _Handle(int):
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, int(self)
+
+
+@cache
+def _borrow(stream: int) -> Any:
+    return cupy.cuda.Stream.from_external(_Handle(stream))

@@ -5,9 +5,12 @@ calls, into kernels.cu. The first argument is the thread's number; the annotatio
 types of the others. Arrays are C-contiguous, and indices are never negative.
 """
 
+import math
 import struct
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cached_property
+from itertools import accumulate
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -18,7 +21,10 @@ _SCALAR_CODES = {int: "q", bool: "q", float: "d"}
 
 
 class ArrayType(NamedTuple):
-    """An array argument. With several dtypes, the kernel is compiled once for each in turn."""
+    """An array argument. With several dtypes, the kernel is compiled once for each in turn.
+
+    axes: as the kernel sees it. An array that has more is given with its leading ones joined.
+    """
 
     axes: int
     dtypes: str
@@ -28,7 +34,6 @@ Indices = Annotated[NDArray, ArrayType(1, "int64")]
 IndexRows = Annotated[NDArray, ArrayType(2, "int64")]
 IndexPlanes = Annotated[NDArray, ArrayType(3, "int64")]
 Bytes = Annotated[NDArray, ArrayType(1, "uint8")]
-Doubles = Annotated[NDArray, ArrayType(1, "float64")]
 DoubleRows = Annotated[NDArray, ArrayType(2, "float64")]
 Reals = Annotated[NDArray, ArrayType(1, "float32 float64")]
 RealRows = Annotated[NDArray, ArrayType(2, "float32 float64")]
@@ -41,6 +46,7 @@ class CudaKernel:
     """A kernel's signature.
 
     parameters: the types of those after the first. names: of its compiled variants, by dtypes.
+    first_words: where each parameter starts in a launch's words.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -48,35 +54,40 @@ class CudaKernel:
         _, *hints, _ = typing.get_type_hints(function, include_extras=True).values()
         self.parameters: list[Any] = [getattr(hint, "__metadata__", [hint])[0] for hint in hints]
         choices = [each.dtypes.split() for each in self.parameters if isinstance(each, ArrayType)]
-        varying = max(choices, key=len)
-        self.names = {
-            tuple(np.dtype(dtypes[variant % len(dtypes)]) for dtypes in choices): (
-                function.__name__.lstrip("_") + (f"_{label}" if len(varying) > 1 else "")
-            )
-            for variant, label in enumerate(varying)
-        }
-        self._axes = [getattr(each, "axes", 0) for each in self.parameters]
-        codes = "".join(
-            _SCALAR_CODES.get(each) or "q" * (1 + each.axes) for each in self.parameters
-        )
-        self._words = struct.Struct(f"<q{codes}{8 * (WORDS - 1 - len(codes))}x")
+        sizes = [1 + getattr(each, "axes", 0) for each in self.parameters]
+        self.first_words = list(accumulate(sizes, initial=1))[:-1]
+        self.names = {}
+        for variant in range(max(map(len, choices))):
+            chosen = [dtypes[variant % len(dtypes)] for dtypes in choices]
+            labels = [name for name, dtypes in zip(chosen, choices, strict=True) if dtypes[1:]]
+            parts = [function.__name__.lstrip("_"), *dict.fromkeys(labels)]
+            self.names[tuple(map(np.dtype, chosen))] = "_".join(parts)
 
-    def pack(
-        self, threads: int, arguments: Sequence[Any], address: Callable[[NDArray], int]
-    ) -> tuple[str, bytes]:
-        """Returns the name of the variant that takes `arguments`, and those as launch words."""
-        words, dtypes = [threads], []
-        for axes, value in zip(self._axes, arguments, strict=True):
-            if not axes:
-                words.append(value)
+    @cached_property
+    def pack(self) -> Callable[..., tuple[str, bytes]]:
+        """A function of `address`, the thread count and the arguments. It returns the name of the
+        variant that takes those, and them as launch words.
+
+        It is written out for this kernel, since a loop over the arguments takes twice as long.
+        """
+        names, words, dtypes, codes = [], ["threads"], [], "q"
+        for number, parameter in enumerate(self.parameters):
+            names.append(name := f"a{number}")
+            if not isinstance(parameter, ArrayType):
+                words.append(name)
+                codes += _SCALAR_CODES[parameter]
                 continue
-            shape = value.shape
-            if len(shape) != axes or not value.flags.c_contiguous:
-                raise TypeError(f"{self.function.__name__} was given a misshapen array")
-            words.append(address(value))
-            words += shape
-            dtypes.append(value.dtype)
-        return self.names[tuple(dtypes)], self._words.pack(*words)
+            rest = parameter.axes - 1
+            shape = f"prod({name}.shape[:-{rest}])" if rest else f"{name}.size"
+            words += [f"address({name})", shape, *(f"{name}.shape[{k}]" for k in range(-rest, 0))]
+            dtypes.append(f"{name}.dtype")
+            codes += "q" * (2 + rest)
+        as_bytes = struct.Struct(f"<{codes}{8 * (WORDS - len(codes))}x").pack
+        return eval(
+            f"lambda address, threads, {', '.join(names)}: "
+            f"(variants[{', '.join(dtypes)},], as_bytes({', '.join(words)}))",
+            {"variants": self.names, "as_bytes": as_bytes, "prod": math.prod},
+        )
 
 
 CUDA_KERNELS: list[CudaKernel] = []

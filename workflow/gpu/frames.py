@@ -113,15 +113,15 @@ def _encode(
     starts = offsets_of(np.stack(bounds, axis=1).ravel())
     count, (literals, sequences) = len(starts) - 1, zstd_frames.block_capacity(width)
     spaced = gpu.empty(int(starts[-1]), np.uint8)
-    lengths, places = gpu.empty(count), gpu.upload(starts)
+    lengths = gpu.empty(count)
     gpu.launch(
         _encode_frames, count, packed, ranges, np.array(palettes, np.uint32), np.array(sizes),
         height, gpu.empty((count, width), np.uint32), gpu.empty((count, literals), np.uint32),
-        gpu.empty((count, sequences)), gpu.constant(TABLE), places, spaced, lengths,
+        gpu.empty((count, sequences)), gpu.constant(TABLE), starts, spaced, lengths,
     )  # fmt: skip
     offsets = offsets_of(gpu.download(lengths))
     content = gpu.empty(int(offsets[-1]), np.uint8)
-    gpu.launch(_close_gaps, count * _COPIERS, spaced, places, offsets, content)
+    gpu.launch(_close_gaps, count * _COPIERS, spaced, starts, offsets, content)
     return zstd_frames.split_frames(gpu.download(content), offsets)
 
 

@@ -92,6 +92,40 @@ struct Words {
   }
 };
 
+SCALAR Tuple<int64, int64, int64> gpu_targets_place_thread(int64 thread, int64 bands, Array<float32, 3> targets) {
+  int64 line;
+  int64 column;
+  { auto assigned_ = tuple_of(floor_divide(thread, targets.shape[2]), modulo(thread, targets.shape[2])); line = item<0>(assigned_); column = item<1>(assigned_); }
+  return tuple_of(floor_divide(line, bands), modulo(line, bands), column);
+}
+
+SCALAR bool boxes_regression_is_within(float32 value, float32 limit) {
+  return bool((value <= limit) & (value >= (-limit)));
+}
+
+SCALAR void gpu_checks_report(Array<int64, 1> faults, int64 ticket, int64 argument, int64 index) {
+  faults[0LL] = (ticket + (2LL * index)) + argument;
+}
+
+SCALAR bool gpu_targets_is_usable(Array<float32, 2> rois, Array<int64, 1> matches, int64 index, int64 objects, Array<int64, 1> faults, int64 ticket) {
+  for (int64 end_corner = 4LL, corner = 0; corner < end_corner; corner += 1) {
+    if (!boxes_regression_is_within(rois[index][corner], float32(0x989680LL))) {
+      gpu_checks_report(faults, ticket, 0LL, (4LL * index) + corner);
+      return false;
+    }
+  }
+  if (matches[index] >= objects) {
+    gpu_checks_report(faults, ticket, 1LL, index);
+  }
+  return matches[index] < objects;
+}
+
+SCALAR void gpu_targets_fill_band(Array<float32, 2> target, int64 band, int64 bands, int64 column, float32 value) {
+  for (int64 end_row = target.shape[0], row = band; row < end_row; row += bands) {
+    target[row][column] = value;
+  }
+}
+
 SCALAR Tuple<float32, float32, int64> masks_roi_align_cut_into_bins(float32 low, float32 high, int64 bins, int64 sample_ratio, bool aligned) {
   float32 shift;
   float32 start;
@@ -105,6 +139,78 @@ SCALAR Tuple<float32, float32, int64> masks_roi_align_cut_into_bins(float32 low,
   }
   step = length / float32(bins);
   return tuple_of(start, step, sample_ratio > 0LL ? sample_ratio : greater(int64(ceilf(step)), 0LL));
+}
+
+SCALAR Tuple<int32, float32, float32> masks_roi_align_place_sample(float32 start, float32 step, int64 samples, int32 bin_index, int64 sample, int64 size) {
+  float32 position;
+  float32 whole;
+  float32 next_weight;
+  position = (start + (float32(bin_index) * step)) + (((float32(sample) + float32(0.5)) * step) / float32(samples));
+  whole = bool((position >= float32(-1LL)) & (position <= float32(size))) ? float32(1LL) : float32(0LL);
+  position = lesser(greater(position, float32(0LL)), float32(size - 1LL));
+  next_weight = (((position - floorf(position)) + float32(samples)) - float32(samples)) * whole;
+  return tuple_of(int32(position), whole - next_weight, next_weight);
+}
+
+SCALAR int64 masks_merge_first_span_from(Array<uint16, 2> table, int64 start, int64 stop, int64 column) {
+  int64 middle;
+  if ((start == stop) || (int64(table[start][0LL]) >= column)) {
+    return start;
+  }
+  if (int64(table[stop - 1LL][0LL]) < column) {
+    return stop;
+  }
+  while (start < stop) {
+    middle = (start + stop) >> 1LL;
+    if (int64(table[middle][0LL]) < column) {
+      start = middle + 1LL;
+    } else {
+      stop = middle;
+    }
+  }
+  return start;
+}
+
+SCALAR Tuple<int32, float32, float32, int64, int64> gpu_targets_find_sample(Array<uint16, 2> spans, Tuple<float32, float32, int64> x, int64 column, int64 sample, int64 width) {
+  int32 pixel;
+  float32 weight;
+  float32 next_weight;
+  int64 start;
+  int64 stop;
+  { auto assigned_ = masks_roi_align_place_sample(item<0>(x), item<1>(x), item<2>(x), int32(column), sample, width); pixel = item<0>(assigned_); weight = item<1>(assigned_); next_weight = item<2>(assigned_); }
+  start = masks_merge_first_span_from(spans, 0LL, spans.shape[0], int64(pixel));
+  stop = start;
+  while ((stop < spans.shape[0]) && (int64(spans[stop][0LL]) < (int64(pixel) + 2LL))) {
+    stop = stop + 1LL;
+  }
+  return tuple_of(pixel, weight, next_weight, start, stop);
+}
+
+SCALAR Tuple<float32, uint64, float32> masks_roi_align_weigh_two_spans(Array<uint16, 2> spans, int64 one, int64 stop, int64 column, float32 weight, float32 next_weight) {
+  uint64 other;
+  float32 on_one;
+  float32 on_other;
+  other = uint64(lesser(one + 1LL, stop - 1LL));
+  on_one = int64(spans[uint64(one)][0LL]) == column ? weight : next_weight;
+  on_other = int64(spans[other][0LL]) == column ? weight : next_weight;
+  return tuple_of(on_one, other, (one + 1LL) < stop ? on_other : float32(0LL));
+}
+
+SCALAR Tuple<float32, int32, int32, float32, int32, int32> gpu_targets_two_spans(Array<uint16, 2> spans, Tuple<int32, float32, float32, int64, int64> sample, int64 one) {
+  int32 pixel;
+  float32 weight;
+  float32 next_weight;
+  int64 _;
+  int64 stop;
+  float32 a;
+  uint64 other;
+  float32 b;
+  { auto assigned_ = sample; pixel = item<0>(assigned_); weight = item<1>(assigned_); next_weight = item<2>(assigned_); _ = item<3>(assigned_); stop = item<4>(assigned_); }
+  if (one >= stop) {
+    return tuple_of(float32(0LL), int32(0LL), int32(0LL), float32(0LL), int32(0LL), int32(0LL));
+  }
+  { auto assigned_ = masks_roi_align_weigh_two_spans(spans, one, stop, int64(pixel), weight, next_weight); a = item<0>(assigned_); other = item<1>(assigned_); b = item<2>(assigned_); }
+  return tuple_of(a, int32(spans[one][1LL]), int32(spans[one][2LL]), b, int32(spans[other][1LL]), int32(spans[other][2LL]));
 }
 
 SCALAR Tuple<int64, int64> gpu_targets_samples_on_image(Tuple<float32, float32, int64> axis, int64 bin_index, int64 size) {
@@ -121,15 +227,114 @@ SCALAR Tuple<int64, int64> gpu_targets_samples_on_image(Tuple<float32, float32, 
   return tuple_of(greater(int64((-edge) / spacing) - 16LL, 0LL), lesser(int64((float64(size) - edge) / spacing) + 16LL, samples));
 }
 
-SCALAR Tuple<int32, float32, float32> masks_roi_align_place_sample(float32 start, float32 step, int64 samples, int32 bin_index, int64 sample, int64 size) {
-  float32 position;
-  float32 whole;
+SCALAR float32 gpu_targets_weight_on_rows(Tuple<float32, float32, int64> axis, int64 row, int64 height, int32 top, int32 bottom) {
+  float32 total;
+  int64 first;
+  int64 last;
+  int32 pixel;
+  float32 weight;
   float32 next_weight;
-  position = (start + (float32(bin_index) * step)) + (((float32(sample) + float32(0.5)) * step) / float32(samples));
-  whole = bool((position >= float32(-1LL)) & (position <= float32(size))) ? float32(1LL) : float32(0LL);
-  position = lesser(greater(position, float32(0LL)), float32(size - 1LL));
-  next_weight = (((position - floorf(position)) + float32(samples)) - float32(samples)) * whole;
-  return tuple_of(int32(position), whole - next_weight, next_weight);
+  total = float32(0LL);
+  { auto assigned_ = gpu_targets_samples_on_image(axis, row, height); first = item<0>(assigned_); last = item<1>(assigned_); }
+  for (int64 end_sample = last, sample = first; sample < end_sample; sample += 1) {
+    { auto assigned_ = masks_roi_align_place_sample(item<0>(axis), item<1>(axis), item<2>(axis), int32(row), sample, height); pixel = item<0>(assigned_); weight = item<1>(assigned_); next_weight = item<2>(assigned_); }
+    total = total + ((pixel >= top) && (pixel < bottom) ? weight : float32(0LL));
+    total = total + ((int32(int64(pixel) + 1LL) >= top) && (int32(int64(pixel) + 1LL) < bottom) ? next_weight : float32(0LL));
+  }
+  return total;
+}
+
+SCALAR float32 gpu_targets_weigh(Tuple<float32, int32, int32, float32, int32, int32> pair, Tuple<float32, float32, int64> y, int64 row, int64 height) {
+  float32 a;
+  int32 top;
+  int32 bottom;
+  float32 b;
+  int32 other_top;
+  int32 other_bottom;
+  { auto assigned_ = pair; a = item<0>(assigned_); top = item<1>(assigned_); bottom = item<2>(assigned_); b = item<3>(assigned_); other_top = item<4>(assigned_); other_bottom = item<5>(assigned_); }
+  a = a * gpu_targets_weight_on_rows(y, row, height, top, bottom);
+  return a + (b * gpu_targets_weight_on_rows(y, row, height, other_top, other_bottom));
+}
+
+SCALAR float32 gpu_targets_add_spans(float32 total, Array<uint16, 2> spans, Tuple<int32, float32, float32, int64, int64> sample, int64 skipped, Tuple<float32, float32, int64> y, int64 row, int64 height) {
+  for (int64 end_one = item<4>(sample), one = item<3>(sample) + skipped; one < end_one; one += 2LL) {
+    total = total + gpu_targets_weigh(gpu_targets_two_spans(spans, sample, one), y, row, height);
+  }
+  return total;
+}
+
+SCALAR float32 masks_roi_align_sample_weight(int64 across, int64 down) {
+  return float32(1LL) / float32(greater(across * down, 1LL));
+}
+
+SCALAR float32 masks_roi_align_quantise(float32 total, float32 share, float32 scale, float32 bias) {
+  float32 value;
+  value = lesser(total * share, float32(1LL));
+  return bool(scale) ? floorf((value * scale) + bias) : value;
+}
+
+SCALAR void gpu_targets_sum_band(Array<uint16, 2> spans, int64 height, int64 width, Array<float32, 1> roi, int64 sample_ratio, bool aligned, float32 scale, float32 bias, Array<float32, 2> target, int64 band, int64 bands, int64 column) {
+  int64 rows;
+  int64 columns;
+  Tuple<float32, float32, int64> x;
+  Tuple<float32, float32, int64> y;
+  Tuple<int32, float32, float32, int64, int64> left;
+  Tuple<int32, float32, float32, int64, int64> right;
+  Tuple<float32, int32, int32, float32, int32, int32> on_left;
+  Tuple<float32, int32, int32, float32, int32, int32> on_right;
+  bool has_more;
+  float32 total;
+  float32 later;
+  int64 first;
+  int64 last;
+  Tuple<int32, float32, float32, int64, int64> found;
+  { auto assigned_ = tuple_of(target.shape[0], target.shape[1]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
+  if (sample_ratio == 2LL) {
+    x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, 2LL, aligned);
+    y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, 2LL, aligned);
+    left = gpu_targets_find_sample(spans, x, column, 0LL, width);
+    right = gpu_targets_find_sample(spans, x, column, 1LL, width);
+    { auto assigned_ = tuple_of(gpu_targets_two_spans(spans, left, item<3>(left)), gpu_targets_two_spans(spans, right, item<3>(right))); on_left = item<0>(assigned_); on_right = item<1>(assigned_); }
+    has_more = ((item<4>(left) - item<3>(left)) > 2LL) || ((item<4>(right) - item<3>(right)) > 2LL);
+    for (int64 end_row = rows, row = band; row < end_row; row += bands) {
+      { auto assigned_ = tuple_of(gpu_targets_weigh(on_left, y, row, height), gpu_targets_weigh(on_right, y, row, height)); total = item<0>(assigned_); later = item<1>(assigned_); }
+      if (has_more) {
+        total = gpu_targets_add_spans(total, spans, left, 2LL, y, row, height) + later;
+        total = gpu_targets_add_spans(total, spans, right, 2LL, y, row, height);
+      } else {
+        total = total + later;
+      }
+      target[row][column] = masks_roi_align_quantise(total, masks_roi_align_sample_weight(2LL, 2LL), scale, bias);
+    }
+    return;
+  }
+  x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
+  y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
+  { auto assigned_ = gpu_targets_samples_on_image(x, column, width); first = item<0>(assigned_); last = item<1>(assigned_); }
+  for (int64 end_row = rows, row = band; row < end_row; row += bands) {
+    total = float32(0LL);
+    for (int64 end_sample = last, sample = first; sample < end_sample; sample += 1) {
+      found = gpu_targets_find_sample(spans, x, column, sample, width);
+      total = gpu_targets_add_spans(total, spans, found, 0LL, y, row, height);
+    }
+    target[row][column] = masks_roi_align_quantise(total, masks_roi_align_sample_weight(item<2>(x), item<2>(y)), scale, bias);
+  }
+}
+
+SCALAR void gpu_targets_batch_targets(int64 thread, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, int64 objects, int64 height, int64 width, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, Array<int64, 1> faults, int64 ticket) {
+  int64 index;
+  int64 band;
+  int64 column;
+  bool is_usable;
+  int64 mask;
+  { auto assigned_ = gpu_targets_place_thread(thread, bands, targets); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
+  is_usable = gpu_targets_is_usable(rois, matches, index, objects, faults, ticket);
+  if ((!is_usable) || (matches[index] < 0LL)) {
+    gpu_targets_fill_band(targets[index], band, bands, column, float32(is_usable ? float64(0LL) : __longlong_as_double(0x7ff8000000000000LL)));
+    return;
+  }
+  mask = (floor_divide(index, rois_per_image) * objects) + matches[index];
+  gpu_targets_sum_band(table.slice(start[mask], stop[mask]), height, width, rois[index], sample_ratio, aligned, float32(0LL), float32(0LL), targets[index], band, bands, column);
 }
 
 SCALAR Tuple<int32, float32, float32> gpu_targets_place_pair(Tuple<float32, float32, int64> axis, int64 bin_index, int64 sample, int64 size, int64 gap) {
@@ -143,11 +348,7 @@ SCALAR Tuple<int32, float32, float32> gpu_targets_place_pair(Tuple<float32, floa
   return tuple_of(pixel, weight, next_weight);
 }
 
-SCALAR float32 masks_roi_align_sample_weight(int64 across, int64 down) {
-  return float32(1LL) / float32(greater(across * down, 1LL));
-}
-
-SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, int64 row_gap, int64 column_gap) {
+SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, Array<int64, 1> faults, int64 ticket, int64 row_gap, int64 column_gap) {
   int64 height;
   int64 width;
   int64 rows;
@@ -157,6 +358,7 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 ob
   int64 column;
   Array<float32, 1> roi;
   Array<float32, 2> target;
+  bool is_usable;
   Array<uint8, 2> mask;
   Tuple<float32, float32, int64> x;
   Tuple<float32, float32, int64> y;
@@ -175,12 +377,11 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 ob
   float32 on_right;
   { auto assigned_ = tuple_of(masks.shape[1], masks.shape[2]); height = item<0>(assigned_); width = item<1>(assigned_); }
   { auto assigned_ = tuple_of(targets.shape[1], targets.shape[2]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
-  { auto assigned_ = tuple_of(floor_divide(floor_divide(thread, columns), bands), modulo(floor_divide(thread, columns), bands), modulo(thread, columns)); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
+  { auto assigned_ = gpu_targets_place_thread(thread, bands, targets); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
   { auto assigned_ = tuple_of(rois[index], targets[index]); roi = item<0>(assigned_); target = item<1>(assigned_); }
-  if (matches[index] < 0LL) {
-    for (int64 end_row = rows, row = band; row < end_row; row += bands) {
-      target[row][column] = float32(0LL);
-    }
+  is_usable = gpu_targets_is_usable(rois, matches, index, objects, faults, ticket);
+  if ((!is_usable) || (matches[index] < 0LL)) {
+    gpu_targets_fill_band(target, band, bands, column, float32(is_usable ? float64(0LL) : __longlong_as_double(0x7ff8000000000000LL)));
     return;
   }
   mask = masks[(floor_divide(index, rois_per_image) * objects) + matches[index]];
@@ -203,11 +404,11 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<uint8, 3> masks, int64 ob
   }
 }
 
-SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, sample_ratio, aligned, bands, targets, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
+SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, Array<int64, 1> faults, int64 ticket) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, sample_ratio, aligned, bands, targets, faults, ticket, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
 }
 
-SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, int64 row_gap, int64 column_gap) {
+SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, Array<int64, 1> faults, int64 ticket, int64 row_gap, int64 column_gap) {
   int64 height;
   int64 width;
   int64 rows;
@@ -217,6 +418,7 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 
   int64 column;
   Array<float32, 1> roi;
   Array<float32, 2> target;
+  bool is_usable;
   Array<float32, 2> mask;
   Tuple<float32, float32, int64> x;
   Tuple<float32, float32, int64> y;
@@ -235,12 +437,11 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 
   float32 on_right;
   { auto assigned_ = tuple_of(masks.shape[1], masks.shape[2]); height = item<0>(assigned_); width = item<1>(assigned_); }
   { auto assigned_ = tuple_of(targets.shape[1], targets.shape[2]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
-  { auto assigned_ = tuple_of(floor_divide(floor_divide(thread, columns), bands), modulo(floor_divide(thread, columns), bands), modulo(thread, columns)); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
+  { auto assigned_ = gpu_targets_place_thread(thread, bands, targets); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
   { auto assigned_ = tuple_of(rois[index], targets[index]); roi = item<0>(assigned_); target = item<1>(assigned_); }
-  if (matches[index] < 0LL) {
-    for (int64 end_row = rows, row = band; row < end_row; row += bands) {
-      target[row][column] = float32(0LL);
-    }
+  is_usable = gpu_targets_is_usable(rois, matches, index, objects, faults, ticket);
+  if ((!is_usable) || (matches[index] < 0LL)) {
+    gpu_targets_fill_band(target, band, bands, column, float32(is_usable ? float64(0LL) : __longlong_as_double(0x7ff8000000000000LL)));
     return;
   }
   mask = masks[(floor_divide(index, rois_per_image) * objects) + matches[index]];
@@ -263,11 +464,24 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float32, 3> masks, int64 
   }
 }
 
-SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, sample_ratio, aligned, bands, targets, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
+SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, Array<int64, 1> faults, int64 ticket) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, sample_ratio, aligned, bands, targets, faults, ticket, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
 }
 
-SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets, int64 row_gap, int64 column_gap) {
+SCALAR Tuple<int64, int64, int64> gpu_targets_place_thread(int64 thread, int64 bands, Array<float64, 3> targets) {
+  int64 line;
+  int64 column;
+  { auto assigned_ = tuple_of(floor_divide(thread, targets.shape[2]), modulo(thread, targets.shape[2])); line = item<0>(assigned_); column = item<1>(assigned_); }
+  return tuple_of(floor_divide(line, bands), modulo(line, bands), column);
+}
+
+SCALAR void gpu_targets_fill_band(Array<float64, 2> target, int64 band, int64 bands, int64 column, float32 value) {
+  for (int64 end_row = target.shape[0], row = band; row < end_row; row += bands) {
+    target[row][column] = float64(value);
+  }
+}
+
+SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets, Array<int64, 1> faults, int64 ticket, int64 row_gap, int64 column_gap) {
   int64 height;
   int64 width;
   int64 rows;
@@ -277,6 +491,7 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 
   int64 column;
   Array<float32, 1> roi;
   Array<float64, 2> target;
+  bool is_usable;
   Array<float64, 2> mask;
   Tuple<float32, float32, int64> x;
   Tuple<float32, float32, int64> y;
@@ -295,12 +510,11 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 
   float32 on_right;
   { auto assigned_ = tuple_of(masks.shape[1], masks.shape[2]); height = item<0>(assigned_); width = item<1>(assigned_); }
   { auto assigned_ = tuple_of(targets.shape[1], targets.shape[2]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
-  { auto assigned_ = tuple_of(floor_divide(floor_divide(thread, columns), bands), modulo(floor_divide(thread, columns), bands), modulo(thread, columns)); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
+  { auto assigned_ = gpu_targets_place_thread(thread, bands, targets); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
   { auto assigned_ = tuple_of(rois[index], targets[index]); roi = item<0>(assigned_); target = item<1>(assigned_); }
-  if (matches[index] < 0LL) {
-    for (int64 end_row = rows, row = band; row < end_row; row += bands) {
-      target[row][column] = float64(0LL);
-    }
+  is_usable = gpu_targets_is_usable(rois, matches, index, objects, faults, ticket);
+  if ((!is_usable) || (matches[index] < 0LL)) {
+    gpu_targets_fill_band(target, band, bands, column, float32(is_usable ? float64(0LL) : __longlong_as_double(0x7ff8000000000000LL)));
     return;
   }
   mask = masks[(floor_divide(index, rois_per_image) * objects) + matches[index]];
@@ -323,20 +537,20 @@ SCALAR void gpu_targets_blend_band(int64 thread, Array<float64, 3> masks, int64 
   }
 }
 
-SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, sample_ratio, aligned, bands, targets, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
+SCALAR void gpu_targets_bitmap_targets(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets, Array<int64, 1> faults, int64 ticket) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, sample_ratio, aligned, bands, targets, faults, ticket, int64(masks.shape[1] > 1LL), int64(masks.shape[2] > 1LL));
 }
 
-SCALAR void gpu_targets_bitmap_targets_ratio_2(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, 2LL, aligned, bands, targets, 1LL, 1LL);
+SCALAR void gpu_targets_bitmap_targets_ratio_2(int64 thread, Array<uint8, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, Array<int64, 1> faults, int64 ticket) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, 2LL, aligned, bands, targets, faults, ticket, 1LL, 1LL);
 }
 
-SCALAR void gpu_targets_bitmap_targets_ratio_2(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, 2LL, aligned, bands, targets, 1LL, 1LL);
+SCALAR void gpu_targets_bitmap_targets_ratio_2(int64 thread, Array<float32, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float32, 3> targets, Array<int64, 1> faults, int64 ticket) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, 2LL, aligned, bands, targets, faults, ticket, 1LL, 1LL);
 }
 
-SCALAR void gpu_targets_bitmap_targets_ratio_2(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets) {
-  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, 2LL, aligned, bands, targets, 1LL, 1LL);
+SCALAR void gpu_targets_bitmap_targets_ratio_2(int64 thread, Array<float64, 3> masks, int64 objects, int64 rois_per_image, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, int64 bands, Array<float64, 3> targets, Array<int64, 1> faults, int64 ticket) {
+  gpu_targets_blend_band(thread, masks, objects, rois_per_image, rois, matches, 2LL, aligned, bands, targets, faults, ticket, 1LL, 1LL);
 }
 
 SCALAR void gpu_frames_close_gaps(int64 thread, Array<uint8, 1> spaced, Array<int64, 1> starts, Array<int64, 1> offsets, Array<uint8, 1> content) {
@@ -352,68 +566,110 @@ SCALAR float64 boxes_regression_saturate(float64 value, float64 limit) {
   return value > (-limit) ? value : (-limit);
 }
 
-SCALAR void boxes_regression_decode_box(Array<float32, 1> delta, Array<float64, 1> anchor, bool centred, Array<float64, 1> stds, float64 clip, Array<float32, 1> box) {
+SCALAR void boxes_regression_decode_axis(Array<float32, 1> delta, Array<float32, 1> anchor, int64 axis, bool centred, float64 std, float64 size_std, float64 clip, Array<float32, 1> box) {
   float64 centre;
   float64 size;
   float64 half;
-  for (int64 end_axis = 2LL, axis = 0; axis < end_axis; axis += 1) {
-    { auto assigned_ = tuple_of(anchor[axis], anchor[axis + 2LL]); centre = item<0>(assigned_); size = item<1>(assigned_); }
-    if (!centred) {
-      size = size - centre;
-      centre = centre + (0.5 * size);
-    }
-    centre = centre + ((float64(delta[axis]) * stds[axis]) * size);
-    half = (0.5 * size) * exp(lesser(float64(delta[axis + 2LL]) * stds[axis + 2LL], clip));
-    box[axis] = float32(boxes_regression_saturate(centre - half, 1e+18));
-    box[axis + 2LL] = float32(boxes_regression_saturate(centre + half, 1e+18));
+  { auto assigned_ = tuple_of(float64(anchor[axis]), float64(anchor[axis + 2LL])); centre = item<0>(assigned_); size = item<1>(assigned_); }
+  if (!centred) {
+    size = size - centre;
+    centre = centre + (0.5 * size);
   }
+  centre = centre + ((float64(delta[axis]) * std) * size);
+  half = (0.5 * size) * exp(lesser(float64(delta[axis + 2LL]) * size_std, clip));
+  box[axis] = float32(boxes_regression_saturate(centre - half, 1e+18));
+  box[axis + 2LL] = float32(boxes_regression_saturate(centre + half, 1e+18));
 }
 
-SCALAR void gpu_boxes_decode_boxes(int64 thread, Array<float32, 3> deltas, Array<float64, 2> anchors, bool centred, Array<float64, 1> stds, float64 clip, Array<float32, 3> boxes) {
+SCALAR void boxes_regression_decode_box(Array<float32, 1> delta, Array<float32, 1> anchor, bool centred, Tuple<float64, float64, float64, float64> stds, float64 clip, Array<float32, 1> box) {
+  boxes_regression_decode_axis(delta, anchor, 0LL, centred, item<0>(stds), item<2>(stds), clip, box);
+  boxes_regression_decode_axis(delta, anchor, 1LL, centred, item<1>(stds), item<3>(stds), clip, box);
+}
+
+SCALAR void gpu_boxes_decode_boxes(int64 thread, Array<float32, 3> deltas, Array<float32, 3> anchors, bool centred, float64 std0, float64 std1, float64 std2, float64 std3, float64 clip, Array<float32, 3> boxes) {
   int64 image;
   int64 index;
-  Array<float64, 1> anchor;
+  Array<float32, 1> anchor;
+  Tuple<float64, float64, float64, float64> stds;
   { auto assigned_ = tuple_of(floor_divide(thread, deltas.shape[1]), modulo(thread, deltas.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
-  anchor = anchors[modulo(thread, anchors.shape[0])];
+  { auto assigned_ = tuple_of(anchors[lesser(image, anchors.shape[0] - 1LL)][index], tuple_of(std0, std1, std2, std3)); anchor = item<0>(assigned_); stds = item<1>(assigned_); }
   boxes_regression_decode_box(deltas[image][index], anchor, centred, stds, clip, boxes[image][index]);
 }
 
-SCALAR void boxes_regression_decode_box(Array<float64, 1> delta, Array<float64, 1> anchor, bool centred, Array<float64, 1> stds, float64 clip, Array<float64, 1> box) {
+SCALAR void boxes_regression_decode_axis(Array<float32, 1> delta, Array<float64, 1> anchor, int64 axis, bool centred, float64 std, float64 size_std, float64 clip, Array<float32, 1> box) {
   float64 centre;
   float64 size;
   float64 half;
-  for (int64 end_axis = 2LL, axis = 0; axis < end_axis; axis += 1) {
-    { auto assigned_ = tuple_of(anchor[axis], anchor[axis + 2LL]); centre = item<0>(assigned_); size = item<1>(assigned_); }
-    if (!centred) {
-      size = size - centre;
-      centre = centre + (0.5 * size);
-    }
-    centre = centre + ((delta[axis] * stds[axis]) * size);
-    half = (0.5 * size) * exp(lesser(delta[axis + 2LL] * stds[axis + 2LL], clip));
-    box[axis] = boxes_regression_saturate(centre - half, 1e+18);
-    box[axis + 2LL] = boxes_regression_saturate(centre + half, 1e+18);
+  { auto assigned_ = tuple_of(anchor[axis], anchor[axis + 2LL]); centre = item<0>(assigned_); size = item<1>(assigned_); }
+  if (!centred) {
+    size = size - centre;
+    centre = centre + (0.5 * size);
   }
+  centre = centre + ((float64(delta[axis]) * std) * size);
+  half = (0.5 * size) * exp(lesser(float64(delta[axis + 2LL]) * size_std, clip));
+  box[axis] = float32(boxes_regression_saturate(centre - half, 1e+18));
+  box[axis + 2LL] = float32(boxes_regression_saturate(centre + half, 1e+18));
 }
 
-SCALAR void gpu_boxes_decode_boxes(int64 thread, Array<float64, 3> deltas, Array<float64, 2> anchors, bool centred, Array<float64, 1> stds, float64 clip, Array<float64, 3> boxes) {
+SCALAR void boxes_regression_decode_box(Array<float32, 1> delta, Array<float64, 1> anchor, bool centred, Tuple<float64, float64, float64, float64> stds, float64 clip, Array<float32, 1> box) {
+  boxes_regression_decode_axis(delta, anchor, 0LL, centred, item<0>(stds), item<2>(stds), clip, box);
+  boxes_regression_decode_axis(delta, anchor, 1LL, centred, item<1>(stds), item<3>(stds), clip, box);
+}
+
+SCALAR void gpu_boxes_decode_boxes(int64 thread, Array<float32, 3> deltas, Array<float64, 3> anchors, bool centred, float64 std0, float64 std1, float64 std2, float64 std3, float64 clip, Array<float32, 3> boxes) {
   int64 image;
   int64 index;
   Array<float64, 1> anchor;
+  Tuple<float64, float64, float64, float64> stds;
   { auto assigned_ = tuple_of(floor_divide(thread, deltas.shape[1]), modulo(thread, deltas.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
-  anchor = anchors[modulo(thread, anchors.shape[0])];
+  { auto assigned_ = tuple_of(anchors[lesser(image, anchors.shape[0] - 1LL)][index], tuple_of(std0, std1, std2, std3)); anchor = item<0>(assigned_); stds = item<1>(assigned_); }
   boxes_regression_decode_box(deltas[image][index], anchor, centred, stds, clip, boxes[image][index]);
 }
 
-SCALAR bool boxes_regression_is_sampled(float64 sample, float64 match) {
-  return (sample > 0.5) && (!(match < float64(0LL)));
+SCALAR void boxes_regression_decode_axis(Array<float64, 1> delta, Array<float64, 1> anchor, int64 axis, bool centred, float64 std, float64 size_std, float64 clip, Array<float64, 1> box) {
+  float64 centre;
+  float64 size;
+  float64 half;
+  { auto assigned_ = tuple_of(anchor[axis], anchor[axis + 2LL]); centre = item<0>(assigned_); size = item<1>(assigned_); }
+  if (!centred) {
+    size = size - centre;
+    centre = centre + (0.5 * size);
+  }
+  centre = centre + ((delta[axis] * std) * size);
+  half = (0.5 * size) * exp(lesser(delta[axis + 2LL] * size_std, clip));
+  box[axis] = boxes_regression_saturate(centre - half, 1e+18);
+  box[axis + 2LL] = boxes_regression_saturate(centre + half, 1e+18);
 }
 
-SCALAR bool boxes_regression_is_index(float64 match, int64 end) {
-  return (match < float64(end)) && (float64(int64(match)) == match);
+SCALAR void boxes_regression_decode_box(Array<float64, 1> delta, Array<float64, 1> anchor, bool centred, Tuple<float64, float64, float64, float64> stds, float64 clip, Array<float64, 1> box) {
+  boxes_regression_decode_axis(delta, anchor, 0LL, centred, item<0>(stds), item<2>(stds), clip, box);
+  boxes_regression_decode_axis(delta, anchor, 1LL, centred, item<1>(stds), item<3>(stds), clip, box);
+}
+
+SCALAR void gpu_boxes_decode_boxes(int64 thread, Array<float64, 3> deltas, Array<float64, 3> anchors, bool centred, float64 std0, float64 std1, float64 std2, float64 std3, float64 clip, Array<float64, 3> boxes) {
+  int64 image;
+  int64 index;
+  Array<float64, 1> anchor;
+  Tuple<float64, float64, float64, float64> stds;
+  { auto assigned_ = tuple_of(floor_divide(thread, deltas.shape[1]), modulo(thread, deltas.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(anchors[lesser(image, anchors.shape[0] - 1LL)][index], tuple_of(std0, std1, std2, std3)); anchor = item<0>(assigned_); stds = item<1>(assigned_); }
+  boxes_regression_decode_box(deltas[image][index], anchor, centred, stds, clip, boxes[image][index]);
+}
+
+SCALAR bool boxes_regression_is_sampled(int64 sample, int64 match) {
+  return (float64(sample) > 0.5) && (!(match < 0LL));
+}
+
+SCALAR bool boxes_regression_is_index(int64 match, int64 end) {
+  return (match < end) && (match == match);
 }
 
 SCALAR Tuple<float32, float32, float32, float32> boxes_regression_load_four(Array<float32, 1> values, int64 at) {
   return tuple_of(values[uint64(at)], values[uint64(at + 1LL)], values[uint64(at + 2LL)], values[uint64(at + 3LL)]);
+}
+
+SCALAR Tuple<float32, float32, float32, float32> gpu_boxes_like(Array<float32, 3> array, float64 x, float64 y, float64 w, float64 h) {
+  return tuple_of(float32(x), float32(y), float32(w), float32(h));
 }
 
 SCALAR float32 boxes_regression_side(float32 low, float32 high) {
@@ -473,37 +729,121 @@ SCALAR void boxes_regression_store_four(Array<float32, 1> values, int64 at, Tupl
   { auto assigned_ = four; values[uint64(at)] = item<0>(assigned_); values[uint64(at + 1LL)] = item<1>(assigned_); values[uint64(at + 2LL)] = item<2>(assigned_); values[uint64(at + 3LL)] = item<3>(assigned_); }
 }
 
-SCALAR void boxes_regression_store_four(Array<float32, 1> values, int64 at, Tuple<int64, int64, int64, int64> four) {
-  { auto assigned_ = four; values[uint64(at)] = float32(item<0>(assigned_)); values[uint64(at + 1LL)] = float32(item<1>(assigned_)); values[uint64(at + 2LL)] = float32(item<2>(assigned_)); values[uint64(at + 3LL)] = float32(item<3>(assigned_)); }
+SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<int8, 2> samples, Array<int64, 2> matches, Array<float32, 3> rois, Array<float32, 3> boxes, float64 mean0, float64 mean1, float64 mean2, float64 mean3, float64 std0, float64 std1, float64 std2, float64 std3, Array<float32, 4> encoded, Array<int64, 1> faults, int64 ticket) {
+  int64 image;
+  int64 index;
+  int64 match;
+  Array<float32, 1> target;
+  Array<float32, 1> mask;
+  Tuple<float32, float32, float32, float32> roi;
+  Tuple<float32, float32, float32, float32> box;
+  Tuple<float32, float32, float32, float32> means;
+  Tuple<float32, float32, float32, float32> stds;
+  { auto assigned_ = tuple_of(floor_divide(thread, matches.shape[1]), modulo(thread, matches.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(matches[image][index], encoded[0LL][image][index], encoded[1LL][image][index]); match = item<0>(assigned_); target = item<1>(assigned_); mask = item<2>(assigned_); }
+  if (!boxes_regression_is_sampled(samples.shape[0] > 0LL ? int64(samples[image][index]) : 1LL, match)) {
+    { auto assigned_ = 0LL; target.slice(0, target.shape[0]).fill(float32(assigned_)); mask.slice(0, mask.shape[0]).fill(float32(assigned_)); }
+    return;
+  }
+  mask.slice(0, mask.shape[0]).fill(float32(1LL));
+  if (!boxes_regression_is_index(match, boxes.shape[1])) {
+    target.slice(0, target.shape[0]).fill(float32(__longlong_as_double(0x7ff8000000000000LL)));
+    gpu_checks_report(faults, ticket, 0LL, thread);
+    return;
+  }
+  roi = boxes_regression_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
+  box = boxes_regression_load_four(boxes[image][match], 0LL);
+  { auto assigned_ = tuple_of(gpu_boxes_like(rois, mean0, mean1, mean2, mean3), gpu_boxes_like(rois, std0, std1, std2, std3)); means = item<0>(assigned_); stds = item<1>(assigned_); }
+  boxes_regression_store_four(target, 0LL, boxes_regression_encode_box(roi, box, means, stds));
+  if (target[0LL] != target[0LL]) {
+    gpu_checks_report(faults, ticket, 1LL, thread);
+  }
 }
 
-SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<float64, 2> samples, Array<float64, 2> matches, Array<float32, 3> rois, Array<float32, 3> boxes, Array<float32, 1> norms, Array<float32, 3> targets, Array<float32, 3> masks, Array<int64, 1> failed) {
+SCALAR bool boxes_regression_is_sampled(float64 sample, float32 match) {
+  return (sample > 0.5) && (!(float64(match) < float64(0LL)));
+}
+
+SCALAR bool boxes_regression_is_index(float32 match, int64 end) {
+  return (float64(match) < float64(end)) && (float64(int64(match)) == float64(match));
+}
+
+SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<float32, 2> samples, Array<float32, 2> matches, Array<float32, 3> rois, Array<float32, 3> boxes, float64 mean0, float64 mean1, float64 mean2, float64 mean3, float64 std0, float64 std1, float64 std2, float64 std3, Array<float32, 4> encoded, Array<int64, 1> faults, int64 ticket) {
+  int64 image;
+  int64 index;
+  float32 match;
+  Array<float32, 1> target;
+  Array<float32, 1> mask;
+  Tuple<float32, float32, float32, float32> roi;
+  Tuple<float32, float32, float32, float32> box;
+  Tuple<float32, float32, float32, float32> means;
+  Tuple<float32, float32, float32, float32> stds;
+  { auto assigned_ = tuple_of(floor_divide(thread, matches.shape[1]), modulo(thread, matches.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(matches[image][index], encoded[0LL][image][index], encoded[1LL][image][index]); match = item<0>(assigned_); target = item<1>(assigned_); mask = item<2>(assigned_); }
+  if (!boxes_regression_is_sampled(samples.shape[0] > 0LL ? float64(samples[image][index]) : float64(1LL), match)) {
+    { auto assigned_ = 0LL; target.slice(0, target.shape[0]).fill(float32(assigned_)); mask.slice(0, mask.shape[0]).fill(float32(assigned_)); }
+    return;
+  }
+  mask.slice(0, mask.shape[0]).fill(float32(1LL));
+  if (!boxes_regression_is_index(match, boxes.shape[1])) {
+    target.slice(0, target.shape[0]).fill(float32(__longlong_as_double(0x7ff8000000000000LL)));
+    gpu_checks_report(faults, ticket, 0LL, thread);
+    return;
+  }
+  roi = boxes_regression_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
+  box = boxes_regression_load_four(boxes[image][int64(match)], 0LL);
+  { auto assigned_ = tuple_of(gpu_boxes_like(rois, mean0, mean1, mean2, mean3), gpu_boxes_like(rois, std0, std1, std2, std3)); means = item<0>(assigned_); stds = item<1>(assigned_); }
+  boxes_regression_store_four(target, 0LL, boxes_regression_encode_box(roi, box, means, stds));
+  if (target[0LL] != target[0LL]) {
+    gpu_checks_report(faults, ticket, 1LL, thread);
+  }
+}
+
+SCALAR bool boxes_regression_is_sampled(float64 sample, float64 match) {
+  return (sample > 0.5) && (!(match < float64(0LL)));
+}
+
+SCALAR bool boxes_regression_is_index(float64 match, int64 end) {
+  return (match < float64(end)) && (float64(int64(match)) == match);
+}
+
+SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<float64, 2> samples, Array<float64, 2> matches, Array<float32, 3> rois, Array<float32, 3> boxes, float64 mean0, float64 mean1, float64 mean2, float64 mean3, float64 std0, float64 std1, float64 std2, float64 std3, Array<float32, 4> encoded, Array<int64, 1> faults, int64 ticket) {
   int64 image;
   int64 index;
   float64 match;
+  Array<float32, 1> target;
+  Array<float32, 1> mask;
   Tuple<float32, float32, float32, float32> roi;
   Tuple<float32, float32, float32, float32> box;
-  Tuple<float32, float32, float32, float32> target;
-  { auto assigned_ = tuple_of(floor_divide(thread, samples.shape[1]), modulo(thread, samples.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
-  match = matches[image][index];
-  if (!boxes_regression_is_sampled(samples[image][index], match)) {
+  Tuple<float32, float32, float32, float32> means;
+  Tuple<float32, float32, float32, float32> stds;
+  { auto assigned_ = tuple_of(floor_divide(thread, matches.shape[1]), modulo(thread, matches.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(matches[image][index], encoded[0LL][image][index], encoded[1LL][image][index]); match = item<0>(assigned_); target = item<1>(assigned_); mask = item<2>(assigned_); }
+  if (!boxes_regression_is_sampled(samples.shape[0] > 0LL ? samples[image][index] : float64(1LL), match)) {
+    { auto assigned_ = 0LL; target.slice(0, target.shape[0]).fill(float32(assigned_)); mask.slice(0, mask.shape[0]).fill(float32(assigned_)); }
     return;
   }
-  if (boxes_regression_is_index(match, boxes.shape[1])) {
-    roi = boxes_regression_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
-    box = boxes_regression_load_four(boxes[image][int64(match)], 0LL);
-    target = boxes_regression_encode_box(roi, box, boxes_regression_load_four(norms, 0LL), boxes_regression_load_four(norms, 4LL));
-    boxes_regression_store_four(targets[image][index], 0LL, target);
-    boxes_regression_store_four(masks[image][index], 0LL, tuple_of(1LL, 1LL, 1LL, 1LL));
-    if (!(item<0>(target) != item<0>(target))) {
-      return;
-    }
+  mask.slice(0, mask.shape[0]).fill(float32(1LL));
+  if (!boxes_regression_is_index(match, boxes.shape[1])) {
+    target.slice(0, target.shape[0]).fill(float32(__longlong_as_double(0x7ff8000000000000LL)));
+    gpu_checks_report(faults, ticket, 0LL, thread);
+    return;
   }
-  failed[0LL] = thread - (-1LL);
+  roi = boxes_regression_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
+  box = boxes_regression_load_four(boxes[image][int64(match)], 0LL);
+  { auto assigned_ = tuple_of(gpu_boxes_like(rois, mean0, mean1, mean2, mean3), gpu_boxes_like(rois, std0, std1, std2, std3)); means = item<0>(assigned_); stds = item<1>(assigned_); }
+  boxes_regression_store_four(target, 0LL, boxes_regression_encode_box(roi, box, means, stds));
+  if (target[0LL] != target[0LL]) {
+    gpu_checks_report(faults, ticket, 1LL, thread);
+  }
 }
 
 SCALAR Tuple<float64, float64, float64, float64> boxes_regression_load_four(Array<float64, 1> values, int64 at) {
   return tuple_of(values[uint64(at)], values[uint64(at + 1LL)], values[uint64(at + 2LL)], values[uint64(at + 3LL)]);
+}
+
+SCALAR Tuple<float64, float64, float64, float64> gpu_boxes_like(Array<float64, 3> array, float64 x, float64 y, float64 w, float64 h) {
+  return tuple_of(x, y, w, h);
 }
 
 SCALAR float64 boxes_regression_side(float64 low, float64 high) {
@@ -553,33 +893,66 @@ SCALAR void boxes_regression_store_four(Array<float64, 1> values, int64 at, Tupl
   { auto assigned_ = four; values[uint64(at)] = item<0>(assigned_); values[uint64(at + 1LL)] = item<1>(assigned_); values[uint64(at + 2LL)] = item<2>(assigned_); values[uint64(at + 3LL)] = item<3>(assigned_); }
 }
 
-SCALAR void boxes_regression_store_four(Array<float64, 1> values, int64 at, Tuple<int64, int64, int64, int64> four) {
-  { auto assigned_ = four; values[uint64(at)] = float64(item<0>(assigned_)); values[uint64(at + 1LL)] = float64(item<1>(assigned_)); values[uint64(at + 2LL)] = float64(item<2>(assigned_)); values[uint64(at + 3LL)] = float64(item<3>(assigned_)); }
+SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<int8, 2> samples, Array<int64, 2> matches, Array<float64, 3> rois, Array<float64, 3> boxes, float64 mean0, float64 mean1, float64 mean2, float64 mean3, float64 std0, float64 std1, float64 std2, float64 std3, Array<float64, 4> encoded, Array<int64, 1> faults, int64 ticket) {
+  int64 image;
+  int64 index;
+  int64 match;
+  Array<float64, 1> target;
+  Array<float64, 1> mask;
+  Tuple<float64, float64, float64, float64> roi;
+  Tuple<float64, float64, float64, float64> box;
+  Tuple<float64, float64, float64, float64> means;
+  Tuple<float64, float64, float64, float64> stds;
+  { auto assigned_ = tuple_of(floor_divide(thread, matches.shape[1]), modulo(thread, matches.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(matches[image][index], encoded[0LL][image][index], encoded[1LL][image][index]); match = item<0>(assigned_); target = item<1>(assigned_); mask = item<2>(assigned_); }
+  if (!boxes_regression_is_sampled(samples.shape[0] > 0LL ? int64(samples[image][index]) : 1LL, match)) {
+    { auto assigned_ = 0LL; target.slice(0, target.shape[0]).fill(float64(assigned_)); mask.slice(0, mask.shape[0]).fill(float64(assigned_)); }
+    return;
+  }
+  mask.slice(0, mask.shape[0]).fill(float64(1LL));
+  if (!boxes_regression_is_index(match, boxes.shape[1])) {
+    target.slice(0, target.shape[0]).fill(__longlong_as_double(0x7ff8000000000000LL));
+    gpu_checks_report(faults, ticket, 0LL, thread);
+    return;
+  }
+  roi = boxes_regression_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
+  box = boxes_regression_load_four(boxes[image][match], 0LL);
+  { auto assigned_ = tuple_of(gpu_boxes_like(rois, mean0, mean1, mean2, mean3), gpu_boxes_like(rois, std0, std1, std2, std3)); means = item<0>(assigned_); stds = item<1>(assigned_); }
+  boxes_regression_store_four(target, 0LL, boxes_regression_encode_box(roi, box, means, stds));
+  if (target[0LL] != target[0LL]) {
+    gpu_checks_report(faults, ticket, 1LL, thread);
+  }
 }
 
-SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<float64, 2> samples, Array<float64, 2> matches, Array<float64, 3> rois, Array<float64, 3> boxes, Array<float64, 1> norms, Array<float64, 3> targets, Array<float64, 3> masks, Array<int64, 1> failed) {
+SCALAR void gpu_boxes_encode_boxes(int64 thread, Array<float64, 2> samples, Array<float64, 2> matches, Array<float64, 3> rois, Array<float64, 3> boxes, float64 mean0, float64 mean1, float64 mean2, float64 mean3, float64 std0, float64 std1, float64 std2, float64 std3, Array<float64, 4> encoded, Array<int64, 1> faults, int64 ticket) {
   int64 image;
   int64 index;
   float64 match;
+  Array<float64, 1> target;
+  Array<float64, 1> mask;
   Tuple<float64, float64, float64, float64> roi;
   Tuple<float64, float64, float64, float64> box;
-  Tuple<float64, float64, float64, float64> target;
-  { auto assigned_ = tuple_of(floor_divide(thread, samples.shape[1]), modulo(thread, samples.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
-  match = matches[image][index];
-  if (!boxes_regression_is_sampled(samples[image][index], match)) {
+  Tuple<float64, float64, float64, float64> means;
+  Tuple<float64, float64, float64, float64> stds;
+  { auto assigned_ = tuple_of(floor_divide(thread, matches.shape[1]), modulo(thread, matches.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(matches[image][index], encoded[0LL][image][index], encoded[1LL][image][index]); match = item<0>(assigned_); target = item<1>(assigned_); mask = item<2>(assigned_); }
+  if (!boxes_regression_is_sampled(samples.shape[0] > 0LL ? samples[image][index] : float64(1LL), match)) {
+    { auto assigned_ = 0LL; target.slice(0, target.shape[0]).fill(float64(assigned_)); mask.slice(0, mask.shape[0]).fill(float64(assigned_)); }
     return;
   }
-  if (boxes_regression_is_index(match, boxes.shape[1])) {
-    roi = boxes_regression_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
-    box = boxes_regression_load_four(boxes[image][int64(match)], 0LL);
-    target = boxes_regression_encode_box(roi, box, boxes_regression_load_four(norms, 0LL), boxes_regression_load_four(norms, 4LL));
-    boxes_regression_store_four(targets[image][index], 0LL, target);
-    boxes_regression_store_four(masks[image][index], 0LL, tuple_of(1LL, 1LL, 1LL, 1LL));
-    if (!(item<0>(target) != item<0>(target))) {
-      return;
-    }
+  mask.slice(0, mask.shape[0]).fill(float64(1LL));
+  if (!boxes_regression_is_index(match, boxes.shape[1])) {
+    target.slice(0, target.shape[0]).fill(__longlong_as_double(0x7ff8000000000000LL));
+    gpu_checks_report(faults, ticket, 0LL, thread);
+    return;
   }
-  failed[0LL] = thread - (-1LL);
+  roi = boxes_regression_load_four(rois[lesser(image, rois.shape[0] - 1LL)][index], 0LL);
+  box = boxes_regression_load_four(boxes[image][int64(match)], 0LL);
+  { auto assigned_ = tuple_of(gpu_boxes_like(rois, mean0, mean1, mean2, mean3), gpu_boxes_like(rois, std0, std1, std2, std3)); means = item<0>(assigned_); stds = item<1>(assigned_); }
+  boxes_regression_store_four(target, 0LL, boxes_regression_encode_box(roi, box, means, stds));
+  if (target[0LL] != target[0LL]) {
+    gpu_checks_report(faults, ticket, 1LL, thread);
+  }
 }
 
 SCALAR int64 codecs_zstd_frames_position(int64 change, int64 width) {
@@ -810,6 +1183,18 @@ SCALAR Tuple<float32, float32, float32, float32> boxes_matching_corners_of(Array
   return tuple_of(boxes[uint64(index)][0LL], boxes[uint64(index)][1LL], boxes[uint64(index)][2LL], boxes[uint64(index)][3LL]);
 }
 
+SCALAR Tuple<float32, float32, float32, float32> gpu_matching_corners(Array<float32, 2> boxes, int64 index, bool centred) {
+  float32 x;
+  float32 y;
+  float32 width;
+  float32 height;
+  { auto assigned_ = boxes_matching_corners_of(boxes, index); x = item<0>(assigned_); y = item<1>(assigned_); width = item<2>(assigned_); height = item<3>(assigned_); }
+  if (!centred) {
+    return tuple_of(x, y, width, height);
+  }
+  return tuple_of(x - (width / float32(2LL)), y - (height / float32(2LL)), x + (width / float32(2LL)), y + (height / float32(2LL)));
+}
+
 SCALAR float32 boxes_matching_intersection(Tuple<float32, float32, float32, float32> one, Tuple<float32, float32, float32, float32> other) {
   float32 width;
   float32 height;
@@ -830,17 +1215,29 @@ SCALAR float32 boxes_matching_iou_of(Tuple<float32, float32, float32, float32> o
   return shared > float32(0LL) ? iou : float32(0LL);
 }
 
-SCALAR void gpu_matching_fill_ious(int64 thread, Array<float32, 2> boxes, Array<float32, 2> others, Array<float32, 2> ious) {
+SCALAR void gpu_matching_fill_ious(int64 thread, Array<float32, 2> boxes, Array<float32, 2> others, bool centred, Array<float32, 1> ious) {
   int64 index;
   int64 other;
-  Tuple<float32, float32, float32, float32> corners;
-  { auto assigned_ = tuple_of(floor_divide(thread, others.shape[1]), modulo(thread, others.shape[1])); index = item<0>(assigned_); other = item<1>(assigned_); }
-  corners = tuple_of(others[0LL][other], others[1LL][other], others[2LL][other], others[3LL][other]);
-  ious[index][other] = boxes_matching_iou_of(boxes_matching_corners_of(boxes, index), corners);
+  Tuple<float32, float32, float32, float32> one;
+  { auto assigned_ = tuple_of(floor_divide(thread, others.shape[0]), modulo(thread, others.shape[0])); index = item<0>(assigned_); other = item<1>(assigned_); }
+  one = gpu_matching_corners(boxes, index, centred);
+  ious[thread] = boxes_matching_iou_of(one, gpu_matching_corners(others, other, centred));
 }
 
 SCALAR Tuple<float64, float64, float64, float64> boxes_matching_corners_of(Array<float64, 2> boxes, int64 index) {
   return tuple_of(boxes[uint64(index)][0LL], boxes[uint64(index)][1LL], boxes[uint64(index)][2LL], boxes[uint64(index)][3LL]);
+}
+
+SCALAR Tuple<float64, float64, float64, float64> gpu_matching_corners(Array<float64, 2> boxes, int64 index, bool centred) {
+  float64 x;
+  float64 y;
+  float64 width;
+  float64 height;
+  { auto assigned_ = boxes_matching_corners_of(boxes, index); x = item<0>(assigned_); y = item<1>(assigned_); width = item<2>(assigned_); height = item<3>(assigned_); }
+  if (!centred) {
+    return tuple_of(x, y, width, height);
+  }
+  return tuple_of(x - (width / float64(float32(2LL))), y - (height / float64(float32(2LL))), x + (width / float64(float32(2LL))), y + (height / float64(float32(2LL))));
 }
 
 SCALAR float64 boxes_matching_intersection(Tuple<float64, float64, float64, float64> one, Tuple<float64, float64, float64, float64> other) {
@@ -863,13 +1260,13 @@ SCALAR float64 boxes_matching_iou_of(Tuple<float64, float64, float64, float64> o
   return shared > float64(float32(0LL)) ? iou : float64(float32(0LL));
 }
 
-SCALAR void gpu_matching_fill_ious(int64 thread, Array<float64, 2> boxes, Array<float64, 2> others, Array<float64, 2> ious) {
+SCALAR void gpu_matching_fill_ious(int64 thread, Array<float64, 2> boxes, Array<float64, 2> others, bool centred, Array<float64, 1> ious) {
   int64 index;
   int64 other;
-  Tuple<float64, float64, float64, float64> corners;
-  { auto assigned_ = tuple_of(floor_divide(thread, others.shape[1]), modulo(thread, others.shape[1])); index = item<0>(assigned_); other = item<1>(assigned_); }
-  corners = tuple_of(others[0LL][other], others[1LL][other], others[2LL][other], others[3LL][other]);
-  ious[index][other] = boxes_matching_iou_of(boxes_matching_corners_of(boxes, index), corners);
+  Tuple<float64, float64, float64, float64> one;
+  { auto assigned_ = tuple_of(floor_divide(thread, others.shape[0]), modulo(thread, others.shape[0])); index = item<0>(assigned_); other = item<1>(assigned_); }
+  one = gpu_matching_corners(boxes, index, centred);
+  ious[thread] = boxes_matching_iou_of(one, gpu_matching_corners(others, other, centred));
 }
 
 SCALAR int64 gpu_matching_image_of(Array<int64, 1> offsets, int64 index) {
@@ -888,10 +1285,30 @@ SCALAR int64 gpu_matching_image_of(Array<int64, 1> offsets, int64 index) {
   return low;
 }
 
-SCALAR Array<float32, 2> gpu_matching_of_image(Array<float32, 2> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
+SCALAR int64 gpu_matching_list_of(Tuple<Array<int64, 2>, int64, int64> lists, int64 index) {
+  Array<int64, 2> table;
   int64 count;
-  count = images[totals][image + 1LL] - images[totals][image];
-  return values.slice(images[starts][image], images[starts][image] + count);
+  int64 _;
+  { auto assigned_ = lists; table = item<0>(assigned_); count = item<1>(assigned_); _ = item<2>(assigned_); }
+  return table.shape[0] > 0LL ? gpu_matching_image_of(table[1LL], index) : floor_divide(index, count);
+}
+
+SCALAR int64 gpu_matching_total_before(Tuple<Array<int64, 2>, int64, int64> lists, int64 image) {
+  Array<int64, 2> table;
+  int64 count;
+  int64 _;
+  { auto assigned_ = lists; table = item<0>(assigned_); count = item<1>(assigned_); _ = item<2>(assigned_); }
+  return table.shape[0] > 0LL ? table[1LL][image] : (image * count);
+}
+
+SCALAR Array<float32, 2> gpu_matching_of_image(Array<float32, 2> values, Tuple<Array<int64, 2>, int64, int64> lists, int64 image) {
+  Array<int64, 2> table;
+  int64 _;
+  int64 step;
+  int64 start;
+  { auto assigned_ = lists; table = item<0>(assigned_); _ = item<1>(assigned_); step = item<2>(assigned_); }
+  start = table.shape[0] > 0LL ? table[0LL][image] : (image * step);
+  return values.slice(start, (start + gpu_matching_total_before(lists, image + 1LL)) - gpu_matching_total_before(lists, image));
 }
 
 SCALAR Tuple<float32, int64, int64> gpu_matching_update_best(float32 iou, int64 first, int64 last, float32 max_iou, int64 best_first, int64 best_last) {
@@ -904,20 +1321,24 @@ SCALAR Tuple<float32, int64, int64> gpu_matching_update_best(float32 iou, int64 
   return tuple_of(max_iou, best_first, best_last);
 }
 
-SCALAR void gpu_matching_find_best(int64 thread, Array<float32, 2> boxes, Array<float32, 2> candidates, Array<int64, 2> images, Array<float32, 2> max_ious, Array<int64, 3> argmax) {
+SCALAR void gpu_matching_find_best(int64 thread, Array<float32, 2> boxes, Array<int64, 2> box_table, int64 each, Array<float32, 2> candidates, Array<int64, 2> table, int64 count, int64 step, Array<float32, 2> max_ious, Array<int64, 3> argmax) {
+  Tuple<Array<int64, 2>, int64, int64> box_lists;
+  Tuple<Array<int64, 2>, int64, int64> lists;
   int64 index;
   int64 part;
   int64 image;
-  Tuple<float32, float32, float32, float32> box;
+  Array<float32, 2> own;
   Array<float32, 2> others;
+  Tuple<float32, float32, float32, float32> box;
   float32 max_iou;
   int64 first;
   int64 last;
   float32 iou;
+  { auto assigned_ = tuple_of(tuple_of(box_table, each, each), tuple_of(table, count, step)); box_lists = item<0>(assigned_); lists = item<1>(assigned_); }
   { auto assigned_ = tuple_of(floor_divide(thread, max_ious.shape[0]), modulo(thread, max_ious.shape[0])); index = item<0>(assigned_); part = item<1>(assigned_); }
-  image = gpu_matching_image_of(images[2LL], index);
-  box = boxes_matching_corners_of(boxes, (images[0LL][image] + index) - images[2LL][image]);
-  others = gpu_matching_of_image(candidates, images, 1LL, 3LL, image);
+  image = gpu_matching_list_of(box_lists, index);
+  { auto assigned_ = tuple_of(gpu_matching_of_image(boxes, box_lists, image), gpu_matching_of_image(candidates, lists, image)); own = item<0>(assigned_); others = item<1>(assigned_); }
+  box = boxes_matching_corners_of(own, index - gpu_matching_total_before(box_lists, image));
   { auto assigned_ = tuple_of(float32(0LL), 0LL, 0LL); max_iou = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   for (int64 end_other = others.shape[0], other = part; other < end_other; other += max_ious.shape[0]) {
     iou = boxes_matching_iou_of(box, boxes_matching_corners_of(others, other));
@@ -926,10 +1347,14 @@ SCALAR void gpu_matching_find_best(int64 thread, Array<float32, 2> boxes, Array<
   { auto assigned_ = tuple_of(max_iou, first, last); max_ious[part][index] = item<0>(assigned_); argmax[part][index][0LL] = item<1>(assigned_); argmax[part][index][1LL] = item<2>(assigned_); }
 }
 
-SCALAR Array<float64, 2> gpu_matching_of_image(Array<float64, 2> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
-  int64 count;
-  count = images[totals][image + 1LL] - images[totals][image];
-  return values.slice(images[starts][image], images[starts][image] + count);
+SCALAR Array<float64, 2> gpu_matching_of_image(Array<float64, 2> values, Tuple<Array<int64, 2>, int64, int64> lists, int64 image) {
+  Array<int64, 2> table;
+  int64 _;
+  int64 step;
+  int64 start;
+  { auto assigned_ = lists; table = item<0>(assigned_); _ = item<1>(assigned_); step = item<2>(assigned_); }
+  start = table.shape[0] > 0LL ? table[0LL][image] : (image * step);
+  return values.slice(start, (start + gpu_matching_total_before(lists, image + 1LL)) - gpu_matching_total_before(lists, image));
 }
 
 SCALAR Tuple<float64, int64, int64> gpu_matching_update_best(float64 iou, int64 first, int64 last, float64 max_iou, int64 best_first, int64 best_last) {
@@ -942,20 +1367,24 @@ SCALAR Tuple<float64, int64, int64> gpu_matching_update_best(float64 iou, int64 
   return tuple_of(max_iou, best_first, best_last);
 }
 
-SCALAR void gpu_matching_find_best(int64 thread, Array<float64, 2> boxes, Array<float64, 2> candidates, Array<int64, 2> images, Array<float64, 2> max_ious, Array<int64, 3> argmax) {
+SCALAR void gpu_matching_find_best(int64 thread, Array<float64, 2> boxes, Array<int64, 2> box_table, int64 each, Array<float64, 2> candidates, Array<int64, 2> table, int64 count, int64 step, Array<float64, 2> max_ious, Array<int64, 3> argmax) {
+  Tuple<Array<int64, 2>, int64, int64> box_lists;
+  Tuple<Array<int64, 2>, int64, int64> lists;
   int64 index;
   int64 part;
   int64 image;
-  Tuple<float64, float64, float64, float64> box;
+  Array<float64, 2> own;
   Array<float64, 2> others;
+  Tuple<float64, float64, float64, float64> box;
   float64 max_iou;
   int64 first;
   int64 last;
   float64 iou;
+  { auto assigned_ = tuple_of(tuple_of(box_table, each, each), tuple_of(table, count, step)); box_lists = item<0>(assigned_); lists = item<1>(assigned_); }
   { auto assigned_ = tuple_of(floor_divide(thread, max_ious.shape[0]), modulo(thread, max_ious.shape[0])); index = item<0>(assigned_); part = item<1>(assigned_); }
-  image = gpu_matching_image_of(images[2LL], index);
-  box = boxes_matching_corners_of(boxes, (images[0LL][image] + index) - images[2LL][image]);
-  others = gpu_matching_of_image(candidates, images, 1LL, 3LL, image);
+  image = gpu_matching_list_of(box_lists, index);
+  { auto assigned_ = tuple_of(gpu_matching_of_image(boxes, box_lists, image), gpu_matching_of_image(candidates, lists, image)); own = item<0>(assigned_); others = item<1>(assigned_); }
+  box = boxes_matching_corners_of(own, index - gpu_matching_total_before(box_lists, image));
   { auto assigned_ = tuple_of(float64(0LL), 0LL, 0LL); max_iou = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
   for (int64 end_other = others.shape[0], other = part; other < end_other; other += max_ious.shape[0]) {
     iou = boxes_matching_iou_of(box, boxes_matching_corners_of(others, other));
@@ -994,11 +1423,11 @@ SCALAR bool boxes_regression_is_index(int64 match, float64 end) {
   return (float64(match) < end) && (match == match);
 }
 
-SCALAR void gpu_checks_flag_not_whole(int64 index, Array<int64, 1> values, float64 end, Array<int64, 1> flag) {
+SCALAR void gpu_checks_flag_not_whole(int64 index, Array<int64, 1> values, float64 end, Array<int64, 1> faults, int64 ticket) {
   int64 value;
   value = values[index];
   if (!((float64(value) > (-9.223372036854776e+18)) && (float64(value) < 9.223372036854776e+18) && boxes_regression_is_index(value, end))) {
-    flag[0LL] = 1LL;
+    gpu_checks_report(faults, ticket, 0LL, index);
   }
 }
 
@@ -1006,21 +1435,20 @@ SCALAR bool boxes_regression_is_index(float64 match, float64 end) {
   return (match < end) && (float64(int64(match)) == match);
 }
 
-SCALAR void gpu_checks_flag_not_whole(int64 index, Array<float64, 1> values, float64 end, Array<int64, 1> flag) {
+SCALAR void gpu_checks_flag_not_whole(int64 index, Array<float64, 1> values, float64 end, Array<int64, 1> faults, int64 ticket) {
   float64 value;
   value = values[index];
   if (!((value > (-9.223372036854776e+18)) && (value < 9.223372036854776e+18) && boxes_regression_is_index(value, end))) {
-    flag[0LL] = 1LL;
+    gpu_checks_report(faults, ticket, 0LL, index);
   }
 }
 
-SCALAR bool boxes_regression_is_within(float32 value, float64 limit) {
-  return bool((float64(value) <= limit) & (float64(value) >= (-limit)));
-}
-
-SCALAR void gpu_checks_flag_outside(int64 index, Array<float32, 1> values, float64 limit, Array<int64, 1> flag) {
-  if (!boxes_regression_is_within(values[index], limit)) {
-    flag[0LL] = 1LL;
+SCALAR void gpu_checks_flag_outside(int64 index, Array<float32, 1> one, Array<float32, 1> other, float64 limit, Array<int64, 1> faults, int64 ticket) {
+  if ((index < one.shape[0]) && (!boxes_regression_is_within(one[index], float32(limit)))) {
+    gpu_checks_report(faults, ticket, 0LL, index);
+  }
+  if ((index < other.shape[0]) && (!boxes_regression_is_within(other[index], float32(limit)))) {
+    gpu_checks_report(faults, ticket, 1LL, index);
   }
 }
 
@@ -1028,28 +1456,25 @@ SCALAR bool boxes_regression_is_within(float64 value, float64 limit) {
   return bool((value <= limit) & (value >= (-limit)));
 }
 
-SCALAR void gpu_checks_flag_outside(int64 index, Array<float64, 1> values, float64 limit, Array<int64, 1> flag) {
-  if (!boxes_regression_is_within(values[index], limit)) {
-    flag[0LL] = 1LL;
+SCALAR void gpu_checks_flag_outside(int64 index, Array<float64, 1> one, Array<float64, 1> other, float64 limit, Array<int64, 1> faults, int64 ticket) {
+  if ((index < one.shape[0]) && (!boxes_regression_is_within(one[index], limit))) {
+    gpu_checks_report(faults, ticket, 0LL, index);
+  }
+  if ((index < other.shape[0]) && (!boxes_regression_is_within(other[index], limit))) {
+    gpu_checks_report(faults, ticket, 1LL, index);
   }
 }
 
-SCALAR Array<float32, 1> gpu_matching_of_image(Array<float32, 1> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
-  int64 count;
-  count = images[totals][image + 1LL] - images[totals][image];
-  return values.slice(images[starts][image], images[starts][image] + count);
+SCALAR Array<float32, 1> gpu_matching_results_of(Array<float32, 1> values, Tuple<Array<int64, 2>, int64, int64> lists, int64 image) {
+  return values.slice(gpu_matching_total_before(lists, image), gpu_matching_total_before(lists, image + 1LL));
 }
 
-SCALAR Array<int64, 2> gpu_matching_of_image(Array<int64, 2> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
-  int64 count;
-  count = images[totals][image + 1LL] - images[totals][image];
-  return values.slice(images[starts][image], images[starts][image] + count);
+SCALAR Array<int64, 2> gpu_matching_results_of(Array<int64, 2> values, Tuple<Array<int64, 2>, int64, int64> lists, int64 image) {
+  return values.slice(gpu_matching_total_before(lists, image), gpu_matching_total_before(lists, image + 1LL));
 }
 
-SCALAR Array<int64, 1> gpu_matching_of_image(Array<int64, 1> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
-  int64 count;
-  count = images[totals][image + 1LL] - images[totals][image];
-  return values.slice(images[starts][image], images[starts][image] + count);
+SCALAR Array<int64, 1> gpu_matching_results_of(Array<int64, 1> values, Tuple<Array<int64, 2>, int64, int64> lists, int64 image) {
+  return values.slice(gpu_matching_total_before(lists, image), gpu_matching_total_before(lists, image + 1LL));
 }
 
 SCALAR void boxes_matching_pair_greedily(Array<float32, 2> boxes, Array<float32, 2> candidates, Array<float32, 1> max_ious, Array<int64, 2> argmax, Array<int64, 1> matches) {
@@ -1097,18 +1522,19 @@ SCALAR void boxes_matching_force_matches(Array<float32, 2> boxes, Array<float32,
   }
 }
 
-SCALAR void gpu_matching_force_matches(int64 image, Array<float32, 2> boxes, Array<float32, 2> candidates, Array<int64, 2> images, int64 rule, Array<float32, 2> max_ious, Array<int64, 3> argmax, Array<int64, 1> matches) {
+SCALAR void gpu_matching_force_matches(int64 image, Array<float32, 2> boxes, Array<int64, 2> box_table, int64 each, Array<float32, 2> candidates, Array<int64, 2> table, int64 count, int64 step, int64 rule, Array<float32, 2> max_ious, Array<int64, 3> argmax, Array<int64, 1> matches) {
+  Tuple<Array<int64, 2>, int64, int64> box_lists;
+  Tuple<Array<int64, 2>, int64, int64> lists;
   Array<float32, 2> own;
-  own = gpu_matching_of_image(boxes, images, 0LL, 2LL, image);
+  { auto assigned_ = tuple_of(tuple_of(box_table, each, each), tuple_of(table, count, step)); box_lists = item<0>(assigned_); lists = item<1>(assigned_); }
+  own = gpu_matching_of_image(boxes, box_lists, image);
   if (own.shape[0] > 0LL) {
-    boxes_matching_force_matches(own, gpu_matching_of_image(candidates, images, 1LL, 3LL, image), rule, gpu_matching_of_image(max_ious[0LL], images, 2LL, 2LL, image), gpu_matching_of_image(argmax[0LL], images, 2LL, 2LL, image), gpu_matching_of_image(matches, images, 3LL, 3LL, image));
+    boxes_matching_force_matches(own, gpu_matching_of_image(candidates, lists, image), rule, gpu_matching_results_of(max_ious[0LL], box_lists, image), gpu_matching_results_of(argmax[0LL], box_lists, image), gpu_matching_results_of(matches, lists, image));
   }
 }
 
-SCALAR Array<float64, 1> gpu_matching_of_image(Array<float64, 1> values, Array<int64, 2> images, int64 starts, int64 totals, int64 image) {
-  int64 count;
-  count = images[totals][image + 1LL] - images[totals][image];
-  return values.slice(images[starts][image], images[starts][image] + count);
+SCALAR Array<float64, 1> gpu_matching_results_of(Array<float64, 1> values, Tuple<Array<int64, 2>, int64, int64> lists, int64 image) {
+  return values.slice(gpu_matching_total_before(lists, image), gpu_matching_total_before(lists, image + 1LL));
 }
 
 SCALAR void boxes_matching_pair_greedily(Array<float64, 2> boxes, Array<float64, 2> candidates, Array<float64, 1> max_ious, Array<int64, 2> argmax, Array<int64, 1> matches) {
@@ -1156,11 +1582,14 @@ SCALAR void boxes_matching_force_matches(Array<float64, 2> boxes, Array<float64,
   }
 }
 
-SCALAR void gpu_matching_force_matches(int64 image, Array<float64, 2> boxes, Array<float64, 2> candidates, Array<int64, 2> images, int64 rule, Array<float64, 2> max_ious, Array<int64, 3> argmax, Array<int64, 1> matches) {
+SCALAR void gpu_matching_force_matches(int64 image, Array<float64, 2> boxes, Array<int64, 2> box_table, int64 each, Array<float64, 2> candidates, Array<int64, 2> table, int64 count, int64 step, int64 rule, Array<float64, 2> max_ious, Array<int64, 3> argmax, Array<int64, 1> matches) {
+  Tuple<Array<int64, 2>, int64, int64> box_lists;
+  Tuple<Array<int64, 2>, int64, int64> lists;
   Array<float64, 2> own;
-  own = gpu_matching_of_image(boxes, images, 0LL, 2LL, image);
+  { auto assigned_ = tuple_of(tuple_of(box_table, each, each), tuple_of(table, count, step)); box_lists = item<0>(assigned_); lists = item<1>(assigned_); }
+  own = gpu_matching_of_image(boxes, box_lists, image);
   if (own.shape[0] > 0LL) {
-    boxes_matching_force_matches(own, gpu_matching_of_image(candidates, images, 1LL, 3LL, image), rule, gpu_matching_of_image(max_ious[0LL], images, 2LL, 2LL, image), gpu_matching_of_image(argmax[0LL], images, 2LL, 2LL, image), gpu_matching_of_image(matches, images, 3LL, 3LL, image));
+    boxes_matching_force_matches(own, gpu_matching_of_image(candidates, lists, image), rule, gpu_matching_results_of(max_ious[0LL], box_lists, image), gpu_matching_results_of(argmax[0LL], box_lists, image), gpu_matching_results_of(matches, lists, image));
   }
 }
 
@@ -1218,25 +1647,28 @@ SCALAR bool boxes_matching_is_better(float32 iou, float32 best, bool last_wins) 
   return bool((iou > best) | bool(last_wins & (iou == best)));
 }
 
-SCALAR int64 boxes_matching_threshold_match(float32 best, int64 nearest, float64 low, float64 high) {
+SCALAR int64 boxes_matching_threshold_match(float32 best, int64 nearest, float32 low, float32 high) {
   int64 unmatched;
-  unmatched = float64(best) < low ? (-1LL) : (-2LL);
-  return float64(best) >= high ? nearest : unmatched;
+  unmatched = best < low ? (-1LL) : (-2LL);
+  return best >= high ? nearest : unmatched;
 }
 
-SCALAR void gpu_matching_match_candidates(int64 index, Array<float32, 2> boxes, Array<float32, 2> candidates, Array<int64, 2> images, float64 low, float64 high, int64 rule, Array<float32, 2> max_ious, Array<int64, 1> matches) {
+SCALAR void gpu_matching_match_candidates(int64 index, Array<float32, 2> boxes, Array<int64, 2> box_table, int64 each, Array<float32, 2> candidates, Array<int64, 2> table, int64 count, int64 step, float64 low, float64 high, int64 rule, Array<float32, 2> max_ious, Array<int64, 1> matches) {
+  Tuple<Array<int64, 2>, int64, int64> box_lists;
+  Tuple<Array<int64, 2>, int64, int64> lists;
   int64 image;
-  int64 place;
-  Tuple<float32, float32, float32, float32> candidate;
   Array<float32, 2> own;
+  Array<float32, 2> others;
+  Tuple<float32, float32, float32, float32> candidate;
   float32 best;
   int64 nearest;
   bool is_a_best;
   float32 iou;
-  image = gpu_matching_image_of(images[3LL], index);
-  place = (images[1LL][image] + index) - images[3LL][image];
-  candidate = boxes_matching_corners_of(candidates, place);
-  own = gpu_matching_of_image(boxes, images, 0LL, 2LL, image);
+  int64 match;
+  { auto assigned_ = tuple_of(tuple_of(box_table, each, each), tuple_of(table, count, step)); box_lists = item<0>(assigned_); lists = item<1>(assigned_); }
+  image = gpu_matching_list_of(lists, index);
+  { auto assigned_ = tuple_of(gpu_matching_of_image(boxes, box_lists, image), gpu_matching_of_image(candidates, lists, image)); own = item<0>(assigned_); others = item<1>(assigned_); }
+  candidate = boxes_matching_corners_of(others, index - gpu_matching_total_before(lists, image));
   { auto assigned_ = tuple_of(float32(-1LL), -1LL, false); best = item<0>(assigned_); nearest = item<1>(assigned_); is_a_best = item<2>(assigned_); }
   for (int64 end_box = own.shape[0], box = 0; box < end_box; box += 1) {
     iou = boxes_matching_iou_of(boxes_matching_corners_of(own, box), candidate);
@@ -1244,10 +1676,11 @@ SCALAR void gpu_matching_match_candidates(int64 index, Array<float32, 2> boxes, 
       { auto assigned_ = tuple_of(iou, box); best = item<0>(assigned_); nearest = item<1>(assigned_); }
     }
     if ((rule == 1LL) && (float64(iou) > float64(0LL))) {
-      is_a_best = bool(is_a_best | (iou == max_ious[0LL][images[2LL][image] + box]));
+      is_a_best = bool(is_a_best | (iou == max_ious[0LL][gpu_matching_total_before(box_lists, image) + box]));
     }
   }
-  matches[index] = is_a_best ? nearest : boxes_matching_threshold_match(best, nearest, low, high);
+  match = boxes_matching_threshold_match(best, nearest, float32(low), float32(high));
+  matches[index] = is_a_best ? nearest : match;
 }
 
 SCALAR bool boxes_matching_is_better(float64 iou, float64 best, bool last_wins) {
@@ -1260,19 +1693,22 @@ SCALAR int64 boxes_matching_threshold_match(float64 best, int64 nearest, float64
   return best >= high ? nearest : unmatched;
 }
 
-SCALAR void gpu_matching_match_candidates(int64 index, Array<float64, 2> boxes, Array<float64, 2> candidates, Array<int64, 2> images, float64 low, float64 high, int64 rule, Array<float64, 2> max_ious, Array<int64, 1> matches) {
+SCALAR void gpu_matching_match_candidates(int64 index, Array<float64, 2> boxes, Array<int64, 2> box_table, int64 each, Array<float64, 2> candidates, Array<int64, 2> table, int64 count, int64 step, float64 low, float64 high, int64 rule, Array<float64, 2> max_ious, Array<int64, 1> matches) {
+  Tuple<Array<int64, 2>, int64, int64> box_lists;
+  Tuple<Array<int64, 2>, int64, int64> lists;
   int64 image;
-  int64 place;
-  Tuple<float64, float64, float64, float64> candidate;
   Array<float64, 2> own;
+  Array<float64, 2> others;
+  Tuple<float64, float64, float64, float64> candidate;
   float64 best;
   int64 nearest;
   bool is_a_best;
   float64 iou;
-  image = gpu_matching_image_of(images[3LL], index);
-  place = (images[1LL][image] + index) - images[3LL][image];
-  candidate = boxes_matching_corners_of(candidates, place);
-  own = gpu_matching_of_image(boxes, images, 0LL, 2LL, image);
+  int64 match;
+  { auto assigned_ = tuple_of(tuple_of(box_table, each, each), tuple_of(table, count, step)); box_lists = item<0>(assigned_); lists = item<1>(assigned_); }
+  image = gpu_matching_list_of(lists, index);
+  { auto assigned_ = tuple_of(gpu_matching_of_image(boxes, box_lists, image), gpu_matching_of_image(candidates, lists, image)); own = item<0>(assigned_); others = item<1>(assigned_); }
+  candidate = boxes_matching_corners_of(others, index - gpu_matching_total_before(lists, image));
   { auto assigned_ = tuple_of(float64(-1LL), -1LL, false); best = item<0>(assigned_); nearest = item<1>(assigned_); is_a_best = item<2>(assigned_); }
   for (int64 end_box = own.shape[0], box = 0; box < end_box; box += 1) {
     iou = boxes_matching_iou_of(boxes_matching_corners_of(own, box), candidate);
@@ -1280,29 +1716,11 @@ SCALAR void gpu_matching_match_candidates(int64 index, Array<float64, 2> boxes, 
       { auto assigned_ = tuple_of(iou, box); best = item<0>(assigned_); nearest = item<1>(assigned_); }
     }
     if ((rule == 1LL) && (iou > float64(0LL))) {
-      is_a_best = bool(is_a_best | (iou == max_ious[0LL][images[2LL][image] + box]));
+      is_a_best = bool(is_a_best | (iou == max_ious[0LL][gpu_matching_total_before(box_lists, image) + box]));
     }
   }
-  matches[index] = is_a_best ? nearest : boxes_matching_threshold_match(best, nearest, low, high);
-}
-
-SCALAR int64 masks_merge_first_span_from(Array<uint16, 2> table, int64 start, int64 stop, int64 column) {
-  int64 middle;
-  if ((start == stop) || (int64(table[start][0LL]) >= column)) {
-    return start;
-  }
-  if (int64(table[stop - 1LL][0LL]) < column) {
-    return stop;
-  }
-  while (start < stop) {
-    middle = (start + stop) >> 1LL;
-    if (int64(table[middle][0LL]) < column) {
-      start = middle + 1LL;
-    } else {
-      stop = middle;
-    }
-  }
-  return start;
+  match = boxes_matching_threshold_match(best, nearest, low, high);
+  matches[index] = is_a_best ? nearest : match;
 }
 
 SCALAR void masks_merge_to_starts(Array<int64, 1> counts) {
@@ -1500,6 +1918,298 @@ SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int
   ranges[tile][1LL] = (2LL * first) + masks_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], ignore_overlaps, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], pixels[tile], packed.slice(2LL * first, 2LL * last), 0LL);
 }
 
+SCALAR void gpu_boxes_one_hot(int64 thread, Array<int64, 1> classes, Array<float32, 2> weights) {
+  int64 index;
+  int64 label;
+  { auto assigned_ = tuple_of(floor_divide(thread, weights.shape[1]), modulo(thread, weights.shape[1])); index = item<0>(assigned_); label = item<1>(assigned_); }
+  weights[index][label] = float32(int64(classes[index] == label));
+}
+
+SCALAR void gpu_boxes_one_hot(int64 thread, Array<int64, 1> classes, Array<float64, 2> weights) {
+  int64 index;
+  int64 label;
+  { auto assigned_ = tuple_of(floor_divide(thread, weights.shape[1]), modulo(thread, weights.shape[1])); index = item<0>(assigned_); label = item<1>(assigned_); }
+  weights[index][label] = float64(int64(classes[index] == label));
+}
+
+SCALAR Array<uint16, 2> gpu_painted_masks_in_column(Array<uint16, 2> table, Array<int64, 1> offsets, int64 mask, int64 column) {
+  int64 first;
+  int64 last;
+  { auto assigned_ = masks_merge_first_span_from(table, offsets[mask], offsets[mask + 1LL], column); first = assigned_; last = assigned_; }
+  while ((last < offsets[mask + 1LL]) && (int64(table[last][0LL]) == column)) {
+    last = last + 1LL;
+  }
+  return table.slice(first, last);
+}
+
+SCALAR void gpu_painted_masks_paint_maps(int64 thread, Array<uint16, 2> table, Array<int64, 1> offsets, Array<int64, 1> first_masks, Array<uint8, 1> palettes, Array<uint8, 3> maps) {
+  int64 image;
+  int64 column;
+  int64 first;
+  Array<uint8, 2> pixels;
+  Array<uint8, 1> palette;
+  uint8 value;
+  Array<uint16, 2> spans;
+  { auto assigned_ = tuple_of(floor_divide(thread, maps.shape[2]), modulo(thread, maps.shape[2])); image = item<0>(assigned_); column = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(first_masks[image], maps[image]); first = item<0>(assigned_); pixels = item<1>(assigned_); }
+  palette = palettes.slice(first + (2LL * image), palettes.shape[0]);
+  value = palette[0LL];
+  for (int64 end_row = pixels.shape[0], row = 0; row < end_row; row += 1) {
+    pixels[row][column] = value;
+  }
+  for (int64 end_mask = first_masks[image + 1LL], mask = first; mask < end_mask; mask += 1) {
+    { auto assigned_ = tuple_of(gpu_painted_masks_in_column(table, offsets, mask, column), palette[(2LL + mask) - first]); spans = item<0>(assigned_); value = item<1>(assigned_); }
+    for (int64 end_span = spans.shape[0], span = 0; span < end_span; span += 1) {
+      for (int64 end_row = int64(spans[span][2LL]), row = int64(spans[span][1LL]); row < end_row; row += 1) {
+        pixels[row][column] = value;
+      }
+    }
+  }
+}
+
+SCALAR void gpu_painted_masks_paint_maps(int64 thread, Array<uint16, 2> table, Array<int64, 1> offsets, Array<int64, 1> first_masks, Array<uint16, 1> palettes, Array<uint16, 3> maps) {
+  int64 image;
+  int64 column;
+  int64 first;
+  Array<uint16, 2> pixels;
+  Array<uint16, 1> palette;
+  uint16 value;
+  Array<uint16, 2> spans;
+  { auto assigned_ = tuple_of(floor_divide(thread, maps.shape[2]), modulo(thread, maps.shape[2])); image = item<0>(assigned_); column = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(first_masks[image], maps[image]); first = item<0>(assigned_); pixels = item<1>(assigned_); }
+  palette = palettes.slice(first + (2LL * image), palettes.shape[0]);
+  value = palette[0LL];
+  for (int64 end_row = pixels.shape[0], row = 0; row < end_row; row += 1) {
+    pixels[row][column] = value;
+  }
+  for (int64 end_mask = first_masks[image + 1LL], mask = first; mask < end_mask; mask += 1) {
+    { auto assigned_ = tuple_of(gpu_painted_masks_in_column(table, offsets, mask, column), palette[(2LL + mask) - first]); spans = item<0>(assigned_); value = item<1>(assigned_); }
+    for (int64 end_span = spans.shape[0], span = 0; span < end_span; span += 1) {
+      for (int64 end_row = int64(spans[span][2LL]), row = int64(spans[span][1LL]); row < end_row; row += 1) {
+        pixels[row][column] = value;
+      }
+    }
+  }
+}
+
+SCALAR void gpu_painted_masks_paint_maps(int64 thread, Array<uint16, 2> table, Array<int64, 1> offsets, Array<int64, 1> first_masks, Array<uint32, 1> palettes, Array<uint32, 3> maps) {
+  int64 image;
+  int64 column;
+  int64 first;
+  Array<uint32, 2> pixels;
+  Array<uint32, 1> palette;
+  uint32 value;
+  Array<uint16, 2> spans;
+  { auto assigned_ = tuple_of(floor_divide(thread, maps.shape[2]), modulo(thread, maps.shape[2])); image = item<0>(assigned_); column = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(first_masks[image], maps[image]); first = item<0>(assigned_); pixels = item<1>(assigned_); }
+  palette = palettes.slice(first + (2LL * image), palettes.shape[0]);
+  value = palette[0LL];
+  for (int64 end_row = pixels.shape[0], row = 0; row < end_row; row += 1) {
+    pixels[row][column] = value;
+  }
+  for (int64 end_mask = first_masks[image + 1LL], mask = first; mask < end_mask; mask += 1) {
+    { auto assigned_ = tuple_of(gpu_painted_masks_in_column(table, offsets, mask, column), palette[(2LL + mask) - first]); spans = item<0>(assigned_); value = item<1>(assigned_); }
+    for (int64 end_span = spans.shape[0], span = 0; span < end_span; span += 1) {
+      for (int64 end_row = int64(spans[span][2LL]), row = int64(spans[span][1LL]); row < end_row; row += 1) {
+        pixels[row][column] = value;
+      }
+    }
+  }
+}
+
+SCALAR void gpu_painted_masks_paint_maps(int64 thread, Array<uint16, 2> table, Array<int64, 1> offsets, Array<int64, 1> first_masks, Array<uint64, 1> palettes, Array<uint64, 3> maps) {
+  int64 image;
+  int64 column;
+  int64 first;
+  Array<uint64, 2> pixels;
+  Array<uint64, 1> palette;
+  uint64 value;
+  Array<uint16, 2> spans;
+  { auto assigned_ = tuple_of(floor_divide(thread, maps.shape[2]), modulo(thread, maps.shape[2])); image = item<0>(assigned_); column = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(first_masks[image], maps[image]); first = item<0>(assigned_); pixels = item<1>(assigned_); }
+  palette = palettes.slice(first + (2LL * image), palettes.shape[0]);
+  value = palette[0LL];
+  for (int64 end_row = pixels.shape[0], row = 0; row < end_row; row += 1) {
+    pixels[row][column] = value;
+  }
+  for (int64 end_mask = first_masks[image + 1LL], mask = first; mask < end_mask; mask += 1) {
+    { auto assigned_ = tuple_of(gpu_painted_masks_in_column(table, offsets, mask, column), palette[(2LL + mask) - first]); spans = item<0>(assigned_); value = item<1>(assigned_); }
+    for (int64 end_span = spans.shape[0], span = 0; span < end_span; span += 1) {
+      for (int64 end_row = int64(spans[span][2LL]), row = int64(spans[span][1LL]); row < end_row; row += 1) {
+        pixels[row][column] = value;
+      }
+    }
+  }
+}
+
+SCALAR void masks_bitmaps_paint_mask(Array<uint16, 2> spans, int64 one, int64 height, int64 width, Array<uint8, 1> pixels) {
+  int64 highest;
+  int64 lowest;
+  int64 column;
+  int64 top;
+  int64 bottom;
+  int64 left;
+  int64 right;
+  Array<uint8, 1> above;
+  Array<uint8, 1> here;
+  if (spans.shape[0] == 0LL) {
+    return;
+  }
+  highest = height;
+  lowest = 0LL;
+  for (int64 end_span = spans.shape[0], span = 0; span < end_span; span += 1) {
+    { auto assigned_ = tuple_of(int64(spans[span][0LL]), int64(spans[span][1LL]), int64(spans[span][2LL])); column = item<0>(assigned_); top = item<1>(assigned_); bottom = item<2>(assigned_); }
+    pixels[uint64((top * width) + column)] = uint8(uint64(pixels[uint64((top * width) + column)]) ^ uint64(uint8(one)));
+    if (bottom < height) {
+      pixels[uint64((bottom * width) + column)] = uint8(uint64(pixels[uint64((bottom * width) + column)]) ^ uint64(uint8(one)));
+    }
+    highest = lesser(highest, top);
+    lowest = greater(lowest, bottom);
+  }
+  { auto assigned_ = tuple_of(int64(spans[0LL][0LL]), int64(spans[spans.shape[0] - 1LL][0LL]) + 1LL); left = item<0>(assigned_); right = item<1>(assigned_); }
+  for (int64 end_row = lesser(lowest + 1LL, height), row = highest + 1LL; row < end_row; row += 1) {
+    above = pixels.slice(((row - 1LL) * width) + left, ((row - 1LL) * width) + right);
+    here = pixels.slice((row * width) + left, (row * width) + right);
+    for (int64 end_place = here.shape[0], place = 0; place < end_place; place += 1) {
+      here[place] = uint8(uint64(here[place]) ^ uint64(above[place]));
+    }
+  }
+}
+
+SCALAR void gpu_painted_masks_paint_objects(int64 thread, Array<uint16, 2> table, Array<int64, 1> offsets, Array<int64, 2> shapes, Array<int64, 1> places, int64 widest, int64 one, Array<uint8, 1> pixels) {
+  int64 mask;
+  Array<uint16, 2> spans;
+  mask = floor_divide(thread, widest);
+  spans = gpu_painted_masks_in_column(table, offsets, mask, modulo(thread, widest));
+  masks_bitmaps_paint_mask(spans, one, shapes[mask][0LL], shapes[mask][1LL], pixels.slice(places[mask], places[mask + 1LL]));
+}
+
+SCALAR void masks_bitmaps_paint_mask(Array<uint16, 2> spans, int64 one, int64 height, int64 width, Array<uint16, 1> pixels) {
+  int64 highest;
+  int64 lowest;
+  int64 column;
+  int64 top;
+  int64 bottom;
+  int64 left;
+  int64 right;
+  Array<uint16, 1> above;
+  Array<uint16, 1> here;
+  if (spans.shape[0] == 0LL) {
+    return;
+  }
+  highest = height;
+  lowest = 0LL;
+  for (int64 end_span = spans.shape[0], span = 0; span < end_span; span += 1) {
+    { auto assigned_ = tuple_of(int64(spans[span][0LL]), int64(spans[span][1LL]), int64(spans[span][2LL])); column = item<0>(assigned_); top = item<1>(assigned_); bottom = item<2>(assigned_); }
+    pixels[uint64((top * width) + column)] = uint16(uint64(pixels[uint64((top * width) + column)]) ^ uint64(uint16(one)));
+    if (bottom < height) {
+      pixels[uint64((bottom * width) + column)] = uint16(uint64(pixels[uint64((bottom * width) + column)]) ^ uint64(uint16(one)));
+    }
+    highest = lesser(highest, top);
+    lowest = greater(lowest, bottom);
+  }
+  { auto assigned_ = tuple_of(int64(spans[0LL][0LL]), int64(spans[spans.shape[0] - 1LL][0LL]) + 1LL); left = item<0>(assigned_); right = item<1>(assigned_); }
+  for (int64 end_row = lesser(lowest + 1LL, height), row = highest + 1LL; row < end_row; row += 1) {
+    above = pixels.slice(((row - 1LL) * width) + left, ((row - 1LL) * width) + right);
+    here = pixels.slice((row * width) + left, (row * width) + right);
+    for (int64 end_place = here.shape[0], place = 0; place < end_place; place += 1) {
+      here[place] = uint16(uint64(here[place]) ^ uint64(above[place]));
+    }
+  }
+}
+
+SCALAR void gpu_painted_masks_paint_objects(int64 thread, Array<uint16, 2> table, Array<int64, 1> offsets, Array<int64, 2> shapes, Array<int64, 1> places, int64 widest, int64 one, Array<uint16, 1> pixels) {
+  int64 mask;
+  Array<uint16, 2> spans;
+  mask = floor_divide(thread, widest);
+  spans = gpu_painted_masks_in_column(table, offsets, mask, modulo(thread, widest));
+  masks_bitmaps_paint_mask(spans, one, shapes[mask][0LL], shapes[mask][1LL], pixels.slice(places[mask], places[mask + 1LL]));
+}
+
+SCALAR void masks_bitmaps_paint_mask(Array<uint16, 2> spans, int64 one, int64 height, int64 width, Array<uint32, 1> pixels) {
+  int64 highest;
+  int64 lowest;
+  int64 column;
+  int64 top;
+  int64 bottom;
+  int64 left;
+  int64 right;
+  Array<uint32, 1> above;
+  Array<uint32, 1> here;
+  if (spans.shape[0] == 0LL) {
+    return;
+  }
+  highest = height;
+  lowest = 0LL;
+  for (int64 end_span = spans.shape[0], span = 0; span < end_span; span += 1) {
+    { auto assigned_ = tuple_of(int64(spans[span][0LL]), int64(spans[span][1LL]), int64(spans[span][2LL])); column = item<0>(assigned_); top = item<1>(assigned_); bottom = item<2>(assigned_); }
+    pixels[uint64((top * width) + column)] = uint32(uint64(pixels[uint64((top * width) + column)]) ^ uint64(uint32(one)));
+    if (bottom < height) {
+      pixels[uint64((bottom * width) + column)] = uint32(uint64(pixels[uint64((bottom * width) + column)]) ^ uint64(uint32(one)));
+    }
+    highest = lesser(highest, top);
+    lowest = greater(lowest, bottom);
+  }
+  { auto assigned_ = tuple_of(int64(spans[0LL][0LL]), int64(spans[spans.shape[0] - 1LL][0LL]) + 1LL); left = item<0>(assigned_); right = item<1>(assigned_); }
+  for (int64 end_row = lesser(lowest + 1LL, height), row = highest + 1LL; row < end_row; row += 1) {
+    above = pixels.slice(((row - 1LL) * width) + left, ((row - 1LL) * width) + right);
+    here = pixels.slice((row * width) + left, (row * width) + right);
+    for (int64 end_place = here.shape[0], place = 0; place < end_place; place += 1) {
+      here[place] = uint32(uint64(here[place]) ^ uint64(above[place]));
+    }
+  }
+}
+
+SCALAR void gpu_painted_masks_paint_objects(int64 thread, Array<uint16, 2> table, Array<int64, 1> offsets, Array<int64, 2> shapes, Array<int64, 1> places, int64 widest, int64 one, Array<uint32, 1> pixels) {
+  int64 mask;
+  Array<uint16, 2> spans;
+  mask = floor_divide(thread, widest);
+  spans = gpu_painted_masks_in_column(table, offsets, mask, modulo(thread, widest));
+  masks_bitmaps_paint_mask(spans, one, shapes[mask][0LL], shapes[mask][1LL], pixels.slice(places[mask], places[mask + 1LL]));
+}
+
+SCALAR void masks_bitmaps_paint_mask(Array<uint16, 2> spans, int64 one, int64 height, int64 width, Array<uint64, 1> pixels) {
+  int64 highest;
+  int64 lowest;
+  int64 column;
+  int64 top;
+  int64 bottom;
+  int64 left;
+  int64 right;
+  Array<uint64, 1> above;
+  Array<uint64, 1> here;
+  if (spans.shape[0] == 0LL) {
+    return;
+  }
+  highest = height;
+  lowest = 0LL;
+  for (int64 end_span = spans.shape[0], span = 0; span < end_span; span += 1) {
+    { auto assigned_ = tuple_of(int64(spans[span][0LL]), int64(spans[span][1LL]), int64(spans[span][2LL])); column = item<0>(assigned_); top = item<1>(assigned_); bottom = item<2>(assigned_); }
+    pixels[uint64((top * width) + column)] = pixels[uint64((top * width) + column)] ^ uint64(one);
+    if (bottom < height) {
+      pixels[uint64((bottom * width) + column)] = pixels[uint64((bottom * width) + column)] ^ uint64(one);
+    }
+    highest = lesser(highest, top);
+    lowest = greater(lowest, bottom);
+  }
+  { auto assigned_ = tuple_of(int64(spans[0LL][0LL]), int64(spans[spans.shape[0] - 1LL][0LL]) + 1LL); left = item<0>(assigned_); right = item<1>(assigned_); }
+  for (int64 end_row = lesser(lowest + 1LL, height), row = highest + 1LL; row < end_row; row += 1) {
+    above = pixels.slice(((row - 1LL) * width) + left, ((row - 1LL) * width) + right);
+    here = pixels.slice((row * width) + left, (row * width) + right);
+    for (int64 end_place = here.shape[0], place = 0; place < end_place; place += 1) {
+      here[place] = here[place] ^ above[place];
+    }
+  }
+}
+
+SCALAR void gpu_painted_masks_paint_objects(int64 thread, Array<uint16, 2> table, Array<int64, 1> offsets, Array<int64, 2> shapes, Array<int64, 1> places, int64 widest, int64 one, Array<uint64, 1> pixels) {
+  int64 mask;
+  Array<uint16, 2> spans;
+  mask = floor_divide(thread, widest);
+  spans = gpu_painted_masks_in_column(table, offsets, mask, modulo(thread, widest));
+  masks_bitmaps_paint_mask(spans, one, shapes[mask][0LL], shapes[mask][1LL], pixels.slice(places[mask], places[mask + 1LL]));
+}
+
 SCALAR void boxes_matching_pair_matrix(Array<int64, 1> order, int64 most, Array<int64, 1> column_of_row, Array<int64, 1> row_of_column) {
   int64 row;
   int64 column;
@@ -1516,8 +2226,42 @@ SCALAR void boxes_matching_pair_matrix(Array<int64, 1> order, int64 most, Array<
   }
 }
 
-SCALAR void gpu_matching_pair_in_order(int64 thread, Array<int64, 1> order, int64 most, Array<int64, 1> column_of_row, Array<int64, 1> row_of_column) {
-  boxes_matching_pair_matrix(order, most, column_of_row, row_of_column);
+SCALAR void gpu_matching_pair_in_order(int64 matrix, Array<float32, 2> keys, Array<int64, 2> order, float64 bound, int64 most, Array<int64, 2> column_of_row, Array<int64, 2> row_of_column) {
+  int64 eligible;
+  int64 end;
+  int64 middle;
+  Tuple<Array<int64, 1>, Array<int64, 1>> pairs;
+  { auto assigned_ = -1LL; column_of_row[matrix].slice(0, column_of_row[matrix].shape[0]).fill(assigned_); row_of_column[matrix].slice(0, row_of_column[matrix].shape[0]).fill(assigned_); }
+  { auto assigned_ = tuple_of(0LL, keys.shape[1]); eligible = item<0>(assigned_); end = item<1>(assigned_); }
+  while (eligible < end) {
+    middle = (eligible + end) >> 1LL;
+    if (keys[matrix][order[matrix][middle]] < float32(bound)) {
+      eligible = middle + 1LL;
+    } else {
+      end = middle;
+    }
+  }
+  pairs = tuple_of(column_of_row[matrix], row_of_column[matrix]);
+  boxes_matching_pair_matrix(order[matrix].slice(0, eligible), most, item<0>(pairs), item<1>(pairs));
+}
+
+SCALAR void gpu_matching_pair_in_order(int64 matrix, Array<float64, 2> keys, Array<int64, 2> order, float64 bound, int64 most, Array<int64, 2> column_of_row, Array<int64, 2> row_of_column) {
+  int64 eligible;
+  int64 end;
+  int64 middle;
+  Tuple<Array<int64, 1>, Array<int64, 1>> pairs;
+  { auto assigned_ = -1LL; column_of_row[matrix].slice(0, column_of_row[matrix].shape[0]).fill(assigned_); row_of_column[matrix].slice(0, row_of_column[matrix].shape[0]).fill(assigned_); }
+  { auto assigned_ = tuple_of(0LL, keys.shape[1]); eligible = item<0>(assigned_); end = item<1>(assigned_); }
+  while (eligible < end) {
+    middle = (eligible + end) >> 1LL;
+    if (keys[matrix][order[matrix][middle]] < bound) {
+      eligible = middle + 1LL;
+    } else {
+      end = middle;
+    }
+  }
+  pairs = tuple_of(column_of_row[matrix], row_of_column[matrix]);
+  boxes_matching_pair_matrix(order[matrix].slice(0, eligible), most, item<0>(pairs), item<1>(pairs));
 }
 
 SCALAR int64 masks_polygons_fine(float64 coordinate) {
@@ -1724,45 +2468,10 @@ SCALAR void gpu_rasterising_rasterise_polygons(int64 index, Array<float64, 2> ve
   Array<int64, 1> cursors;
   Array<int64, 1> crossings;
   own = work.slice(work_offsets[index], work_offsets[index + 1LL]);
+  stop[index] = start[index];
   if (own.shape[0] > 0LL) {
     { auto assigned_ = tuple_of(own.slice(0, widths[index] + 2LL), own.slice(widths[index] + 2LL, own.shape[0])); cursors = item<0>(assigned_); crossings = item<1>(assigned_); }
-    stop[index] = start[index] + masks_polygons_rasterise_rings(vertices, vertex_offsets, ring_offsets[index], ring_offsets[index + 1LL], heights[index], widths[index], cursors, crossings, table.slice(start[index], start[index] + floor_divide(crossings.shape[0], 2LL)), 0LL);
-  }
-}
-
-SCALAR int64 masks_rle_rasterise_runs(Array<int64, 1> lengths, int64 start, int64 stop, int64 height, Array<uint16, 2> table, int64 end) {
-  int64 column;
-  int64 row;
-  int64 remaining;
-  int64 bottom;
-  { auto assigned_ = 0LL; column = assigned_; row = assigned_; }
-  for (int64 end_run = stop - 1LL, run = start; run < end_run; run += 2LL) {
-    row = row + lengths[uint64(run)];
-    if (row >= (2LL * height)) {
-      column = column + floor_divide(row, height);
-      row = modulo(row, height);
-    }
-    remaining = lengths[uint64(run + 1LL)];
-    while (remaining > 0LL) {
-      if (row >= height) {
-        column = column + 1LL;
-        row = row - height;
-      }
-      bottom = lesser(row + remaining, height);
-      table[uint64(end)][0LL] = uint16(column);
-      table[uint64(end)][1LL] = uint16(row);
-      table[uint64(end)][2LL] = uint16(bottom);
-      end = end + 1LL;
-      remaining = remaining - (bottom - row);
-      row = bottom;
-    }
-  }
-  return end;
-}
-
-SCALAR void gpu_rasterising_rasterise_runs(int64 index, Array<int64, 1> lengths, Array<int64, 1> first, Array<int64, 1> last, Array<int64, 1> heights, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop) {
-  if (last[index] > first[index]) {
-    stop[index] = masks_rle_rasterise_runs(lengths, first[index], last[index], heights[index], table, start[index]);
+    stop[index] = stop[index] + masks_polygons_rasterise_rings(vertices, vertex_offsets, ring_offsets[index], ring_offsets[index + 1LL], heights[index], widths[index], cursors, crossings, table.slice(start[index], start[index] + floor_divide(crossings.shape[0], 2LL)), 0LL);
   }
 }
 
@@ -1808,152 +2517,162 @@ SCALAR void gpu_matching_sample_images(int64 image, Array<int64, 1> matches, Arr
   boxes_sampling_sample_image(matches, start, stop, seeds[image], count, positives, own, samples);
 }
 
-SCALAR Tuple<float32, uint64, float32> masks_roi_align_weigh_two_spans(Array<uint16, 2> spans, int64 one, int64 stop, int64 column, float32 weight, float32 next_weight) {
-  uint64 other;
-  float32 on_one;
-  float32 on_other;
-  other = uint64(lesser(one + 1LL, stop - 1LL));
-  on_one = int64(spans[uint64(one)][0LL]) == column ? weight : next_weight;
-  on_other = int64(spans[other][0LL]) == column ? weight : next_weight;
-  return tuple_of(on_one, other, (one + 1LL) < stop ? on_other : float32(0LL));
+SCALAR Tuple<int64, int64, int64> gpu_targets_place_thread(int64 thread, int64 bands, Array<uint8, 3> targets) {
+  int64 line;
+  int64 column;
+  { auto assigned_ = tuple_of(floor_divide(thread, targets.shape[2]), modulo(thread, targets.shape[2])); line = item<0>(assigned_); column = item<1>(assigned_); }
+  return tuple_of(floor_divide(line, bands), modulo(line, bands), column);
 }
 
-SCALAR float32 gpu_targets_weight_on_rows(Tuple<float32, float32, int64> axis, int64 row, int64 height, uint16 top, uint16 bottom) {
-  float32 total;
-  int64 first;
-  int64 last;
-  int32 pixel;
-  float32 weight;
-  float32 next_weight;
-  total = float32(0LL);
-  { auto assigned_ = gpu_targets_samples_on_image(axis, row, height); first = item<0>(assigned_); last = item<1>(assigned_); }
-  for (int64 end_sample = last, sample = first; sample < end_sample; sample += 1) {
-    { auto assigned_ = masks_roi_align_place_sample(item<0>(axis), item<1>(axis), item<2>(axis), int32(row), sample, height); pixel = item<0>(assigned_); weight = item<1>(assigned_); next_weight = item<2>(assigned_); }
-    total = total + ((pixel >= int32(top)) && (pixel < int32(bottom)) ? weight : float32(0LL));
-    total = total + (((int64(pixel) + 1LL) >= int64(top)) && ((int64(pixel) + 1LL) < int64(bottom)) ? next_weight : float32(0LL));
+SCALAR void gpu_targets_fill_band(Array<uint8, 2> target, int64 band, int64 bands, int64 column, float32 value) {
+  for (int64 end_row = target.shape[0], row = band; row < end_row; row += bands) {
+    target[row][column] = uint8(value);
   }
-  return total;
 }
 
-SCALAR float32 gpu_targets_sum_spans(Array<uint16, 2> spans, Tuple<float32, float32, int64> x, Tuple<float32, float32, int64> y, int64 column, int64 row, int64 height, int64 width) {
+SCALAR void gpu_targets_sum_band(Array<uint16, 2> spans, int64 height, int64 width, Array<float32, 1> roi, int64 sample_ratio, bool aligned, float32 scale, float32 bias, Array<uint8, 2> target, int64 band, int64 bands, int64 column) {
+  int64 rows;
+  int64 columns;
+  Tuple<float32, float32, int64> x;
+  Tuple<float32, float32, int64> y;
+  Tuple<int32, float32, float32, int64, int64> left;
+  Tuple<int32, float32, float32, int64, int64> right;
+  Tuple<float32, int32, int32, float32, int32, int32> on_left;
+  Tuple<float32, int32, int32, float32, int32, int32> on_right;
+  bool has_more;
   float32 total;
+  float32 later;
   int64 first;
   int64 last;
-  int32 pixel;
-  float32 weight;
-  float32 next_weight;
-  int64 start;
-  int64 stop;
-  float32 a;
-  uint64 other;
-  float32 b;
-  total = float32(0LL);
+  Tuple<int32, float32, float32, int64, int64> found;
+  { auto assigned_ = tuple_of(target.shape[0], target.shape[1]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
+  if (sample_ratio == 2LL) {
+    x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, 2LL, aligned);
+    y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, 2LL, aligned);
+    left = gpu_targets_find_sample(spans, x, column, 0LL, width);
+    right = gpu_targets_find_sample(spans, x, column, 1LL, width);
+    { auto assigned_ = tuple_of(gpu_targets_two_spans(spans, left, item<3>(left)), gpu_targets_two_spans(spans, right, item<3>(right))); on_left = item<0>(assigned_); on_right = item<1>(assigned_); }
+    has_more = ((item<4>(left) - item<3>(left)) > 2LL) || ((item<4>(right) - item<3>(right)) > 2LL);
+    for (int64 end_row = rows, row = band; row < end_row; row += bands) {
+      { auto assigned_ = tuple_of(gpu_targets_weigh(on_left, y, row, height), gpu_targets_weigh(on_right, y, row, height)); total = item<0>(assigned_); later = item<1>(assigned_); }
+      if (has_more) {
+        total = gpu_targets_add_spans(total, spans, left, 2LL, y, row, height) + later;
+        total = gpu_targets_add_spans(total, spans, right, 2LL, y, row, height);
+      } else {
+        total = total + later;
+      }
+      target[row][column] = uint8(masks_roi_align_quantise(total, masks_roi_align_sample_weight(2LL, 2LL), scale, bias));
+    }
+    return;
+  }
+  x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
+  y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
   { auto assigned_ = gpu_targets_samples_on_image(x, column, width); first = item<0>(assigned_); last = item<1>(assigned_); }
-  for (int64 end_sample = last, sample = first; sample < end_sample; sample += 1) {
-    { auto assigned_ = masks_roi_align_place_sample(item<0>(x), item<1>(x), item<2>(x), int32(column), sample, width); pixel = item<0>(assigned_); weight = item<1>(assigned_); next_weight = item<2>(assigned_); }
-    start = masks_merge_first_span_from(spans, 0LL, spans.shape[0], int64(pixel));
-    stop = start;
-    while ((stop < spans.shape[0]) && (int64(spans[stop][0LL]) < (int64(pixel) + 2LL))) {
-      stop = stop + 1LL;
+  for (int64 end_row = rows, row = band; row < end_row; row += bands) {
+    total = float32(0LL);
+    for (int64 end_sample = last, sample = first; sample < end_sample; sample += 1) {
+      found = gpu_targets_find_sample(spans, x, column, sample, width);
+      total = gpu_targets_add_spans(total, spans, found, 0LL, y, row, height);
     }
-    for (int64 end_one = stop, one = start; one < end_one; one += 2LL) {
-      { auto assigned_ = masks_roi_align_weigh_two_spans(spans, one, stop, int64(pixel), weight, next_weight); a = item<0>(assigned_); other = item<1>(assigned_); b = item<2>(assigned_); }
-      a = a * gpu_targets_weight_on_rows(y, row, height, spans[uint64(one)][1LL], spans[uint64(one)][2LL]);
-      b = b * gpu_targets_weight_on_rows(y, row, height, spans[other][1LL], spans[other][2LL]);
-      total = total + (a + b);
+    target[row][column] = uint8(masks_roi_align_quantise(total, masks_roi_align_sample_weight(item<2>(x), item<2>(y)), scale, bias));
+  }
+}
+
+SCALAR void gpu_targets_span_targets(int64 thread, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> heights, Array<int64, 1> widths, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, float64 scale, float64 bias, int64 bands, Array<uint8, 3> targets) {
+  int64 index;
+  int64 band;
+  int64 column;
+  int64 match;
+  { auto assigned_ = gpu_targets_place_thread(thread, bands, targets); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
+  match = matches[index];
+  if (match < 0LL) {
+    gpu_targets_fill_band(targets[index], band, bands, column, float32(0LL));
+    return;
+  }
+  gpu_targets_sum_band(table.slice(start[match], stop[match]), heights[match], widths[match], rois[index], sample_ratio, aligned, float32(scale), float32(bias), targets[index], band, bands, column);
+}
+
+SCALAR void gpu_targets_span_targets(int64 thread, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> heights, Array<int64, 1> widths, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, float64 scale, float64 bias, int64 bands, Array<float32, 3> targets) {
+  int64 index;
+  int64 band;
+  int64 column;
+  int64 match;
+  { auto assigned_ = gpu_targets_place_thread(thread, bands, targets); index = item<0>(assigned_); band = item<1>(assigned_); column = item<2>(assigned_); }
+  match = matches[index];
+  if (match < 0LL) {
+    gpu_targets_fill_band(targets[index], band, bands, column, float32(0LL));
+    return;
+  }
+  gpu_targets_sum_band(table.slice(start[match], stop[match]), heights[match], widths[match], rois[index], sample_ratio, aligned, float32(scale), float32(bias), targets[index], band, bands, column);
+}
+
+SCALAR void gpu_boxes_take_matched(int64 thread, Array<int64, 2> matches, Array<int64, 2> labels, Array<float32, 3> anchors, Array<float32, 3> boxes, bool centres, Array<float32, 3> encoded, Array<int64, 2> matched_labels) {
+  int64 image;
+  int64 index;
+  int64 match;
+  Array<float32, 1> box;
+  { auto assigned_ = tuple_of(floor_divide(thread, matches.shape[1]), modulo(thread, matches.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
+  match = matches[image][index];
+  matched_labels[image][index] = match >= 0LL ? labels[image][match] : 0LL;
+  if (centres) {
+    box = match >= 0LL ? boxes[image][match] : anchors[lesser(image, anchors.shape[0] - 1LL)][index];
+    for (int64 end_axis = 2LL, axis = 0; axis < end_axis; axis += 1) {
+      encoded[image][index][axis] = (box[axis] + box[axis + 2LL]) * float32(0.5);
+      encoded[image][index][axis + 2LL] = box[axis + 2LL] - box[axis];
     }
   }
-  return total;
 }
 
-SCALAR float32 masks_roi_align_quantise(float32 total, float32 share, float32 scale, float32 bias) {
-  float32 value;
-  value = lesser(total * share, float32(1LL));
-  return bool(scale) ? floorf((value * scale) + bias) : value;
-}
-
-SCALAR void gpu_targets_span_targets(int64 thread, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> heights, Array<int64, 1> widths, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, float64 scale, float64 bias, Array<uint8, 3> targets) {
-  int64 rows;
-  int64 columns;
+SCALAR void gpu_boxes_take_matched(int64 thread, Array<int64, 2> matches, Array<int64, 2> labels, Array<float64, 3> anchors, Array<float64, 3> boxes, bool centres, Array<float64, 3> encoded, Array<int64, 2> matched_labels) {
+  int64 image;
   int64 index;
-  int64 column;
-  int64 row;
   int64 match;
-  Array<float32, 1> roi;
-  Tuple<float32, float32, int64> x;
-  Tuple<float32, float32, int64> y;
-  float32 total;
-  Array<uint16, 2> spans;
-  float32 share;
-  { auto assigned_ = tuple_of(targets.shape[1], targets.shape[2]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
-  { auto assigned_ = tuple_of(floor_divide(thread, rows * columns), modulo(floor_divide(thread, rows), columns), modulo(thread, rows)); index = item<0>(assigned_); column = item<1>(assigned_); row = item<2>(assigned_); }
-  { auto assigned_ = tuple_of(matches[index], rois[index]); match = item<0>(assigned_); roi = item<1>(assigned_); }
-  x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
-  y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
-  total = float32(0LL);
-  if (match >= 0LL) {
-    spans = table.slice(start[match], stop[match]);
-    total = gpu_targets_sum_spans(spans, x, y, column, row, heights[match], widths[match]);
+  Array<float64, 1> box;
+  { auto assigned_ = tuple_of(floor_divide(thread, matches.shape[1]), modulo(thread, matches.shape[1])); image = item<0>(assigned_); index = item<1>(assigned_); }
+  match = matches[image][index];
+  matched_labels[image][index] = match >= 0LL ? labels[image][match] : 0LL;
+  if (centres) {
+    box = match >= 0LL ? boxes[image][match] : anchors[lesser(image, anchors.shape[0] - 1LL)][index];
+    for (int64 end_axis = 2LL, axis = 0; axis < end_axis; axis += 1) {
+      encoded[image][index][axis] = (box[axis] + box[axis + 2LL]) * float64(float32(0.5));
+      encoded[image][index][axis + 2LL] = box[axis + 2LL] - box[axis];
+    }
   }
-  share = masks_roi_align_sample_weight(item<2>(x), item<2>(y));
-  targets[index][row][column] = uint8(masks_roi_align_quantise(total, share, float32(scale), float32(bias)));
 }
 
-SCALAR void gpu_targets_span_targets(int64 thread, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> heights, Array<int64, 1> widths, Array<float32, 2> rois, Array<int64, 1> matches, int64 sample_ratio, bool aligned, float64 scale, float64 bias, Array<float32, 3> targets) {
-  int64 rows;
-  int64 columns;
-  int64 index;
-  int64 column;
-  int64 row;
-  int64 match;
-  Array<float32, 1> roi;
-  Tuple<float32, float32, int64> x;
-  Tuple<float32, float32, int64> y;
-  float32 total;
-  Array<uint16, 2> spans;
-  float32 share;
-  { auto assigned_ = tuple_of(targets.shape[1], targets.shape[2]); rows = item<0>(assigned_); columns = item<1>(assigned_); }
-  { auto assigned_ = tuple_of(floor_divide(thread, rows * columns), modulo(floor_divide(thread, rows), columns), modulo(thread, rows)); index = item<0>(assigned_); column = item<1>(assigned_); row = item<2>(assigned_); }
-  { auto assigned_ = tuple_of(matches[index], rois[index]); match = item<0>(assigned_); roi = item<1>(assigned_); }
-  x = masks_roi_align_cut_into_bins(roi[0LL], roi[2LL], columns, sample_ratio, aligned);
-  y = masks_roi_align_cut_into_bins(roi[1LL], roi[3LL], rows, sample_ratio, aligned);
-  total = float32(0LL);
-  if (match >= 0LL) {
-    spans = table.slice(start[match], stop[match]);
-    total = gpu_targets_sum_spans(spans, x, y, column, row, heights[match], widths[match]);
-  }
-  share = masks_roi_align_sample_weight(item<2>(x), item<2>(y));
-  targets[index][row][column] = masks_roi_align_quantise(total, share, float32(scale), float32(bias));
-}
-
-extern "C" __global__ void bitmap_targets_uint8(Words words) {
+extern "C" __global__ void batch_targets(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_bitmap_targets(thread, words.array<uint8, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15));
+  if (thread < words.at[0]) gpu_targets_batch_targets(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.at[8], words.at[9], words.at[10], words.at[11], words.array<float32, 2>(12), words.array<int64, 1>(15), words.at[17], bool(words.at[18]), words.at[19], words.array<float32, 3>(20), words.array<int64, 1>(24), words.at[26]);
+}
+
+extern "C" __global__ void bitmap_targets_uint8_float32(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_targets_bitmap_targets(thread, words.array<uint8, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15), words.array<int64, 1>(19), words.at[21]);
 }
 
 extern "C" __global__ void bitmap_targets_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_bitmap_targets(thread, words.array<float32, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15));
+  if (thread < words.at[0]) gpu_targets_bitmap_targets(thread, words.array<float32, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15), words.array<int64, 1>(19), words.at[21]);
 }
 
 extern "C" __global__ void bitmap_targets_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_bitmap_targets(thread, words.array<float64, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float64, 3>(15));
+  if (thread < words.at[0]) gpu_targets_bitmap_targets(thread, words.array<float64, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float64, 3>(15), words.array<int64, 1>(19), words.at[21]);
 }
 
-extern "C" __global__ void bitmap_targets_ratio_2_uint8(Words words) {
+extern "C" __global__ void bitmap_targets_ratio_2_uint8_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_bitmap_targets_ratio_2(thread, words.array<uint8, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15));
+  if (thread < words.at[0]) gpu_targets_bitmap_targets_ratio_2(thread, words.array<uint8, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15), words.array<int64, 1>(19), words.at[21]);
 }
 
 extern "C" __global__ void bitmap_targets_ratio_2_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_bitmap_targets_ratio_2(thread, words.array<float32, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15));
+  if (thread < words.at[0]) gpu_targets_bitmap_targets_ratio_2(thread, words.array<float32, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float32, 3>(15), words.array<int64, 1>(19), words.at[21]);
 }
 
 extern "C" __global__ void bitmap_targets_ratio_2_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_bitmap_targets_ratio_2(thread, words.array<float64, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float64, 3>(15));
+  if (thread < words.at[0]) gpu_targets_bitmap_targets_ratio_2(thread, words.array<float64, 3>(1), words.at[5], words.at[6], words.array<float32, 2>(7), words.array<int64, 1>(10), words.at[12], bool(words.at[13]), words.at[14], words.array<float64, 3>(15), words.array<int64, 1>(19), words.at[21]);
 }
 
 extern "C" __global__ void close_gaps(Words words) {
@@ -1963,22 +2682,42 @@ extern "C" __global__ void close_gaps(Words words) {
 
 extern "C" __global__ void decode_boxes_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_boxes_decode_boxes(thread, words.array<float32, 3>(1), words.array<float64, 2>(5), bool(words.at[8]), words.array<float64, 1>(9), __longlong_as_double(words.at[11]), words.array<float32, 3>(12));
+  if (thread < words.at[0]) gpu_boxes_decode_boxes(thread, words.array<float32, 3>(1), words.array<float32, 3>(5), bool(words.at[9]), __longlong_as_double(words.at[10]), __longlong_as_double(words.at[11]), __longlong_as_double(words.at[12]), __longlong_as_double(words.at[13]), __longlong_as_double(words.at[14]), words.array<float32, 3>(15));
+}
+
+extern "C" __global__ void decode_boxes_float32_float64(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_boxes_decode_boxes(thread, words.array<float32, 3>(1), words.array<float64, 3>(5), bool(words.at[9]), __longlong_as_double(words.at[10]), __longlong_as_double(words.at[11]), __longlong_as_double(words.at[12]), __longlong_as_double(words.at[13]), __longlong_as_double(words.at[14]), words.array<float32, 3>(15));
 }
 
 extern "C" __global__ void decode_boxes_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_boxes_decode_boxes(thread, words.array<float64, 3>(1), words.array<float64, 2>(5), bool(words.at[8]), words.array<float64, 1>(9), __longlong_as_double(words.at[11]), words.array<float64, 3>(12));
+  if (thread < words.at[0]) gpu_boxes_decode_boxes(thread, words.array<float64, 3>(1), words.array<float64, 3>(5), bool(words.at[9]), __longlong_as_double(words.at[10]), __longlong_as_double(words.at[11]), __longlong_as_double(words.at[12]), __longlong_as_double(words.at[13]), __longlong_as_double(words.at[14]), words.array<float64, 3>(15));
+}
+
+extern "C" __global__ void encode_boxes_int8_int64_float32(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_boxes_encode_boxes(thread, words.array<int8, 2>(1), words.array<int64, 2>(4), words.array<float32, 3>(7), words.array<float32, 3>(11), __longlong_as_double(words.at[15]), __longlong_as_double(words.at[16]), __longlong_as_double(words.at[17]), __longlong_as_double(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), __longlong_as_double(words.at[21]), __longlong_as_double(words.at[22]), words.array<float32, 4>(23), words.array<int64, 1>(28), words.at[30]);
 }
 
 extern "C" __global__ void encode_boxes_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_boxes_encode_boxes(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<float32, 3>(7), words.array<float32, 3>(11), words.array<float32, 1>(15), words.array<float32, 3>(17), words.array<float32, 3>(21), words.array<int64, 1>(25));
+  if (thread < words.at[0]) gpu_boxes_encode_boxes(thread, words.array<float32, 2>(1), words.array<float32, 2>(4), words.array<float32, 3>(7), words.array<float32, 3>(11), __longlong_as_double(words.at[15]), __longlong_as_double(words.at[16]), __longlong_as_double(words.at[17]), __longlong_as_double(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), __longlong_as_double(words.at[21]), __longlong_as_double(words.at[22]), words.array<float32, 4>(23), words.array<int64, 1>(28), words.at[30]);
+}
+
+extern "C" __global__ void encode_boxes_float64_float32(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_boxes_encode_boxes(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<float32, 3>(7), words.array<float32, 3>(11), __longlong_as_double(words.at[15]), __longlong_as_double(words.at[16]), __longlong_as_double(words.at[17]), __longlong_as_double(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), __longlong_as_double(words.at[21]), __longlong_as_double(words.at[22]), words.array<float32, 4>(23), words.array<int64, 1>(28), words.at[30]);
+}
+
+extern "C" __global__ void encode_boxes_int8_int64_float64(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_boxes_encode_boxes(thread, words.array<int8, 2>(1), words.array<int64, 2>(4), words.array<float64, 3>(7), words.array<float64, 3>(11), __longlong_as_double(words.at[15]), __longlong_as_double(words.at[16]), __longlong_as_double(words.at[17]), __longlong_as_double(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), __longlong_as_double(words.at[21]), __longlong_as_double(words.at[22]), words.array<float64, 4>(23), words.array<int64, 1>(28), words.at[30]);
 }
 
 extern "C" __global__ void encode_boxes_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_boxes_encode_boxes(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<float64, 3>(7), words.array<float64, 3>(11), words.array<float64, 1>(15), words.array<float64, 3>(17), words.array<float64, 3>(21), words.array<int64, 1>(25));
+  if (thread < words.at[0]) gpu_boxes_encode_boxes(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<float64, 3>(7), words.array<float64, 3>(11), __longlong_as_double(words.at[15]), __longlong_as_double(words.at[16]), __longlong_as_double(words.at[17]), __longlong_as_double(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), __longlong_as_double(words.at[21]), __longlong_as_double(words.at[22]), words.array<float64, 4>(23), words.array<int64, 1>(28), words.at[30]);
 }
 
 extern "C" __global__ void encode_frames(Words words) {
@@ -1988,22 +2727,22 @@ extern "C" __global__ void encode_frames(Words words) {
 
 extern "C" __global__ void fill_ious_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_fill_ious(thread, words.array<float32, 2>(1), words.array<float32, 2>(4), words.array<float32, 2>(7));
+  if (thread < words.at[0]) gpu_matching_fill_ious(thread, words.array<float32, 2>(1), words.array<float32, 2>(4), bool(words.at[7]), words.array<float32, 1>(8));
 }
 
 extern "C" __global__ void fill_ious_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_fill_ious(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<float64, 2>(7));
+  if (thread < words.at[0]) gpu_matching_fill_ious(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), bool(words.at[7]), words.array<float64, 1>(8));
 }
 
 extern "C" __global__ void find_best_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_find_best(thread, words.array<float32, 2>(1), words.array<float32, 2>(4), words.array<int64, 2>(7), words.array<float32, 2>(10), words.array<int64, 3>(13));
+  if (thread < words.at[0]) gpu_matching_find_best(thread, words.array<float32, 2>(1), words.array<int64, 2>(4), words.at[7], words.array<float32, 2>(8), words.array<int64, 2>(11), words.at[14], words.at[15], words.array<float32, 2>(16), words.array<int64, 3>(19));
 }
 
 extern "C" __global__ void find_best_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_find_best(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<int64, 2>(7), words.array<float64, 2>(10), words.array<int64, 3>(13));
+  if (thread < words.at[0]) gpu_matching_find_best(thread, words.array<float64, 2>(1), words.array<int64, 2>(4), words.at[7], words.array<float64, 2>(8), words.array<int64, 2>(11), words.at[14], words.at[15], words.array<float64, 2>(16), words.array<int64, 3>(19));
 }
 
 extern "C" __global__ void find_changes(Words words) {
@@ -2013,32 +2752,32 @@ extern "C" __global__ void find_changes(Words words) {
 
 extern "C" __global__ void flag_not_whole_int64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_checks_flag_not_whole(thread, words.array<int64, 1>(1), __longlong_as_double(words.at[3]), words.array<int64, 1>(4));
+  if (thread < words.at[0]) gpu_checks_flag_not_whole(thread, words.array<int64, 1>(1), __longlong_as_double(words.at[3]), words.array<int64, 1>(4), words.at[6]);
 }
 
 extern "C" __global__ void flag_not_whole_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_checks_flag_not_whole(thread, words.array<float64, 1>(1), __longlong_as_double(words.at[3]), words.array<int64, 1>(4));
+  if (thread < words.at[0]) gpu_checks_flag_not_whole(thread, words.array<float64, 1>(1), __longlong_as_double(words.at[3]), words.array<int64, 1>(4), words.at[6]);
 }
 
 extern "C" __global__ void flag_outside_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_checks_flag_outside(thread, words.array<float32, 1>(1), __longlong_as_double(words.at[3]), words.array<int64, 1>(4));
+  if (thread < words.at[0]) gpu_checks_flag_outside(thread, words.array<float32, 1>(1), words.array<float32, 1>(3), __longlong_as_double(words.at[5]), words.array<int64, 1>(6), words.at[8]);
 }
 
 extern "C" __global__ void flag_outside_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_checks_flag_outside(thread, words.array<float64, 1>(1), __longlong_as_double(words.at[3]), words.array<int64, 1>(4));
+  if (thread < words.at[0]) gpu_checks_flag_outside(thread, words.array<float64, 1>(1), words.array<float64, 1>(3), __longlong_as_double(words.at[5]), words.array<int64, 1>(6), words.at[8]);
 }
 
 extern "C" __global__ void force_matches_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_force_matches(thread, words.array<float32, 2>(1), words.array<float32, 2>(4), words.array<int64, 2>(7), words.at[10], words.array<float32, 2>(11), words.array<int64, 3>(14), words.array<int64, 1>(18));
+  if (thread < words.at[0]) gpu_matching_force_matches(thread, words.array<float32, 2>(1), words.array<int64, 2>(4), words.at[7], words.array<float32, 2>(8), words.array<int64, 2>(11), words.at[14], words.at[15], words.at[16], words.array<float32, 2>(17), words.array<int64, 3>(20), words.array<int64, 1>(24));
 }
 
 extern "C" __global__ void force_matches_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_force_matches(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<int64, 2>(7), words.at[10], words.array<float64, 2>(11), words.array<int64, 3>(14), words.array<int64, 1>(18));
+  if (thread < words.at[0]) gpu_matching_force_matches(thread, words.array<float64, 2>(1), words.array<int64, 2>(4), words.at[7], words.array<float64, 2>(8), words.array<int64, 2>(11), words.at[14], words.at[15], words.at[16], words.array<float64, 2>(17), words.array<int64, 3>(20), words.array<int64, 1>(24));
 }
 
 extern "C" __global__ void ignore_candidates(Words words) {
@@ -2058,12 +2797,12 @@ extern "C" __global__ void join_best_float64(Words words) {
 
 extern "C" __global__ void match_candidates_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_match_candidates(thread, words.array<float32, 2>(1), words.array<float32, 2>(4), words.array<int64, 2>(7), __longlong_as_double(words.at[10]), __longlong_as_double(words.at[11]), words.at[12], words.array<float32, 2>(13), words.array<int64, 1>(16));
+  if (thread < words.at[0]) gpu_matching_match_candidates(thread, words.array<float32, 2>(1), words.array<int64, 2>(4), words.at[7], words.array<float32, 2>(8), words.array<int64, 2>(11), words.at[14], words.at[15], __longlong_as_double(words.at[16]), __longlong_as_double(words.at[17]), words.at[18], words.array<float32, 2>(19), words.array<int64, 1>(22));
 }
 
 extern "C" __global__ void match_candidates_float64(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_match_candidates(thread, words.array<float64, 2>(1), words.array<float64, 2>(4), words.array<int64, 2>(7), __longlong_as_double(words.at[10]), __longlong_as_double(words.at[11]), words.at[12], words.array<float64, 2>(13), words.array<int64, 1>(16));
+  if (thread < words.at[0]) gpu_matching_match_candidates(thread, words.array<float64, 2>(1), words.array<int64, 2>(4), words.at[7], words.array<float64, 2>(8), words.array<int64, 2>(11), words.at[14], words.at[15], __longlong_as_double(words.at[16]), __longlong_as_double(words.at[17]), words.at[18], words.array<float64, 2>(19), words.array<int64, 1>(22));
 }
 
 extern "C" __global__ void merge_tiles(Words words) {
@@ -2071,19 +2810,69 @@ extern "C" __global__ void merge_tiles(Words words) {
   if (thread < words.at[0]) gpu_frames_merge_tiles(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<int64, 2>(12), words.array<bool, 1>(15), words.array<int64, 1>(17), words.array<int64, 2>(19), words.array<int64, 3>(22), words.array<int64, 1>(26), words.array<int64, 1>(28), words.array<uint64, 2>(30), words.array<int64, 2>(33), words.array<int64, 1>(36), words.array<int64, 2>(38), words.array<int64, 2>(41));
 }
 
-extern "C" __global__ void pair_in_order(Words words) {
+extern "C" __global__ void one_hot_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_matching_pair_in_order(thread, words.array<int64, 1>(1), words.at[3], words.array<int64, 1>(4), words.array<int64, 1>(6));
+  if (thread < words.at[0]) gpu_boxes_one_hot(thread, words.array<int64, 1>(1), words.array<float32, 2>(3));
+}
+
+extern "C" __global__ void one_hot_float64(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_boxes_one_hot(thread, words.array<int64, 1>(1), words.array<float64, 2>(3));
+}
+
+extern "C" __global__ void paint_maps_uint8(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_painted_masks_paint_maps(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<uint8, 1>(8), words.array<uint8, 3>(10));
+}
+
+extern "C" __global__ void paint_maps_uint16(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_painted_masks_paint_maps(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<uint16, 1>(8), words.array<uint16, 3>(10));
+}
+
+extern "C" __global__ void paint_maps_uint32(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_painted_masks_paint_maps(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<uint32, 1>(8), words.array<uint32, 3>(10));
+}
+
+extern "C" __global__ void paint_maps_uint64(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_painted_masks_paint_maps(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<uint64, 1>(8), words.array<uint64, 3>(10));
+}
+
+extern "C" __global__ void paint_objects_uint8(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_painted_masks_paint_objects(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 2>(6), words.array<int64, 1>(9), words.at[11], words.at[12], words.array<uint8, 1>(13));
+}
+
+extern "C" __global__ void paint_objects_uint16(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_painted_masks_paint_objects(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 2>(6), words.array<int64, 1>(9), words.at[11], words.at[12], words.array<uint16, 1>(13));
+}
+
+extern "C" __global__ void paint_objects_uint32(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_painted_masks_paint_objects(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 2>(6), words.array<int64, 1>(9), words.at[11], words.at[12], words.array<uint32, 1>(13));
+}
+
+extern "C" __global__ void paint_objects_uint64(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_painted_masks_paint_objects(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 2>(6), words.array<int64, 1>(9), words.at[11], words.at[12], words.array<uint64, 1>(13));
+}
+
+extern "C" __global__ void pair_in_order_float32(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_matching_pair_in_order(thread, words.array<float32, 2>(1), words.array<int64, 2>(4), __longlong_as_double(words.at[7]), words.at[8], words.array<int64, 2>(9), words.array<int64, 2>(12));
+}
+
+extern "C" __global__ void pair_in_order_float64(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_matching_pair_in_order(thread, words.array<float64, 2>(1), words.array<int64, 2>(4), __longlong_as_double(words.at[7]), words.at[8], words.array<int64, 2>(9), words.array<int64, 2>(12));
 }
 
 extern "C" __global__ void rasterise_polygons(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (thread < words.at[0]) gpu_rasterising_rasterise_polygons(thread, words.array<float64, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<int64, 1>(12), words.array<int64, 1>(14), words.array<uint16, 2>(16), words.array<int64, 1>(19), words.array<int64, 1>(21));
-}
-
-extern "C" __global__ void rasterise_runs(Words words) {
-  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_rasterising_rasterise_runs(thread, words.array<int64, 1>(1), words.array<int64, 1>(3), words.array<int64, 1>(5), words.array<int64, 1>(7), words.array<uint16, 2>(9), words.array<int64, 1>(12), words.array<int64, 1>(14));
 }
 
 extern "C" __global__ void sample_images(Words words) {
@@ -2093,10 +2882,20 @@ extern "C" __global__ void sample_images(Words words) {
 
 extern "C" __global__ void span_targets_uint8(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_span_targets(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<float32, 2>(12), words.array<int64, 1>(15), words.at[17], bool(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), words.array<uint8, 3>(21));
+  if (thread < words.at[0]) gpu_targets_span_targets(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<float32, 2>(12), words.array<int64, 1>(15), words.at[17], bool(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), words.at[21], words.array<uint8, 3>(22));
 }
 
 extern "C" __global__ void span_targets_float32(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_targets_span_targets(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<float32, 2>(12), words.array<int64, 1>(15), words.at[17], bool(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), words.array<float32, 3>(21));
+  if (thread < words.at[0]) gpu_targets_span_targets(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<float32, 2>(12), words.array<int64, 1>(15), words.at[17], bool(words.at[18]), __longlong_as_double(words.at[19]), __longlong_as_double(words.at[20]), words.at[21], words.array<float32, 3>(22));
+}
+
+extern "C" __global__ void take_matched_float32(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_boxes_take_matched(thread, words.array<int64, 2>(1), words.array<int64, 2>(4), words.array<float32, 3>(7), words.array<float32, 3>(11), bool(words.at[15]), words.array<float32, 3>(16), words.array<int64, 2>(20));
+}
+
+extern "C" __global__ void take_matched_float64(Words words) {
+  int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (thread < words.at[0]) gpu_boxes_take_matched(thread, words.array<int64, 2>(1), words.array<int64, 2>(4), words.array<float64, 3>(7), words.array<float64, 3>(11), bool(words.at[15]), words.array<float64, 3>(16), words.array<int64, 2>(20));
 }

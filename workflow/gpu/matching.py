@@ -1,5 +1,7 @@
 """Matching with a thread for each candidate, and sampling with one for each image."""
 
+import math
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -11,21 +13,26 @@ from workflow.gpu.cuda_kernels import (
     IndexRows,
     Indices,
     RealRows,
+    Reals,
     Rois,
     cuda_kernel,
 )
 from workflow.gpu.device import Device
+from workflow.gpu.pointers import nothing
 from workflow.kernels.boxes import matching
 from workflow.kernels.boxes.matching import BACKGROUND, IGNORED, LAST_BEST, LOW_QUALITY, THRESHOLD
 from workflow.kernels.boxes.sampling import sample_image
+from workflow.kernels.compiler import f32
 
 _Pool = Annotated[NDArray, ArrayType(1, "int32")]
 _Samples = Annotated[NDArray, ArrayType(1, "int8")]
 _Seeds = Annotated[NDArray, ArrayType(1, "uint64")]
 
-# The rows of `images`, (4, B + 1): where each image's boxes and candidates start in their arrays,
-# and the running totals of both.
-_BOX_STARTS, _CANDIDATE_STARTS, _BOX_TOTALS, _CANDIDATE_TOTALS = range(4)
+# Where each image's boxes or candidates are. Either a table (2, B + 1) of where they start in their
+# array and of their running total; or, without rows, how many each has and how far apart they are.
+_Lists = tuple[NDArray, int, int]
+_STARTS, _TOTALS = range(2)
+_NO_TABLE, _NO_ARGMAX = nothing(2), nothing(3)
 
 
 def match_boxes(
@@ -38,24 +45,54 @@ def match_boxes(
     high: float,
     rule: matching.Rule,
 ) -> NDArray[np.int64]:
-    """`Backend.match_boxes`. A box's best IoU is found in parts, since threads share nothing."""
+    """`Backend.match_boxes`."""
     ranges = np.stack([box_ranges, candidate_ranges])
     counts = ranges[..., 1] - ranges[..., 0]
-    table = np.zeros((4, counts.shape[1] + 1), np.int64)
-    table[:2, :-1], table[2:, 1:] = ranges[..., 0], counts.cumsum(axis=1)
-    box_count, total = table[2:, -1].tolist()
-    inputs = (gpu.contiguous(boxes), gpu.contiguous(candidates), gpu.upload(table))
-    number, real = matching.RULE_NUMBERS[rule], candidates.dtype.type
-    parts = int(counts[1].max(initial=0) ** 0.5) + 1 if number != THRESHOLD else 0
-    max_ious, argmax = (gpu.empty((parts, box_count), real), gpu.empty((parts, box_count, 2)))
-    if parts:
+    tables = np.zeros((2, 2, counts.shape[1] + 1), np.int64)
+    tables[:, _STARTS, :-1], tables[:, _TOTALS, 1:] = ranges[..., 0], counts.cumsum(axis=1)
+    box_count, total = tables[:, _TOTALS, -1].tolist()
+    inputs = gpu.uploaded((boxes, tables[0], 0, candidates, tables[1], 0, 0))
+    matches, most = gpu.empty(total), int(counts[1].max(initial=0))
+    _match(gpu, inputs, counts.shape[1], box_count, most, low, high, rule, matches)
+    return matches
+
+
+def match_batch(
+    gpu: Device, boxes: NDArray, candidates: NDArray, shape: tuple[int, ...], low: float,
+    high: float, rule: matching.Rule,
+) -> NDArray[np.int64]:  # fmt: skip
+    """`Backend.match_batch`, which needs no table, and so no upload."""
+    images, each, count = math.prod(shape[:-1]), boxes.shape[-2], shape[-1]
+    inputs = (
+        boxes,
+        _NO_TABLE,
+        each,
+        candidates,
+        _NO_TABLE,
+        count,
+        count * (candidates.size > 4 * count),
+    )
+    matches = gpu.empty(shape)
+    _match(gpu, inputs, images, images * each, count, low, high, rule, matches)
+    return matches
+
+
+def _match(
+    gpu: Device, inputs: Sequence, images: int, box_count: int, most: int, low: float, high: float,
+    rule: matching.Rule, matches: NDArray,
+) -> None:  # fmt: skip
+    """A box's best IoU is found in parts, since threads share nothing. most: of candidates."""
+    number, real = matching.RULE_NUMBERS[rule], inputs[0].dtype
+    if number == THRESHOLD:
+        max_ious, argmax = inputs[0], _NO_ARGMAX  # Neither is read.
+    else:
+        parts = int(most**0.5) + 1
+        max_ious, argmax = gpu.empty((parts, box_count), real), gpu.empty((parts, box_count, 2))
         gpu.launch(_find_best, box_count * parts, *inputs, max_ious, argmax)
         gpu.launch(_join_best, box_count, max_ious, argmax)
-    matches = gpu.empty(total)
-    gpu.launch(_match_candidates, total, *inputs, real(low), real(high), number, max_ious, matches)
+    gpu.launch(_match_candidates, matches.size, *inputs, low, high, number, max_ious, matches)
     if number > LOW_QUALITY:
-        gpu.launch(_force_matches, counts.shape[1], *inputs, number, max_ious, argmax, matches)
-    return matches
+        gpu.launch(_force_matches, images, *inputs, number, max_ious, argmax, matches)
 
 
 def ignore_false_background(
@@ -71,14 +108,21 @@ def ignore_false_background(
     )
 
 
-def fill_ious(gpu: Device, boxes: NDArray, others: NDArray, ious: NDArray) -> None:
-    gpu.launch(_fill_ious, ious.size, gpu.contiguous(boxes), others, ious)
+def box_ious(gpu: Device, one: NDArray, other: NDArray, centred: bool) -> NDArray:
+    ious = gpu.empty(one.shape[:-1] + other.shape[:-1], one.dtype)
+    gpu.launch(_fill_ious, ious.size, one, other, centred, ious)
+    return ious
 
 
-def pair_in_order(
-    gpu: Device, order: NDArray, most: int, column_of_row: NDArray, row_of_column: NDArray
-) -> None:
-    gpu.launch(_pair_in_order, 1, order, most, column_of_row, row_of_column)
+def pair_by_keys(gpu: Device, keys: NDArray, bound: float, most: int) -> tuple[NDArray, NDArray]:
+    """`Backend.pair_by_keys`. All keys are sorted, since counting some would mean waiting."""
+    *batch, rows, columns = keys.shape
+    matrices = math.prod(batch)
+    flat = gpu.contiguous(keys).reshape(matrices, rows * columns)
+    order = flat.argsort(kind="stable") if flat.size else gpu.empty(flat.shape)
+    pairs = gpu.empty((*batch, rows)), gpu.empty((*batch, columns))
+    gpu.launch(_pair_in_order, matrices, flat, order, bound, most, *pairs)
+    return pairs
 
 
 def sample_matches(
@@ -109,9 +153,27 @@ def _image_of(offsets: NDArray, index: int) -> int:
     return low
 
 
-def _of_image(values: NDArray, images: NDArray, starts: int, totals: int, image: int) -> NDArray:
-    count = images[totals, image + 1] - images[totals, image]
-    return values[images[starts, image] : images[starts, image] + count]
+def _list_of(lists: _Lists, index: int) -> int:
+    """Find the image of the box or candidate that is `index` in the running total."""
+    table, count, _ = lists
+    return _image_of(table[_TOTALS], index) if len(table) > 0 else index // count
+
+
+def _total_before(lists: _Lists, image: int) -> int:
+    table, count, _ = lists
+    return table[_TOTALS, image] if len(table) > 0 else image * count
+
+
+def _of_image(values: NDArray, lists: _Lists, image: int) -> NDArray:
+    """An image's part of the boxes or of the candidates."""
+    table, _, step = lists
+    start = table[_STARTS, image] if len(table) > 0 else image * step
+    return values[start : start + _total_before(lists, image + 1) - _total_before(lists, image)]
+
+
+def _results_of(values: NDArray, lists: _Lists, image: int) -> NDArray:
+    """An image's part of an array that follows the running total."""
+    return values[_total_before(lists, image) : _total_before(lists, image + 1)]
 
 
 def _update_best(
@@ -126,15 +188,14 @@ def _update_best(
 
 @cuda_kernel
 def _find_best(
-    thread: int, boxes: RealRows, candidates: RealRows, images: IndexRows, max_ious: RealRows,
-    argmax: IndexPlanes,
+    thread: int, boxes: RealRows, box_table: IndexRows, each: int, candidates: RealRows,
+    table: IndexRows, count: int, step: int, max_ious: RealRows, argmax: IndexPlanes,
 ) -> None:  # fmt: skip
+    box_lists, lists = (box_table, each, each), (table, count, step)
     index, part = thread // len(max_ious), thread % len(max_ious)
-    image = _image_of(images[_BOX_TOTALS], index)
-    box = matching.corners_of(
-        boxes, images[_BOX_STARTS, image] + index - images[_BOX_TOTALS, image]
-    )
-    others = _of_image(candidates, images, _CANDIDATE_STARTS, _CANDIDATE_TOTALS, image)
+    image = _list_of(box_lists, index)
+    own, others = _of_image(boxes, box_lists, image), _of_image(candidates, lists, image)
+    box = matching.corners_of(own, index - _total_before(box_lists, image))
     max_iou, first, last = max_ious.dtype.type(0), 0, 0
     for other in range(part, len(others), len(max_ious)):
         iou = matching.iou_of(box, matching.corners_of(others, other))
@@ -154,37 +215,41 @@ def _join_best(index: int, max_ious: RealRows, argmax: IndexPlanes) -> None:
 
 @cuda_kernel
 def _match_candidates(
-    index: int, boxes: RealRows, candidates: RealRows, images: IndexRows, low: float, high: float,
-    rule: int, max_ious: RealRows, matches: Indices,
+    index: int, boxes: RealRows, box_table: IndexRows, each: int, candidates: RealRows,
+    table: IndexRows, count: int, step: int, low: float, high: float, rule: int, max_ious: RealRows,
+    matches: Indices,
 ) -> None:  # fmt: skip
-    image = _image_of(images[_CANDIDATE_TOTALS], index)
-    place = images[_CANDIDATE_STARTS, image] + index - images[_CANDIDATE_TOTALS, image]
-    candidate = matching.corners_of(candidates, place)
-    own = _of_image(boxes, images, _BOX_STARTS, _BOX_TOTALS, image)
+    box_lists, lists = (box_table, each, each), (table, count, step)
+    image = _list_of(lists, index)
+    own, others = _of_image(boxes, box_lists, image), _of_image(candidates, lists, image)
+    candidate = matching.corners_of(others, index - _total_before(lists, image))
     best, nearest, is_a_best = boxes.dtype.type(-1), BACKGROUND, False
     for box in range(len(own)):
         iou = matching.iou_of(matching.corners_of(own, box), candidate)
         if matching.is_better(iou, best, rule == LAST_BEST):
             best, nearest = iou, box
         if rule == LOW_QUALITY and iou > 0:
-            is_a_best |= iou == max_ious[0, images[_BOX_TOTALS, image] + box]
-    matches[index] = nearest if is_a_best else matching.threshold_match(best, nearest, low, high)
+            is_a_best |= iou == max_ious[0, _total_before(box_lists, image) + box]
+    match = matching.threshold_match(best, nearest, boxes.dtype.type(low), boxes.dtype.type(high))
+    matches[index] = nearest if is_a_best else match
 
 
 @cuda_kernel
 def _force_matches(
-    image: int, boxes: RealRows, candidates: RealRows, images: IndexRows, rule: int,
-    max_ious: RealRows, argmax: IndexPlanes, matches: Indices,
+    image: int, boxes: RealRows, box_table: IndexRows, each: int, candidates: RealRows,
+    table: IndexRows, count: int, step: int, rule: int, max_ious: RealRows, argmax: IndexPlanes,
+    matches: Indices,
 ) -> None:  # fmt: skip
-    own = _of_image(boxes, images, _BOX_STARTS, _BOX_TOTALS, image)
+    box_lists, lists = (box_table, each, each), (table, count, step)
+    own = _of_image(boxes, box_lists, image)
     if len(own) > 0:
         matching.force_matches(
             own,
-            _of_image(candidates, images, _CANDIDATE_STARTS, _CANDIDATE_TOTALS, image),
+            _of_image(candidates, lists, image),
             rule,
-            _of_image(max_ious[0], images, _BOX_TOTALS, _BOX_TOTALS, image),
-            _of_image(argmax[0], images, _BOX_TOTALS, _BOX_TOTALS, image),
-            _of_image(matches, images, _CANDIDATE_TOTALS, _CANDIDATE_TOTALS, image),
+            _results_of(max_ious[0], box_lists, image),
+            _results_of(argmax[0], box_lists, image),
+            _results_of(matches, lists, image),
         )
 
 
@@ -199,18 +264,35 @@ def _ignore_candidates(
         matches[index] = IGNORED
 
 
+def _corners(boxes: NDArray, index: int, centred: bool) -> tuple[float, float, float, float]:
+    x, y, width, height = matching.corners_of(boxes, index)
+    if not centred:
+        return x, y, width, height
+    return x - width / f32(2), y - height / f32(2), x + width / f32(2), y + height / f32(2)
+
+
 @cuda_kernel
-def _fill_ious(thread: int, boxes: RealRows, others: RealRows, ious: RealRows) -> None:
-    index, other = thread // others.shape[1], thread % others.shape[1]
-    corners = (others[0, other], others[1, other], others[2, other], others[3, other])
-    ious[index, other] = matching.iou_of(matching.corners_of(boxes, index), corners)
+def _fill_ious(thread: int, boxes: RealRows, others: RealRows, centred: bool, ious: Reals) -> None:
+    index, other = thread // len(others), thread % len(others)
+    one = _corners(boxes, index, centred)
+    ious[thread] = matching.iou_of(one, _corners(others, other, centred))
 
 
 @cuda_kernel
 def _pair_in_order(
-    thread: int, order: Indices, most: int, column_of_row: Indices, row_of_column: Indices
-) -> None:
-    matching.pair_matrix(order, most, column_of_row, row_of_column)
+    matrix: int, keys: RealRows, order: IndexRows, bound: float, most: int,
+    column_of_row: IndexRows, row_of_column: IndexRows,
+) -> None:  # fmt: skip
+    column_of_row[matrix][:] = row_of_column[matrix][:] = -1
+    eligible, end = 0, keys.shape[1]
+    while eligible < end:
+        middle = (eligible + end) >> 1
+        if keys[matrix, order[matrix, middle]] < keys.dtype.type(bound):
+            eligible = middle + 1
+        else:
+            end = middle
+    pairs = column_of_row[matrix], row_of_column[matrix]
+    matching.pair_matrix(order[matrix][:eligible], most, *pairs)
 
 
 @cuda_kernel

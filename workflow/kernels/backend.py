@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.boxes import matching, regression, sampling
+from workflow.kernels.boxes import batch_operators, matching, regression, sampling
 from workflow.kernels.codecs.zstd_frames import LARGEST_CHUNK, encode_frames, encode_targets
 from workflow.kernels.masks import roi_align
 from workflow.kernels.masks.coverage import Coverage
@@ -90,12 +90,16 @@ class Backend:
     chunk_frames: Kernel = staticmethod(chunk_frames)
     match_boxes: Kernel = staticmethod(matching.match_boxes)
     ignore_false_background: Kernel = staticmethod(matching.ignore_false_background)
-    fill_ious: Kernel = staticmethod(matching.fill_ious)
-    pair_in_order: Kernel = staticmethod(matching.pair_in_order)
+    match_batch: Kernel = staticmethod(batch_operators.match_batch)
+    matched_boxes: Kernel = staticmethod(batch_operators.matched_boxes)
+    box_ious: Kernel = staticmethod(batch_operators.box_ious)
+    pair_by_keys: Kernel = staticmethod(batch_operators.pair_by_keys)
+    one_hot: Kernel = staticmethod(batch_operators.one_hot)
     sample_matches: Kernel = staticmethod(sampling.sample_matches)
     encode_boxes: Kernel = staticmethod(regression.encode_boxes)
     decode_boxes: Kernel = staticmethod(regression.decode_boxes)
     span_targets: Kernel = staticmethod(roi_align.span_targets)
+    batch_targets: Kernel = staticmethod(roi_align.batch_targets)
     bitmap_targets: Kernel = staticmethod(roi_align.bitmap_targets)
 
     def upload(self, array: NDArray) -> NDArray:

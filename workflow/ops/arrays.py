@@ -12,12 +12,20 @@ from numpy.typing import NDArray
 from workflow.errors import InputError
 from workflow.kernels.backend import CPU, Backend
 from workflow.kernels.boxes.regression import LARGEST_VALUE, count_outside
+from workflow.limits import MAX_COORDINATE
 
 Array = Any  # a NumPy or CuPy array, a torch tensor, or nested sequences of numbers
 
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 # Kernels take these as they are.
 KERNEL_DTYPES = {FLOAT32, FLOAT64, np.dtype(np.int64), np.dtype(np.uint8), np.dtype(np.bool_)}
+
+# Remedies, for either device's errors.
+WITHIN = "Give numbers within ±{:g}."
+WHOLE = "Give whole numbers."
+AN_OBJECT = "Give whole numbers under {}, the number of objects."
+A_REF = "Give whole numbers under {}, the number of refs."
+WITH_AREA = "Sample only finite boxes that have a positive width and height."
 
 
 class Call:
@@ -27,6 +35,7 @@ class Call:
     """
 
     xp: Any = np
+    backend: Backend = CPU
     _torch: Any = None
 
     def __init__(self, name: str) -> None:
@@ -37,11 +46,6 @@ class Call:
 
     def __exit__(self, *exception: Any) -> None:
         pass
-
-    @property
-    def backend(self) -> Backend:
-        """The kernels of the call's device."""
-        return CPU
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.name}: {message}")
@@ -65,17 +69,19 @@ class Call:
         """Return `values`, or raise if one is NaN or not within ±limit."""
         if count_outside(values.ravel(), values.dtype.type(limit)):
             place = np.argwhere(~(np.abs(values) <= limit))[0].tolist()
-            raise self.error(
-                f"{argument}{place} is {values[tuple(place)]}. Give numbers within ±{limit:g}."
-            )
+            raise self.error(f"{argument}{place} is {values[tuple(place)]}. {WITHIN.format(limit)}")
         return values
+
+    def both_finite(self, names: tuple[str, str], one: NDArray, other: NDArray) -> None:
+        self.finite(names[0], one)
+        self.finite(names[1], other)
 
     def box_pair(
         self, names: tuple[str, str], one: Array, other: Array, least_axes: int = 2
     ) -> tuple[NDArray, NDArray]:
         """Convert two arrays to finite boxes of one dtype."""
-        one = self.finite(names[0], self.boxes(names[0], one, least_axes))
-        other = self.finite(names[1], self.boxes(names[1], other, least_axes))
+        one, other = self.boxes(names[0], one, least_axes), self.boxes(names[1], other, least_axes)
+        self.both_finite(names, one, other)
         if one.dtype != other.dtype:
             return one.astype(np.float64, copy=False), other.astype(np.float64, copy=False)
         return one, other
@@ -96,11 +102,23 @@ class Call:
                 wrong |= values != np.floor(values)
             if wrong.any():
                 place = np.argwhere(wrong)[0].tolist()
-                bound = f" under {end}, the number of objects" if end < math.inf else ""
-                raise self.error(
-                    f"{argument}{place} is {values[tuple(place)]}. Give whole numbers{bound}."
-                )
+                remedy = AN_OBJECT.format(end) if end < math.inf else WHOLE
+                raise self.error(f"{argument}{place} is {values[tuple(place)]}. {remedy}")
         return np.ascontiguousarray(values, np.int64)
+
+    def rois_and_matches(
+        self, rois: NDArray, matches: NDArray, objects: int
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """Check and convert the arguments of a kernel for mask targets, which comes next."""
+        rois = self.finite("rois", rois, MAX_COORDINATE).astype(FLOAT32, copy=False)
+        return rois, self.whole("matches", matches, objects)
+
+    def will_encode(self, shape: tuple[int, ...], refs: int) -> None:
+        """Say that `encode_boxes` comes next, for samples of `shape`. It checks its own values."""
+
+    def address(self, array: NDArray) -> int | None:
+        """Where the array is on a GPU."""
+        return None
 
     def integer(self, argument: str, value: Any, least: float, most: float = math.inf) -> int:
         try:
@@ -148,10 +166,10 @@ class Call:
     def result(self, array: NDArray, like: Array = None) -> Array:
         """Convert to the caller's array type, and to half precision if `like` has that."""
         dtype = getattr(like, "dtype", None)
-        if self._torch is None:
+        if (torch := self._torch) is None:
             return array.astype(dtype) if dtype is FLOAT16 else array
         tensor = self._to_tensor(array)
-        return tensor.to(dtype) if dtype in (self._torch.float16, self._torch.bfloat16) else tensor
+        return tensor.to(dtype) if dtype is torch.float16 or dtype is torch.bfloat16 else tensor
 
     def _convert(self, argument: str, value: Array) -> NDArray:
         torch = sys.modules.get("torch")

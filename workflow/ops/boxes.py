@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from workflow.errors import InputError
 from workflow.kernels.boxes.regression import ALL_ENCODED, encode_boxes
-from workflow.ops.arrays import FLOAT32, KERNEL_DTYPES, Array, Call, stacked
+from workflow.ops.arrays import A_REF, FLOAT32, KERNEL_DTYPES, WITH_AREA, Array, Call, stacked
 from workflow.ops.dispatch import begin
+from workflow.ops.repeated_calls import replayed
 
 Format = Literal["corner", "center"]
 _FORMATS = ("corner", "center")
@@ -34,9 +35,16 @@ def box_encode(
     is not negative. `box_decode` undoes this, once the means are added back.
     """
     if _fit_the_kernel(samples, matches, anchors, refs):  # `Call` would double the time.
-        encoded, failed = encode_boxes(samples, matches, anchors, refs, _norms(means, stds))
+        encoded, failed = encode_boxes(samples, matches, anchors, refs, box_norms(means, stds))
         if failed == ALL_ENCODED:
             return encoded[0], encoded[1]
+    return _box_encode(samples, matches, anchors, refs, means, stds)
+
+
+@replayed
+def _box_encode(
+    samples: Array, matches: Array, anchors: Array, refs: Array, means: Array, stds: Array
+) -> tuple[Array, Array]:
     with begin("box_encode", samples, matches, anchors, refs) as call:
         rois, boxes = call.boxes("anchors", anchors), call.boxes("refs", refs)
         boxes, shape = boxes.astype(rois.dtype, copy=False), (*boxes.shape[:-2], rois.shape[-2])
@@ -46,15 +54,17 @@ def box_encode(
         if len(shape) != 2 or rois.ndim != 3:
             rois, boxes = stacked(rois), stacked(boxes)
             samples, matches = (each.reshape(len(boxes), shape[-1]) for each in (samples, matches))
-        norms = _norms(means, stds)
+        norms = box_norms(means, stds)
+        call.will_encode(shape, boxes.shape[1])
         encoded, failed = call.backend.encode_boxes(samples, matches, rois, boxes, norms)
         if failed != ALL_ENCODED:
-            raise _explain_failure(call, failed, shape, matches, rois, boxes)
+            raise explain_failure(call, failed, shape, matches, rois, boxes)
         if len(shape) != 2:
             encoded = encoded.reshape(2, *shape, 4)
         return call.result(encoded[0], anchors), call.result(encoded[1], anchors)
 
 
+@replayed
 def box_decode(
     data: Array,
     anchors: Array,
@@ -72,11 +82,11 @@ def box_decode(
     Returns corners (..., N, 4), not clipped to any image. They saturate at ±1e18.
     """
     with begin("box_decode", data, anchors) as call:
-        deltas = call.finite("data", call.boxes("data", data))
-        priors = call.finite("anchors", call.boxes("anchors", anchors))
+        deltas, priors = call.boxes("data", data), call.boxes("anchors", anchors)
+        call.both_finite(("data", "anchors"), deltas, priors)
         _check_anchors(call, priors, deltas.shape[:-1])
         centred = call.choice("format", format, _FORMATS) == "center"
-        stds = np.array(call.four("std0 to std3", (std0, std1, std2, std3), _MIN_STD))
+        stds = call.four("std0 to std3", (std0, std1, std2, std3), _MIN_STD)
         clip = call.number("clip", clip)
         largest = min(clip, _LARGEST_EXPONENT) if clip > 0 else _LARGEST_EXPONENT
         boxes = call.xp.empty_like(deltas)
@@ -86,6 +96,7 @@ def box_decode(
         return call.result(boxes, data)
 
 
+@replayed
 def box_iou(lhs: Array, rhs: Array, format: Format = "corner") -> Array:
     """The IoU of every pair; 0 without a positive intersection.
 
@@ -93,16 +104,8 @@ def box_iou(lhs: Array, rhs: Array, format: Format = "corner") -> Array:
     """
     with begin("box_iou", lhs, rhs) as call:
         one, other = call.box_pair(("lhs", "rhs"), lhs, rhs, least_axes=1)
-        shape = one.shape[:-1] + other.shape[:-1]
-        one, other = one.reshape(-1, 4), other.reshape(-1, 4)
-        if call.choice("format", format, _FORMATS) == "center":
-            one, other = _corners(call, one), _corners(call, other)
-        # IoU is symmetric, and the kernel is quick along its second argument.
-        swap = len(one) > len(other)
-        few, many = (other, one) if swap else (one, other)
-        ious = call.xp.empty((len(few), len(many)), one.dtype)
-        call.backend.fill_ious(few, call.xp.ascontiguousarray(many.T), ious)
-        return call.result(call.xp.ascontiguousarray(ious.T if swap else ious).reshape(shape), lhs)
+        centred = call.choice("format", format, _FORMATS) == "center"
+        return call.result(call.backend.box_ious(one, other, centred), lhs)
 
 
 def _fit_the_kernel(samples: Array, matches: Array, anchors: Array, refs: Array) -> bool:
@@ -124,16 +127,12 @@ def _fit_the_kernel(samples: Array, matches: Array, anchors: Array, refs: Array)
     )
 
 
-def _norms(means: Array, stds: Array) -> tuple[float, ...]:
+def box_norms(means: Array, stds: Array) -> tuple[float, ...]:
+    """Check the means and the stds, and join them for `encode_boxes`."""
     if means is _MEANS and stds is _STDS:
         return means + stds
     call = Call("box_encode")
     return call.four("means", means) + call.four("stds", stds, _MIN_STD)
-
-
-def _corners(call: Call, centred: NDArray) -> NDArray:
-    half = centred[:, 2:] / 2
-    return call.xp.hstack([centred[:, :2] - half, centred[:, :2] + half])
 
 
 def _check_anchors(call: Call, anchors: NDArray, shape: tuple[int, ...]) -> None:
@@ -145,19 +144,16 @@ def _check_anchors(call: Call, anchors: NDArray, shape: tuple[int, ...]) -> None
         )
 
 
-def _explain_failure(
+def explain_failure(
     call: Call, flat: int, shape: tuple[int, ...], matches: NDArray, rois: NDArray, boxes: NDArray
 ) -> InputError:
+    """The error for the `flat` index that `encode_boxes` gave, among samples of `shape`."""
     image, index = divmod(flat, shape[-1])
     place = list(map(int, np.unravel_index(flat, shape)))
     match = matches[image, index].item()
     if not (match < boxes.shape[1] and match == int(match)):
-        return call.error(
-            f"matches{place} is {match}. Give whole numbers under {boxes.shape[1]}, the number of "
-            "refs."
-        )
+        return call.error(f"matches{place} is {match}. {A_REF.format(boxes.shape[1])}")
     return call.error(
         f"samples{place} is positive, but its anchor {rois[image % len(rois), index].tolist()} or "
-        f"its matched box {boxes[image, int(match)].tolist()} is degenerate. Sample only finite "
-        "boxes that have a positive width and height."
+        f"its matched box {boxes[image, int(match)].tolist()} is degenerate. {WITH_AREA}"
     )

@@ -7,14 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels.boxes.matching import Rule
+from workflow.kernels.boxes.regression import ALL_ENCODED
 from workflow.kernels.boxes.sampling import derive_seeds
-from workflow.ops.arrays import Array, Call
-from workflow.ops.boxes import box_encode
+from workflow.ops.arrays import Array, Call, stacked
+from workflow.ops.boxes import box_norms, explain_failure
 from workflow.ops.dispatch import begin
+from workflow.ops.repeated_calls import replayed
 
 _SSD_RULES: dict[str, Rule] = {"caffe": "bipartite", "torchvision": "first-best"}
 
 
+@replayed
 def match(
     gt_boxes: Array,
     candidates: Array,
@@ -35,6 +38,7 @@ def match(
         return call.result(_match(call, boxes, others, low, high, rule))
 
 
+@replayed
 def ssd_match(
     gt_boxes: Array,
     priors: Array,
@@ -53,6 +57,7 @@ def ssd_match(
         return call.result(_match(call, boxes, others, threshold, threshold, rule))
 
 
+@replayed
 def box_encoder(
     boxes: Array,
     labels: Array,
@@ -76,16 +81,17 @@ def box_encoder(
         criteria = call.number("criteria", criteria, 0, 1)
         above = float(np.nextafter(refs.dtype.type(criteria), refs.dtype.type(1)))
         matches = _match(call, refs, priors, above, above, "last-best")
-        places = call.xp.nonzero(matches >= 0)
-        owners = (*places[:-1], matches[places])
-        matched_labels = call.xp.zeros_like(matches)
-        matched_labels[places] = labels[owners]
-        if offset:
-            encoded = box_encode(matches >= 0, matches, priors, refs, means, stds)[0]
-        else:
-            encoded = call.xp.empty((*matches.shape, 4), refs.dtype)
-            encoded[...] = _centred(call, priors)
-            encoded[places] = _centred(call, refs[owners])
+        refs, priors, shape = stacked(refs), stacked(priors), matches.shape
+        if len(shape) != 2:
+            matches, labels = matches.reshape(len(refs), shape[-1]), labels.reshape(refs.shape[:2])
+        call.will_encode(shape, refs.shape[1])
+        encoded, matched_labels, failed = call.backend.matched_boxes(
+            matches, labels, priors, refs, box_norms(means, stds) if offset else None
+        )
+        if failed != ALL_ENCODED:
+            raise explain_failure(call, failed, shape, matches, priors, refs)
+        if len(shape) != 2:
+            encoded, matched_labels = encoded.reshape(*shape, 4), matched_labels.reshape(shape)
         return call.result(encoded, boxes), call.result(matched_labels)
 
 
@@ -107,18 +113,9 @@ def bipartite_matching(
         if scores.dtype.kind != "f":
             scores = scores.astype(np.float64)
         call.finite("data", scores, math.inf)
-        *batch, rows, columns = scores.shape
-        most = topk if call.integer("topk", topk, -math.inf) > 0 else min(rows, columns)
-        column_of_row, row_of_column = (
-            call.xp.full((*batch, side), -1) for side in (rows, columns)
-        )
-        bound = float(threshold) if is_ascend else -float(threshold)
-        backend = call.backend
-        for index in np.ndindex(*batch):
-            keys = scores[index].ravel() if is_ascend else -scores[index].ravel()
-            eligible = call.xp.flatnonzero(keys < bound)
-            order = eligible[call.xp.argsort(keys[eligible], kind="stable")]
-            backend.pair_in_order(order, most, column_of_row[index], row_of_column[index])
+        most = topk if call.integer("topk", topk, -math.inf) > 0 else min(scores.shape[-2:])
+        keys, bound = (scores, float(threshold)) if is_ascend else (-scores, -float(threshold))
+        column_of_row, row_of_column = call.backend.pair_by_keys(keys, bound, most)
         return call.result(column_of_row), call.result(row_of_column)
 
 
@@ -157,13 +154,6 @@ def _plain_seed(call: Call, seed: Any) -> Any:
     return seed
 
 
-def _centred(call: Call, corners: NDArray) -> NDArray:
-    # Points are taken as complex numbers, because arithmetic on pairs of columns is slow in NumPy.
-    low, high = corners.view(np.result_type(corners.dtype, np.complex64)).reshape(-1, 2).T
-    centred = call.xp.stack([(low + high) * 0.5, high - low], axis=1)
-    return centred.view(corners.dtype).reshape(corners.shape)
-
-
 def _match(
     call: Call, boxes: NDArray, candidates: NDArray, low: float, high: float, rule: Rule
 ) -> NDArray[np.int64]:
@@ -176,11 +166,4 @@ def _match(
         )
     if not 0 <= low <= high <= 1:
         raise call.error(f"IoU thresholds must rise within 0..1, not be {low} and {high}.")
-    images, each = range(math.prod(batch)), boxes.shape[-2]
-    box_ranges = [(image * each, (image + 1) * each) for image in images]
-    ranges = [(0, count) if shared else (image * count, (image + 1) * count) for image in images]
-    both = np.array([box_ranges, ranges], np.int64).reshape(2, -1, 2)
-    matches = call.backend.match_boxes(
-        boxes.reshape(-1, 4), both[0], candidates.reshape(-1, 4), both[1], low, high, rule
-    )
-    return matches.reshape(*batch, count)
+    return call.backend.match_batch(boxes, candidates, (*batch, count), low, high, rule)

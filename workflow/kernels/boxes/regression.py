@@ -182,28 +182,36 @@ def _encode_boxes(
 
 
 @scalar
+def _decode_axis(
+    delta: NDArray, anchor: NDArray, axis: int, centred: bool, std: float, size_std: float,
+    clip: float, box: NDArray,
+) -> None:  # fmt: skip
+    centre, size = f64(anchor[axis]), f64(anchor[axis + 2])
+    if not centred:
+        size -= centre
+        centre += 0.5 * size
+    centre += delta[axis] * std * size
+    half = 0.5 * size * np.exp(min(delta[axis + 2] * size_std, clip))
+    box[axis] = _saturate(centre - half, LARGEST_VALUE)
+    box[axis + 2] = _saturate(centre + half, LARGEST_VALUE)
+
+
+@scalar
 def decode_box(
-    delta: NDArray, anchor: NDArray, centred: bool, stds: NDArray, clip: float, box: NDArray
+    delta: NDArray, anchor: NDArray, centred: bool, stds: tuple, clip: float, box: NDArray
 ) -> None:
-    for axis in range(2):
-        centre, size = f64(anchor[axis]), f64(anchor[axis + 2])
-        if not centred:
-            size -= centre
-            centre += 0.5 * size
-        centre += delta[axis] * stds[axis] * size
-        half = 0.5 * size * np.exp(min(delta[axis + 2] * stds[axis + 2], clip))
-        box[axis] = _saturate(centre - half, LARGEST_VALUE)
-        box[axis + 2] = _saturate(centre + half, LARGEST_VALUE)
+    _decode_axis(delta, anchor, 0, centred, stds[0], stds[2], clip, box)
+    _decode_axis(delta, anchor, 1, centred, stds[1], stds[3], clip, box)
 
 
 @kernel
 def decode_boxes(
-    deltas: NDArray, anchors: NDArray, centred: bool, stds: NDArray, clip: float, boxes: NDArray
+    deltas: NDArray, anchors: NDArray, centred: bool, stds: tuple, clip: float, boxes: NDArray
 ) -> None:
     """Apply targets to anchors. Coordinates saturate at ±LARGEST_VALUE.
 
     deltas, boxes: (B, N, 4). anchors: (B or 1, N, 4), corners, or centre and size if `centred`.
-    stds: float64 (4,). clip: the largest log of a change of size.
+    stds: four floats. clip: the largest log of a change of size.
     """
     for image in range(len(deltas)):
         own = anchors[min(image, len(anchors) - 1)]

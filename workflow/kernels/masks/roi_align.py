@@ -86,6 +86,26 @@ def span_targets(
     return np.ndarray(shape, dtype, room)
 
 
+def batch_targets(
+    spans: Spans, shape: tuple[int, int, int, int], rois: NDArray[np.float32],
+    matches: NDArray[np.int64], mask_size: Sequence[int], sample_ratio: int, aligned: bool,
+) -> NDArray[np.float32]:  # fmt: skip
+    """As `span_targets`, for masks of `shape`: B images of M each, then their height and width.
+
+    rois: (..., 4). matches: (...), below M; flattened, both go image by image, in equal shares.
+    Returns (..., *mask_size).
+    """
+    images, objects, height, width = shape
+    masks = matches.reshape(images, -1)
+    if images > 1:
+        masks = np.where(masks < 0, -1, masks + objects * np.arange(images)[:, None])
+    targets = span_targets(
+        spans, np.full(len(spans), height), np.full(len(spans), width), rois.reshape(-1, 4),
+        masks.ravel(), mask_size=mask_size, sample_ratio=sample_ratio, aligned=aligned,
+    )  # fmt: skip
+    return targets.reshape(*matches.shape, *mask_size)
+
+
 def bitmap_targets(
     masks: NDArray,
     rois: NDArray[np.float32],

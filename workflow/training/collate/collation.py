@@ -1,7 +1,9 @@
 """What the collations share: the objects to include, stacked images, and the device."""
 
 import copy
-from collections.abc import Sequence
+import math
+import threading
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Self
 
@@ -11,11 +13,13 @@ from numpy.typing import DTypeLike, NDArray
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
 from workflow.kernels.boxes.extents import has_area
+from workflow.kernels.masks.bitmaps import paint_bitmaps
 from workflow.kernels.masks.merge import KEEP_OVERLAPS, merged_pixels
 from workflow.kernels.masks.spans import Spans
 from workflow.ops.arrays import Array, Call
 from workflow.ops.painting import make_palette
 from workflow.training.collate.buffers import BufferPool
+from workflow.training.collate.cuda_devices import painting_gpu
 from workflow.training.transforms.steps import transformable
 
 
@@ -25,6 +29,7 @@ class Collation:
     training: whether crowds, and objects that lack a needed mask, are left out. By default a
         `Loader` decides, and elsewhere they are.
     device: a torch device, for tensors on it; None gives NumPy arrays, and needs no torch.
+        With CuPy, a CUDA device paints the masks itself, on the current stream.
     """
 
     def __init__(self, *, training: bool | None = None, device: Any = None) -> None:
@@ -37,7 +42,12 @@ class Collation:
     def __call__(self, samples: Sequence[Sample]) -> Any:
         if len(samples) == 0:
             raise InputError(f"{type(self).__name__}: the batch is empty. Give it a sample.")
-        return self.collate(list(map(_with_edits, samples)))
+        batch = self.collate(list(map(_with_edits, samples)))
+        # Another thread takes this one's batches, perhaps on another stream.
+        is_in_background = threading.current_thread() is not threading.main_thread()
+        if is_in_background and (gpu := painting_gpu(self.device)):
+            gpu.wait()
+        return batch
 
     def collate(self, samples: list[Sample]) -> Any:
         raise NotImplementedError
@@ -68,22 +78,60 @@ class Collation:
     def _on_device(self, array: NDArray) -> Array:
         if self.device is None:
             return array
-        tensor = import_torch().from_numpy(array)
-        return tensor if self._is_on_cpu else tensor.to(self.device)
+        if self._is_on_cpu:
+            return import_torch().from_numpy(array)
+        if gpu := painting_gpu(self.device):
+            return gpu.upload(array).tensor()
+        return import_torch().from_numpy(array).to(self.device)
+
+    def _staging(self, shape: tuple[int, ...], dtype: DTypeLike) -> tuple[NDArray, Callable]:
+        """An array to fill, and a function to call once for it on the device. It saves a copy."""
+        if gpu := painting_gpu(self.device):
+            pinned, send = gpu.staging(shape, dtype)
+            return pinned, lambda: send().tensor()
+        array = self._buffers.empty(*shape) if dtype is np.float32 else np.empty(shape, dtype)
+        return array, lambda: self._on_device(array)
 
     def _object_masks(self, spans: Spans, size: tuple[int, int], dtype: DTypeLike) -> Array:
         """Paint M masks as zeros and ones, (M, *size), on the device."""
-        bitmaps = spans.to_bitmaps(*size)
-        is_byte = np.dtype(dtype).itemsize == 1
-        return self._on_device(bitmaps.view(dtype) if is_byte else bitmaps.astype(dtype))
+        return self._batch_masks([spans], [size], dtype)[0]
+
+    def _batch_masks(
+        self, masks: Sequence[Spans], sizes: Sequence[tuple[int, int]], dtype: DTypeLike
+    ) -> list[Array]:
+        """`_object_masks` for each image. A GPU takes one upload and one launch for all."""
+        pairs = list(zip(masks, sizes, strict=True))
+        if not (gpu := painting_gpu(self.device)):
+            painted = (paint_bitmaps(s.table, s.start, s.stop, size, dtype) for s, size in pairs)
+            return list(map(self._on_device, painted))
+        with gpu.on_device():
+            pixels: Array = gpu.object_masks(masks, sizes, np.dtype(dtype))
+        shapes = [(len(spans), *size) for spans, size in pairs]
+        parts = pixels.tensor().split(list(map(math.prod, shapes)))
+        return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def _index_map(
         self, spans: Spans, size: tuple[int, int], values: NDArray, unlabelled: int = 0
     ) -> Array:
         """Paint M masks with `values` (M,), later ones on top: `size`, in their dtype."""
-        palette = make_palette(values, values.dtype, unlabelled)
-        painted = merged_pixels(spans, np.arange(len(spans)), size, KEEP_OVERLAPS, palette)
-        return self._on_device(painted[..., 0])
+        return self._index_maps([spans], size, [values], unlabelled)[0]
+
+    def _index_maps(
+        self, masks: Sequence[Spans], size: tuple[int, int], values: Sequence[NDArray],
+        unlabelled: int = 0,
+    ) -> Array:  # fmt: skip
+        """`_index_map` for each image: (B, *size). A GPU takes one upload and one launch."""
+        dtype = np.result_type(*{each.dtype for each in values})
+        palettes = [make_palette(each, dtype, unlabelled) for each in values]
+        if gpu := painting_gpu(self.device):
+            with gpu.on_device():
+                painted: Array = gpu.index_maps(masks, size, palettes)
+            return painted.tensor()
+        maps = [
+            merged_pixels(spans, np.arange(len(spans)), size, KEEP_OVERLAPS, palette)[None, ..., 0]
+            for spans, palette in zip(masks, palettes, strict=True)
+        ]
+        return self._on_device(maps[0] if len(maps) == 1 else np.concatenate(maps))
 
     def _origins(self, samples: list[Sample]) -> Array:
         return self._on_device(np.stack([sample.origin for sample in samples]))
@@ -98,13 +146,14 @@ class Collation:
         return self._images(samples, sizes[0])
 
     def _images(self, samples: list[Sample], size: tuple[int, int]) -> Array:
-        """Stack the images as (B, 3, *size), padded with zeros at the right and below."""
-        images = self._buffers.empty(len(samples), 3, *size)
+        """Stack the images as (B, bands, *size), padded with zeros at the right and below."""
+        bands = 3
+        images, send = self._staging((len(samples), bands, *size), np.float32)
         for sample, planes in zip(samples, images, strict=True):
             sample.write_planes(planes)
             if (sample.height, sample.width) != size:
                 planes[:, sample.height :] = planes[:, : sample.height, sample.width :] = 0
-        return self._on_device(images)
+        return send()
 
     def _require_background(self, dataset: Dataset) -> None:
         if not dataset.has_background:

@@ -1,12 +1,13 @@
 """Batches for MXNet's Mask R-CNN, padded to one size."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset, Sample
 from workflow.ops.arrays import Array, Call
+from workflow.ops.mask_runs import MaskRuns, padded_spans
 from workflow.training.collate.collation import PaddingCollation
 
 
@@ -37,10 +38,20 @@ class DenseBatch(NamedTuple):
 
 
 class DenseCollation(PaddingCollation):
-    """MXNet's tensors. num_rois: N; by default the most that a sample has, and at least 1."""
+    """MXNet's tensors. num_rois: N; by default the most that a sample has, and at least 1.
 
-    def __init__(self, *, num_rois: int | None = None, **options: Any) -> None:
+    masks: "runs" gives `gt_masks` as `ops.MaskRuns`, for the mask operators, and paints nothing.
+    """
+
+    def __init__(
+        self,
+        *,
+        num_rois: int | None = None,
+        masks: Literal["bitmaps", "runs"] = "bitmaps",
+        **options: Any,
+    ) -> None:
         super().__init__(**options)
+        self.masks = Call("DenseCollation").choice("masks", masks, ("bitmaps", "runs"))
         self.num_rois = num_rois
 
     def reads(self, dataset: Dataset) -> list[str]:
@@ -53,10 +64,8 @@ class DenseCollation(PaddingCollation):
         # Otherwise `select` would copy each image.
         samples = [sample.derive(sample.composition(shares_image=True)) for sample in samples]
         samples = [sample.select(self._included(sample, with_masks=True)) for sample in samples]
-        count = max(1, *(len(sample.boxes) for sample in samples))
-        masks = np.zeros((len(samples), count, *size), np.bool_)
-        for sample, bitmaps in zip(samples, masks, strict=True):
-            bitmaps[: len(sample.boxes), : sample.height, : sample.width] = sample.masks
+        masks = self._masks(samples, size)
+        count = masks.shape[1]
         objects = [
             _padded([getattr(sample, name) for sample in samples], count, padding)
             for name, padding in (("boxes", -1), ("labels", -1), ("is_crowd", False))
@@ -66,9 +75,16 @@ class DenseCollation(PaddingCollation):
             images,
             self._on_device(sizes),
             self._origins(samples),
-            *map(self._on_device, [*objects, masks]),
+            *[*map(self._on_device, objects), masks],
             *(self._rois(samples) if has_rois else []),
         )
+
+    def _masks(self, samples: list[Sample], size: tuple[int, int]) -> Array:
+        if self.masks == "runs":
+            runs = MaskRuns.of(samples, size)
+            return MaskRuns(self._on_device(runs.words), runs.shape)
+        spans = padded_spans([sample.spans for sample in samples])
+        return self._object_masks(spans, size, np.bool_).reshape(len(samples), -1, *size)
 
     def _rois(self, samples: list[Sample]) -> list[Array]:
         call, tables = Call("DenseCollation"), [sample.rois for sample in samples]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError
@@ -36,16 +37,21 @@ class DetectionCollation(Collation):
 
     def collate(self, samples: list[Sample]) -> DetectionBatch:
         self._require_background(samples[0].dataset)
-        return DetectionBatch(list(map(self._image, samples)), list(map(self._target, samples)))
+        dataset, sizes = samples[0].dataset, [(sample.height, sample.width) for sample in samples]
+        with_masks = dataset.has_masks if self.masks is None else self.masks
+        chosen = [(s, self._included(s, with_masks=with_masks).nonzero()[0]) for s in samples]
+        images, masks = list(map(self._image, samples)), [None] * len(samples)
+        if with_masks:
+            dataset.require_masks()
+            masks = self._batch_masks([s.spans.select(rows) for s, rows in chosen], sizes, np.uint8)
+        targets = [self._target(*pair, own) for pair, own in zip(chosen, masks, strict=True)]
+        return DetectionBatch(images, targets)
 
     def _image(self, sample: Sample) -> Array:
-        planes = self._buffers.empty(3, sample.height, sample.width)
-        sample.write_planes(planes)
-        return self._on_device(planes)
+        return self._images([sample], (sample.height, sample.width))[0]
 
-    def _target(self, sample: Sample) -> dict[str, Any]:
-        with_masks = sample.dataset.has_masks if self.masks is None else self.masks
-        [objects] = self._included(sample, with_masks=with_masks).nonzero()
+    def _target(self, sample: Sample, objects: NDArray, masks: Array | None) -> dict[str, Any]:
+        """objects: (K,), those that are included. masks: theirs, (K, H, W)."""
         arrays: dict[str, Array] = {
             "boxes": sample.boxes.take(objects, 0),
             "labels": sample.labels[objects],
@@ -54,10 +60,8 @@ class DetectionCollation(Collation):
             "origin": sample.origin,
         }
         placed = {name: self._on_device(array) for name, array in arrays.items()}
-        if with_masks:
-            sample.dataset.require_masks()
-            size = sample.height, sample.width
-            placed["masks"] = self._object_masks(sample.spans.select(objects), size, np.uint8)
+        if masks is not None:
+            placed["masks"] = masks
         return {"image_id": sample.image_id, **placed}
 
 
@@ -76,10 +80,10 @@ class TvTensorCollation(DetectionCollation):
             return tv_tensors.Image(super()._image(sample))
         return tv_tensors.Image(self._on_device(sample.image).permute(2, 0, 1))
 
-    def _target(self, sample: Sample) -> dict[str, Any]:
+    def _target(self, sample: Sample, objects: NDArray, masks: Array | None) -> dict[str, Any]:
         from torchvision import tv_tensors
 
-        target, size = super()._target(sample), (sample.height, sample.width)
+        target, size = super()._target(sample, objects, masks), (sample.height, sample.width)
         target["boxes"] = tv_tensors.BoundingBoxes(target["boxes"], format="XYXY", canvas_size=size)
         if "masks" in target:
             target["masks"] = tv_tensors.Mask(target["masks"])

@@ -35,15 +35,26 @@ class SemanticCollation(PaddingCollation):
                 f"SemanticCollation: ignore_index {ignored} is the label of "
                 f"{dataset.classes[ignored]!r}. Choose another, such as -100."
             )
-        labels = np.full((len(samples), *size), ignored, np.int64)
-        for sample, plane in zip(samples, labels, strict=True):
+        for sample in samples:
             _require_stored_labels(sample)
-            semantic = sample.semantic[..., 0]
-            is_labelled = (
-                True if ignored == dataset.ignore_index else semantic != dataset.ignore_index
-            )
-            np.copyto(plane[: sample.height, : sample.width], semantic, where=is_labelled)
-        return SemanticBatch(self._images(samples, size), self._on_device(labels))
+        return SemanticBatch(self._images(samples, size), self._labels(samples, size, ignored))
+
+    def _labels(self, samples: list[Sample], size: tuple[int, int], ignored: int) -> Array:
+        """Stack the masks in the store's dtype, which is what a GPU gets, and then widen them."""
+        shape, stored = (len(samples), *size), samples[0].dataset.ignore_index
+        dtype = np.result_type(*{sample.semantic.dtype for sample in samples})
+        is_cuda = getattr(self.device, "type", None) == "cuda"
+        narrow, send = self._staging(shape, dtype) if is_cuda else (np.empty(shape, dtype), None)
+        for sample, plane in zip(samples, narrow, strict=True):
+            plane[sample.height :] = plane[:, sample.width :] = stored
+            plane[: sample.height, : sample.width] = sample.semantic[..., 0]
+        if send:
+            labels = send().long()
+            return labels if ignored == stored else labels.masked_fill_(labels == stored, ignored)
+        labels = narrow.astype(np.int64)
+        if ignored != stored:
+            np.copyto(labels, ignored, where=narrow == stored)
+        return self._on_device(labels)
 
 
 def _require_stored_labels(sample: Sample) -> None:
