@@ -62,6 +62,13 @@ def test_it_is_the_option_that_prevents_fusing():
     assert "fma.rn.f64" in kernels["rasterise_polygons"]
 
 
+def test_the_docs_say_of_each_kernel_whether_it_has_run_on_hardware():
+    page = (SCRIPTS.parent / "docs" / "gpu.md").read_text(encoding="utf-8")
+    table = page.split("| State | Kernels |")[1].split("\n\n")[0]
+    names = [kernel.function.__name__.lstrip("_") for kernel in CUDA_KERNELS]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(names)
+
+
 def changes_type(values):
     total = 0
     total += values[0]

@@ -89,7 +89,7 @@ class HostGpu(Gpu):
     name = "Host GPU"
 
     def __init__(self, source=SOURCE, budget=1 << 28, memory=1 << 40):
-        super().__init__(Faults(np.empty(1, np.int64), self.wait))
+        super().__init__(Faults(np.empty(2, np.int64), self.wait))
         self.xp = _Arrays(self)
         self.launches, self.counts, self.streams = Counter(), Counter(), set()
         self.releases, self._is_busy = 0, False

@@ -48,7 +48,7 @@ class CudaGpu(Gpu):
                 module = cupy.RawModule(code=source, options=COMPILER_OPTIONS)
                 module.compile()
                 # Kernels can write to any pinned memory, at the address that the host has for it.
-                super().__init__(Faults(cupyx.empty_pinned(1, np.int64), device.synchronize))
+                super().__init__(Faults(cupyx.empty_pinned(2, np.int64), device.synchronize))
         except (*_FAILURES, RuntimeError, OSError) as error:
             raise DeviceError(
                 f"CuPy cannot use a GPU here ({error}). Check the driver with nvidia-smi, and that "

@@ -75,7 +75,7 @@ class Device(Backend, ABC):
         """Replace the NumPy arrays among `values` by pointers to copies, made in one transfer."""
         arrays = [value for value in values if type(value) is np.ndarray]
         *places, size = places_of(arrays)
-        pinned, send = self.staging((size,), np.uint8)
+        pinned, send = self.staging((size or 1,), np.uint8)
         for array, place in zip(arrays, places, strict=True):
             np.ndarray(array.shape, array.dtype, pinned, place)[...] = array
         sent = send()

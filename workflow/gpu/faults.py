@@ -33,11 +33,13 @@ class _Launch(threading.local):
 class Faults:
     """One GPU's invalid values.
 
-    word: int64 (1,), pinned. finish: waits for all of the GPU's streams.
+    words: int64 (2,), pinned; the second is for `apart`.
+    finish: waits for all of the GPU's streams.
     pointer, launch.ticket: a kernel's arguments, for the checks that this thread last expected.
     """
 
-    def __init__(self, word: NDArray[np.int64], finish: Callable[[], None]) -> None:
+    def __init__(self, words: NDArray[np.int64], finish: Callable[[], None]) -> None:
+        word, self._spare = words[:1], words[1:]
         word[0] = 0
         self.pointer = Pointer(word, word.ctypes.data, word.shape, word.dtype)
         self.launch = _Launch()
@@ -45,6 +47,10 @@ class Faults:
         self._numbers = itertools.cycle(range(1, _TICKETS))
         self._expected: dict[int, tuple[str, tuple[Check, ...]]] = {}
         _WATCHED.add(self)
+
+    def apart(self) -> "Faults":
+        """Another, for the self-check's invalid values, of which other threads must not hear."""
+        return Faults(self._spare, self._finish)
 
     def expect(self, operator: str, *checks: Check) -> None:
         """Say which one or two arguments this thread's next launch checks."""

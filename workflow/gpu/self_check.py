@@ -1,5 +1,6 @@
 """Run the kernels on small inputs full of edge cases, and compare the GPU with the CPU."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -233,7 +234,8 @@ def _decompress(frame: bytes) -> bytes | None:
 
 def _reports_faults(gpu: Gpu) -> bool:
     """Whether the host hears of each kind of invalid value, and of its place."""
-    gpu.faults.raise_any(waits=True)
+    gpu = copy.copy(gpu)
+    gpu.faults = gpu.faults.apart()
     rois, up = gpu.upload(np.zeros((1, 3, 4), np.float32)), gpu.upload
     spans = Spans.reserve(np.ones(1, np.int64))
     cases: list[tuple[int, Callable[[], object]]] = [
