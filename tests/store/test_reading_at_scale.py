@@ -121,7 +121,7 @@ def test_memory_stays_within_the_cache(store, monkeypatch, limit):
 
 def test_an_entry_that_is_larger_than_the_cache_is_kept_until_the_next(store, monkeypatch, reads):
     monkeypatch.setattr(memory_cache, "CACHE_BYTES", 10)
-    samples = workflow.open(store)[:20]
+    samples = list(workflow.open(store)[:20])
     reads.clear()
     assert [sample.image_id for sample in samples] == list(range(1, 21))
     assert len(reads) == 2
@@ -178,7 +178,7 @@ def test_a_reader_is_freed_without_the_garbage_collector(store):
     gc.disable()
     try:
         check((dataset := workflow.open(store))[0])
-        sent, memory = pickle.dumps(dataset), weakref.ref(dataset.reader._memory)
+        sent, memory = pickle.dumps(dataset), weakref.ref(dataset.reader.memory)
         del dataset
         assert memory() is None
     finally:
