@@ -200,12 +200,11 @@ SCALAR Tuple<float32, int32, int32, float32, int32, int32> gpu_targets_two_spans
   int32 pixel;
   float32 weight;
   float32 next_weight;
-  int64 _;
   int64 stop;
   float32 a;
   uint64 other;
   float32 b;
-  { auto assigned_ = sample; pixel = item<0>(assigned_); weight = item<1>(assigned_); next_weight = item<2>(assigned_); _ = item<3>(assigned_); stop = item<4>(assigned_); }
+  { auto assigned_ = tuple_of(item<0>(sample), item<1>(sample), item<2>(sample), item<4>(sample)); pixel = item<0>(assigned_); weight = item<1>(assigned_); next_weight = item<2>(assigned_); stop = item<3>(assigned_); }
   if (one >= stop) {
     return tuple_of(float32(0LL), int32(0LL), int32(0LL), float32(0LL), int32(0LL), int32(0LL));
   }
@@ -1288,25 +1287,22 @@ SCALAR int64 gpu_matching_image_of(Array<int64, 1> offsets, int64 index) {
 SCALAR int64 gpu_matching_list_of(Tuple<Array<int64, 2>, int64, int64> lists, int64 index) {
   Array<int64, 2> table;
   int64 count;
-  int64 _;
-  { auto assigned_ = lists; table = item<0>(assigned_); count = item<1>(assigned_); _ = item<2>(assigned_); }
+  { auto assigned_ = tuple_of(item<0>(lists), item<1>(lists)); table = item<0>(assigned_); count = item<1>(assigned_); }
   return table.shape[0] > 0LL ? gpu_matching_image_of(table[1LL], index) : floor_divide(index, count);
 }
 
 SCALAR int64 gpu_matching_total_before(Tuple<Array<int64, 2>, int64, int64> lists, int64 image) {
   Array<int64, 2> table;
   int64 count;
-  int64 _;
-  { auto assigned_ = lists; table = item<0>(assigned_); count = item<1>(assigned_); _ = item<2>(assigned_); }
+  { auto assigned_ = tuple_of(item<0>(lists), item<1>(lists)); table = item<0>(assigned_); count = item<1>(assigned_); }
   return table.shape[0] > 0LL ? table[1LL][image] : (image * count);
 }
 
 SCALAR Array<float32, 2> gpu_matching_of_image(Array<float32, 2> values, Tuple<Array<int64, 2>, int64, int64> lists, int64 image) {
   Array<int64, 2> table;
-  int64 _;
   int64 step;
   int64 start;
-  { auto assigned_ = lists; table = item<0>(assigned_); _ = item<1>(assigned_); step = item<2>(assigned_); }
+  { auto assigned_ = tuple_of(item<0>(lists), item<2>(lists)); table = item<0>(assigned_); step = item<1>(assigned_); }
   start = table.shape[0] > 0LL ? table[0LL][image] : (image * step);
   return values.slice(start, (start + gpu_matching_total_before(lists, image + 1LL)) - gpu_matching_total_before(lists, image));
 }
@@ -1349,10 +1345,9 @@ SCALAR void gpu_matching_find_best(int64 thread, Array<float32, 2> boxes, Array<
 
 SCALAR Array<float64, 2> gpu_matching_of_image(Array<float64, 2> values, Tuple<Array<int64, 2>, int64, int64> lists, int64 image) {
   Array<int64, 2> table;
-  int64 _;
   int64 step;
   int64 start;
-  { auto assigned_ = lists; table = item<0>(assigned_); _ = item<1>(assigned_); step = item<2>(assigned_); }
+  { auto assigned_ = tuple_of(item<0>(lists), item<2>(lists)); table = item<0>(assigned_); step = item<1>(assigned_); }
   start = table.shape[0] > 0LL ? table[0LL][image] : (image * step);
   return values.slice(start, (start + gpu_matching_total_before(lists, image + 1LL)) - gpu_matching_total_before(lists, image));
 }

@@ -155,18 +155,18 @@ def _image_of(offsets: NDArray, index: int) -> int:
 
 def _list_of(lists: _Lists, index: int) -> int:
     """Find the image of the box or candidate that is `index` in the running total."""
-    table, count, _ = lists
+    table, count = lists[0], lists[1]
     return _image_of(table[_TOTALS], index) if len(table) > 0 else index // count
 
 
 def _total_before(lists: _Lists, image: int) -> int:
-    table, count, _ = lists
+    table, count = lists[0], lists[1]
     return table[_TOTALS, image] if len(table) > 0 else image * count
 
 
 def _of_image(values: NDArray, lists: _Lists, image: int) -> NDArray:
     """An image's part of the boxes or of the candidates."""
-    table, _, step = lists
+    table, step = lists[0], lists[2]
     start = table[_STARTS, image] if len(table) > 0 else image * step
     return values[start : start + _total_before(lists, image + 1) - _total_before(lists, image)]
 

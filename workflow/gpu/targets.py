@@ -163,7 +163,7 @@ def _find_sample(spans: NDArray, x: _Axis, column: int, sample: int, width: int)
 
 
 def _two_spans(spans: NDArray, sample: _Sample, one: int) -> _Pair:
-    pixel, weight, next_weight, _, stop = sample
+    pixel, weight, next_weight, stop = sample[0], sample[1], sample[2], sample[4]
     if one >= stop:
         return f32(0), i32(0), i32(0), f32(0), i32(0), i32(0)
     a, other, b = roi_align.weigh_two_spans(spans, one, stop, i64(pixel), weight, next_weight)
