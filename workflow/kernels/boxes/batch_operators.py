@@ -52,16 +52,17 @@ def matched_boxes(
     norms: as for `encode_boxes`; or None, for the box or else the anchor as centre and size.
     Returns those (B, N, 4), the labels (B, N), and `encode_boxes`'s outcome.
     """
-    places = np.nonzero(matches >= 0)
-    owners = places[0], matches[places]
-    matched_labels = np.zeros_like(matches)
-    matched_labels[places] = labels[owners]
+    is_matched = matches >= 0
+    [places] = is_matched.ravel().nonzero()
+    owners = matches.take(places) + places // matches.shape[1] * boxes.shape[1]
+    matched_labels = np.zeros(matches.shape, np.int64)
+    matched_labels.put(places, labels.take(owners))
     if norms:
-        both, failed = encode_boxes(matches >= 0, matches, anchors, boxes, norms)
+        both, failed = encode_boxes(is_matched, matches, anchors, boxes, norms)
         return both[0], matched_labels, failed
     encoded = np.empty((*matches.shape, 4), boxes.dtype)
     encoded[...] = _centred(anchors)
-    encoded[places] = _centred(boxes[owners])
+    encoded.reshape(-1, 4)[places] = _centred(boxes.reshape(-1, 4).take(owners, 0))
     return encoded, matched_labels, ALL_ENCODED
 
 
