@@ -45,7 +45,12 @@ def test_the_shipped_source_is_not_stale(script):
 def test_nvrtc_compiles_every_kernel_without_fusing(architecture):
     kernels = compile_with_nvrtc(*COMPILER_OPTIONS, f"--gpu-architecture={architecture}")
     assert set(kernels) == {name for entry in CUDA_KERNELS for name in entry.names.values()}
-    for name in ("rasterise_polygons", "span_targets_uint8", "encode_boxes_float32"):
+    for name in (
+        "rasterise_polygons",
+        "span_targets_uint8",
+        "encode_boxes_float32",
+        "batch_targets",
+    ):
         assert not re.search(r"\b(fma|mad)\.\w+\.f(32|64)", kernels[name])
     # Without a rounding mode, the assembler would be free to fuse them later.
     assert "mul.rn.f64" in kernels["rasterise_polygons"]
@@ -55,6 +60,13 @@ def test_nvrtc_compiles_every_kernel_without_fusing(architecture):
 def test_it_is_the_option_that_prevents_fusing():
     kernels = compile_with_nvrtc("--std=c++17", "--gpu-architecture=compute_90")
     assert "fma.rn.f64" in kernels["rasterise_polygons"]
+
+
+def test_the_docs_say_of_each_kernel_whether_it_has_run_on_hardware():
+    page = (SCRIPTS.parent / "docs" / "gpu.md").read_text(encoding="utf-8")
+    table = page.split("| State | Kernels |")[1].split("\n\n")[0]
+    names = [kernel.function.__name__.lstrip("_") for kernel in CUDA_KERNELS]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(names)
 
 
 def changes_type(values):
