@@ -158,7 +158,9 @@ def preview(
     help="Give the PNGs preview's colours. Not for Detectron2, which reads them as greys.",
 )
 @click.option("--val", metavar="STORE", help="For yolo: the validation split.")
-@click.option("--images", metavar="DIR", multiple=True, help="For yolo: where the images are now.")
+@click.option(
+    "--images", metavar="DIR", multiple=True, help="For yolo and tiles: where the images are now."
+)
 @click.option("--val-images", metavar="DIR", multiple=True, help="The same for --val's images.")
 @click.option("--polygons", is_flag=True, help="Give COCO JSON polygons in place of RLE.")
 @workers_option

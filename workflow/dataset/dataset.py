@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,17 +12,20 @@ from workflow.dataset.class_statistics import Measure, Weighting
 from workflow.dataset.class_table import table_as_html
 from workflow.dataset.dataset_info import DatasetInfo
 from workflow.dataset.evaluation.ground_truth import coco_document
+from workflow.dataset.lazy import lazy
 from workflow.dataset.mask_arrays import masks_as_dask
 from workflow.dataset.samples.sample import Sample
 from workflow.dataset.samples.sources import Source
 from workflow.dataset.selecting import as_values, indexed, out_of_range, with_classes, with_ids
 from workflow.dataset.splitting import split_view
+from workflow.dataset.tiles.tile_views import TileView
+from workflow.dataset.tiles.tiling import tile_view
 from workflow.dataset.views import View, as_array
 from workflow.errors import ConfigError, InputError
 from workflow.ids import Id
 from workflow.io.locations import Location
 from workflow.store.layout import SEMANTIC
-from workflow.store.saved_views import save_view
+from workflow.store.saved_views import Tiling, save_view
 
 
 class Dataset(DatasetInfo):
@@ -46,20 +49,23 @@ class Dataset(DatasetInfo):
     @overload
     def __getitem__(self, index: int) -> Sample: ...
     @overload
-    def __getitem__(self, index: slice | Sequence[int] | NDArray) -> "Dataset": ...
-    def __getitem__(self, index: Any) -> "Sample | Dataset":
+    def __getitem__(self, index: slice | Sequence[int] | NDArray) -> Self: ...
+    def __getitem__(self, index: Any) -> Sample | Self:
         """A sample; or a view, for a slice, a list of positions or a boolean for each image."""
         count = self._count
         if type(index) is not int:
             if isinstance(index, slice):
-                return Dataset(self._view.take(index))
+                return type(self)(self._view.take(index))
             if getattr(index, "ndim", 0) or not hasattr(index, "__index__"):
-                return Dataset(self._view.take(indexed(index, count)))
+                return type(self)(self._view.take(indexed(index, count)))
             index = operator.index(index)
         if not 0 <= index < count:
             if not -count <= index < 0:
                 raise out_of_range(index, count)
             index += count
+        return self._sample(index)
+
+    def _sample(self, index: int) -> Sample:
         return Sample(Source(self, index, {}), {"dataset": self, "index": index})
 
     def __iter__(self) -> Iterator[Sample]:
@@ -91,7 +97,7 @@ class Dataset(DatasetInfo):
         self,
         classes: Iterable[str | int] | str | int | None = None,
         ids: Iterable[Id] | Id | None = None,
-    ) -> "Dataset":
+    ) -> Self:
         """A view of the images that meet every condition given. They keep all their objects.
 
         classes: names or labels, of which an image needs one. ids: the view is in their order.
@@ -108,11 +114,11 @@ class Dataset(DatasetInfo):
         *,
         stratify: bool = False,
         groups: Iterable[Any] | Callable[[Sample], Any] | None = None,
-    ) -> tuple["Dataset", ...]:
+    ) -> tuple[Self, ...]:
         """Divide the images at random into two views, or into one for each of several shares.
 
         The first has `round(share * len(self))` images, as nearly as groups allow. Each keeps this
-        data set's order, and an image's repeats stay together.
+        data set's order, and an image's repeats or tiles stay together.
 
         stratify: give each view its share of every class's images.
         groups: a key for each image, or a function of a sample that gives one. Images with the
@@ -125,7 +131,26 @@ class Dataset(DatasetInfo):
             )
         keys = map(groups, self) if callable(groups) else groups
         listed = None if keys is None else as_values(keys)
-        return tuple(map(Dataset, split_view(self._view, share, seed, stratify, listed)))
+        return tuple(map(type(self), split_view(self._view, share, seed, stratify, listed)))
+
+    def tiles(
+        self,
+        size: int | tuple[int, int],
+        overlap: float | tuple[float, float] = 0.2,
+        *,
+        pad: bool = False,
+        keep_empty: bool | float = True,
+        min_visibility: float = 0.0,
+        seed: int = 0,
+    ) -> "Tiles":
+        """A view with a sample for each tile, row by row. The last of a row moves inwards.
+
+        size: a side, or the height and width. overlap: a share of that, or an integer of pixels.
+        pad: fill up the tiles of a smaller image, with black and the ignore index.
+        keep_empty: whether tiles without objects stay, or the share that does, drawn with `seed`.
+        min_visibility: the share of an object's mask, or else of its box, that a tile must show.
+        """
+        return Tiles(tile_view(self._view, size, overlap, pad, keep_empty, min_visibility, seed))
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Write a small JSON file that opens as this view, wherever a store is accepted.
@@ -133,7 +158,10 @@ class Dataset(DatasetInfo):
         overwrite: replace the file even if it is not an earlier view.
         """
         stores = [(reader.location, reader.manifest) for reader, _ in self._view.opened]
-        save_view(path, stores, as_array(self._view.rows), overwrite)
+        save_view(path, stores, as_array(self._view.rows), self._tiling(), overwrite)
+
+    def _tiling(self) -> Tiling | None:
+        return None
 
     def dense_mask_targets(
         self, samples: Sequence[Sample], num_rois: int | None = None, *, copy: bool = False
@@ -204,6 +232,84 @@ class Dataset(DatasetInfo):
         return self._statistics.weights(method, by)
 
 
+class Tiles(Dataset):
+    """Tiles of images. A sample is a crop of its image, and its `window` is x1 y1 x2 y2 there.
+
+    Training, statistics and export take each tile as an image. Evaluation is on whole images.
+    """
+
+    _view: TileView
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} tiles: {self.location}>"
+
+    def _sample(self, index: int) -> Sample:
+        return self._view.sample(self, index)
+
+    def _tiling(self) -> Tiling:
+        return self._view.frames, self._view.min_visibility
+
+    @lazy
+    def whole_images(self) -> Dataset:
+        """The images that these tiles are from, each once, in the order of their first tiles."""
+        return Dataset(self._view.whole_images)
+
+    @property
+    def windows(self) -> NDArray[np.int64]:
+        """(N, 4), every tile's `window`."""
+        return self._view.windows()
+
+    def by_id(self, image_id: Id) -> Sample:
+        raise KeyError(
+            f"An id names an image, not a tile. Use select(ids=[{image_id!r}]) for its tiles, or "
+            "whole_images.by_id."
+        )
+
+    def to_coco(self) -> dict[str, Any]:
+        """The ground truth of `whole_images`, with all of their objects, uncut."""
+        return self.whole_images.to_coco()
+
+    def to_coco_results(
+        self,
+        predictions: Iterable[Mapping[str, Any]],
+        origins: Iterable[Any],
+        *,
+        normalised: bool = False,
+        merge: bool = True,
+    ) -> list[dict[str, Any]]:
+        """As for images, in the coordinates and ids of `whole_images`. Both may be iterators.
+
+        merge: apply `merge_results`, which needs all the tiles of an image at once. Without it,
+            each result has its `tile` and `window`, and batches may be converted one by one.
+        """
+        from workflow.dataset.tiles.tile_results import tile_results
+
+        return tile_results(self._view, self.whole_images, predictions, origins, normalised, merge)
+
+    def merge_results(
+        self, results: Iterable[Mapping[str, Any]], iou: float = 0.5
+    ) -> list[dict[str, Any]]:
+        """Make one result of those that are one object in several tiles.
+
+        results: from `to_coco_results(merge=False)`. iou: the least that two of one class must
+            have where their tiles overlap.
+        """
+        from workflow.dataset.tiles.merged_results import merge_results
+
+        return merge_results(results, iou)
+
+    def stitch(self, predictions: Iterable[Any]) -> Iterator[NDArray[np.unsignedinteger]]:
+        """Yield the label map (H, W) of each of `whole_images`, with overlaps blended.
+
+        predictions: for each tile in order, integer labels (h, w) or floating scores
+            (num_classes, h, w). Labels (h, w, 1), as `semantic` is, give (H, W, 1).
+        A pixel that no tile covers is `ignore_index`.
+        """
+        from workflow.dataset.tiles.stitching import stitch
+
+        return stitch(self._view, predictions)
+
+
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """A view of one data set after another. An image may repeat.
 
@@ -212,4 +318,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     parts = list(datasets) if not isinstance(datasets, Dataset) else []
     if not parts or not all(isinstance(each, Dataset) for each in parts):
         raise InputError("concat: give it a list of data sets, each from workflow.open(store).")
-    return Dataset(View.concatenated([each._view for each in parts]))
+    views = [each._view for each in parts]
+    if any(view.is_tiled for view in views):
+        return Tiles(TileView.concatenated(views))
+    return Dataset(View.concatenated(views))

@@ -81,10 +81,11 @@ class DatasetInfo:
     def location(self) -> str:
         """The path or URL of the store or the saved view, without credentials.
 
-        Another view has none that would open it, and gives "a view of" and its stores'.
+        Another view has none that would open it, and gives its kind and its stores'.
         """
         roots = " and ".join(dict.fromkeys(store.reader.root for store in self._view.stores))
-        return self._saved_as or (roots if self._view.is_whole_store else f"a view of {roots}")
+        kind = "tiles" if self._view.is_tiled else "a view"
+        return self._saved_as or (roots if self._view.is_whole_store else f"{kind} of {roots}")
 
     @property
     def is_remote(self) -> bool:

@@ -67,7 +67,11 @@ class _Masks:
             np.atleast_1d(np.arange(side)[part]) for side, part in zip(self.shape, key, strict=True)
         ]
         block = np.full(list(map(len, picked)), self._spec.fill, self.dtype)
-        if block.size:
+        if block.size and self._view.is_tiled:
+            for mask, tile in zip(block, self._view.take(images).masks(self._path), strict=True):
+                down, across = rows < tile.shape[0], columns < tile.shape[1]
+                mask[np.ix_(down, across)] = tile[rows[down]][:, columns[across]]
+        elif block.size:
             tiles = {
                 store: list(product(*map(_by_tile, (rows, columns), spec.chunk[1:3])))
                 for store in self._view.stores

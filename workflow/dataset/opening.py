@@ -7,8 +7,9 @@ from typing import Any, get_args
 import numpy as np
 
 from workflow.config import load_config
-from workflow.dataset.dataset import Dataset
+from workflow.dataset.dataset import Dataset, Tiles
 from workflow.dataset.images.image_files import Exif, ImageFiles
+from workflow.dataset.tiles.tile_views import TileView
 from workflow.dataset.views import View
 from workflow.errors import ConfigError, InputError
 from workflow.io.cache import DEFAULT_CACHE_SIZE, DiskCache
@@ -18,7 +19,7 @@ from workflow.io.storage_options import options_for
 from workflow.io.urls import shown
 from workflow.store.layout import PIXELS
 from workflow.store.reader import StoreReader
-from workflow.store.saved_views import FoundStore, find_stores
+from workflow.store.saved_views import FoundStore, find_view
 from workflow.wording import counted
 
 
@@ -52,7 +53,7 @@ def open(
         raise ConfigError(f'exif cannot be {exif!r}. Choose "ignore" or "apply".')
     pixel_range, bands = _setting("pixel_range", pixel_range), _setting("bands", bands)
     root = absolute(store)
-    stores, rows = find_stores(root, storage_options)
+    stores, rows, tiling = find_view(root, storage_options)
     folders = [found.manifest.job.image_folders(found.location) for found in stores]
     if images is not None:
         folders = _given_folders(root, folders, list(map(absolute, as_list(images))))
@@ -74,6 +75,8 @@ def open(
         return reader, ImageFiles(reader, list(map(folder_at, folders)), exif, *shown_as)
 
     view = View.of(list(map(open_store, stores, folders)), rows)
+    if tiling:
+        return Tiles(TileView(view, *tiling), shown(root))
     return Dataset(view, "" if rows is None else shown(root))
 
 

@@ -21,7 +21,7 @@ Tally = tuple[dict[str, int], dict[str, tuple[NDArray, NDArray | int]]]
 
 def count_view(view: View, problems: dict[Kind, int]) -> Counts:
     """It starts from each store's own counts, and reads only the images that the view has more or
-    less often than most. So for nine tenths of a store it reads one tenth.
+    less often than most. So for nine tenths of a store it reads one tenth. Tiles are all read.
 
     The store does not say which images have void or stacked objects, so those counts are 0.
     """
@@ -35,16 +35,21 @@ def count_view(view: View, problems: dict[Kind, int]) -> Counts:
         for name, (labels, values) in tally[1].items():
             np.add.at(columns[name], labels, times * values)
 
+    def measure(images: View, times: int) -> None:
+        with view.mapping() as each:
+            for tally in each(lambda part: _measured(part[1]), images.by_partition()):
+                add(tally, times)
+
     for store, _, own in view.by_store():
+        if view.is_tiled and len(own):
+            measure(own, 1)
+            continue
         uses = np.bincount(as_array(own.rows) - store.start, minlength=store.images)
         if statistics := store.reader.manifest.counts.statistics:
             add(_stored(store, statistics), usual := int(np.bincount(uses).argmax()))
             uses -= usual
         for times in np.unique(uses[uses != 0]).tolist():
-            parts = view.all_of([store]).take(np.flatnonzero(uses == times)).by_partition()
-            with view.mapping() as each:
-                for tally in each(lambda part: _measured(part[1]), parts):
-                    add(tally, times)
+            measure(view.all_of([store]).take(np.flatnonzero(uses == times)), times)
     heights, widths = (
         (int(sides.min()), int(sides.max())) if len(sides) else (0, 0) for sides in view.sizes().T
     )

@@ -47,6 +47,7 @@ class View:
     rows: (N,), each position's image, counted through one store after another.
     """
 
+    is_tiled = False
     _only_piece: "list[_Piece] | None" = None
 
     def __init__(self, stores: Sequence[OpenStore], manifest: Manifest, rows: Rows) -> None:
@@ -101,7 +102,12 @@ class View:
         if self.is_whole_store:
             return self.stores[0].fingerprint
         numbers = np.append([store.fingerprint for store in self.stores], as_array(self.rows))
-        return int(hashlib.sha256(numbers.astype("<i8").data).hexdigest()[:15], 16)
+        return fingerprint_of(numbers)
+
+    @property
+    def whole_images(self) -> "View":
+        """Itself; or if it is of tiles, their images, each once."""
+        return self
 
     def take(self, positions: slice | NDArray[np.int64]) -> "View":
         """positions: a slice, or (K,) from 0 to N - 1."""
@@ -154,9 +160,9 @@ class View:
         """Yield the positions (K,) and the view of each partition's images, in stored order."""
         return ((piece.positions, self.take(piece.positions)) for piece in self._pieces())
 
-    def in_order(self) -> Iterator[tuple[NDArray[np.int64], "View"]]:
-        """The same for consecutive positions, as many at a time as a partition has."""
-        size = self.stores[0].partition_size
+    def in_order(self, size: int = 0) -> Iterator[tuple[NDArray[np.int64], "View"]]:
+        """The same for consecutive positions, `size` at a time or as many as a partition has."""
+        size = size or self.stores[0].partition_size
         for start in range(0, len(self), size):
             part = self.take(slice(start, start + size))
             yield np.arange(start, start + len(part)), part
@@ -207,7 +213,7 @@ class View:
             return np.unique(pairs if crowds else pairs[~view.read("objects/is_crowd")])
 
         with self.mapping() as each:
-            pairs = np.concatenate(list(each(pairs_of, self.by_partition())))
+            pairs = np.concatenate(list(each(pairs_of, View.by_partition(self))))
         pairs.sort()
         starts = pairs.searchsorted(np.arange(self.manifest.num_classes + 1) << 32)
         pairs &= 0xFFFFFFFF
@@ -306,6 +312,10 @@ class _Piece:
 
 def as_array(rows: Rows) -> NDArray[np.int64]:
     return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+
+
+def fingerprint_of(numbers: NDArray[np.int64]) -> int:
+    return int(hashlib.sha256(numbers.astype("<i8").data).hexdigest()[:15], 16)
 
 
 def _as_range_if_possible(rows: Rows) -> Rows:

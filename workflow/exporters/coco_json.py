@@ -1,7 +1,7 @@
 """Export a data set's objects as one COCO instances file, with whole masks as RLE or polygons."""
 
 import json
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,17 +17,40 @@ from workflow.dataset.evaluation.ground_truth import (
 )
 from workflow.dataset.views import View
 from workflow.exporters.export_tasks import Tasks, images_with
+from workflow.exporters.own_folders import new_export
 from workflow.io.staging import new_file
+
+_MARK = b'{"info":{"description":"Exported by mask-workflow'
 
 
 def export_coco(
     tasks: Tasks, dataset: Dataset, output: Path, overwrite: bool, as_polygons: bool
 ) -> list[str]:
-    """Write `Dataset.to_coco`'s document, a part at a time. Returns notes for the user."""
-    with new_file(output, overwrite) as file:
-        view, objects = dataset._view, dataset._coco_ids.annotations()
+    """Write `Dataset.to_coco`'s document, a part at a time. Returns notes for the user.
+
+    That of tiles has each tile as an image. Their files go in a folder beside it.
+    """
+    view, head, notes = dataset._view, document_head(dataset), []
+    with ExitStack() as stack:
+        if view.is_tiled:
+            from workflow.exporters.tile_images import export_tiles  # It needs OpenCV.
+
+            is_file = output.suffix.lower() == ".json"
+            root, name = (output.parent, output.name) if is_file else (output, "annotations.json")
+            folder = f"{output.stem}_images" if is_file else "images"
+            staging = stack.enter_context(
+                new_export([dataset], root, (folder, name), _MARK, overwrite)
+            )
+            tiles = export_tiles(tasks, dataset, output, staging / folder)
+            head["images"] = list(map(dict.__or__, head["images"], tiles))
+            notes.append(f"The tiles' images are in {root / folder}")
+            output = staging / name
+        file, objects = (
+            stack.enter_context(new_file(output, overwrite)),
+            dataset._coco_ids.annotations(),
+        )
         ids_at = part_ids(dataset, objects)
-        file.write(_as_ascii(document_head(dataset))[:-1] + b',"annotations":[')
+        file.write(_as_ascii(head)[:-1] + b',"annotations":[')
         texts = tasks.run(
             annotations_as_json, view, view.in_order(), lambda at: (as_polygons, ids_at(at))
         )
@@ -40,7 +63,7 @@ def export_coco(
         "Annotation": objects.originals,
         "Category": dataset._coco_ids.has_new_categories,
     }
-    notes = [
+    notes += [
         f"{kind} ids are numbered anew, because pycocotools would misread the input's. "
         "Those are kept as original_id"
         for kind, is_new in are_new.items()

@@ -52,19 +52,21 @@ def export(
 ) -> Exported:
     """Write a folder with a PNG for each image, one COCO file, or a YOLO data set.
 
+    Tiles are written with their images.
+
     store: a data set, or the location of a store or a saved view.
     masks: the masks that the PNGs hold. bright: give them `preview`'s colours. A reader that
         converts to grey, as Detectron2's does, then gets wrong labels.
     val: for YOLO, the same for the validation split.
-    images, val_images: for YOLO, where each store's images are now; as for `open`.
+    images, val_images: for YOLO and tiles, where each store's images are now; as for `open`.
     polygons: give COCO polygons with the masks' pixels, in place of RLE.
     client, workers, progress: as for `run`. overwrite: replace files of the same names.
     """
     started = time.monotonic()
     if format not in ("png", "coco", "yolo"):
         raise ConfigError(f"format must be yolo, png or coco, not {format!r}.")
-    if format != "yolo" and (val is not None or images):
-        raise ConfigError("val and images are for YOLO. Leave them out, or choose format yolo.")
+    if format != "yolo" and val is not None:
+        raise ConfigError("val is for YOLO. Leave it out, or choose format yolo.")
     if val_images and val is None:
         raise ConfigError("val_images are those of the store val. Give that too.")
     if format != "png" and (bright or masks != "semantic"):
@@ -74,7 +76,15 @@ def export(
     splits = {"train": as_dataset(store, images=images or None, storage_options=storage_options)}
     if val is not None:
         splits["val"] = as_dataset(val, images=val_images or None, storage_options=storage_options)
-    for dataset in splits.values():
+    needs_images = format == "yolo" or splits["train"]._view.is_tiled
+    if images and not needs_images:
+        raise ConfigError("images is for YOLO and for tiles. Leave it out, or choose format yolo.")
+    for split, dataset in splits.items():
+        if needs_images and not dataset.has_images:
+            raise InputError(
+                f"{dataset.location}: the store does not know where its images are, and this "
+                f"export needs them. Give their folder with --{'val-' * (split == 'val')}images."
+            )
         if not len(dataset):
             raise InputError(f"{dataset.location} has no images to export.")
         for reader, _ in dataset._view.opened:

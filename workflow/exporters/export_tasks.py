@@ -49,7 +49,7 @@ class Tasks:
                 yield number, (part, *arguments(positions))
 
         stored = sum(store.reader.manifest.size for store in view.stores)
-        size = stored * len(view) // sum(store.images for store in view.stores)
+        size = stored * len(view.whole_images) // sum(store.images for store in view.stores)
         if self.client is not None or self.workers is not None or size > _LARGEST_WITHOUT_DASK:
             results = self._on_dask(task, jobs(), view, size)
         else:

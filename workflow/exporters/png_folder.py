@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from workflow.dataset.mask_arrays import mask_array
 from workflow.dataset.views import View
 from workflow.errors import InputError, StoreError, WorkflowError
 from workflow.exporters.export_tasks import Tasks
+from workflow.exporters.own_folders import new_export
 from workflow.exporters.png_encoding import encode_pngs, palette_chunk
 from workflow.exporters.png_names import RENAMED, png_names
 from workflow.io.image_folder import ImageFolder
@@ -17,6 +19,9 @@ from workflow.io.locations import is_url
 from workflow.io.staging import REPLACING, explained, new_files, write_files
 from workflow.store.layout import INSTANCE
 from workflow.wording import counted
+
+_TILE_ENTRIES = ("images", "masks", "tiles.json")
+_MARK = b'{"exported_by": "mask-workflow", "tiles": '
 
 
 def export_png(
@@ -30,12 +35,24 @@ def export_png(
             f"{dataset.location}: its labels need more than a PNG's 16 bits. Rebuild it with "
             'masks.labels = "contiguous", or export it as coco.'
         )
+    palette = palette_chunk(int(array == INSTANCE or dataset.has_background), bright)
+
+    def write(folder: Path, names: list[str]) -> None:
+        common, parts = (output, str(folder), array, palette), view.by_partition()
+        list(
+            tasks.run(
+                write_pngs, view, parts, lambda at: (*common, [names[k] for k in at.tolist()])
+            )
+        )
+
+    notes = ["The PNGs are 16-bit grey: read them without a cast to 8 bits"] * (dtype == "uint16")
+    if view.is_tiled:
+        _export_tiles(tasks, dataset, output, write, overwrite)
+        return notes
     file_names = dataset.file_names
     names, renamed = png_names(file_names, dataset.image_ids)
     files = names + [RENAMED] * bool(renamed)
     folders = sorted({name.rpartition("/")[0] for name in names})
-    has_background = array == INSTANCE or dataset.has_background
-    palette = palette_chunk(int(has_background), bright)
     images = [ImageFolder(each) for each in dataset.image_folders if not is_url(each)]
 
     def require_free() -> None:
@@ -52,24 +69,32 @@ def export_png(
 
     with explained(output):
         with new_files(output, files, require_free) as staging:
-            common = (output, str(staging), array, palette)
-            parts = view.by_partition()
-            list(
-                tasks.run(
-                    write_pngs, view, parts, lambda at: (*common, [names[k] for k in at.tolist()])
-                )
-            )
+            write(staging, names)
             if renamed:
                 write_files(staging, [(RENAMED, _renamed_as_json(dataset, names, renamed))])
         if overwrite and not renamed and (output / RENAMED).is_file():
             (output / RENAMED).unlink()  # It would misdescribe the new files.
-    notes = ["The PNGs are 16-bit grey: read them without a cast to 8 bits"] * (dtype == "uint16")
     if renamed:
         notes.append(
             f"Renamed: {counted(len(renamed), 'image')} whose name another has too, or no file "
             f"can have; {RENAMED} lists them"
         )
     return notes
+
+
+def _export_tiles(
+    tasks: Tasks, tiles: Dataset, output: Path, write_masks: Callable[[Path, list[str]], None],
+    overwrite: bool,
+) -> None:  # fmt: skip
+    """Write `images/` and `masks/` with the same names, and a list of the tiles."""
+    from workflow.exporters.tile_images import export_tiles, make_folders  # It needs OpenCV.
+
+    with new_export([tiles], output, _TILE_ENTRIES, _MARK, overwrite) as staging:
+        listed = export_tiles(tasks, tiles, output, staging / "images")
+        names = [each["file_name"].rpartition(".")[0] + ".png" for each in listed]
+        make_folders(staging / "masks", names)
+        write_masks(staging / "masks", names)
+        write_files(staging, [(_TILE_ENTRIES[-1], _MARK + json.dumps(listed).encode() + b"}\n")])
 
 
 def write_pngs(

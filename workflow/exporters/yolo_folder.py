@@ -10,13 +10,14 @@ import numpy as np
 import yaml
 
 from workflow.dataset import Dataset
+from workflow.dataset.tiles.tile_views import TileView
 from workflow.dataset.views import View
-from workflow.errors import InputError, WorkflowError
+from workflow.errors import InputError
 from workflow.exporters.export_tasks import Tasks, images_with
-from workflow.exporters.png_names import png_names
+from workflow.exporters.own_folders import new_export
+from workflow.exporters.tile_images import file_stems, image_files, make_folders, write_tiles
 from workflow.exporters.yolo_labels import Task, count_rotated, label_files
-from workflow.io.files import InputFile
-from workflow.io.staging import REPLACING, explained, new_files, write_files
+from workflow.io.staging import explained, write_files
 from workflow.kernels.image.opencv import cv2
 from workflow.wording import counted
 
@@ -33,7 +34,7 @@ def export_yolo(
 ) -> list[str]:
     """splits: `train` and perhaps `val`. Returns notes for the user."""
     for dataset in splits.values():
-        _require_exportable(dataset, splits["train"], output)
+        _require_exportable(dataset, splits["train"])
     names: dict[tuple[str, int], int] = {}
     classes = {split: _class_indices(dataset, names) for split, dataset in splits.items()}
     task, upright = _choose_task(list(splits.values()))
@@ -45,17 +46,10 @@ def export_yolo(
     }
     text = yaml.safe_dump(description, sort_keys=False, allow_unicode=True, encoding="utf-8")
     counts = np.zeros(3, np.int64)
-    with (
-        explained(output),
-        new_files(output, _ENTRIES, lambda: _require_free(output, overwrite)) as staging,
-    ):
+    with new_export(splits.values(), output, _ENTRIES, _MARK, overwrite) as staging:
         for split, dataset in splits.items():
             counts += _write_split(tasks, dataset, output, staging, split, classes[split], task)
         write_files(staging, [(_DESCRIPTION, _MARK + text)])
-        _require_free(output, overwrite)
-        for folder in _ENTRIES[:2]:  # An earlier export's files would be trained on too.
-            with suppress(FileNotFoundError):
-                (output / folder).rename(staging / f"earlier-{folder}")
     return _notes(splits, upright, *counts.tolist())
 
 
@@ -69,10 +63,11 @@ def write_partition(
     names, converted = view.read("images/file_name"), 0
     with explained(output):
         write_files(staging, files)
-        for at, (height, width) in enumerate(view.sizes().tolist()):
+        if isinstance(view, TileView):
+            write_tiles(view, output, f"{staging}/images/{split}", stems, as_rgb=True)
+            return left_out, moved, 0
+        for at, image in enumerate(image_files(view)):
             stem, suffix = f"images/{split}/{stems[at]}", posixpath.splitext(names[at])[1]
-            store, partition, row = view.locate(at)
-            image = store.image_files.of(partition, row, names[at], (height, width))
             path = image.local_path()
             if suffix.lower() not in _READABLE or not image.is_shown_as_annotated():
                 pixels = cv2.imencode(".png", image.decode()[..., ::-1])[1].tobytes()
@@ -90,7 +85,9 @@ def _choose_task(datasets: list[Dataset]) -> tuple[Task, int]:
     """Also returns the number of rotated boxes that it makes upright."""
     if datasets[0].has_masks:
         return "segment", 0
-    rotated, objects = np.sum([count_rotated(each._view) for each in datasets], axis=0).tolist()
+    rotated, objects = np.sum(
+        [count_rotated(each._view.whole_images) for each in datasets], axis=0
+    ).tolist()
     return ("obb", 0) if 0 < rotated == objects else ("detect", rotated)
 
 
@@ -98,12 +95,11 @@ def _write_split(
     tasks: Tasks, dataset: Dataset, output: Path, staging: Path, split: str,
     classes: dict[int, int], task: Task,
 ) -> np.ndarray:  # fmt: skip
-    file_names = [_MISLEADING.sub("_", name) for name in dataset.file_names]
-    stems = [name.removesuffix(".png") for name in png_names(file_names, dataset.image_ids)[0]]
-    for folder in {stem.rpartition("/")[0] for stem in stems}:
-        for kind in _ENTRIES[:2]:
-            (staging / kind / split / folder).mkdir(parents=True, exist_ok=True)
     view, common = dataset._view, (output, str(staging), split, classes, task)
+    names = [_MISLEADING.sub("_", name) for name in view.whole_images.read("images/file_name")]
+    stems = file_stems(view, names)
+    for kind in _ENTRIES[:2]:
+        make_folders(staging / kind / split, stems)
     counts = tasks.run(
         write_partition,
         view,
@@ -123,46 +119,12 @@ def _class_indices(dataset: Dataset, names: dict[tuple[str, int], int]) -> dict[
     return indices
 
 
-def _require_exportable(dataset: Dataset, train: Dataset, output: Path) -> None:
-    if not dataset.has_images:
-        option = "--images" if dataset is train else "--val-images"
-        raise InputError(
-            f"{dataset.location}: the store does not know where its images are, and a YOLO folder "
-            f"links to them. Give their folder with {option}."
-        )
+def _require_exportable(dataset: Dataset, train: Dataset) -> None:
     if dataset.has_masks != train.has_masks:
         raise InputError(
             f"{train.location} and {dataset.location}: only one has masks, and Ultralytics needs "
             "one kind of label. Give two stores with masks, or two without."
         )
-    for folder in map(Path, dataset.image_folders):
-        path = folder.resolve()
-        is_inside = any(path.is_relative_to(output / each) for each in _ENTRIES)
-        if is_inside or (output.is_relative_to(path) and _is_any_under(dataset, output, path)):
-            raise WorkflowError(
-                f"{output}: the store's own images are in here. Choose another output path."
-            )
-
-
-def _is_any_under(dataset: Dataset, output: Path, folder: Path) -> bool:
-    """Whether an export to `output`, within the images' `folder`, would replace an image."""
-    start = (output / "images").relative_to(folder).as_posix() + "/"
-    return any(name.startswith(start) for name in dataset.file_names)
-
-
-def _require_free(output: Path, overwrite: bool) -> None:
-    if not (taken := [each for each in _ENTRIES if os.path.lexists(output / each)]):
-        return
-    description = output / _DESCRIPTION
-    if not (
-        description.is_file() and InputFile.at(str(description)).read_range(0, len(_MARK)) == _MARK
-    ):
-        raise WorkflowError(
-            f"{output}: it has {taken[0]}, and is not an earlier export, so not even --overwrite "
-            "replaces that. Choose another output path."
-        )
-    if not overwrite:
-        raise WorkflowError(f"{output}: it holds an earlier export. {REPLACING.format('it')}")
 
 
 def _notes(
@@ -185,5 +147,7 @@ def _notes(
         'them out, rebuild with objects.crowd = "drop"': crowds,
         f"Written as PNG, not linked: {counted(converted, 'image')} that Ultralytics would turn "
         "by EXIF, or could not read": converted,
+        "The tiles are 8-bit RGB, as Ultralytics reads them. The formats coco and png keep every "
+        "band and bit": any(view.is_tiled for view in views),
     }
     return [note for note, applies in notes.items() if applies]

@@ -40,12 +40,17 @@ class _Versioned(msgspec.Struct):
     version: int = msgspec.field(name=_MARK)
 
 
-class _File(_Versioned):
-    """rows: from `pack_rows`."""
+class _File(_Versioned, omit_defaults=True):
+    """rows: from `pack_rows`. frames: from `pack_frames`, if it is of tiles."""
 
     images: Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
     stores: Annotated[list[_Store], msgspec.Meta(min_length=1)]
     rows: bytes
+    frames: bytes | None = None
+    min_visibility: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0
+
+
+Tiling = tuple[NDArray[np.uint16], float]  # a `TileView`'s frames (N, 4) and min_visibility
 
 
 class FoundStore(NamedTuple):
@@ -62,8 +67,15 @@ def find_stores(
     """The store at an absolute path or a URL, and None; or those of the view that is saved there,
     and the rows (N,) of its images among all of theirs.
     """
+    return find_view(location, options)[:2]
+
+
+def find_view(
+    location: str, options: Options | None
+) -> tuple[list[FoundStore], NDArray[np.int64] | None, Tiling | None]:
+    """As `find_stores`, and also the view's tiles if it has any."""
     if (content := saved_view_at(location, options)) is None:
-        return [FoundStore(location, options, read_manifest(location, options))], None
+        return [FoundStore(location, options, read_manifest(location, options))], None, None
     name = shown(location)
     damaged = StoreError(f"{name}: this saved view is damaged. Save it again.")
     try:
@@ -71,12 +83,13 @@ def find_stores(
             raise StoreError(f"{name}: a later release saved this view. Upgrade mask-workflow.")
         saved = msgspec.json.decode(content, type=_File)
         rows = unpack_rows(saved.rows, saved.images)
+        frames = None if saved.frames is None else unpack_frames(saved.frames, saved.images)
     except (*UNDECODABLE, zlib.error, ValueError):
         raise damaged from None
     stores = [_find(store, location, options) for store in saved.stores]
     if ((rows < 0) | (rows >= sum(store.manifest.layout.images for store in stores))).any():
         raise damaged
-    return stores, rows
+    return stores, rows, None if frames is None else (frames, saved.min_visibility)
 
 
 def saved_view_at(location: str, options: Options | None = None) -> bytes | None:
@@ -94,7 +107,7 @@ def saved_view_at(location: str, options: Options | None = None) -> bytes | None
 
 def save_view(
     output: Location, stores: Sequence[tuple[str, Manifest]], rows: NDArray[np.int64],
-    overwrite: bool,
+    tiling: Tiling | None, overwrite: bool,
 ) -> None:  # fmt: skip
     """stores: each with its location. rows: (N,), as `find_stores` gives them."""
     if not absolute(output).lower().endswith(".json"):
@@ -106,7 +119,10 @@ def save_view(
         path = output_path(output, location)
         relative = relative_to(str(path), location)
         listed.append(_Store(without_credentials(location), relative, manifest.job.id))
-    content = msgspec.json.encode(_File(_VERSION, len(rows), listed, pack_rows(rows)))
+    saved = _File(_VERSION, len(rows), listed, pack_rows(rows))
+    if tiling:
+        saved.frames, saved.min_visibility = pack_frames(tiling[0]), tiling[1]
+    content = msgspec.json.encode(saved)
     is_earlier_view = path.is_file() and saved_view_at(str(path)) is not None
     with new_file(path, overwrite or is_earlier_view) as file:
         file.write(msgspec.json.format(content) + b"\n")
@@ -125,6 +141,19 @@ def unpack_rows(packed: bytes, count: int) -> NDArray[np.int64]:
     if not inflater.eof:
         raise ValueError("The rows do not end.")
     return planes.reshape(_WORD.itemsize, count).T.copy().view(_WORD)[:, 0].cumsum()
+
+
+def pack_frames(frames: NDArray[np.uint16]) -> bytes:
+    """Compress tiles' corners (N, 4), each tile's as one word."""
+    return pack_rows(frames.astype("<u2").view(_WORD)[:, 0])
+
+
+def unpack_frames(packed: bytes, count: int) -> NDArray[np.uint16]:
+    """The inverse of `pack_frames`. It raises as `unpack_rows` does."""
+    frames = unpack_rows(packed, count).astype(_WORD, copy=False).view("<u2").reshape(count, 4)
+    if (frames[:, 2:] <= frames[:, :2]).any():
+        raise ValueError("A tile is empty.")
+    return frames.astype(np.uint16, copy=False)
 
 
 def _find(store: _Store, view: str, options: Options | None) -> FoundStore:

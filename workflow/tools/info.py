@@ -56,7 +56,7 @@ def info_as_text(name: str, dataset: Dataset) -> str:
     """Format what `info` prints. name: the store's or the view's, without credentials."""
     manifest, stores, is_store = dataset._summary, _stores(dataset), dataset._view.is_whole_store
     job, arrays = manifest.job, manifest.layout.arrays
-    kind = f"a view of {' and '.join(stores)}"
+    kind = f"{'tiles' if dataset._view.is_tiled else 'a view'} of {' and '.join(stores)}"
     if is_store:
         kind = f"{describe_size(manifest.size)}, format {manifest.format_version}"
     lines = [f"{name} ({kind})", *describe_contents(manifest)]

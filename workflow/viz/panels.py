@@ -122,6 +122,8 @@ class Panels:
 
     def _write_caption(self, canvas: ImageDraw.ImageDraw, sample: DrawableSample) -> None:
         facts = f"{sample.height} x {sample.width}, {counted(len(sample.labels), 'object')}"
+        if window := getattr(sample, "window", None):
+            facts = f"at {window[0]}, {window[1]}: {facts}"
         room = self._width - self.lettering.width(facts, _SMALL_TEXT) - 2 * _MARGIN
         x = self._write(canvas, 0, 0, f"id {sample.image_id}", _TEXT, _FAINT, room / 2)
         x = self._write(canvas, x + _MARGIN, 0, sample.file_name, _TEXT, _TEXT_COLOUR, room - x)

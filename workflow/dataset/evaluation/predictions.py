@@ -1,6 +1,7 @@
 """Convert a model's predictions to COCO results, in the coordinates and ids of `to_coco`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -21,29 +22,47 @@ def coco_results(
     origins: Sequence[Any],
     normalised: bool,
 ) -> list[dict[str, Any]]:
-    call = Call("to_coco_results")
-    if len(predictions) != len(origins):
+    parts = image_results(Call("to_coco_results"), dataset, predictions, origins, normalised)
+    return [result for *_, results in parts for result in results]
+
+
+def image_results(
+    call: Call,
+    dataset: DatasetInfo,
+    predictions: Iterable[Mapping[str, Any]],
+    origins: Iterable[Any],
+    normalised: bool,
+) -> Iterator[tuple[int, int, AxisAligned, list[dict[str, Any]]]]:
+    """For each prediction, yield its image's position in `dataset`, its sample's own index, the
+    map from the image to that sample, and the results.
+    """
+    if (
+        isinstance(predictions, Sized)
+        and isinstance(origins, Sized)
+        and len(predictions) != len(origins)
+    ):
         raise call.error(
             f"there are {len(predictions)} predictions for {len(origins)} images. Give one each."
         )
-    results = []
-    for prediction, origin in zip(predictions, origins, strict=True):
-        arrays = {name: _on_host(value) for name, value in prediction.items() if value is not None}
+    for prediction, origin in zip_longest(predictions, origins):
+        if prediction is None or origin is None:
+            raise call.error("the predictions and the origins differ in number. Give one each.")
+        arrays = {name: on_host(value) for name, value in prediction.items() if value is not None}
         if missing := {"labels", "scores"} - arrays.keys():
             raise call.error(f"a prediction lacks {' and '.join(sorted(missing))}.")
         if not arrays.keys() & {"boxes", "masks"}:
             raise call.error("a prediction lacks boxes and masks. Give either, or both.")
-        results += _of_image(call, *_read_origin(call, dataset, origin), arrays, normalised)
-    return results
+        source, index, geometry = _read_origin(call, dataset, origin)
+        yield source.index, index, geometry, _of_image(call, source, geometry, arrays, normalised)
 
 
-def _on_host(value: Any) -> Any:
+def on_host(value: Any) -> Any:
     return value.cpu() if hasattr(value, "cpu") else value
 
 
-def _read_origin(call: Call, dataset: DatasetInfo, given: Any) -> tuple[Source, AxisAligned]:
+def _read_origin(call: Call, dataset: DatasetInfo, given: Any) -> tuple[Source, int, AxisAligned]:
     origin = given.get("origin") if isinstance(given, Mapping) else getattr(given, "origin", given)
-    origin = call.shaped("an origin", _on_host(origin), ORIGIN_SHAPE)
+    origin = call.shaped("an origin", on_host(origin), ORIGIN_SHAPE)
     if origin.dtype != np.int64:
         raise call.error(
             f"an origin was cast to {origin.dtype}, which corrupts it. Keep it as int64, and "
@@ -53,8 +72,8 @@ def _read_origin(call: Call, dataset: DatasetInfo, given: Any) -> tuple[Source, 
     index = _position(call, dataset, identity)
     if np.isnan(axes).any():
         raise call.error(
-            f"dataset[{index}] was rotated, sheared or combined with other images, which cannot be "
-            "undone. Evaluate with crops, pads, resizes and mirrors only."
+            f"dataset[{identity[2]}] was rotated, sheared or combined with other images, which "
+            "cannot be undone. Evaluate with crops, pads, resizes and mirrors only."
         )
     y, x = (Axis(int(size), *rest) for size, *rest in axes)
     canvas = (
@@ -65,7 +84,7 @@ def _read_origin(call: Call, dataset: DatasetInfo, given: Any) -> tuple[Source, 
             f"the image went from {y.size} x {x.size} to {canvas[0]} x {canvas[1]} after it was "
             "collated, which cannot be undone. Resize it with the loader's transform instead."
         )
-    return Source(dataset, index, {}), AxisAligned(y, x)
+    return Source(dataset, index, {}), identity[2], AxisAligned(y, x)
 
 
 def _position(call: Call, dataset: DatasetInfo, identity: tuple[int, int, int]) -> int:
