@@ -30,5 +30,5 @@ def test_what_is_not_installed_names_the_extra(tmp_path, monkeypatch, is_there):
         (tmp_path / "a_trainer" / "loop.py").write_text("import a_dependency")
         monkeypatch.syspath_prepend(tmp_path)
     missing = "a_dependency" if is_there else "a_trainer"
-    with pytest.raises(ImportError, match=rf"named '{missing}'.*mask-workflow\[its-extra\]"):
+    with pytest.raises(ImportError, match=rf"named '{missing}'.*\.\[its-extra\]"):
         TrainerPackage("a_trainer", "its-extra", "1").hook("loop.Trainer")

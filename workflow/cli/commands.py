@@ -54,8 +54,8 @@ def main() -> None:
     "--device",
     type=click.Choice(["auto", "cpu", "cuda"]),
     default="auto",
-    help="cuda: use this machine's GPUs, or the cluster's.  [default: auto, the GPU on dask-cuda "
-    "workers and the CPU elsewhere]",
+    help="cuda: use this machine's GPUs, or the cluster's.  [default: auto, the faster device on "
+    "dask-cuda workers and the CPU elsewhere]",
 )
 @click.option("--overwrite", is_flag=True, help="Rebuild STORE if it exists.")
 def run(

@@ -58,7 +58,7 @@ def run(
     client: a Dask client or a scheduler's address or file. By default a local cluster is
         started, which runs `workers` tasks at a time, or one for each core.
     device: "cuda" starts a worker for each GPU, or uses those of `client`'s workers. "auto" takes
-        the GPU on dask-cuda workers, and the CPU elsewhere.
+        the faster device on dask-cuda workers, and the CPU elsewhere.
     overwrite: rebuild an existing store. It stays whole until the new input has proved valid.
     storage_options: for fsspec. They are for the first URL among `store`, `images` and the other
         input, and for the URLs like it; those under a protocol's name, as in {"s3": {...}}, are

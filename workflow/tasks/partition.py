@@ -39,7 +39,7 @@ from workflow.store.manifest import Counts, Record
 from workflow.store.shards import Chunks, column_frames, column_shards, tile_shards
 from workflow.store.writer import StoreWriter
 from workflow.tasks.class_counts import gather_statistics, semantic_labels
-from workflow.tasks.cluster.devices import DeviceChoice, worker_backend
+from workflow.tasks.cluster.devices import DeviceChoice, on_a_device
 from workflow.tasks.pixel_tiles import write_pixels
 from workflow.tasks.roi_targets import mask_target_frames, roi_columns
 
@@ -66,7 +66,8 @@ def write_partition(
     Returns the name of the device that did the work.
     """
     keep_freed_memory()  # The worker may be new to this job.
-    shards, record, device = _render(context, partition, batch, earlier_problems)
+    render = partial(_render, context, partition, batch, earlier_problems)
+    shards, record, device = on_a_device(context.device, context.job_id, render)
     # Each shard's frames are freed once they are joined, and make room for the next shard.
     written = context.writer.write_shards(shards.pop(0) for _ in range(len(shards)))
     if PIXELS in (arrays := context.layout.arrays):
@@ -82,32 +83,32 @@ def write_partition(
 
 
 def _render(
-    context: JobContext, partition: int, batch: Batch, earlier_problems: list[Problem]
-) -> tuple[list[tuple[str, Chunks]], Record, str]:
+    context: JobContext, partition: int, batch: Batch, earlier_problems: list[Problem],
+    backend: Backend,
+) -> tuple[list[tuple[str, Chunks]], Record, str]:  # fmt: skip
     """Each array's shards, the record without them, and the device's name."""
     config, arrays = context.config, context.layout.arrays
     frames, rows = {}, {}
-    with worker_backend(context.device) as backend:
-        painted, findings = build_objects(context.title, batch, config, backend)
-        objects = painted.without_voids()
-        problems = earlier_problems + findings.problems
-        columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
-        columns |= _optional_columns(batch, objects, context.layout)
-        shards: list[tuple[str, Chunks]] = []
-        coverage, positives = None, np.zeros(0, np.int64)
-        if SEMANTIC in arrays:
-            shards, coverage = _mask_shards(context, partition, batch, painted, backend)
-        if config.targets.rois != "none":
-            table, masked = roi_columns(
-                batch, objects, config.targets, context.background_label, backend
-            )
-            columns |= table
-            positives = table["rois/labels"][table["rois/matches"] >= 0].astype(np.int64)
-        if MASK_TARGETS in arrays:
-            rows[MASK_TARGETS] = len(masked.boxes)
-            frames[MASK_TARGETS] = mask_target_frames(
-                objects, masked, config.targets, arrays[MASK_TARGETS], backend
-            )
+    painted, findings = build_objects(context.title, batch, config, backend)
+    objects = painted.without_voids()
+    problems = earlier_problems + findings.problems
+    columns = _columns(batch, objects) | {"input/problems": _as_text(problems)}
+    columns |= _optional_columns(batch, objects, context.layout)
+    shards: list[tuple[str, Chunks]] = []
+    coverage, positives = None, np.zeros(0, np.int64)
+    if SEMANTIC in arrays:
+        shards, coverage = _mask_shards(context, partition, batch, painted, backend)
+    if config.targets.rois != "none":
+        table, masked = roi_columns(
+            batch, objects, config.targets, context.background_label, backend
+        )
+        columns |= table
+        positives = table["rois/labels"][table["rois/matches"] >= 0].astype(np.int64)
+    if MASK_TARGETS in arrays:
+        rows[MASK_TARGETS] = len(masked.boxes)
+        frames[MASK_TARGETS] = mask_target_frames(
+            objects, masked, config.targets, arrays[MASK_TARGETS], backend
+        )
     for path, values in columns.items():
         if path in arrays:
             rows[path], frames[path] = len(values), _frames(path, arrays[path], values)

@@ -14,7 +14,7 @@ from workflow.annotations.table import Batch
 from workflow.config import Targets
 from workflow.formats.documents import Role
 from workflow.ids import canonical
-from workflow.kernels.backend import Backend
+from workflow.kernels.backend import CPU, Backend, batches_of
 from workflow.kernels.boxes.extents import has_area
 from workflow.kernels.boxes.matching import BACKGROUND
 from workflow.kernels.boxes.regression import ALL_ENCODED
@@ -76,7 +76,7 @@ def roi_columns(
         "rois/boxes": rois,
         "rois/matches": np.where(positive, matches - objects.offsets[image], BACKGROUND),
         "rois/labels": np.append(objects.labels, background)[matches],
-        "rois/box_targets": _box_targets(rois, matches, objects.boxes, targets, backend),
+        "rois/box_targets": _box_targets(rois, matches, objects.boxes, targets),
         "rois/mask_offsets": kept_offsets(offsets, masked),
     }
     return columns, MaskedRois(rois.compress(masked, 0), matches[masked])
@@ -109,21 +109,20 @@ def _box_targets(
     matches: NDArray[np.int64],
     boxes: NDArray[np.float32],
     targets: Targets,
-    backend: Backend,
 ) -> NDArray[np.float32]:
-    """(R, 4), zeros for background. rois: (R, 4). matches: (R,), rows of `boxes` (M, 4), or -1."""
-    encoded, positives = np.zeros_like(rois), np.flatnonzero(matches >= 0)
+    """(R, 4), zeros for background. rois: (R, 4). matches: (R,), rows of `boxes` (M, 4), or -1.
 
-    def encode(part: slice) -> None:
+    It is always the CPU's work, being less than that of sending the boxes to a GPU.
+    """
+    encoded, positives = np.zeros_like(rois), np.flatnonzero(matches >= 0)
+    for part in batches_of(np.full(len(positives), _BYTES_A_BOX_TARGET), CPU.budget()):
         rows = positives[part]
-        both, failed = backend.encode_boxes(
+        both, failed = CPU.encode_boxes(
             np.ones((1, len(rows)), np.bool_), matches[rows][None], rois.take(rows, 0)[None],
             boxes[None], targets.box_means + targets.box_stds,
         )  # fmt: skip
         assert failed == ALL_ENCODED, "positives and their objects have an area"
-        encoded[rows] = backend.download(both[0, 0])
-
-    backend.in_batches(np.full(len(positives), _BYTES_A_BOX_TARGET), encode)
+        encoded[rows] = both[0, 0]
     return encoded
 
 

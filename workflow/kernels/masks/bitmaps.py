@@ -1,5 +1,7 @@
 """Paint masks from their spans, on the CPU or a GPU."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -9,10 +11,11 @@ _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def paint_bitmaps(
-    table: NDArray, start: NDArray, stop: NDArray, size: tuple[int, int], dtype: DTypeLike
-) -> NDArray:
+    table: NDArray, start: NDArray, stop: NDArray, size: tuple[int, int], dtype: DTypeLike,
+    zeros: Callable[..., NDArray] = np.zeros,
+) -> NDArray:  # fmt: skip
     """Paint the M masks of a `Spans` as zeros and ones: (M, *size). They must lie within that."""
-    bitmaps = np.zeros((len(start), *size), dtype)
+    bitmaps = zeros((len(start), *size), dtype)
     _paint_bitmaps(table, start, stop, bits_of_one(bitmaps.dtype), as_bits(bitmaps))
     return bitmaps
 

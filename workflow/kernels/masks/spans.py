@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.kernels.compiler import i64, kernel, u64
+from workflow.kernels.masks.bitmaps import paint_bitmaps
 from workflow.kernels.ragged import offsets_of
 
 
@@ -67,9 +68,7 @@ class Spans:
 
     def to_bitmaps(self, height: int, width: int) -> NDArray[np.bool_]:
         """Paint the masks: bool (M, height, width). Every span must lie within that size."""
-        bitmaps = np.zeros((len(self), height, width), np.uint8)
-        _paint(self.table, self.start, self.stop, bitmaps)
-        return bitmaps.view(np.bool_)
+        return paint_bitmaps(self.table, self.start, self.stop, (height, width), np.bool_)
 
 
 @kernel
@@ -93,30 +92,3 @@ def _measure(
         boxes[index, 1] = highest
         boxes[index, 2] = table[stop[index] - 1, 0] + 1
         boxes[index, 3] = lowest
-
-
-@kernel
-def _paint(table: NDArray, start: NDArray, stop: NDArray, bitmaps: NDArray) -> None:
-    height = bitmaps.shape[1]
-    for index in range(len(start)):
-        if start[index] == stop[index]:
-            continue
-        highest = height
-        lowest = 0
-        for span in range(start[index], stop[index]):
-            column = table[span, 0]
-            top = i64(table[span, 1])
-            bottom = i64(table[span, 2])
-            bitmaps[index, top, column] ^= 1
-            if bottom < height:
-                bitmaps[index, bottom, column] ^= 1
-            highest = min(highest, top)
-            lowest = max(lowest, bottom)
-        # A running XOR down the rows fills between the marks, a whole row at a time.
-        left = table[start[index], 0]
-        right = table[stop[index] - 1, 0] + 1
-        for row in range(highest + 1, min(lowest + 1, height)):
-            above = bitmaps[index, row - 1, left:right]
-            here = bitmaps[index, row, left:right]
-            for column in range(len(here)):
-                here[column] ^= above[column]

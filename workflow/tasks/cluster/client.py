@@ -39,7 +39,10 @@ _COUNT_SECONDS = 1
 _MOST_WAITING = 256  # The scheduler holds the arguments of each task in flight.
 _SPARE_THREADS = 1  # keeps the cores busy while another thread waits for the disk
 _BYTES_A_WORKER = 700_000_000
-_MOST_THREADS_A_GPU = 8  # They take turns on it, and each holds some of its memory.
+# Processes take turns on a GPU, and each holds some of its memory. A process's threads share its
+# turn, as one task's kernels cannot fill a GPU, and compute on the host while others wait.
+_MOST_PROCESSES_A_GPU = 8
+_THREADS_A_GPU_PROCESS = 4
 
 # The Python between kernels keeps one process to about three cores' work. Worker processes take
 # two seconds to start, though, which only enough threads and input repay.
@@ -181,21 +184,26 @@ def connect(
             return
         cores = min(CPU_COUNT, max(MEMORY_LIMIT // _BYTES_A_WORKER, 1))
         tasks = threads or cores + _SPARE_THREADS
-        if device == "cuda":
-            gpus = count_gpus()
-            tasks = -(-(threads or min(tasks, _MOST_THREADS_A_GPU * gpus)) // gpus)
         is_large = tasks > _THREADS_IN_A_PROCESS and input_size > _INPUT_IN_A_PROCESS
         is_large |= min(tasks, cores) > 1 and files > _FILES_IN_A_PROCESS
         if device == "cuda":
-            start = partial(
-                _start_processes, held, device, *((tasks, 1) if is_large else (1, tasks))
-            )
+            sizes = _sizes_for_a_gpu(count_gpus(), threads, cores, is_large)
+            start = partial(_start_processes, held, device, *sizes)
         elif is_large:
             sizes = (threads, 1) if threads else (cores, 1 + _SPARE_THREADS)
             start = partial(_start_processes, held, "cpu", *sizes)
         else:
             start = partial(_start_threads, held, tasks)
         yield background.submit(start).result
+
+
+def _sizes_for_a_gpu(gpus: int, tasks: int | None, cores: int, is_large: bool) -> tuple[int, int]:
+    """The processes for each GPU, and the threads of each. tasks: in all, if the caller says."""
+    share, most = -(-(tasks or cores) // gpus), _MOST_PROCESSES_A_GPU if is_large else 1
+    if tasks is None:
+        return min(share, most), _THREADS_A_GPU_PROCESS
+    threads = -(-share // most)
+    return -(-share // threads), threads
 
 
 def _start_threads(held: ExitStack, threads: int) -> Cluster:

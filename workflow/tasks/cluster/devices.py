@@ -2,9 +2,10 @@
 
 import asyncio
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
+from functools import lru_cache
+from statistics import median
+from time import perf_counter
 from typing import TYPE_CHECKING, Literal
 
 from dask.system import CPU_COUNT
@@ -12,7 +13,7 @@ from distributed import Client, Worker, get_worker
 
 from workflow import gpu
 from workflow.errors import DeviceError
-from workflow.kernels.backend import CPU, Backend
+from workflow.kernels.backend import CPU, Backend, Result
 from workflow.tasks.cluster.failures import ask_workers
 from workflow.tasks.cluster.forks import after_fork
 
@@ -24,6 +25,8 @@ DeviceChoice = Literal["auto", "cpu", "cuda"]
 # Spare threads wait for a core. If they shared the cores, all would reach the disk together.
 _CORES = threading.Semaphore(CPU_COUNT)
 _FIRST_USE = threading.Lock()
+_TRIALS = 3  # Their median leaves out the first, in which memory is allocated.
+_LEAST_SPEED_UP = 1.1  # Timings that are closer than this do not tell.
 
 
 @after_fork
@@ -32,15 +35,40 @@ def _renew_locks() -> None:
     _CORES, _FIRST_USE = threading.Semaphore(CPU_COUNT), threading.Lock()
 
 
-@contextmanager
-def worker_backend(device: DeviceChoice) -> Iterator[Backend]:
-    """Yield the backend for one task. A GPU has passed its self-check by then."""
-    if device == "cpu" or (device == "auto" and not _is_dask_cuda(get_worker())):
-        with _CORES:
-            yield CPU
-        return
+def on_a_device(device: DeviceChoice, job: str, work: Callable[[Backend], Result]) -> Result:
+    """Do one task's `work`, which must be safe to repeat. A GPU has passed its self-check by then.
+
+    For "auto", a dask-cuda worker times a job's first tasks on both devices, and keeps the faster.
+    """
+    if device == "cuda":
+        return _on_gpu(work)
+    if device == "cpu" or not _is_dask_cuda(get_worker()):
+        return _on_cpu(work)
+    if len(speed_ups := _speed_ups(job)) >= _TRIALS:
+        return _on_gpu(work) if median(speed_ups) > _LEAST_SPEED_UP else _on_cpu(work)
+    _checked_gpu()
+    started = perf_counter()
+    result = _on_cpu(work)
+    between = perf_counter()
+    _on_gpu(work)
+    speed_ups.append((between - started) / (perf_counter() - between))
+    return result
+
+
+def _on_cpu(work: Callable[[Backend], Result]) -> Result:
+    with _CORES:
+        return work(CPU)
+
+
+def _on_gpu(work: Callable[[Backend], Result]) -> Result:
     with (checked := _checked_gpu()).on_own_stream():
-        yield checked
+        return work(checked)
+
+
+@lru_cache
+def _speed_ups(job: str) -> list[float]:
+    """The GPU's over the CPU, in each of this process's trials for a job."""
+    return []
 
 
 def workers_for(client: Client, device: DeviceChoice) -> list[str] | None:
@@ -83,13 +111,9 @@ async def _try_gpu(device: DeviceChoice, dask_worker: Worker) -> tuple[str, bool
 
 
 def _checked_gpu() -> "Gpu":
+    from workflow.gpu.self_check import check_once
+
     with _FIRST_USE:
-        return _check_once(gpu.open_gpu())
-
-
-@cache
-def _check_once(opened: "Gpu") -> "Gpu":
-    from workflow.gpu.self_check import self_check
-
-    self_check(opened)
+        opened = gpu.open_gpu()
+    check_once(opened, "job")
     return opened

@@ -4,7 +4,7 @@ import copy
 import math
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +34,7 @@ class Collation:
 
     def __init__(self, *, training: bool | None = None, device: Any = None) -> None:
         self.training, self.device, self._buffers = training, device, BufferPool()
+        self._mask_buffers = BufferPool(slack=np.inf)  # The number of masks varies widely.
         if device is not None:
             # "cuda" is the current device, which is not the same in the loader's threads.
             self.device = import_torch().empty(0, device=device).device
@@ -102,7 +103,8 @@ class Collation:
         """`_object_masks` for each image. A GPU takes one upload and one launch for all."""
         pairs = list(zip(masks, sizes, strict=True))
         if not (gpu := painting_gpu(self.device)):
-            painted = (paint_bitmaps(s.table, s.start, s.stop, size, dtype) for s, size in pairs)
+            paint = partial(paint_bitmaps, dtype=dtype, zeros=self._mask_buffers.zeros)
+            painted = (paint(s.table, s.start, s.stop, size) for s, size in pairs)
             return list(map(self._on_device, painted))
         with gpu.on_device():
             pixels: Array = gpu.object_masks(masks, sizes, np.dtype(dtype))
