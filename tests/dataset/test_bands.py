@@ -99,8 +99,8 @@ def test_normalise_takes_a_value_for_each_band(of):
     assert_allclose(steps(dataset[0]).planes, due)
     assert_allclose(Normalise(7, 2)(dataset[0]).planes, (values.transpose(2, 0, 1) - 7.0) * 2)
     assert_allclose(dataset[0].planes, values.transpose(2, 0, 1) / 65535, atol=1e-6)
-    for collate in (training.SemanticCollation(), training.SsdCollation(), training.DenseCollation(),
-                    training.DetectionCollation(device=None)):  # fmt: skip
+    stacking = training.SemanticCollation(), training.SsdCollation(), training.DenseCollation()
+    for collate in (*stacking, training.DetectionCollation(device=None)):
         for threads in (0, 1):
             [batch] = Loader(dataset, 2, transform=steps, collate=collate, threads=threads)
             assert_allclose(batch.images[1], due)

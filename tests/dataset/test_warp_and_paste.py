@@ -300,12 +300,39 @@ def test_replace_takes_another_size_and_other_objects(painted):
     assert sample.replace(masks=[], labels=[]).masks.shape == (0, 18, 12)
 
 
+def test_objects_with_the_same_mask_keep_their_values_in_any_order(mixed):
+    for stored in mixed:
+        masks, added = stored.masks, np.eye(40, dtype=bool)[None]
+        for rows in ([1], [1, 0]):
+            sample, due = stored.replace(masks=masks[rows]), stored.select(rows)
+            for name in ("boxes", "labels", "is_crowd", "keypoints", "annotation_ids", "masks"):
+                assert_array_equal(getattr(sample, name), getattr(due, name))
+        sample = stored.replace(masks=np.vstack([masks, added]), labels=[*stored.labels, 1])
+        assert_array_equal(sample.keypoints[:-1], stored.keypoints)
+        assert sample.is_crowd.tolist() == [*stored.is_crowd, False]
+        same = stored.crop(0, 0, 35, 45).select([1])
+        for name in ("semantic", "instance"):
+            assert_array_equal(getattr(same.replace(masks=same.masks), name), getattr(same, name))
+        with pytest.raises(InputError, match="separate calls"):
+            stored.replace(masks=added, labels=[1])
+    with pytest.raises(InputError, match="Give its semantic too"):
+        same.replace(image=same.image[::2, ::2], masks=same.masks[:, ::2, ::2])
+
+
+def test_boxes_rois_and_polygons_follow_a_moved_mask(mixed):
+    masks = mixed[0].masks
+    masks[1] = np.roll(masks[1], 5, axis=1)
+    sample = mixed[0].replace(masks=masks)
+    assert sample.boxes[1].tolist() == sample.rois.boxes[1].tolist() == [7, 30, 11, 34]
+    assert list(map(len, sample.polygons)) == [1, 0, 0, 0]
+
+
 def test_replace_refuses_what_would_not_stay_in_step(painted):
     stored = next(each for each in painted if len(each.labels) == 3)
     for given, message in [
         ({"image": stored.image[1:]}, "Give its masks too"),
         ({"image": stored.image / 2}, "uint8"),
-        ({"masks": stored.masks[1:]}, "Give its labels too"),
+        ({"masks": ~stored.masks[1:]}, "Give its labels too"),
         ({"labels": [1]}, "Give its masks too"),
         ({"masks": stored.masks[:, 1:]}, "Give bool"),
         ({"masks": stored.masks * 0.5}, "Give bool"),

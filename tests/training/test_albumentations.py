@@ -79,6 +79,17 @@ def test_the_pipelines_own_boxes_keypoints_and_filters_are_followed(posed, kind)
         assert_array_equal(getattr(sample, name), getattr(due, name))
 
 
+def test_ignored_pixels_and_loose_boxes_are_only_mirrored(painted):
+    compose = A.Compose([A.HorizontalFlip(p=1)], bbox_params=A.BboxParams("coco"))
+    sample = next(s for s in painted if len(s.labels) == 4).select([0, 3]).pad(9, 9, 150, 150)
+    sample.boxes[0] += (-4, -4, 4, 4)
+    flipped, due = Albumentations(compose)(sample), sample.mirror()
+    assert_array_equal(flipped.instance, due.instance)
+    assert_allclose(flipped.clipped_boxes(), due.clipped_boxes(), atol=0.01)
+    with pytest.raises(ConfigError, match=r"training\.Albumentations"):
+        Loader(painted, transform=compose)
+
+
 def test_a_pipeline_of_colours_changes_only_the_image(posed):
     sample = Albumentations(A.Compose([A.InvertImg(p=1)]))(posed)
     assert (sample.image == 255).all() and len(sample.polygons[0]) == 1

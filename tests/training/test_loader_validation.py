@@ -22,6 +22,8 @@ from workflow.training import (
     Mosaic,
     Normalise,
     ObjectCrop,
+    OneOf,
+    RandomSizeCrop,
     Resize,
     Rotate90,
     SampledCrop,
@@ -46,6 +48,8 @@ FIXED = [
     (Expand(1), transformable),
     (SampledCrop([Sampler((0.3, 0.6))]), transformable),
     (Mirror(), transformable),
+    (RandomSizeCrop(5, 9), transformable),
+    (OneOf([Resize(9, 9), Mirror(1)]), Resize(9, 9)),
     (Mirror(1, "vertical"), Mirror(1, "vertical")),
     *(
         (step, transformable)

@@ -224,6 +224,16 @@ def test_validation_mixes_nothing_and_keeps_the_size(painted):
         assert_array_equal(sample.image, stored.pad(left, top, 140, 140, (114,) * 3).image)
 
 
+def test_a_bad_image_costs_no_other_sample(tmp_path, client):
+    dataset = scenes.painted_store(tmp_path, client, 9)
+    (tmp_path / "images" / dataset[4].file_name).unlink()
+    loader = Loader(dataset, 3, transform=Mosaic(50, 50), max_bad_images=1)
+    with pytest.warns(UserWarning, match="skips an image"):
+        used = [indices for indices, *_ in epoch(loader)]
+    assert sorted(each[0] for each in used) == [0, 1, 2, 3, 5, 6, 7, 8]
+    assert all(len(each) == 4 and 4 not in each for each in used)
+
+
 def test_one_image_is_enough(tmp_path, client):
     dataset = scenes.painted_store(tmp_path, client, 1)
     [[sample]] = Loader(dataset, transform=Mosaic(50, 50))

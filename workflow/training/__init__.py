@@ -15,8 +15,8 @@ from workflow.training.collate.ssd import SsdCollation
 from workflow.training.loader.batches import Timings
 from workflow.training.loader.loader import Loader
 from workflow.training.loader.pairing import loaders
-from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
 from workflow.training.transforms.choices import OneOf, RandomSizeCrop
+from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
 from workflow.training.transforms.mixing import CopyPaste, Mosaic
 from workflow.training.transforms.photometric import Distort, Hsv, Normalise
 from workflow.training.transforms.pipelines import Albumentations

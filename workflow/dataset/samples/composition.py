@@ -77,7 +77,7 @@ class Composition(Struct, frozen=True):
     objects: arrays (M, ...) by name. It always has "boxes", and each object's index among all
         those of `layers` as "stored_objects" and of `mask_layers` as "mask_objects"; and
         "keypoints", if the store has any. Any other column is read from the layers, until the
-        caller has handled it. `fitted_boxes` adds two.
+        caller has handled it. `fitted_boxes` adds three.
     is_cropped: whether boxes may overlap otherwise than they do in the store.
     is_redrawn: whether the caller has moved the image and masks in a way that is not known.
     known_spans: the objects' masks, if a step has needed them.
@@ -270,6 +270,14 @@ class Composition(Struct, frozen=True):
         canvas = reduce(Canvas.beside, [other.canvas for other in others], self.canvas)
         return self._joined(others, [other.mask_layers for other in others], canvas)
 
+    def with_objects(self, source: Any) -> Self:
+        """With those of a source that lies on this frame, and has no pixels or merged masks."""
+        layers = (Layer(source, AxisAligned.whole(*self.size)),)
+        rows = np.arange(len(boxes := source.get("boxes")))
+        table = {"boxes": boxes, "stored_objects": rows, "mask_objects": rows}
+        added = type(self)(self.size, layers, layers, self.canvas, table)
+        return self._joined([added], [layers], self.canvas)
+
     def beneath(self, other: Self) -> Self:
         """With the objects of another of the same size pasted on top."""
         top = other.spans()
@@ -366,11 +374,15 @@ class Composition(Struct, frozen=True):
 
     def polygons(self) -> list[list[NDArray[np.float32]]]:
         stored = [
-            (geometry.move_points, [] if self.is_redrawn else polygons)
+            (geometry.move_points, polygons)
             for source, geometry in self.layers
             for polygons in source.get("polygons")
         ]
-        return [list(map(*stored[row])) for row in self.objects["stored_objects"].tolist()]
+        rows = self.objects["stored_objects"].tolist()
+        redrawn = self.objects.get("is_redrawn", [False] * len(rows))
+        return [
+            [] if gone else list(map(*stored[row])) for row, gone in zip(rows, redrawn, strict=True)
+        ]
 
     def checked_size(self, height: int, width: int) -> tuple[int, int]:
         """As Python's integers: NumPy's narrow ones would wrap, or round the geometry."""

@@ -1,7 +1,8 @@
 """Boxes after a rotation, a shear or a paste, which moving a box's corners would leave loose.
 
-They add two columns to a composition's objects. "is_fitted" (M,) marks those whose box follows
-the visible mask from then on. "corners" (M, 4, 2) is the box as it was before its first rotation.
+They add three columns to a composition's objects. "is_fitted" (M,) marks those whose box follows
+the visible mask from then on, and "is_redrawn" (M,) those that the caller has moved in an unknown
+way. "corners" (M, 4, 2) is the box as it was before its first rotation.
 """
 
 import numpy as np
@@ -18,11 +19,12 @@ _ROUNDING = 0.02  # pixels
 
 
 def with_fitting(objects: Objects) -> Objects:
-    """With both columns."""
+    """With those columns."""
     if "corners" in objects:
         return objects
     boxes = objects["boxes"]
-    return objects | {"is_fitted": np.zeros(len(boxes), np.bool_), "corners": corners_of(boxes)}
+    none = np.zeros(len(boxes), np.bool_)
+    return objects | {"is_fitted": none, "is_redrawn": none, "corners": corners_of(boxes)}
 
 
 def with_given_boxes(objects: Objects, boxes: NDArray[np.float32]) -> Objects:

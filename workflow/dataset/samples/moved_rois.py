@@ -84,7 +84,7 @@ class MovedRois(Rois):
             for source, each in composition.layers
         ]
         is_loose = np.concatenate(owners)[composition.objects["stored_objects"]]
-        is_loose |= composition.objects["is_fitted"] | composition.is_redrawn
+        is_loose |= composition.objects["is_fitted"] | composition.objects["is_redrawn"]
         [rows] = np.append(is_loose, False)[matches].nonzero()
         old = composition.stored_column("boxes")[old_matches[rows]].reshape(-1, 2, 2)
         new = self._objects[matches[rows]].reshape(-1, 2, 2)

@@ -436,19 +436,20 @@ class Sample:
         image: ArrayLike | None = None,
         masks: "ArrayLike | Spans | None" = None,
         semantic: ArrayLike | None = None,
+        instance: ArrayLike | None = None,
         boxes: ArrayLike | None = None,
         labels: ArrayLike | None = None,
         keypoints: ArrayLike | None = None,
     ) -> "Sample":
         """A sample with these values, which are shaped as its attributes are, and are copied.
 
-        Boxes and merged masks that are not given follow `masks` and `labels`. An image of another
-        size needs `masks`; another number of objects needs `masks` and `labels`.
+        Boxes and merged masks that are not given follow `masks` and `labels`. An object
+        whose mask is an old one's keeps that one's other values, wherever it is in the list.
         """
         from workflow.dataset.samples.replacements import replaced
 
         given = {"image": image, "masks": masks, "semantic": semantic, "boxes": boxes}
-        given |= {"labels": labels, "keypoints": keypoints}
+        given |= {"labels": labels, "keypoints": keypoints, "instance": instance}
         given = {name: value for name, value in given.items() if value is not None}
         return self.derive(replaced(self.composition(), given))
 

@@ -58,9 +58,8 @@ class SemanticCollation(PaddingCollation):
 
 
 def _require_stored_labels(sample: Sample) -> None:
-    stored = np.concatenate([source.column("labels") for source, _ in sample.unedited().layers])
-    if not np.array_equal(sample.labels, stored[sample.stored_objects]):
+    if not np.array_equal(sample.labels, sample.unedited().column("semantic_labels")):
         raise InputError(
-            f"SemanticCollation: image {sample.image_id!r} was given other labels, which its "
-            "semantic mask does not follow. Map the batch's labels instead, or set masks.labels."
+            f"Image {sample.image_id!r} was assigned other labels, which its semantic mask does "
+            "not follow. Use sample.replace(labels=...), or set masks.labels."
         )

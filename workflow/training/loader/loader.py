@@ -267,7 +267,7 @@ class Loader:
         sharding = self._sharding()
         for epoch in epochs:
             order = self._order.indices(epoch)
-            neighbours = Neighbours(self.dataset, order)
+            neighbours = Neighbours(self.dataset, order, self._maker.max_bad_images > 0)
             for positions, end in sharding.steps(start, len(order)):
                 indices = order.take(positions, mode="wrap").tolist()
                 yield Task(epoch, positions, indices, end, neighbours)

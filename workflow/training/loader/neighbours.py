@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from workflow.dataset import Dataset, Sample
 from workflow.dataset.lazy import lazy
+from workflow.errors import ImageError
 from workflow.training.transforms.mixing import draw_others
 from workflow.training.transforms.steps import transformable
 
@@ -17,19 +18,22 @@ _MEASURED = 16  # images, for the data set's usual size
 
 
 class Neighbours:
-    """order: the index of the image at each of an epoch's positions. It is thread-safe."""
+    """order: the index of the image at each of an epoch's positions. It is thread-safe.
 
-    def __init__(self, dataset: Dataset, order: NDArray[np.int64]) -> None:
-        self._dataset, self._order = dataset, order
+    skips: whether to pass over bad images, which are counted at their own positions.
+    """
+
+    def __init__(self, dataset: Dataset, order: NDArray[np.int64], skips: bool) -> None:
+        self._dataset, self._order, self._skips = dataset, order, skips
         self._kept: dict[int, Sample] = {}  # by position; empty until a transform draws
 
     def draw(self, position: int, random: np.random.Generator, count: int) -> list[Sample]:
-        """Other images for the sample at a position, each a new sample."""
+        """Up to `count` other images for the sample at a position, each a new sample."""
         position %= len(self._order)
         first = max(position - self._reach, 0)
         places = range(first, min(first + self._reach + 1, len(self._order)))
         kept = map(self._keep, draw_others(count, position, places, random))
-        return [each.derive(each.unedited()) for each in kept]
+        return [each.derive(each.unedited()) for each in kept if not self._is_skipped(each)]
 
     def share(self, position: int, sample: Sample) -> None:
         """Have a stored sample decode its image for those that will draw it too."""
@@ -42,6 +46,14 @@ class Neighbours:
         for place in list(self._kept):
             if place < position - self._reach:
                 self._kept.pop(place, None)
+
+    def _is_skipped(self, sample: Sample) -> bool:
+        try:
+            if self._skips:
+                sample.photograph.rgb(np.s_[:1, :1], 1)
+        except ImageError:
+            return True
+        return False
 
     def _keep(self, position: int, sample: Sample | None = None) -> Sample:
         if (kept := self._kept.get(position)) is None:

@@ -57,7 +57,10 @@ class Mixing(Augmentation, Resizing, frozen=True, kw_only=True):
                 found += map(transformable, outputs_of(self.others or transformable, other)[:1])
             if len(found) == count:
                 return found
-        raise InputError(f"{type(self).__name__}: `others` gave no sample. Make it return one.")
+        raise InputError(
+            f"{type(self).__name__}: it found no other image. Check the image files, and that "
+            "`others` returns a sample."
+        )
 
     def _scaled(self, sample: Sample, scale: float) -> Sample:
         size = round(sample.height * scale), round(sample.width * scale)

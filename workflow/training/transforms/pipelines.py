@@ -54,7 +54,11 @@ class Albumentations:
             given |= _boxes_for(processors["bboxes"].params, sample)
         if "keypoints" in processors:
             given |= _keypoints_for(processors["keypoints"].params, sample)
-        result = self._seeded(int(sample.random.integers(2**32)))(**given)
+        try:
+            result = self._seeded(int(sample.random.integers(2**32)))(**given)
+        except KeyError as error:
+            error.add_note("A step that looks for boxes needs its Compose to have bbox_params.")
+            raise
         image, origins = result["image"], result["origins"]
         if not isinstance(image, np.ndarray) or image.dtype != np.uint8:
             raise InputError(
@@ -79,7 +83,8 @@ class Albumentations:
         processors, changes = self.compose.processors, {"image": result["image"]}
         has_mask, spans = sample.has_mask, _moved_spans(sample, origins)
         pixels, boxes = spans.measure()
-        is_box = ~sample.unedited().had_masks()
+        value = sample.unedited()
+        is_box = ~(has_mask | value.had_masks() | value.column("has_mask"))
         keep, boxes = np.where(is_box, True, has_mask & (pixels > 0)), boxes.astype(np.float32)
         if "bboxes" in processors:
             theirs = _boxes_of(processors["bboxes"].params, result, len(boxes))
@@ -96,7 +101,10 @@ class Albumentations:
         if sample.dataset.has_masks:
             changes["masks"] = spans.select(keep)
             changes["semantic"] = _moved_semantic(sample, origins, result["mask"])
-        return sample.select(keep).replace(boxes=boxes[keep], **changes)
+        kept = sample.select(keep)
+        if sample.dataset.has_masks and sample.dataset.settings["masks.instance"]:
+            changes["instance"] = _moved_labels(kept.instance, origins)
+        return kept.replace(boxes=boxes[keep], **changes)
 
 
 def _require_nearest_masks(step: Any) -> None:
@@ -118,15 +126,18 @@ def _lacking(sample: Sample, what: str, remedy: str) -> InputError:
 
 def _moved_semantic(sample: Sample, origins: NDArray, theirs: NDArray) -> NDArray:
     """(H, W), in which what the pipeline filled is ignored. theirs: the pipeline's result."""
-    semantic, is_filled = sample.semantic.take(origins, mode="clip"), origins < 0
+    semantic, is_filled = _moved_labels(sample.semantic, origins), origins < 0
     # OpenCV rounds a few places differently for each dtype.
     if np.mean((semantic != theirs.reshape(origins.shape)) & ~is_filled) > 0.005:
         raise InputError(
             f"Albumentations: the pipeline changed the labels of image {sample.image_id!r}, and "
             "did not only move them. Do that in a function of your own, with sample.replace."
         )
-    semantic[is_filled] = sample.dataset.ignore_index
     return semantic
+
+
+def _moved_labels(mask: NDArray, origins: NDArray) -> NDArray:
+    return np.where(origins < 0, np.iinfo(mask.dtype).max, mask.take(origins, mode="clip"))
 
 
 def _moved_spans(sample: Sample, origins: NDArray) -> Spans:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from workflow import ops
 from workflow.config import presets_of, read_toml
 from workflow.errors import ConfigError, InputError, suggest
-from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
 from workflow.training.transforms.choices import OneOf, RandomSizeCrop
+from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
 from workflow.training.transforms.mixing import CopyPaste, Mosaic
 from workflow.training.transforms.photometric import Distort, Hsv, Normalise
 from workflow.training.transforms.resizes import LargeScaleJitter, Resize, ShortestSide

@@ -34,7 +34,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, cache_ha
             try:
                 checked = msgspec.convert(_plain(value), field.type, strict=False)
             except msgspec.ValidationError as error:
-                remedy = f"{error}.{_choices(field.type)}"
+                remedy = f"{error}.{_choices(field.type)}".replace("`array`", "a pair or a list")
                 raise self._error(field.name, remedy) from None
             items = checked if isinstance(checked, tuple) else (checked,)
             floats = [item for item in items if isinstance(item, float)]

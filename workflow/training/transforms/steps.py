@@ -52,6 +52,8 @@ def for_validation(transform: Transform) -> Transform:
 
 def is_function(value: Any) -> bool:
     """Whether it is callable and not a class, such as `Mirror` in place of `Mirror()`."""
+    if type(value).__module__.startswith("albumentations."):
+        raise ConfigError("Wrap an Albumentations pipeline: training.Albumentations(compose).")
     return callable(value) and not isinstance(value, type)
 
 
