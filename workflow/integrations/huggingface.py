@@ -30,7 +30,8 @@ from workflow.training.transforms.steps import Compose, Transform, for_validatio
 from workflow.training.transforms.warps import Mirror
 
 _TRANSFORMERS = TrainerPackage("transformers", "huggingface", "5.27.1")
-_SEGFORMER_STEPS = Compose([Resize(512, 512), Mirror()])  # Its processor's size.
+# Its processor's size and filter.
+_SEGFORMER_STEPS = Compose([Resize(512, 512, interpolation="antialiased"), Mirror()])
 
 
 def id2label(dataset: Dataset, task: Task = "instance") -> dict[int, str]:

@@ -125,6 +125,9 @@ class Composition(Struct, frozen=True):
 
     def depth(self) -> Depth:
         """The most that its pixels have beyond those of `image`."""
+        plans = self.canvas.plans
+        if len(plans) == 1 and getattr(plans[0].source, "depth", None) == "plain":
+            return "plain"  # the usual case, quickly
         depths = {source.depth for source in self.canvas.sources()}
         if depths == {"plain"} or self.canvas.is_recoloured:
             return "plain"

@@ -487,7 +487,7 @@ class Sample:
                 loaded[name] = state[name].copy() if name in _COPIED else state[name]
             if "attributes" in used:
                 loaded["attributes"] = deepcopy(self.attributes)
-            value = _composition_class().of(Source(content.dataset, content.index, loaded))
+            value = _composition_class().of(content.with_values(loaded))
             used -= _COPIED  # The source has these.
         else:
             value = self._with_columns(content) if used else content

@@ -73,6 +73,12 @@ class Source:
     def image_files(self) -> ImageFiles:
         return self._store.image_files
 
+    def with_values(self, loaded: dict[str, Any]) -> "Source":
+        """The same image, with these as its `loaded`."""
+        source = object.__new__(Source)
+        vars(source).update(vars(self), loaded=loaded)
+        return source
+
     def objects_by_place(self) -> ImageObjects:
         return ImageObjects(self._reader, self._partition, self._row)
 

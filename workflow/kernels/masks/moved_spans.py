@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.kernels.compiler import kernel, u64
+from workflow.kernels.compiler import f64, kernel, u64
 from workflow.kernels.masks.spans import Spans
 
 
@@ -42,16 +42,24 @@ def scale_areas(
     before: the masks and boxes (M, 4) that the areas go with. after: those of the K objects now.
     """
     (old, old_boxes), (new, new_boxes) = before, after
-    old_pixels = old.select(objects).measure()[0]
-    has_mask = old_pixels > 0
-    old_sizes = np.where(has_mask, old_pixels, _box_areas(old_boxes[objects]))
-    new_sizes = np.where(has_mask, new.measure()[0], _box_areas(new_boxes))
-    ratios = np.divide(new_sizes, old_sizes, out=np.ones(len(objects)), where=old_sizes > 0)
-    return (areas[objects] * ratios).astype(np.float32)
+    scaled = np.empty(len(objects), np.float32)
+    _scale_areas(areas, objects, old.measure()[0], old_boxes, new.measure()[0], new_boxes, scaled)
+    return scaled
 
 
-def _box_areas(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+@kernel
+def _scale_areas(
+    areas: NDArray, objects: NDArray, old_pixels: NDArray, old_boxes: NDArray, pixels: NDArray,
+    boxes: NDArray, scaled: NDArray,
+) -> None:  # fmt: skip
+    for index, old in enumerate(objects):
+        before, after = f64(old_pixels[old]), f64(pixels[index])
+        if not before:
+            before = (old_boxes[old, 2] - old_boxes[old, 0]) * (
+                old_boxes[old, 3] - old_boxes[old, 1]
+            )
+            after = (boxes[index, 2] - boxes[index, 0]) * (boxes[index, 3] - boxes[index, 1])
+        scaled[index] = areas[old] * (after / before if before > 0 else 1)
 
 
 def spans_of_bitmaps(masks: NDArray[np.bool_]) -> Spans:
