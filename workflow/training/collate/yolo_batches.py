@@ -1,0 +1,133 @@
+"""Batches for Ultralytics' segmentation models."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workflow.dataset import Dataset, Sample
+from workflow.errors import ConfigError, InputError
+from workflow.kernels.image.opencv import cv2
+from workflow.kernels.masks.spans import Spans
+from workflow.ops.arrays import Array, Call
+from workflow.training.collate.collation import Collation, import_torch
+
+
+class YoloCollation(Collation):
+    """Ultralytics' dict for B images of one size, with N objects.
+
+    img: uint8 (B, 3, H, W), RGB. cls: float32 (N, 1). batch_idx: float32 (N,), each one's image.
+    bboxes: float32 (N, 4), centre and size as fractions of the image.
+    masks: uint8 (N, h, w), where h and w are H and W over `mask_ratio`. With `overlap_mask` it is
+        (B, h, w), and numbers each image's objects from 1, in int32 if one has over 255. They
+        are then in order of falling area, so that small ones are on top.
+    sem_masks: float32 (B, h, w), the class of the smallest object on each pixel, or 0.
+    im_file, ori_shape, resized_shape, ratio_pad: tuples, with an entry for each image.
+
+    Crowds and objects without a mask are left out of validation too: Ultralytics cannot ignore one.
+
+    class_indices: each label's `cls`; objects with other labels are left out. By default the
+        store's classes are numbered from 0, in order.
+    """
+
+    def __init__(
+        self,
+        *,
+        mask_ratio: int = 4,
+        overlap_mask: bool = True,
+        class_indices: Mapping[int, int] | None = None,
+        device: Any = "cpu",
+    ) -> None:
+        super().__init__(training=True, device=device)
+        call = Call("YoloCollation")
+        self.mask_ratio, self.overlap_mask = call.integer("mask_ratio", mask_ratio, 1), overlap_mask
+        self.class_indices = class_indices
+        for index in (class_indices or {}).values():
+            call.integer("a class's index", index, 0)
+
+    def reads(self, dataset: Dataset) -> list[str]:
+        return ["file_name", "masks"]
+
+    def collate(self, samples: list[Sample]) -> dict[str, Any]:
+        dataset = samples[0].dataset
+        dataset.require_masks()
+        images = self._images_of_one_size(samples)
+        height, width = images.shape[2:]
+        size = height // self.mask_ratio, width // self.mask_ratio
+        if min(size) == 0:
+            raise ConfigError(
+                f"YoloCollation: mask_ratio = {self.mask_ratio} leaves no pixel of an image of "
+                f"{height} x {width}. Choose a smaller one."
+            )
+        indices = self.class_indices
+        if indices is None:
+            indices = {label: index for index, label in enumerate(sorted(dataset.category_ids))}
+        classes, boxes, masks, class_maps = zip(
+            *(self._targets(sample, indices, size) for sample in samples), strict=True
+        )
+        owners = np.repeat(np.arange(len(samples), dtype=np.float32), list(map(len, classes)))
+        join = np.concatenate if self.device is None else import_torch().cat
+        return {
+            "batch_idx": self._on_device(owners),
+            "bboxes": self._on_device(centred_boxes(np.concatenate(boxes), height, width)),
+            "cls": self._on_device(np.concatenate(classes)[:, None]),
+            "im_file": tuple(sample.file_name for sample in samples),
+            "img": images,
+            "masks": join(masks),  # It widens all to int32 if one is.
+            "ori_shape": tuple((each.stored.height, each.stored.width) for each in samples),
+            "ratio_pad": tuple(map(_ratio_and_padding, samples)),
+            "resized_shape": ((height, width),) * len(samples),
+            "sem_masks": join(class_maps),
+        }
+
+    def _targets(
+        self, sample: Sample, indices: Mapping[int, int], size: tuple[int, int]
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32], Array, Array]:
+        """One image's classes (M,), corners (M, 4), `masks`, and `sem_masks` (1, *size)."""
+        classes = self._classes(sample, indices)
+        [rows] = (self._included(sample, with_masks=True) & (classes >= 0)).nonzero()
+        spans: Spans = sample.derive(sample.unedited()).resize(*size).spans
+        by_area = rows[np.argsort(-spans.measure()[0][rows], kind="stable")]
+        stacked = spans.select(by_area)
+        if self.overlap_mask:
+            rows, dtype = by_area, np.uint8 if len(rows) <= 255 else np.int32
+            masks = self._index_map(stacked, size, np.arange(1, len(rows) + 1, dtype=dtype))[None]
+        else:
+            masks = self._object_masks(spans.select(rows), size, np.uint8)
+        class_map = self._index_map(stacked, size, classes[by_area])[None]
+        return classes[rows], sample.clipped_boxes()[rows], masks, class_map
+
+    def _classes(self, sample: Sample, indices: Mapping[int, int]) -> NDArray[np.float32]:
+        """(M,), each object's `cls`, or -1."""
+        labels = sample.labels.tolist()
+        if self.class_indices is None and (unknown := set(labels) - indices.keys()):
+            raise InputError(
+                f"YoloCollation: image {sample.image_id!r} has the label {min(unknown)}, which is "
+                "none of the store's classes. Give class_indices for the labels that you assign."
+            )
+        return np.array([indices.get(label, -1) for label in labels], np.float32)
+
+    def _images(self, samples: list[Sample], size: tuple[int, int]) -> Array:
+        """Stack images of one size as uint8 (B, 3, *size)."""
+        images = np.empty((len(samples), 3, *size), np.uint8)
+        for sample, planes in zip(samples, images, strict=True):
+            if sample.unedited().normalisation:
+                raise ConfigError(
+                    "YoloCollation: Ultralytics takes bytes, and scales them itself. Leave "
+                    "Normalise out of the transform."
+                )
+            cv2.split(sample.image, list(planes))
+        return self._on_device(images)
+
+
+def centred_boxes(corners: NDArray[np.float32], height: int, width: int) -> NDArray[np.float32]:
+    """Convert (M, 4) corners in pixels to centres and sizes, as fractions of the image."""
+    near, far = corners[:, :2], corners[:, 2:]
+    return np.hstack([(near + far) / 2, far - near]) / np.array([width, height] * 2, np.float32)
+
+
+def _ratio_and_padding(sample: Sample) -> tuple[tuple[float, float], tuple[float, float]]:
+    """The stored image's scale in y and x, and its left and top, as a letterbox places it."""
+    (across, _, left), (_, down, top) = sample.unedited().layers[0].geometry.matrix.tolist()
+    return (down, across), (left, top)
