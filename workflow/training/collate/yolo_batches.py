@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
 from workflow.kernels.image.opencv import cv2
-from workflow.kernels.masks.spans import Spans
 from workflow.ops.arrays import Array, Call
 from workflow.training.collate.collation import Collation, import_torch
 
@@ -86,9 +85,13 @@ class YoloCollation(Collation):
     ) -> tuple[NDArray[np.float32], NDArray[np.float32], Array, Array]:
         """One image's classes (M,), corners (M, 4), `masks`, and `sem_masks` (1, *size)."""
         classes = self._classes(sample, indices)
-        [rows] = (self._included(sample, with_masks=True) & (classes >= 0)).nonzero()
-        spans: Spans = sample.derive(sample.unedited()).resize(*size).spans
-        by_area = rows[np.argsort(-spans.measure()[0][rows], kind="stable")]
+        spans = sample.derive(sample.unedited()).resize(*size).spans
+        areas, boxes = spans.measure()[0], sample.clipped_boxes()
+        keep = self._is_included(boxes, sample.is_stuff, sample.is_crowd) & (classes >= 0)
+        if not areas[keep].all():  # Only then are masks needed at the image's size too.
+            keep &= sample.has_mask
+        [rows] = keep.nonzero()
+        by_area = rows[np.argsort(-areas[rows], kind="stable")]
         stacked = spans.select(by_area)
         if self.overlap_mask:
             rows, dtype = by_area, np.uint8 if len(rows) <= 255 else np.int32
@@ -96,7 +99,7 @@ class YoloCollation(Collation):
         else:
             masks = self._object_masks(spans.select(rows), size, np.uint8)
         class_map = self._index_map(stacked, size, classes[by_area])[None]
-        return classes[rows], sample.clipped_boxes()[rows], masks, class_map
+        return classes[rows], boxes[rows], masks, class_map
 
     def _classes(self, sample: Sample, indices: Mapping[int, int]) -> NDArray[np.float32]:
         """(M,), each object's `cls`, or -1."""

@@ -3,11 +3,11 @@
 import math
 
 from workflow.dataset import Sample
-from workflow.training.transforms.resizes import _Resizing
-from workflow.training.transforms.settings import Colour, Side
+from workflow.training.transforms.resizes import Resizing
+from workflow.training.transforms.settings import GREY, Colour, Side
 
 
-class LongestSide(_Resizing, frozen=True):
+class LongestSide(Resizing, frozen=True):
     """Scale the longer side to `size`. The shorter is rounded up."""
 
     size: Side = 640
@@ -18,12 +18,12 @@ class LongestSide(_Resizing, frozen=True):
         return self._resize(sample, *sides)
 
 
-class Letterbox(_Resizing, frozen=True):
+class Letterbox(Resizing, frozen=True):
     """Centre the image on a canvas of this size. It may be shrunk to fit, never enlarged."""
 
     height: Side = 640
     width: Side = 640
-    fill: Colour = (114, 114, 114)
+    fill: Colour = GREY
 
     def apply(self, sample: Sample) -> Sample:
         scale = min(self.height / sample.height, self.width / sample.width)
