@@ -132,5 +132,5 @@ def centred_boxes(corners: NDArray[np.float32], height: int, width: int) -> NDAr
 
 def _ratio_and_padding(sample: Sample) -> tuple[tuple[float, float], tuple[float, float]]:
     """The stored image's scale in y and x, and its left and top, as a letterbox places it."""
-    (across, _, left), (_, down, top) = sample.unedited().layers[0].geometry.matrix.tolist()
+    across, _, left, _, down, top = sample.unedited().layers[0].geometry.terms
     return (down, across), (left, top)

@@ -65,6 +65,6 @@ def _uncut_areas(sample: Sample) -> NDArray:
     """(M,), the stored boxes' areas at the scale that their images now have."""
     areas = []
     for source, geometry in sample.unedited().layers:
-        (a, b, _), (c, d, _) = geometry.matrix.tolist()
+        a, b, _, c, d, _ = geometry.terms
         areas.append(_areas(source.get("boxes")) * abs(a * d - b * c))
     return np.concatenate(areas)[sample.stored_objects]

@@ -1,0 +1,113 @@
+"""Train YOLO11n-seg on synthetic shapes with Ultralytics' loader and with ours, and print mask AP.
+
+Both read one YOLO folder, ours through stores made from it. Each model is validated both ways,
+because Ultralytics draws a polygon slightly larger than pycocotools does.
+"""
+
+import argparse
+import json
+import os
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+import workflow
+
+# Each class's number of corners.
+SHAPES = {"triangle": 3, "square": 4, "disc": 24}
+IMAGES = {"train": 256, "val": 128}
+SIDE = 96
+LOADERS = ("Ultralytics", "ours")
+
+
+def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, str]:
+    """An image of one to three shapes in any colours, and the text of its label file."""
+    height, width = random.integers(140, 200, 2)
+    image = random.normal(random.integers(20, 90, 3), 8, (height, width, 3))
+    image, lines = image.clip(0, 255).astype(np.uint8), []
+    for radius in np.sort(random.uniform(22, 50, random.integers(1, 4)))[::-1]:
+        index = random.integers(len(SHAPES))
+        corners = list(SHAPES.values())[index]
+        angles = random.uniform(0, 2 * np.pi) + np.arange(corners) * 2 * np.pi / corners
+        centre = random.uniform(radius, (width - radius, height - radius))
+        points = centre + radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        colour = random.integers(110, 256, 3).tolist()
+        cv2.fillPoly(image, [np.int32((points - 0.5) * 16)], colour, cv2.LINE_8, 4)
+        lines.append(" ".join([str(index), *(f"{x:.6f}" for x in (points / (width, height)).flat)]))
+    return image, "\n".join(lines)
+
+
+def write_data(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    description = {split: f"images/{split}" for split in IMAGES} | {"names": list(SHAPES)}
+    for split, count in IMAGES.items():
+        for kind in ("images", "labels"):
+            (folder / kind / split).mkdir(parents=True)
+        for number in range(count):
+            image, text = draw_scene(random)
+            cv2.imwrite(str(folder / "images" / split / f"{number:04}.jpg"), image)
+            (folder / "labels" / split / f"{number:04}.txt").write_text(text)
+    (folder / "data.yaml").write_text(json.dumps(description))
+    for split in IMAGES:
+        workflow.run(folder / "data.yaml", folder / f"{split}.zarr", split=split, progress=False)
+    (folder / "stores.yaml").write_text("train: train.zarr\nval: val.zarr\n")
+
+
+def hooks(loader: str, folder: Path) -> tuple[dict, dict]:
+    """The arguments of `train` and of `val` that choose the loader."""
+    if loader == "Ultralytics":
+        return {"data": folder / "data.yaml"}, {"data": folder / "data.yaml"}
+    from workflow.integrations.ultralytics import SegmentationTrainer, SegmentationValidator
+
+    data = {"data": folder / "stores.yaml"}
+    return data | {"trainer": SegmentationTrainer}, data | {"validator": SegmentationValidator}
+
+
+def trained(folder: Path, loader: str, seed: int, epochs: int) -> Path:
+    """The last weights of a run. It is trained unless the folder has it."""
+    from ultralytics import YOLO
+
+    name = f"{loader}-{seed}-{epochs}"
+    weights = folder / "runs" / name / "weights" / "last.pt"
+    if not weights.with_name("done").exists():
+        started = time.process_time()
+        YOLO("yolo11n-seg.yaml").train(
+            **hooks(loader, folder)[0], seed=seed, epochs=epochs, close_mosaic=epochs // 5,
+            imgsz=SIDE, batch=16, nbs=16, val=False, save=False, plots=False, device="cpu",
+            project=folder / "runs", name=name, exist_ok=True,
+        )  # fmt: skip
+        weights.with_name("done").touch()
+        print(f"{name}: {time.process_time() - started:.0f} CPU seconds", flush=True)
+    return weights
+
+
+def mask_ap(folder: Path, weights: Path, loader: str) -> float:
+    from ultralytics import YOLO
+
+    options = {"device": "cpu", "plots": False, "project": folder / "runs", "exist_ok": True}
+    return YOLO(weights).val(**hooks(loader, folder)[1], **options).seg.map
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the data and the runs, which are reused")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=25)
+    arguments = parser.parse_args()
+    os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
+
+    folder = arguments.folder.resolve()
+    if not (folder / "stores.yaml").exists():
+        write_data(folder)
+    runs = {
+        loader: [trained(folder, loader, seed, arguments.epochs) for seed in range(arguments.seeds)]
+        for loader in LOADERS
+    }
+    print("| Validated with | Trained with | Mask AP of each seed | Mean |\n|---|---|---|--:|")
+    for validated in LOADERS:
+        for loader in LOADERS:
+            found = [mask_ap(folder, weights, validated) for weights in runs[loader]]
+            each = ", ".join(f"{value:.3f}" for value in found)
+            print(f"| {validated} | {loader} | {each} | {np.mean(found):.3f} |", flush=True)
