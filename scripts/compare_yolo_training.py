@@ -1,7 +1,8 @@
 """Train YOLO11n-seg on synthetic shapes with Ultralytics' loader and with ours, and print mask AP.
 
 Both read one YOLO folder, ours through stores made from it. Each model is validated both ways,
-because Ultralytics draws a polygon slightly larger than pycocotools does.
+because Ultralytics draws masks slightly larger than their polygons, and a model learns that.
+With --exact-masks pycocotools draws Ultralytics' masks, so that only the loaders differ.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from pycocotools import mask as coco_mask
 
 import workflow
 
@@ -19,7 +21,6 @@ import workflow
 SHAPES = {"triangle": 3, "square": 4, "disc": 24}
 IMAGES = {"train": 256, "val": 128}
 SIDE = 96
-LOADERS = ("Ultralytics", "ours")
 
 
 def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, str]:
@@ -55,9 +56,16 @@ def write_data(folder: Path) -> None:
     (folder / "stores.yaml").write_text("train: train.zarr\nval: val.zarr\n")
 
 
+def exact_mask(size: tuple, polygons: list, color: int, downsample_ratio: int) -> np.ndarray:
+    """Stands in for Ultralytics' `polygon2mask`."""
+    height, width = (side // downsample_ratio for side in size)
+    rings = [(np.ravel(polygon) / downsample_ratio).tolist() for polygon in polygons]
+    return color * coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(rings, height, width)))
+
+
 def hooks(loader: str, folder: Path) -> tuple[dict, dict]:
     """The arguments of `train` and of `val` that choose the loader."""
-    if loader == "Ultralytics":
+    if loader != "ours":
         return {"data": folder / "data.yaml"}, {"data": folder / "data.yaml"}
     from workflow.integrations.ultralytics import SegmentationTrainer, SegmentationValidator
 
@@ -83,11 +91,12 @@ def trained(folder: Path, loader: str, seed: int, epochs: int) -> Path:
     return weights
 
 
-def mask_ap(folder: Path, weights: Path, loader: str) -> float:
+def mask_and_box_ap(folder: Path, weights: Path, loader: str) -> tuple[float, float]:
     from ultralytics import YOLO
 
     options = {"device": "cpu", "plots": False, "project": folder / "runs", "exist_ok": True}
-    return YOLO(weights).val(**hooks(loader, folder)[1], **options).seg.map
+    metrics = YOLO(weights).val(**hooks(loader, folder)[1], **options)
+    return metrics.seg.map, metrics.box.map
 
 
 if __name__ == "__main__":
@@ -95,19 +104,25 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="for the data and the runs, which are reused")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=25)
+    parser.add_argument("--exact-masks", action="store_true")
     arguments = parser.parse_args()
     os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
 
     folder = arguments.folder.resolve()
     if not (folder / "stores.yaml").exists():
         write_data(folder)
+    loaders = ["Ultralytics", "ours"]
+    if arguments.exact_masks:
+        import ultralytics.data.utils
+
+        ultralytics.data.utils.polygon2mask, loaders[0] = exact_mask, "Ultralytics-exact"
     runs = {
         loader: [trained(folder, loader, seed, arguments.epochs) for seed in range(arguments.seeds)]
-        for loader in LOADERS
+        for loader in loaders
     }
-    print("| Validated with | Trained with | Mask AP of each seed | Mean |\n|---|---|---|--:|")
-    for validated in LOADERS:
-        for loader in LOADERS:
-            found = [mask_ap(folder, weights, validated) for weights in runs[loader]]
-            each = ", ".join(f"{value:.3f}" for value in found)
-            print(f"| {validated} | {loader} | {each} | {np.mean(found):.3f} |", flush=True)
+    print("| Validated with | Trained with | Mask AP | Box AP |\n|---|---|---|---|")
+    for validated in loaders:
+        for loader in loaders:
+            found = np.array([mask_and_box_ap(folder, each, validated) for each in runs[loader]])
+            masks, boxes = (f"{x.mean():.3f} ({x.min():.3f} to {x.max():.3f})" for x in found.T)
+            print(f"| {validated} | {loader} | {masks} | {boxes} |", flush=True)
