@@ -1,7 +1,7 @@
 """Batches for Ultralytics' segmentation models."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,18 @@ from numpy.typing import NDArray
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
 from workflow.kernels.image.opencv import cv2
+from workflow.kernels.masks.spans import Spans
 from workflow.ops.arrays import Array, Call
-from workflow.training.collate.collation import Collation, import_torch
+from workflow.training.collate.collation import Collation
+
+
+class _Objects(NamedTuple):
+    """An image's M objects. by_area: the indices of those in the batch, the largest first."""
+
+    classes: NDArray[np.float32]
+    boxes: NDArray[np.float32]
+    spans: Spans
+    by_area: NDArray[np.int64]
 
 
 class YoloCollation(Collation):
@@ -62,28 +72,35 @@ class YoloCollation(Collation):
         indices = self.class_indices
         if indices is None:
             indices = {label: index for index, label in enumerate(sorted(dataset.category_ids))}
-        classes, boxes, masks, class_maps = zip(
-            *(self._targets(sample, indices, size) for sample in samples), strict=True
-        )
-        owners = np.repeat(np.arange(len(samples), dtype=np.float32), list(map(len, classes)))
-        join = np.concatenate if self.device is None else import_torch().cat
+        objects = [self._objects(sample, indices, size) for sample in samples]
+        stacked = [each.spans.select(each.by_area) for each in objects]
+        class_maps = self._index_maps(stacked, size, [x.classes[x.by_area] for x in objects])
+        rows = [each.by_area if self.overlap_mask else np.sort(each.by_area) for each in objects]
+        counts, pairs = list(map(len, rows)), list(zip(objects, rows, strict=True))
+        if self.overlap_mask:
+            numbers = np.arange(1, max(counts) + 1, dtype="u1" if max(counts) <= 255 else "i4")
+            masks = self._index_maps(stacked, size, [numbers[:count] for count in counts])
+        else:
+            spans = Spans.join([each.spans.select(own) for each, own in pairs])
+            masks = self._object_masks(spans, size, np.uint8)
+        boxes = np.concatenate([each.boxes[own] for each, own in pairs])
+        classes = np.concatenate([each.classes[own] for each, own in pairs])
         return {
-            "batch_idx": self._on_device(owners),
-            "bboxes": self._on_device(centred_boxes(np.concatenate(boxes), height, width)),
-            "cls": self._on_device(np.concatenate(classes)[:, None]),
+            "batch_idx": self._on_device(np.arange(len(samples), dtype=np.float32).repeat(counts)),
+            "bboxes": self._on_device(centred_boxes(boxes, height, width)),
+            "cls": self._on_device(classes[:, None]),
             "im_file": tuple(sample.file_name for sample in samples),
             "img": images,
-            "masks": join(masks),  # It widens all to int32 if one is.
+            "masks": masks,
             "ori_shape": tuple((each.stored.height, each.stored.width) for each in samples),
             "ratio_pad": tuple(map(_ratio_and_padding, samples)),
             "resized_shape": ((height, width),) * len(samples),
-            "sem_masks": join(class_maps),
+            "sem_masks": class_maps,
         }
 
-    def _targets(
+    def _objects(
         self, sample: Sample, indices: Mapping[int, int], size: tuple[int, int]
-    ) -> tuple[NDArray[np.float32], NDArray[np.float32], Array, Array]:
-        """One image's classes (M,), corners (M, 4), `masks`, and `sem_masks` (1, *size)."""
+    ) -> _Objects:
         classes = self._classes(sample, indices)
         spans = sample.derive(sample.unedited()).resize(*size).spans
         areas, boxes = spans.measure()[0], sample.clipped_boxes()
@@ -91,15 +108,7 @@ class YoloCollation(Collation):
         if not areas[keep].all():  # Only then are masks needed at the image's size too.
             keep &= sample.has_mask
         [rows] = keep.nonzero()
-        by_area = rows[np.argsort(-areas[rows], kind="stable")]
-        stacked = spans.select(by_area)
-        if self.overlap_mask:
-            rows, dtype = by_area, np.uint8 if len(rows) <= 255 else np.int32
-            masks = self._index_map(stacked, size, np.arange(1, len(rows) + 1, dtype=dtype))[None]
-        else:
-            masks = self._object_masks(spans.select(rows), size, np.uint8)
-        class_map = self._index_map(stacked, size, classes[by_area])[None]
-        return classes[rows], boxes[rows], masks, class_map
+        return _Objects(classes, boxes, spans, rows[np.argsort(-areas[rows], kind="stable")])
 
     def _classes(self, sample: Sample, indices: Mapping[int, int]) -> NDArray[np.float32]:
         """(M,), each object's `cls`, or -1."""
@@ -113,15 +122,16 @@ class YoloCollation(Collation):
 
     def _images(self, samples: list[Sample], size: tuple[int, int]) -> Array:
         """Stack images of one size as uint8 (B, 3, *size)."""
-        images = np.empty((len(samples), 3, *size), np.uint8)
+        images, send = self._staging((len(samples), 3, *size), np.uint8)
         for sample, planes in zip(samples, images, strict=True):
             if sample.unedited().normalisation:
                 raise ConfigError(
                     "YoloCollation: Ultralytics takes bytes, and scales them itself. Leave "
                     "Normalise out of the transform."
                 )
+            sample.require_rgb("YoloCollation")
             cv2.split(sample.image, list(planes))
-        return self._on_device(images)
+        return send()
 
 
 def centred_boxes(corners: NDArray[np.float32], height: int, width: int) -> NDArray[np.float32]:

@@ -17,6 +17,7 @@ class _Effect(Augmentation, frozen=True):
     probability: Fraction = 0.5
 
     def apply(self, sample: Sample) -> Sample:
+        sample.require_rgb(type(self).__name__)
         if sample.random.random() >= self.probability:
             return sample
         return sample.replace(image=self._changed(sample))
@@ -72,6 +73,7 @@ class SwapChannels(Augmentation, frozen=True):
     probability: Fraction = 0.5
 
     def apply(self, sample: Sample) -> Sample:
+        sample.require_rgb("SwapChannels")
         return sample.recolour(_swapped) if sample.random.random() < self.probability else sample
 
 

@@ -67,4 +67,4 @@ def _uncut_areas(sample: Sample) -> NDArray:
     for source, geometry in sample.unedited().layers:
         a, b, _, c, d, _ = geometry.terms
         areas.append(_areas(source.get("boxes")) * abs(a * d - b * c))
-    return np.concatenate(areas)[sample.stored_objects]
+    return np.concatenate(areas)[sample.unedited().objects["stored_objects"]]
