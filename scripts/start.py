@@ -5,7 +5,7 @@ python scripts/start.py test [--quick | --all] [PYTEST ARGUMENTS]
 python scripts/start.py lint
 python scripts/start.py gpu instances.json [--images N] [--rounds N]
 
---quick leaves out the slow tests. --all also installs PyTorch and Lightning, and runs their tests.
+--quick leaves out the slow tests. --all also installs the trainers, and runs their tests.
 gpu runs the tests that need an NVIDIA GPU with CUDA 13, and then its benchmark.
 """
 

@@ -50,6 +50,15 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _ultralytics_settings(tmp_path_factory):
+    """Ultralytics downloads a font even when offline, unless its folder has one."""
+    folder = tmp_path_factory.mktemp("settings")
+    (folder / "Ultralytics").mkdir()
+    (folder / "Ultralytics" / "Arial.ttf").touch()
+    os.environ["YOLO_CONFIG_DIR"] = str(folder)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not REAL_DATA.is_dir():

@@ -12,6 +12,7 @@ import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
+import PIL.Image
 import pytest
 from markdown_it import MarkdownIt
 
@@ -27,7 +28,7 @@ PAGES = {
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 }
 NEEDS_MORE = re.compile(r"--scheduler|--device[ =]cuda|://")
-NEEDS_TORCH = re.compile(r"\btorch\b|DetectionCollation|TvTensorCollation")
+NEEDS_TORCH = re.compile(r"\btorch\b|DetectionCollation|TvTensorCollation|ultralytics")
 
 
 def examples(page):
@@ -60,6 +61,7 @@ def demo(tmp_path_factory, client):
 def workplace(page, demo, tmp_path, monkeypatch):
     """The demo's data under the examples' names, but for a store that the page itself writes."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(PIL.Image, "open", PIL.Image.open)  # Importing Ultralytics replaces it.
     shutil.copytree(demo, "demo")
     shutil.copytree(demo / "images", "train2017")
     Path("annotations").mkdir()

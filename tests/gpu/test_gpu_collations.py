@@ -78,6 +78,16 @@ def test_a_batch_is_the_cpus(any_cuda, dataset, collation, options):
         assert_same(collate(samples), collation(device="cpu", **options)(samples))
 
 
+@pytest.mark.parametrize("overlap_mask", [True, False])
+def test_a_yolo_batch_is_the_cpus(any_cuda, dataset, overlap_mask):
+    samples = [sample.resize(48, 64) for sample in mixed_samples(dataset)]
+    for batch in (samples, [samples[0].select([])]):
+        collations = (
+            training.YoloCollation(overlap_mask=overlap_mask, device=d) for d in ("cuda", "cpu")
+        )
+        assert_same(*(collate(batch) for collate in collations))
+
+
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int16, np.int32, np.float32, np.int64])
 def test_masks_and_index_maps_of_any_dtype(any_cuda, dataset, dtype):
     samples, painter = mixed_samples(dataset), Collation(device="cuda")

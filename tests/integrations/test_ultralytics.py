@@ -1,5 +1,6 @@
 """Ultralytics' trainer on stores. The oracle is its own loader, on the same YOLO folder."""
 
+import io
 import json
 import os
 import subprocess
@@ -18,6 +19,7 @@ from scenes import make_store
 
 import workflow
 from workflow import ConfigError
+from workflow.io.image_folder import header_of
 from workflow.training import load_recipe
 
 pytestmark = [
@@ -382,3 +384,9 @@ def test_a_bad_data_file_is_explained(make_trainer, folder, text, message):
     (folder / "bad.yaml").write_text(text)
     with pytest.raises(workflow.WorkflowError, match=message):
         make_trainer(data=str(folder / "bad.yaml"))
+
+
+def test_a_damaged_image_does_not_reach_its_installer(monkeypatch):
+    monkeypatch.delattr("ultralytics.utils.checks.check_requirements")
+    with pytest.raises(ValueError, match="image"):
+        header_of(io.BytesIO(b"not an image"))

@@ -278,10 +278,12 @@ def open_picture(file: Path | IO[bytes], formats: list[str] | None = None) -> It
     """Only the header is read. Pillow's limit on pixels is lower than ours, which callers apply."""
     from PIL import Image
 
+    # Ultralytics puts a function in its place that runs pip for a file that is not an image.
+    opener = Image.open.__globals__.get("_image_open", Image.open)
     with _PILLOWS_LIMIT:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
-            picture = Image.open(file, formats=formats)
+            picture = opener(file, formats=formats)
         finally:
             Image.MAX_IMAGE_PIXELS = limit
     with picture:

@@ -12,22 +12,28 @@ from workflow.training.collate.pytorch import (
 )
 from workflow.training.collate.semantic import SemanticCollation
 from workflow.training.collate.ssd import SsdCollation
+from workflow.training.collate.yolo_batches import YoloCollation
 from workflow.training.loader.batches import Timings
 from workflow.training.loader.loader import Loader
 from workflow.training.loader.pairing import loaders
 from workflow.training.transforms.choices import OneOf, RandomSizeCrop
 from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
+from workflow.training.transforms.effects import Blur, Clahe, Greyscale, SwapChannels
+from workflow.training.transforms.letterbox import Letterbox, LongestSide
 from workflow.training.transforms.mixing import CopyPaste, Mosaic
 from workflow.training.transforms.photometric import Distort, Hsv, Normalise
 from workflow.training.transforms.pipelines import Albumentations
 from workflow.training.transforms.recipes import Recipe, load_recipe
 from workflow.training.transforms.resizes import LargeScaleJitter, Resize, ShortestSide
 from workflow.training.transforms.steps import Compose, transformable
+from workflow.training.transforms.visible_objects import FitBoxes, MirrorPaste
 from workflow.training.transforms.warps import Affine, Mirror, Rotate90
 
 __all__ = [
     "Affine",
     "Albumentations",
+    "Blur",
+    "Clahe",
     "ClassificationCollation",
     "Collation",
     "Compose",
@@ -37,12 +43,17 @@ __all__ = [
     "DetrCollation",
     "Distort",
     "Expand",
+    "FitBoxes",
     "FixedCrop",
+    "Greyscale",
     "Hsv",
     "LargeScaleJitter",
+    "Letterbox",
     "Loader",
+    "LongestSide",
     "Mask2FormerCollation",
     "Mirror",
+    "MirrorPaste",
     "Mosaic",
     "Normalise",
     "ObjectCrop",
@@ -56,9 +67,11 @@ __all__ = [
     "SemanticCollation",
     "ShortestSide",
     "SsdCollation",
+    "SwapChannels",
     "Timings",
     "TransformAndCollate",
     "TvTensorCollation",
+    "YoloCollation",
     "load_recipe",
     "loaders",
     "transformable",

@@ -14,11 +14,14 @@ from workflow.config import presets_of, read_toml
 from workflow.errors import ConfigError, InputError, suggest
 from workflow.training.transforms.choices import OneOf, RandomSizeCrop
 from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
+from workflow.training.transforms.effects import Blur, Clahe, Greyscale, SwapChannels
+from workflow.training.transforms.letterbox import Letterbox, LongestSide
 from workflow.training.transforms.mixing import CopyPaste, Mosaic
 from workflow.training.transforms.photometric import Distort, Hsv, Normalise
 from workflow.training.transforms.resizes import LargeScaleJitter, Resize, ShortestSide
 from workflow.training.transforms.settings import Settings
 from workflow.training.transforms.steps import Compose
+from workflow.training.transforms.visible_objects import FitBoxes, MirrorPaste
 from workflow.training.transforms.warps import Affine, Mirror, Rotate90
 
 _STEPS: dict[str, type[Settings]] = {
@@ -38,6 +41,14 @@ _STEPS: dict[str, type[Settings]] = {
     "mosaic": Mosaic,
     "copy-paste": CopyPaste,
     "hsv": Hsv,
+    "longest-side": LongestSide,
+    "letterbox": Letterbox,
+    "fit-boxes": FitBoxes,
+    "mirror-paste": MirrorPaste,
+    "blur": Blur,
+    "greyscale": Greyscale,
+    "clahe": Clahe,
+    "swap-channels": SwapChannels,
     "normalise": Normalise,
 }
 _PRIORS: dict[str, Literal["voc", "coco"]] = {"ssd300-voc": "voc", "ssd300-coco": "coco"}
