@@ -237,6 +237,16 @@ def test_a_loader_gives_tiles(ds, selection):
         workflow.Loader(other, 7, selection=selection).load_state_dict(loader.state_dict())
 
 
+def test_a_tile_is_pickled_and_follows_edits_as_any_sample(ds):
+    tiles = ds.tiles(40)
+    tile = pickle.loads(pickle.dumps(tiles[7]))
+    assert places([tile, pickle.loads(pickle.dumps(tile))]) == places(tiles[[7, 7]])
+    tile.semantic[:, 0] = 3
+    mirrored = training.Mirror(1)(tile)
+    assert (mirrored.window, mirrored.index) == (tile.window, 7)
+    np.testing.assert_array_equal(mirrored.semantic, tile.semantic[:, ::-1])
+
+
 def test_a_mosaic_is_made_of_tiles(build, tmp_path):
     """Each tile has its own grey and label, and the last is not in the view."""
     entries = [rectangle(16 * k, 0, 16 * k + 16, 16, category_id=k + 1) for k in range(6)]

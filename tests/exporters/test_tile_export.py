@@ -11,7 +11,7 @@ from PIL import Image
 from tile_scenes import as_coco, scene
 
 import workflow
-from workflow import InputError, WorkflowError
+from workflow import InputError, WorkflowError, training
 
 
 @pytest.fixture
@@ -90,6 +90,39 @@ def test_yolo(tiles, tmp_path, build):
         assert sample.class_names == tile.class_names
         np.testing.assert_array_equal(sample.masks, tile.masks)
         np.testing.assert_array_equal(sample.image, tile.image)
+
+
+@pytest.mark.parametrize(
+    "name", ["DetectionCollation", "DetrCollation", "Mask2FormerCollation", "YoloCollation"]
+)
+def test_a_trainer_gets_the_same_batches_from_tiles_and_from_their_export(
+    tiles, tmp_path, build, name
+):
+    torch = pytest.importorskip("torch")
+    workflow.export(tiles[:6], tmp_path / "out", "coco")
+    again = build(
+        tmp_path / "out" / "annotations.json", {"objects.unusual": "allow"},
+        images=tmp_path / "out" / "images",
+    )  # fmt: skip
+
+    def tensors(value):
+        if isinstance(value, dict):
+            value = [
+                each
+                for key, each in value.items()
+                if key not in ("origin", "orig_size", "image_id")
+            ]
+        if isinstance(value, list | tuple):
+            return [tensor for each in value for tensor in tensors(each)]
+        return [value] * isinstance(value, torch.Tensor)
+
+    steps = training.Compose([training.Resize(96, 96, interpolation="nearest"), training.Mirror()])
+    ours, theirs = (
+        tensors(list(workflow.Loader(each, 3, transform=steps, collate=getattr(training, name)())))
+        for each in (tiles[:6], again)
+    )
+    assert ours
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_yolo_boxes(build, tmp_path):

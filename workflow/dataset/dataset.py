@@ -18,7 +18,7 @@ from workflow.dataset.samples.sample import Sample
 from workflow.dataset.samples.sources import Source
 from workflow.dataset.selecting import as_values, indexed, out_of_range, with_classes, with_ids
 from workflow.dataset.splitting import split_view
-from workflow.dataset.tiles.tile_views import TileView
+from workflow.dataset.tiles.tile_views import Tile, TileView
 from workflow.dataset.tiles.tiling import tile_view
 from workflow.dataset.views import View, as_array
 from workflow.errors import ConfigError, InputError
@@ -244,7 +244,7 @@ class Tiles(Dataset):
         return f"<Dataset of {len(self):,} tiles: {self.location}>"
 
     def _sample(self, index: int) -> Sample:
-        return self._view.sample(self, index)
+        return Tile(self, index)
 
     def _tiling(self) -> Tiling:
         return self._view.frames, self._view.min_visibility

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +72,9 @@ def write_tiles(
     for stem, image, (x1, y1, x2, y2), size in zip(
         stems, image_files(view.images), view.windows().tolist(), view.sizes(), strict=True
     ):
-        window = slice(y1, y2), slice(x1, x2)
-        pixels = Pixels(image.decode(window)) if as_rgb else image.pixels(window)
+        pixels = replace(image.described, values=image.values((slice(y1, y2), slice(x1, x2))))
+        if as_rgb:
+            pixels = Pixels(image.files.as_rgb(pixels))
         values = np.pad(pixels.values, [(0, size[0] - y2 + y1), (0, size[1] - x2 + x1), (0, 0)])
         suffix, content = _encode(values, pixels)
         names.append(stem + suffix)

@@ -153,4 +153,5 @@ def _bitmaps(call: Call, given: Any, count: int, size: tuple[int, int]) -> NDArr
     masks = call.array("masks", given)
     if masks.ndim == 4 and masks.shape[1] == 1:
         masks = masks[:, 0]
-    return call.shaped("masks", masks, (count, *size)) > 0.5
+    masks = call.shaped("masks", masks, (count, *size))
+    return masks if masks.dtype == np.bool_ else masks > 0.5

@@ -1,12 +1,11 @@
-"""Which objects a tile has: for one tile as a sample, and for many at once."""
+"""Which objects a tile has: for one tile as it is cropped, and for many at once."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset.samples.sample import Sample
+from workflow.dataset.samples.composition import Composition
 from workflow.dataset.samples.sources import Source
 from workflow.dataset.view_masks import object_masks
 from workflow.dataset.views import View
@@ -18,23 +17,23 @@ from workflow.kernels.ragged import offsets_of
 _OBJECTS_AT_ONCE = 20_000  # whose masks are decoded together, unless one image has more
 
 
-def tile_sample(dataset: Any, index: int, frame: list[int], min_visibility: float) -> Sample:
-    """Crop a data set's stored image. frame: x1 y1 x2 y2, which may reach past it."""
-    source, (left, top, right, bottom) = Source(dataset, index, {}), frame
-    window = left, top, min(right, source.size[1]), min(bottom, source.size[0])
-    stored = Sample(source, {"dataset": dataset, "index": index, "window": window})
-    value, place = stored.composition(), (left, top, right - left, bottom - top)
+def cropped(
+    source: Source, frame: list[int], window: tuple[int, ...], min_visibility: float
+) -> Composition:
+    """Crop a stored image to a tile's frame. Both that and the window are x1 y1 x2 y2."""
+    (left, top, right, bottom), value = frame, Composition.of(source)
+    place = left, top, right - left, bottom - top
     value = value.near(value.window(*place))[0]
-    boxes, spans = value.objects["boxes"], value.spans()
+    boxes, spans = value.objects["boxes"], value.source.get("spans")
     whole, windows = spans.measure()[0], np.full((len(boxes), 4), window)
     keep, boxes = _shown(spans, whole, boxes, windows, min_visibility)
-    return stored.derive(value.with_columns({"boxes": boxes}).cropped(*place, keep))
+    return value.with_columns({"boxes": boxes}).cropped(*place, keep)
 
 
 def tile_objects(
     images: View, owners: NDArray[np.int64], frames: NDArray, min_visibility: float
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Find the objects that `tile_sample` gives for each of N tiles.
+    """Find the objects that `cropped` keeps for each of N tiles.
 
     owners: (N,), each tile's position in `images`. frames: (N, 4).
     Returns their rows in the columns of `images`, tile after tile; and offsets (N + 1,).

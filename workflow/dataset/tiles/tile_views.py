@@ -1,6 +1,7 @@
 """A view whose positions are tiles of images."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import cache, lru_cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from workflow.dataset.dataset_info import DatasetInfo
 from workflow.dataset.lazy import lazy
 from workflow.dataset.samples.rles import encode_spans
 from workflow.dataset.samples.sample import Sample
+from workflow.dataset.samples.sources import Source
 from workflow.dataset.views import View, as_array, fingerprint_of
 from workflow.errors import InputError
 from workflow.schema import COLUMNS, Level
@@ -102,11 +104,6 @@ class TileView(View):
         frames = np.ascontiguousarray(self.frames[positions])
         return TileView(self.images.take(positions), frames, self.min_visibility)
 
-    def sample(self, dataset: DatasetInfo, position: int) -> Sample:
-        """dataset: of this view."""
-        frame = self.frames[position].tolist()
-        return _tile_objects().tile_sample(dataset, position, frame, self.min_visibility)
-
     def by_partition(self) -> Iterator[tuple[NDArray[np.int64], View]]:
         """The same, a few tiles at a time: one partition may have very many."""
         for positions, view in super().by_partition():
@@ -132,13 +129,13 @@ class TileView(View):
         return [values[row] for row in rows.tolist()] if column.json else values[rows]
 
     def masks(self, path: str) -> Iterator[NDArray]:
-        name = path.removeprefix("masks/")  # From the composition, which does not keep them.
-        return (getattr(tile.unedited(), name)() for tile in self._samples)
+        name = path.removeprefix("masks/")  # Of a copy, so that the masks are not kept.
+        return (getattr(copy(tile), name) for tile in self._samples)
 
     @lazy
     def _samples(self) -> list[Sample]:
         dataset = DatasetInfo(self.take(slice(None)))  # Not of this one, which would be a cycle.
-        return [self.sample(dataset, position) for position in range(len(self))]
+        return [Tile(dataset, position) for position in range(len(self))]
 
     @lazy
     def _objects(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -153,6 +150,37 @@ class TileView(View):
     @lazy
     def _packed_frames(self) -> bytes:
         return pack_frames(self.frames)
+
+
+class Tile(Sample):
+    """A crop of a stored image that finds its objects on first use. dataset: of a `TileView`.
+
+    window: x1 y1 x2 y2 in that image.
+    """
+
+    def __init__(self, dataset: Any, index: int) -> None:
+        source = Source(dataset, index, known := {"dataset": dataset, "index": index})
+        left, top, right, bottom = dataset._view.frames[index].tolist()
+        known["window"] = left, top, min(right, source.size[1]), min(bottom, source.size[0])
+        vars(self).update(known, height=bottom - top, width=right - left, _source=source)
+
+    @property
+    def is_transformed(self) -> bool:
+        return True
+
+    @lazy
+    def semantic(self) -> NDArray[np.unsignedinteger]:
+        left, top, right, bottom = self._source.loaded["window"]
+        if (bottom - top, right - left) != (self.height, self.width):
+            return self._content.semantic()
+        return self._source.semantic((slice(top, bottom), slice(left, right)))
+
+    @lazy
+    def _content(self) -> Any:  # type: ignore[override]
+        source = self._source
+        view: Any = source.dataset._view
+        frame, window = view.frames[source.index].tolist(), source.loaded["window"]
+        return _tile_objects().cropped(source, frame, window, view.min_visibility)
 
 
 @cache
