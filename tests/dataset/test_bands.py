@@ -141,6 +141,9 @@ def test_alpha_is_no_plane_unless_it_is_normalised(of):
         assert_array_equal(sample.mirror().pixels, rgba[:, ::-1])
         assert_array_equal(Normalise([0] * 4)(sample).planes, rgba.transpose(2, 0, 1))
         assert Hsv()(sample).pixels.shape == (*SIZE, 3)
+    collate = training.SemanticCollation()
+    [batch] = Loader(dataset[:2], transform=Normalise([0] * 4), collate=collate, threads=1)
+    assert_array_equal(batch.images[1], rgba.transpose(2, 0, 1))
 
 
 def test_steps_for_rgb_say_so_until_three_bands_are_chosen(of):

@@ -12,7 +12,7 @@ from point_scenes import Scene
 
 from workflow import InputError, ops, training
 from workflow.dataset.images.image_files import ImageFile
-from workflow.dataset.samples import pixel_plan
+from workflow.dataset.samples.rendering import pixel_plan
 
 painted = scenes.painted
 

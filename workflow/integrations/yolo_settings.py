@@ -7,6 +7,7 @@ import numpy as np
 
 from workflow import training
 from workflow.dataset import Sample
+from workflow.dataset.samples.joined_samples import side_by_side
 from workflow.errors import ConfigError
 from workflow.kernels.image.opencv import cv2
 from workflow.training.transforms.mixing import Mixing
@@ -99,5 +100,5 @@ class _MixUp(Mixing, frozen=True):
         if sample.random.random() >= self.probability:
             return sample
         [other], share = self._draw(sample, 1), sample.random.beta(32, 32)
-        both = sample.derive(sample.composition().beside(other.composition()))
+        both = sample.derive(side_by_side(sample.composition(), other.composition()))
         return both.replace(image=cv2.addWeighted(sample.image, share, other.image, 1 - share, 0))

@@ -17,10 +17,11 @@ from workflow.training.loader.batches import Timings
 from workflow.training.loader.loader import Loader
 from workflow.training.loader.pairing import loaders
 from workflow.training.transforms.choices import OneOf, RandomSizeCrop
-from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
+from workflow.training.transforms.crops import Expand, FixedCrop, SampledCrop, Sampler
 from workflow.training.transforms.effects import Blur, Clahe, Greyscale, SwapChannels
 from workflow.training.transforms.letterbox import Letterbox, LongestSide
 from workflow.training.transforms.mixing import CopyPaste, Mosaic
+from workflow.training.transforms.object_crops import ObjectCrop
 from workflow.training.transforms.photometric import Distort, Hsv, Normalise
 from workflow.training.transforms.pipelines import Albumentations
 from workflow.training.transforms.recipes import Recipe, load_recipe

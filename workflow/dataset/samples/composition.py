@@ -1,8 +1,6 @@
 """A transformed sample as an immutable value: layers in a frame, and a table of objects."""
 
-from collections.abc import Sequence
 from copy import deepcopy
-from functools import reduce
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -22,24 +20,28 @@ from workflow.dataset.samples.affine_maps import (
     affine_map,
     window_shown,
 )
-from workflow.dataset.samples.canvas import Canvas, Colour, Padding, checked_colour, checked_padding
 from workflow.dataset.samples.fitted_boxes import Objects
 from workflow.dataset.samples.mask_layers import (
-    Cutout,
     Layer,
     Layers,
-    count_objects,
     flattened,
     merged_labels,
     moved,
     visible_spans,
 )
-from workflow.dataset.samples.moved_keypoints import cover_keypoints, move_keypoints
+from workflow.dataset.samples.moved_keypoints import move_keypoints
 from workflow.dataset.samples.nearby_objects import NearbyObjects, numbered_as_stored
 from workflow.dataset.samples.origins import pack_origin
-from workflow.dataset.samples.pixel_plan import Recolouring
-from workflow.dataset.samples.planes import Normalisation
-from workflow.dataset.samples.resampling import Rgb
+from workflow.dataset.samples.rendering.canvas import (
+    Canvas,
+    Colour,
+    Padding,
+    checked_colour,
+    checked_padding,
+)
+from workflow.dataset.samples.rendering.pixel_plan import Recolouring
+from workflow.dataset.samples.rendering.planes import Normalisation
+from workflow.dataset.samples.rendering.resampling import Rgb
 from workflow.dataset.samples.sources import Source
 from workflow.errors import InputError
 from workflow.ids import Id
@@ -47,7 +49,6 @@ from workflow.images.pixels import Pixels
 from workflow.kernels.boxes.extents import has_area
 from workflow.kernels.image.resample import Interpolation
 from workflow.kernels.masks.moved_spans import scale_areas, spans_of_bitmaps
-from workflow.kernels.masks.span_regions import region_of, without
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of
 
@@ -132,26 +133,6 @@ class Composition(Struct, frozen=True):
         if depths == {"plain"} or self.canvas.is_recoloured:
             return "plain"
         return "multiband" if "multiband" in depths else "deep"
-
-    def by_class(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The objects that show, less crowds, class by class; and where each class starts."""
-
-        def group() -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-            is_shown = has_area(self.clip_boxes(self.objects["boxes"])) & ~self.column("is_crowd")
-            labels = self.column("labels")
-            rows = np.flatnonzero(is_shown)[labels[is_shown].argsort(kind="stable")]
-            return rows, np.append(np.unique(labels[rows], return_index=True)[1], len(rows))
-
-        is_as_stored = self.table is None and not self.source.loaded.keys() & {"labels", "is_crowd"}
-        return self.source.objects_by_place().kept("classes", group) if is_as_stored else group()
-
-    def only(self, row: int) -> Self:
-        """With one of its objects, and without reading a crowded image's others."""
-        rows = np.array([row])
-        if self.table is not None:
-            return self.selected(rows)
-        layers = (Layer(NearbyObjects(self.source, rows), self.layers[0].geometry),)
-        return replace(self, layers=layers, mask_layers=layers)
 
     def near(self, step: Geometry) -> tuple[Self, NDArray[np.int64] | None]:
         """Without the objects of a crowded image that are far from what a step would show.
@@ -267,43 +248,6 @@ class Composition(Struct, frozen=True):
                 objects = fitted_boxes.with_own_corners(objects, before.polygons())
             before = replace(before, table=objects | {"is_fitted": has_mask})
         return before._in_frame(step, canvas)._clipped(True)
-
-    def beside(self, *others: Self) -> Self:
-        """With the layers and objects of others of the same size, which show elsewhere."""
-        canvas = reduce(Canvas.beside, [other.canvas for other in others], self.canvas)
-        return self._joined(others, [other.mask_layers for other in others], canvas)
-
-    def with_objects(self, source: Any) -> Self:
-        """With those of a source that lies on this frame, and has no pixels or merged masks."""
-        layers = (Layer(source, AxisAligned.whole(*self.size)),)
-        rows = np.arange(len(boxes := source.get("boxes")))
-        table = {"boxes": boxes, "stored_objects": rows, "mask_objects": rows}
-        added = type(self)(self.size, layers, layers, self.canvas, table)
-        return self._joined([added], [layers], self.canvas)
-
-    def beneath(self, other: Self) -> Self:
-        """With the objects of another of the same size pasted on top."""
-        top = other.spans()
-        [rows] = (top.stop > top.start).nonzero()
-        if not len(rows):
-            return self
-        other, top = other.selected(rows), top.select(rows)
-        cutout, region = Cutout(other.mask_layers, other.objects["mask_objects"]), region_of(top)
-        objects, had_mask = fitted_boxes.with_fitting(self.objects), self.had_masks()
-        spans = without(before := self.spans(), region)
-        changes = {"is_fitted": objects["is_fitted"] | (spans.measure()[0] < before.measure()[0])}
-        is_shown = np.ones(len(spans), np.bool_)
-        if not had_mask.all():
-            changes["boxes"] = boxes = objects["boxes"].copy()
-            boxes[~had_mask] = fitted_boxes.uncovered(boxes[~had_mask], region, self.size)
-            is_shown = has_area(boxes) | ~has_area(objects["boxes"])
-        if "keypoints" in objects:
-            changes["keypoints"] = cover_keypoints(objects["keypoints"], region)
-        objects, is_hidden = fitted_boxes.fitted(objects | changes, spans)
-        below = replace(self, table=objects, known_spans=spans)
-        below = below.selected((is_shown & ~is_hidden).nonzero()[0])
-        joined = below._joined([other], [(cutout,)], self.canvas.beneath(other.canvas, cutout))
-        return replace(joined, known_spans=Spans.join([below.spans(), top]))
 
     # What follows computes the `Sample` attribute of each name, as a new value.
 
@@ -422,26 +366,6 @@ class Composition(Struct, frozen=True):
         clipped = replace(fitted, table=fitted.objects | {"boxes": boxes}, is_cropped=True)
         [rows] = (has_area(boxes) & keep).nonzero()
         return clipped if len(rows) == len(boxes) else clipped.selected(rows)
-
-    def _joined(self, others: Sequence[Self], mask_layers: list[Layers], canvas: Canvas) -> Self:
-        """With the objects of others too. mask_layers: those that each one adds."""
-        parts = [self, *others]
-        if any("corners" in part.objects for part in parts):
-            parts = [replace(p, table=fitted_boxes.with_fitting(p.objects)) for p in parts]
-        names = dict.fromkeys([name for part in parts for name in part.objects])
-        columns = {name: [part.column(name) for part in parts] for name in names}
-        layers, masks = self.layers, self.mask_layers
-        for index, (other, added) in enumerate(zip(others, mask_layers, strict=True), 1):
-            columns["stored_objects"][index] += count_objects(layers)
-            columns["mask_objects"][index] += count_objects(masks)
-            is_unedited = masks is layers and added is other.layers
-            layers += other.layers
-            masks = layers if is_unedited else masks + added
-        objects = {name: np.concatenate(each) for name, each in columns.items()}
-        is_redrawn = any(part.is_redrawn for part in parts)
-        return type(self)(
-            self.size, layers, masks, canvas, objects, self.normalisation, True, is_redrawn
-        )
 
     def _in_frame(self, step: Geometry, canvas: Canvas) -> Self:
         layers = moved(self.layers, step)

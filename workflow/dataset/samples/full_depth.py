@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset.images.given_images import GivenImage
-from workflow.dataset.samples.canvas import Canvas, Colour
 from workflow.dataset.samples.composition import Composition
-from workflow.dataset.samples.planes import UNIT_RANGE, Planes
+from workflow.dataset.samples.rendering.canvas import Canvas, Colour
+from workflow.dataset.samples.rendering.planes import UNIT_RANGE, Planes
 from workflow.errors import InputError
 from workflow.images.pixels import Pixels
 from workflow.windows import Window

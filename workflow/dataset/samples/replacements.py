@@ -12,6 +12,7 @@ from workflow.dataset.samples import fitted_boxes
 from workflow.dataset.samples.affine_maps import AxisAligned
 from workflow.dataset.samples.assignments import checked, checked_image
 from workflow.dataset.samples.composition import Composition
+from workflow.dataset.samples.joined_samples import with_objects
 from workflow.dataset.samples.mask_layers import Layer
 from workflow.dataset.samples.sources import OBJECT_COLUMNS
 from workflow.kernels.masks.merge import KEEP_OVERLAPS, merged_pixels
@@ -127,8 +128,8 @@ def _with_objects(
         _require_nothing_lost(old, np.setdiff1d(np.arange(count), rows), "labels" in columns)
         own = Spans.reserve(np.zeros(len(rows), np.int64)) if spans is None else spans
         columns = {"boxes": own.measure()[1].astype(np.float32)} | columns
-        old = old.with_objects(
-            NewObjects(old, {n: c[is_new] for n, c in columns.items()}, own.select(is_new))
+        old = with_objects(
+            old, NewObjects(old, {n: c[is_new] for n, c in columns.items()}, own.select(is_new))
         )
         rows[is_new] = count + np.arange(is_new.sum())
     return old.selected(rows)

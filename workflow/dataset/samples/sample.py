@@ -1,34 +1,32 @@
 """An image with its objects, as stored or after transforms."""
 
-import time
 from copy import deepcopy
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from zlib_ng import zlib_ng
 
 from workflow.dataset.images.image_files import ImageFile
 from workflow.dataset.lazy import add_columns, lazy
 from workflow.dataset.samples.assignments import (
     CHECKED,
     checked,
-    checked_image,
     checked_matrix,
     require_assignable,
 )
 from workflow.dataset.samples.rles import as_rles, encode_spans
 from workflow.dataset.samples.rois import Rois
+from workflow.dataset.samples.sample_pixels import SamplePixels
 from workflow.dataset.samples.sources import IMAGE_COLUMNS, OBJECT_COLUMNS, Source
 from workflow.errors import InputError
 from workflow.ids import Id
 
 if TYPE_CHECKING:
-    from workflow.dataset.samples.canvas import Colour, Padding
     from workflow.dataset.samples.composition import Composition
-    from workflow.dataset.samples.pixel_plan import Recolouring
-    from workflow.dataset.samples.planes import Normalisation, Planes
+    from workflow.dataset.samples.rendering.canvas import Colour, Padding
+    from workflow.dataset.samples.rendering.pixel_plan import Recolouring
+    from workflow.dataset.samples.rendering.planes import Normalisation
     from workflow.kernels.image.resample import Interpolation
     from workflow.kernels.masks.spans import Spans
 
@@ -48,7 +46,7 @@ _OWN = {
 }
 
 
-class Sample:
+class Sample(SamplePixels):
     """An image of H x W pixels with its M objects, in file order. Arrays load on first use.
 
     It computes its attributes from a `Source` in the store or, after a step, from a `Composition`
@@ -61,8 +59,6 @@ class Sample:
 
     dataset: Any  # a Dataset, which imports this module
     index: int
-    height: int
-    width: int
     # `add_columns`, below, gives these (M,) and the schema's other columns.
     is_crowd: NDArray[np.bool_]
     is_stuff: NDArray[np.bool_]  # a region such as sky, which has no instance and no RoI
@@ -70,8 +66,6 @@ class Sample:
     scores: NDArray[np.float32]  # NaN where there is none
     keypoints: NDArray[np.float32]  # (M, K, 3): x, y and visibility, which is 0 if unlabelled
     render_seconds = 0.0
-    _content: "Source | Composition"
-    _source: Source
 
     def __init__(self, content: "Source | Composition", attributes: dict[str, Any]) -> None:
         """attributes: `dataset`, `index`, and any others that are known already."""
@@ -152,67 +146,6 @@ class Sample:
         if isinstance(self._content, Source):
             return np.arange(len(self.boxes))
         return self._content.column("source_objects")
-
-    @lazy
-    def image(self) -> NDArray[np.uint8]:
-        """(H, W, 3), RGB, before any normalisation."""
-        image = self._render()
-        if self._depth() != "plain":  # A step would follow it at a loss, unless it is edited.
-            self._checksums["image"] = _checksum(image)
-        return image
-
-    @lazy
-    def pixels(self) -> NDArray:
-        """(H, W, bands), with the file's own bands and dtype."""
-        if isinstance(self._content, Source):
-            pixels = self.photograph.pixels().values
-        else:
-            pixels = _full_depth().render_pixels(self._content)
-        self._checksums["pixels"] = _checksum(pixels)
-        return pixels
-
-    @property
-    def decoded(self) -> NDArray:
-        """`image` or `pixels`, whichever `planes` come from. A loader makes it ahead."""
-        return self.image if self._depth() == "plain" else self.pixels
-
-    @lazy
-    def planes(self) -> NDArray[np.float32]:
-        """(bands, H, W) at full depth, as `Normalise` says, or else in 0..1. Grey has three."""
-        planes = np.empty((self.plane_count, self.height, self.width), np.float32)
-        self.write_planes(planes)
-        return planes
-
-    @property
-    def plane_count(self) -> int:
-        full = _full_depth().planes_of(self._with_edited_pixels(self.unedited(), True))
-        return len(full.bands) if full else 3
-
-    def write_planes(self, planes: NDArray[np.float32]) -> None:
-        """Fill the top left of C-contiguous `planes` (plane_count, at least H, at least W)."""
-        unwritten, (count, height, width) = self.unwritten_planes(), planes.shape
-        if count != len(unwritten.bands) or height < self.height or width < self.width:
-            raise InputError(
-                f"{self!r} has {len(unwritten.bands)} planes, and does not fit the shape "
-                f"{planes.shape}. Give a batch's images the same bands."
-            )
-        unwritten.write(planes)
-
-    def unwritten_planes(self) -> "Planes":
-        """The pixels and the scaling that `planes` are made from.
-
-        New pixels are not kept, so that the next ones reuse their memory while it is in the cache.
-        """
-        module, state, unedited = _full_depth(), vars(self), self.unedited()
-        value = self._with_edited_pixels(unedited, True)
-        if full := module.planes_of(value):
-            is_known = "pixels" in state and value is unedited
-            return full._replace(pixels=self.pixels if is_known else module.render_pixels(value))
-        if "pixels" in state and value is not unedited:
-            image = value.canvas.render()
-        else:
-            image = self._checked_image() if "image" in state else self._render()
-        return module.Planes.of_image(image, value.normalisation or module.UNIT_RANGE)
 
     @lazy
     def semantic(self) -> NDArray[np.unsignedinteger]:
@@ -370,11 +303,6 @@ class Sample:
         self.require_rgb("a change of colours")
         return self.derive(self.composition().recoloured(recolouring))
 
-    def require_rgb(self, step: str) -> None:
-        """Refuse a step that would leave out some bands, unless the data set has three chosen."""
-        if self._depth() == "multiband":
-            _full_depth().require_rgb(self.unedited(), step)
-
     def normalise(self, normalisation: "Normalisation") -> "Sample":
         return self.derive(self.composition().normalised(normalisation))
 
@@ -419,6 +347,8 @@ class Sample:
 
         objects: as for `select`; by default all. One without a visible mask is left out.
         """
+        from workflow.dataset.samples.joined_samples import pasted
+
         if not isinstance(other, Sample) or other.dataset._classes != self.dataset._classes:
             raise InputError(
                 f"Image {self.image_id!r} cannot take objects from {other!r}. Paste a sample with "
@@ -428,7 +358,7 @@ class Sample:
         top = (other if objects is None else other.select(objects)).composition()
         if top.size != (self.height, self.width):
             top = top.cropped(0, 0, self.width, self.height)
-        return self.derive(self.composition().beneath(top))
+        return self.derive(pasted(self.composition(), top))
 
     def replace(
         self,
@@ -483,7 +413,7 @@ class Sample:
         if isinstance(content, Source):
             loaded = self._passed_on()
             loaded["photograph"] = self.photograph
-            for name in used - _PIXELS:
+            for name in (n for n in used if n not in _PIXELS or self._may_be_edited(n)):
                 loaded[name] = state[name].copy() if name in _COPIED else state[name]
             if "attributes" in used:
                 loaded["attributes"] = deepcopy(self.attributes)
@@ -525,55 +455,9 @@ class Sample:
             columns["attributes"] = np.array(deepcopy(self.attributes), object)
         return composition.with_columns(columns) if columns else composition
 
-    def _depth(self) -> str:
-        return self.photograph.depth if self._content is self._source else self.unedited().depth()
-
-    @lazy
-    def _checksums(self) -> dict[str, tuple[Any, ...]]:
-        """Of `image` and `pixels` as they were made, where it matters whether they are edited."""
-        return {}
-
-    def _with_edited_pixels(self, value: "Composition", is_shared: bool) -> "Composition":
-        """is_shared: do not copy them, as they will not change while the result is in use."""
-        if self._may_be_edited("pixels"):
-            pixels = np.array(self.pixels, copy=None if is_shared else True)
-            return _full_depth().with_pixels(value, pixels)
-        if self._may_be_edited("image"):
-            image = self._checked_image()
-            return value.with_image(image if is_shared else image.copy())
-        return value
-
-    def _may_be_edited(self, name: str) -> bool:
-        if name not in self.__dict__:
-            return False
-        known = self._checksums.get(name)
-        return known is None or known != _checksum(np.asarray(getattr(self, name)))
-
-    def _checked_image(self) -> NDArray[np.uint8]:
-        return checked_image(self.image_id, self.image, self._content.size)
-
-    def _render(self) -> NDArray[np.uint8]:
-        if isinstance(self._content, Source):
-            return self.photograph.decode()
-        started = time.perf_counter()
-        image = self._content.canvas.render()
-        vars(self)["render_seconds"] = time.perf_counter() - started
-        return image
-
 
 add_columns(Sample, OBJECT_COLUMNS, lambda sample, name: sample._content.column(name))
 add_columns(Sample, IMAGE_COLUMNS, lambda sample, name: sample._source.image_column(name))
-
-
-def _checksum(pixels: NDArray) -> tuple[Any, ...]:
-    return pixels.shape, pixels.dtype, zlib_ng.crc32(np.ascontiguousarray(pixels).data)
-
-
-@cache
-def _full_depth() -> Any:
-    from workflow.dataset.samples import full_depth
-
-    return full_depth
 
 
 @cache

@@ -11,6 +11,7 @@ from workflow.dataset.lazy import lazy
 from workflow.errors import ImageError
 from workflow.training.transforms.mixing import draw_others
 from workflow.training.transforms.steps import transformable
+from workflow.windows import whole
 
 _KEPT_PIXELS = 2**26
 _FEWEST, _MOST = 8, 128  # images to draw from
@@ -50,7 +51,7 @@ class Neighbours:
     def _is_skipped(self, sample: Sample) -> bool:
         try:
             if self._skips:
-                sample.photograph.rgb(np.s_[:1, :1], 1)
+                sample.photograph.rgb(whole(1, 1), 1)
         except ImageError:
             return True
         return False

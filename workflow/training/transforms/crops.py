@@ -1,6 +1,5 @@
-"""Transforms that choose a window: expansion, sampled crops, fixed crops and crops of objects."""
+"""Transforms that choose a window: expansion, sampled crops and fixed crops."""
 
-import math
 from functools import lru_cache
 from typing import Annotated, Literal
 
@@ -142,62 +141,3 @@ class FixedCrop(_Emitting, frozen=True):
         cropped = self._crop(sample, left, top, width, height)
         is_whole = (height, width) == (self.height, self.width)
         return cropped if is_whole else cropped.pad(0, 0, self.width, self.height, self.fill)
-
-
-class ObjectCrop(Step, frozen=True):
-    """Draw one of the image's classes evenly, one of its objects, and a window that holds that.
-
-    random_share: of the windows that are left to chance. fill: RGB, which pads a smaller image.
-    min_overlap: it keeps the objects with more than this much of their box in the window.
-    """
-
-    height: Side
-    width: Side
-    random_share: Fraction = 0.0
-    fill: Colour = (0, 0, 0)
-    min_overlap: Fraction = 0.0
-
-    def for_validation(self) -> Transform:
-        return self._fixed().for_validation()
-
-    def apply(self, sample: Sample) -> Sample:
-        coin, kind, member, across, down, pixel = sample.random.random(6).tolist()
-        value = sample.composition()
-        objects, starts = value.by_class()
-        if coin < self.random_share or not len(objects):
-            return self._fixed().apply(sample)
-        first, last = starts[int(kind * (len(starts) - 1)) :][:2].tolist()
-        chosen = sample.derive(value.only(objects.item(first + int(member * (last - first)))))
-        [[x1, y1, x2, y2]] = chosen.clipped_boxes().tolist()
-        x, y = (x1 + x2) / 2, (y1 + y2) / 2
-        if x2 - x1 > self.width or y2 - y1 > self.height:
-            x, y = _point_on(chosen, pixel) or (x1 + pixel * (x2 - x1), y1 + kind * (y2 - y1))
-        left = _start(x1, x2, x, self.width, sample.width, across)
-        return self._fixed().at(sample, left, _start(y1, y2, y, self.height, sample.height, down))
-
-    def _fixed(self) -> FixedCrop:
-        size, rule = (self.height, self.width), self.min_overlap
-        return _fixed_crop(*size, pad=True, fill=self.fill, emit="overlap", min_overlap=rule)
-
-
-_fixed_crop = lru_cache(64)(FixedCrop)
-
-
-def _point_on(sample: Sample, share: float) -> tuple[float, float] | None:
-    """The centre of one of the first mask's pixels, if it has any. share: from 0 to under 1."""
-    spans = sample.spans
-    columns, tops, bottoms = spans.table[spans.start[0] : spans.stop[0]].astype(np.int64).T
-    ends = np.cumsum(bottoms - tops)
-    if not len(ends):
-        return None
-    span = ends.searchsorted(pixel := int(share * ends[-1]), "right")
-    return columns[span] + 0.5, bottoms[span] - (ends[span] - pixel) + 0.5
-
-
-def _start(low: float, high: float, point: float, length: int, side: int, share: float) -> int:
-    """Draw where a window starts along one side. It holds low..high if it can, or else `point`."""
-    least, most = math.ceil(high) - length, math.floor(low)
-    if least > most:
-        least, most = int(point) + 1 - length, int(point)
-    least, most = (min(max(each, 0), max(side - length, 0)) for each in (least, most))
-    return least + int(share * (most - least + 1))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from workflow.dataset import Sample
+from workflow.dataset.samples.joined_samples import side_by_side
 from workflow.errors import InputError
 from workflow.training.transforms.resizes import Resizing
 from workflow.training.transforms.settings import GREY, Colour, Fraction, Positive, Side
@@ -96,7 +97,7 @@ class Mosaic(Mixing, frozen=True):
             parts.append(
                 each.composition().cropped(left, top, self.width, self.height, fill=self.fill)
             )
-        return sample.derive(parts[0].beside(*parts[1:]))
+        return sample.derive(side_by_side(*parts))
 
 
 class CopyPaste(Mixing, frozen=True):

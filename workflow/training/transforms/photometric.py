@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Meta
 
 from workflow.dataset import Sample
-from workflow.dataset.samples.planes import Normalisation
-from workflow.dataset.samples.resampling import Rgb
+from workflow.dataset.samples.rendering.planes import Normalisation
+from workflow.dataset.samples.rendering.resampling import Rgb
 from workflow.kernels.image.pixel_values import distort, shift_hsv
 from workflow.training.transforms.settings import Fraction, Positive
 from workflow.training.transforms.steps import Augmentation, Step

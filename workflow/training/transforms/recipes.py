@@ -13,10 +13,11 @@ from workflow import ops
 from workflow.config import presets_of, read_toml
 from workflow.errors import ConfigError, InputError, suggest
 from workflow.training.transforms.choices import OneOf, RandomSizeCrop
-from workflow.training.transforms.crops import Expand, FixedCrop, ObjectCrop, SampledCrop, Sampler
+from workflow.training.transforms.crops import Expand, FixedCrop, SampledCrop, Sampler
 from workflow.training.transforms.effects import Blur, Clahe, Greyscale, SwapChannels
 from workflow.training.transforms.letterbox import Letterbox, LongestSide
 from workflow.training.transforms.mixing import CopyPaste, Mosaic
+from workflow.training.transforms.object_crops import ObjectCrop
 from workflow.training.transforms.photometric import Distort, Hsv, Normalise
 from workflow.training.transforms.resizes import LargeScaleJitter, Resize, ShortestSide
 from workflow.training.transforms.settings import Settings

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from workflow.dataset.samples.affine_maps import Axis, AxisAligned, Geometry
 from workflow.dataset.samples.mask_layers import Cutout, moved
-from workflow.dataset.samples.pixel_plan import PixelPlan, Recolouring, recolour
-from workflow.dataset.samples.resampling import Rgb, typed
+from workflow.dataset.samples.rendering.pixel_plan import PixelPlan, Recolouring, recolour
+from workflow.dataset.samples.rendering.resampling import Rgb, typed
 from workflow.errors import InputError
 from workflow.kernels.image.opencv import cv2
 from workflow.kernels.image.resample import Interpolation

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from workflow.dataset.samples.affine_maps import AxisAligned, GeneralAffine, Geometry
-from workflow.dataset.samples.resampling import (
+from workflow.dataset.samples.rendering.resampling import (
     WIDEST_FILTER,
     Centres,
     Rgb,

@@ -1,0 +1,1 @@
+"""How a transformed sample's pixels and planes are made."""
