@@ -4,8 +4,8 @@ python scripts/benchmark.py all DATA [--dali-python PYTHON] [--mxnet-python PYTH
 python scripts/benchmark.py PART --help
 
 DATA holds instances.json, a COCO sample; and instances_with_images.json with its images/.
-PART is start, job, shapes, targets, training or tools; or formats, gpu, gpu_calls, scale, reading
-or trainers, which `all` leaves out.
+PART is start, job, shapes, targets, training or tools; or formats, augmentation, trainers, tiles,
+gpu, gpu_calls, scale or reading, which `all` leaves out.
 """
 
 import argparse

@@ -21,7 +21,13 @@ def warp_spans(spans: Spans, terms: Sequence[float], limits: NDArray[np.int64]) 
     terms: of the affine map to coordinates in which new pixel k has its centre at k, row by row.
     limits: (W, 2), for each new column the first row to keep, and the one after the last.
     """
-    table, edges = _warp(spans.table, spans.start, spans.stop, np.array(terms), limits)
+    a, b, x, c, d, y = terms
+    # The slopes of the old rows and columns. One that stays upright crosses no new column.
+    across, down = c / a if a else 0.0, d / b if b else 0.0
+    lines = [across, d - across * b, y - across * x], [down, c - down * a, y - down * x]
+    table, edges = _warp(
+        spans.table, spans.start, spans.stop, np.array([terms[:3], *lines]), limits
+    )
     return Spans(table, edges[:-1], edges[1:])
 
 
@@ -174,24 +180,24 @@ def _sort(rows: NDArray, begin: int, stop: int) -> None:
 
 @allocating_kernel
 def _warp(
-    table: NDArray, start: NDArray, stop: NDArray, terms: NDArray, limits: NDArray
+    table: NDArray, start: NDArray, stop: NDArray, rules: NDArray, limits: NDArray
 ) -> tuple[NDArray, NDArray]:
-    width, counts = len(limits), stop - start
-    edges = np.empty((4 * counts.sum() + 1, 4), np.int32)
-    ends = np.empty(2 * counts.max() if len(counts) else 0, np.int32)
+    """rules: (3, 3), the terms of the new x, and then `_fill`'s lines."""
+    width, terms, lines, spans = len(limits), rules[0], rules[1:], 0
+    for index in range(len(start)):
+        spans += stop[index] - start[index]
+    edges, ends = np.empty((4 * spans + 1, 4), np.int32), np.empty(2 * spans, np.int64)
     firsts = np.zeros(len(start) + 1, np.int64)
     total = most = 0
     for index in range(len(start)):
         count = firsts[index]
-        if counts[index]:
+        if stop[index] > start[index]:
             count = _trace(table, start[index], stop[index], terms, width, ends, edges, count)
         firsts[index + 1], crossings = count, 0
         for edge in range(u64(firsts[index]), u64(count)):
             crossings += edges[edge, 1] - edges[edge, 0]
         total, most = total + crossings, max(most, crossings)
 
-    a, b, x, c, d, y = terms
-    lines = np.array([[c / a, d - c / a * b, y - c / a * x], [d / b, c - d / b * a, y - d / b * x]])
     cursors, rows = np.zeros(width + 1, np.int64), np.empty(most, np.int64)
     moved, offsets = np.empty((total // 2, 3), np.uint16), np.zeros(len(start) + 1, np.int64)
     for index in range(len(start)):
