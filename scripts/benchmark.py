@@ -28,6 +28,7 @@ PARTS = (
     "scale",
     "reading",
     "trainers",
+    "tiles",
 )
 
 

@@ -258,6 +258,23 @@ def test_devices_evaluate_in_step_and_count_each_image_once(folder):
     assert sorted(counted) == sorted(expected)
 
 
+def test_tiles_are_evaluated_each_with_its_own_crowds(folder, tmp_path, monkeypatch):
+    truths, convert = [], COCOEvalCallback._convert_targets
+
+    def record(*arguments, **options):
+        truths.extend(converted := convert(*arguments, **options))
+        return converted
+
+    monkeypatch.setattr(COCOEvalCallback, "_convert_targets", record)
+    model = rfdetr.RFDETRSegNano(**TINY, num_classes=3)
+    model.model.class_names = NAMES
+    tiles = workflow.open(folder / "val.zarr")[1:3].tiles(100)
+    evaluate(model, tiles, **QUIET, output_dir=tmp_path)
+    for truth, tile in zip(truths, tiles, strict=True):
+        boxes = np.vstack([tile.boxes[~tile.is_crowd], tile.boxes[tile.is_crowd]])
+        np.testing.assert_allclose(truth["boxes"], boxes, atol=1e-3)
+
+
 def test_evaluation_gets_its_own_ground_truth_with_the_crowds(folder, tmp_path, monkeypatch):
     truths, convert = [], COCOEvalCallback._convert_targets
 

@@ -343,6 +343,28 @@ def test_saved_predictions_equal_those_from_its_own_loader(yolo, ours, folder, s
     assert len({frozenset(file.name for file in each.glob("labels/*")) for each in results}) == 1
 
 
+def test_predictions_on_tiles_are_those_on_exported_tiles(yolo, ours, folder, settings, tmp_path):
+    tiles = workflow.open(folder / "val.zarr")[:2].tiles(128)
+    tiles.save(tmp_path / "tiles.json")
+    (tmp_path / "tiles.yaml").write_text("train: tiles.json\nval: tiles.json\n")
+    workflow.export(tiles, tmp_path / "cut", "yolo")
+    model = yolo.YOLO(folder / "tiny-seg.yaml")
+    model.model.names = dict(enumerate(NAMES))
+    settings |= {"save_json": True, "conf": 1e-9, "max_det": 2, "rect": False}
+    results = [
+        model.val(
+            validator=ours.SegmentationValidator, **settings | {"data": tmp_path / "tiles.yaml"}
+        ),
+        model.val(**settings | {"data": tmp_path / "cut" / "data.yaml"}),
+    ]
+    found, expected = (
+        sorted(map(str, json.loads((each.save_dir / "predictions.json").read_text())))
+        for each in results
+    )
+    assert len(found) == 2 * len(tiles) > 4
+    assert found == expected
+
+
 def test_classes_are_matched_by_name(yolo, ours, folder, settings, make_trainer, tmp_path, client):
     source = document(((40, 40), [rectangle(0, 0, 20, 20), rectangle(5, 5, 9, 9, category_id=2)]))
     source["categories"] = [{"id": 1, "name": "disc"}, {"id": 2, "name": "ring"}]

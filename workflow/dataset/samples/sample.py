@@ -138,7 +138,7 @@ class Sample(SamplePixels):
         layers = self.unedited().layers[1:] if self.is_transformed else ()
         # The others are read anew, since a loader's samples share them.
         others = [source.stored.loaded for source, _ in layers if isinstance(source, Source)]
-        return [self.stored, *(other["dataset"][other["index"]] for other in others)]
+        return [self.stored, *(other["dataset"][other["index"]].stored for other in others)]
 
     @lazy
     def stored_objects(self) -> NDArray[np.int64]:

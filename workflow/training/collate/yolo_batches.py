@@ -1,5 +1,6 @@
 """Batches for Ultralytics' segmentation models."""
 
+import posixpath
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -89,10 +90,10 @@ class YoloCollation(Collation):
             "batch_idx": self._on_device(np.arange(len(samples), dtype=np.float32).repeat(counts)),
             "bboxes": self._on_device(centred_boxes(boxes, height, width)),
             "cls": self._on_device(classes[:, None]),
-            "im_file": tuple(sample.file_name for sample in samples),
+            "im_file": tuple(map(_file_name, samples)),
             "img": images,
             "masks": masks,
-            "ori_shape": tuple((each.stored.height, each.stored.width) for each in samples),
+            "ori_shape": tuple((y2 - y1, x2 - x1) for x1, y1, x2, y2 in map(_window, samples)),
             "ratio_pad": tuple(map(_ratio_and_padding, samples)),
             "resized_shape": ((height, width),) * len(samples),
             "sem_masks": class_maps,
@@ -141,6 +142,19 @@ def centred_boxes(corners: NDArray[np.float32], height: int, width: int) -> NDAr
 
 
 def _ratio_and_padding(sample: Sample) -> tuple[tuple[float, float], tuple[float, float]]:
-    """The stored image's scale in y and x, and its left and top, as a letterbox places it."""
+    """The stored image's or the tile's scale in y and x, and its left and top in a letterbox."""
     across, _, left, _, down, top = sample.unedited().layers[0].geometry.terms
-    return (down, across), (left, top)
+    x, y, _, _ = _window(sample)
+    return (down, across), (left + x * across, top + y * down)
+
+
+def _window(sample: Sample) -> tuple[int, int, int, int]:
+    """What Ultralytics takes for the image: a tile's part of the stored one, or all of that."""
+    return getattr(sample, "window", None) or (0, 0, sample.stored.width, sample.stored.height)
+
+
+def _file_name(sample: Sample) -> str:
+    """A tile's is as in an export, since saved predictions are filed by it."""
+    if window := getattr(sample, "window", None):
+        return "{}_{}_{}_{}_{}.png".format(posixpath.splitext(sample.file_name)[0], *window)
+    return sample.file_name
