@@ -1,4 +1,4 @@
-"""Time tiles of a large image beside small images, rasterio and SAHI. See docs/large-images.md.
+"""Time tiles of a large image beside small images, rasterio and SAHI. See docs/benchmarks.md.
 
 python scripts/benchmark.py tiles [--side 12000] [--objects 20000] [--huge-side 30000]
 
@@ -33,10 +33,13 @@ WORKS = {
 }
 
 
-def build(folder: Path, *arguments: int) -> workflow.Dataset:
+def build(folder: Path, *arguments: int, stores_pixels: bool = False) -> workflow.Dataset:
     """arguments: for `write_large_input`."""
     annotations = write_large_input(folder, *arguments)
-    workflow.run(annotations, folder / "store.zarr", folder / "images", progress=False)
+    config = {"images.store": stores_pixels}
+    workflow.run(
+        annotations, folder / "store.zarr", folder / "images", config=config, progress=False
+    )
     return workflow.open(folder / "store.zarr")
 
 
@@ -181,7 +184,9 @@ def main() -> None:
         each = round(np.mean([len(tile.labels) for tile in some(tiles, "shuffled")]))
         count = min(round(density * given.huge_side**2), 60_000)
         huge = build(folder / "huge", given.huge_side, count).tiles(TILE, OVERLAP)
+        stored = build(folder / "stored", given.side, given.objects, stores_pixels=True)
         sets = {
+            "ours with images.store": stored.tiles(TILE, OVERLAP),
             f"small images with {each} objects": build(folder / "small", TILE, each, TIMED),
             f"tiles of {given.huge_side:,} a side with {count:,} objects": huge,
         }

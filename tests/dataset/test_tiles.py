@@ -8,13 +8,14 @@ import tracemalloc
 import numpy as np
 import pytest
 from documents import document, random_boxes, random_document, rectangle
-from image_files import BYTES, LARGE, SIZE, WORDS, png, tiff
+from image_files import BYTES, LARGE, SIZE, WORDS, jpeg, png, tiff
 from image_files import data_set as data_set_of_files
 from PIL import Image
 from tile_scenes import blobs, scene, whole_masks
 
 import workflow
 from workflow import ConfigError, InputError, StoreError, training
+from workflow.images import decoding
 from workflow.kernels.boxes.box_pairs import overlapping_pairs
 
 
@@ -153,6 +154,17 @@ def test_every_tile_is_a_crop_of_the_whole_image(build, tmp_path, kind, is_store
         np.testing.assert_array_equal(tile.pixels, cut(values, tile.window))
         np.testing.assert_array_equal(tile.image, cut(whole.image, tile.window))
         np.testing.assert_array_equal(tile.semantic, cut(whole.semantic, tile.window))
+
+
+def test_a_small_jpeg_is_decoded_once_for_all_its_tiles(build, tmp_path, monkeypatch):
+    dataset, decoded, decode = data_set_of_files(build, tmp_path, [jpeg()] * 2), [], decoding.decode
+    whole = dataset[0].image
+    monkeypatch.setattr(decoding, "decode", lambda *a, **k: decoded.append(1) or decode(*a, **k))
+    tiles = [tile for batch in workflow.Loader(dataset.tiles(24), threads=0) for tile in batch]
+    assert len(tiles) == 12 and len(decoded) == 2
+    for tile in tiles:
+        x1, y1, x2, y2 = tile.window
+        assert np.array_equal(tile.image, whole[y1:y2, x1:x2])
 
 
 def test_stores_with_and_without_pixels_of_any_depth_are_concatenated(build, tmp_path):

@@ -28,6 +28,7 @@ class ImageReader:
 
     holder: for `ImageFolder.read`. applies_exif: also where the size fits both ways.
     cache: shared by the images of a data set.
+    is_large: whether a window costs less than the whole, if only from the second one on.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class ImageReader:
         self._folder, self._name, self.size = folder, name, size
         self._holder, self._applies_exif, self._cache = holder, applies_exif, cache
         self._encoded: bytes | None = None
+        self.is_large = size[0] * size[1] > LARGE_PIXELS
 
     @property
     def encoded(self) -> bytes:
@@ -53,11 +55,6 @@ class ImageReader:
     @encoded.setter
     def encoded(self, content: bytes) -> None:
         self._encoded = content
-
-    @property
-    def is_large(self) -> bool:
-        """Whether a window costs less than the whole, if only from the second one on."""
-        return self.size[0] * self.size[1] > LARGE_PIXELS
 
     def fetch(self, window: Window | None = None) -> None:
         """Read ahead: a file of usual size; of a large TIFF, the header and any `window`."""

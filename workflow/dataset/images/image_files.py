@@ -140,6 +140,7 @@ class ImageFile(ImageReader):
     ) -> None:
         super().__init__(folder, name, size, holder, applies_exif, files.cache)
         self.files = files
+        self._tile: Window | None = None
         self._shared: tuple[threading.Lock, dict[int, NDArray[np.uint8]]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -150,8 +151,13 @@ class ImageFile(ImageReader):
     @property
     def fetched(self) -> Self:
         """Itself, after `fetch`. It is for callers that name what they load, such as a loader."""
-        self.fetch()
+        self.fetch(self._tile)
         return self
+
+    def expect_tile(self, window: Window) -> None:
+        """Note the part that will be read, and that others will read those beside it."""
+        if size_of(window) != self.size:
+            self._tile, self.is_large = window, True
 
     def local_path(self) -> Path | None:
         """None if it is at a URL, or embedded in another file."""
@@ -227,7 +233,7 @@ class ImageFile(ImageReader):
 
     def _pays_for(self, window: Window) -> bool:
         """Whether to read a window as such. That keeps a JPEG or PNG for the windows to come."""
-        if self.files.is_stored or self._is_huge or self.tiff():
+        if self._tile or self.files.is_stored or self._is_huge or self.tiff():
             return True
         pixels, all_pixels = math.prod(size_of(window)), math.prod(self.size)
         return pixels <= max(all_pixels / 16, min(all_pixels / 2, _TILE_PIXELS))

@@ -114,7 +114,10 @@ class Source:
 
     def photograph(self) -> ImageFile:
         name = self.get("file_name")
-        return self._store.image_files.of(self._partition, self._row, name, self.size)
+        file = self._store.image_files.of(self._partition, self._row, name, self.size)
+        if self.dataset._view.is_tiled and (window := self.loaded.get("window")):
+            file.expect_tile((slice(*window[1::2]), slice(*window[::2])))
+        return file
 
     def random(self) -> np.random.Generator:
         return SEEDED.get() or np.random.default_rng(random.getrandbits(128))
