@@ -8,7 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from documents import document, random_boxes, random_document, rectangle
-from image_files import BYTES, LARGE, SIZE, WORDS, jpeg, png, tiff
+from image_files import BYTES, LARGE, SIZE, WORDS, png, tiff
 from image_files import data_set as data_set_of_files
 from PIL import Image
 from tile_scenes import blobs, scene, whole_masks
@@ -157,7 +157,11 @@ def test_every_tile_is_a_crop_of_the_whole_image(build, tmp_path, kind, is_store
 
 
 def test_a_small_jpeg_is_decoded_once_for_all_its_tiles(build, tmp_path, monkeypatch):
-    dataset, decoded, decode = data_set_of_files(build, tmp_path, [jpeg()] * 2), [], decoding.decode
+    dataset, decoded, decode = (
+        data_set_of_files(build, tmp_path, [jpeg(BYTES[..., :3])] * 2),
+        [],
+        decoding.decode,
+    )
     whole = dataset[0].image
     monkeypatch.setattr(decoding, "decode", lambda *a, **k: decoded.append(1) or decode(*a, **k))
     tiles = [tile for batch in workflow.Loader(dataset.tiles(24), threads=0) for tile in batch]
