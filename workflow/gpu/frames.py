@@ -16,6 +16,7 @@ from workflow.gpu.cuda_kernels import (
     cuda_kernel,
 )
 from workflow.gpu.device import Device
+from workflow.kernels.backend import tile_groups
 from workflow.kernels.codecs import zstd_frames
 from workflow.kernels.codecs.zstd_tables import TABLE
 from workflow.kernels.compiler import i64
@@ -27,9 +28,9 @@ from workflow.kernels.masks.merge import (
     pack_change,
 )
 from workflow.kernels.masks.spans import Spans
-from workflow.kernels.ragged import offsets_of, ranges_of
+from workflow.kernels.ragged import offsets_of, ranges_of, take_ranges
 
-_BitRows = Annotated[NDArray, ArrayType(2, "uint64")]
+_Bits = Annotated[NDArray, ArrayType(1, "uint64")]
 _Flags = Annotated[NDArray, ArrayType(1, "bool")]
 _ByteRows = Annotated[NDArray, ArrayType(2, "uint8")]
 _Words = Annotated[NDArray, ArrayType(1, "uint32")]
@@ -37,6 +38,7 @@ _WordRows = Annotated[NDArray, ArrayType(2, "uint32")]
 
 _MAX_ROWS = 32_767  # of a tile, for a change's row to fit its packed integer
 _COPIERS = 128  # threads that copy one frame
+_SPANS, _RANKS, _WORDS = range(3)  # The columns of `places`: where a tile's part of each starts.
 
 
 def mask_frames(
@@ -51,33 +53,54 @@ def mask_frames(
 ) -> tuple[list[list[bytes]], Coverage]:
     """`Backend.mask_frames`, with a thread for each tile and then for each frame."""
     height, width = tile_shape
-    counts, objects = count_spans(spans, order, object_offsets, tiles, tile_shape)
-    bits = width * covering_words(objects)
+    order, lists, counts = _nearby_objects(spans, order, object_offsets, tiles, tile_shape)
+    objects = np.minimum(lists[:, 1] - lists[:, 0], counts)  # No more than these reach a tile.
+    words = width * np.array(list(map(covering_words, objects.tolist())), np.int64)
     coverage = Coverage.empty(object_offsets)
 
     def encode(part: slice) -> list[bytes]:
-        some, span_offsets = tiles[part], offsets_of(counts[part])
-        count, total = len(some), int(span_offsets[-1])
-        near = spans.window(object_offsets[some[0, 0]], object_offsets[some[-1, 0] + 1])
+        first, last = lists[part.start, 0], lists[part.stop - 1, 1]
+        near, stop = order[first:last], spans.start.copy()
+        stop[near] = spans.stop[near]  # The other objects' spans stay on the host.
+        places = np.stack([offsets_of(each[part]) for each in (counts, objects + 2, words)], axis=1)
+        count, (total, ranks, all_words) = len(places) - 1, places[-1].tolist()
         packed, ranges = gpu.empty(2 * total), gpu.empty((count, 2))
-        owners, pixels = gpu.empty((count, objects + 2)), gpu.empty((count, objects + 2))
+        owners, pixels = gpu.empty(ranks), gpu.empty(ranks)
         gpu.launch(
-            _merge_tiles, count, near.table, near.start, near.stop, order, object_offsets, some,
-            ignore_overlaps, span_offsets, gpu.empty((count, height + 1)),
-            gpu.empty((count, 3, width)), gpu.empty(total), gpu.empty(2 * total + count),
-            gpu.empty((count, bits), np.uint64), owners, packed, ranges, pixels,
+            _merge_tiles, count, *take_ranges(spans.table, spans.start, stop), near,
+            lists[part] - first, tiles[part], ignore_overlaps, places,
+            gpu.empty((count, height + 1)), gpu.empty((count, 3, width)), gpu.empty(total),
+            gpu.empty(2 * total + count), gpu.empty(all_words, np.uint64), owners, packed, ranges,
+            pixels,
         )  # fmt: skip
         frames = _encode(gpu, packed, ranges, 2 * counts[part], tile_shape, palettes)
         # Last, because a batch that runs out of memory is done again.
-        coverage.add_tiles(some, gpu.download(owners), gpu.download(pixels))
+        starts = places[:-1, _RANKS].copy()
+        coverage.add_tiles(tiles[part], starts, gpu.download(owners), gpu.download(pixels))
         return frames
 
-    costs = 46 * counts + 8 * (height + 3 * width + bits + 2 * objects)
+    costs = 46 * counts + 8 * (height + 3 * width + words + 2 * objects)
     for palette in palettes:
         costs += 2 * zstd_frames.frame_bound(2 * counts, height, width, palette.itemsize)
         costs += np.dot([4, 8], zstd_frames.block_capacity(width))
     frames = [frame for batch in gpu.in_batches(costs, encode) for frame in batch]
     return [frames[index :: len(palettes)] for index in range(len(palettes))], coverage
+
+
+def _nearby_objects(
+    spans: Spans, order: NDArray, object_offsets: NDArray, tiles: NDArray, shape: tuple[int, int]
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """Join the `tile_groups`, so that one launch can take many.
+
+    Returns their objects (K,), each tile's range of those (T, 2), and a bound on its spans (T,).
+    """
+    orders, lists, counts, before = [], [], [], 0
+    for group, near, offsets in tile_groups(spans, order, object_offsets, tiles, shape[0]):
+        orders.append(near)
+        lists.append(ranges_of(offsets)[group[:, 0]] + before)
+        counts.append(count_spans(spans, near, offsets, group, shape)[0])
+        before += len(near)
+    return np.concatenate(orders), np.concatenate(lists), np.concatenate(counts)
 
 
 def chunk_frames(
@@ -127,20 +150,20 @@ def _encode(
 
 @cuda_kernel
 def _merge_tiles(
-    tile: int, table: SpanTable, start: Indices, stop: Indices, order: Indices,
-    object_offsets: Indices, tiles: IndexRows, ignore_overlaps: _Flags, span_offsets: Indices,
-    row_cursors: IndexRows, columns: IndexPlanes, by_column: Indices, ends: Indices,
-    covering: _BitRows, owner_of_rank: IndexRows, packed: Indices, ranges: IndexRows,
-    pixels: IndexRows,
+    tile: int, table: SpanTable, offsets: Indices, order: Indices, lists: IndexRows,
+    tiles: IndexRows, ignore_overlaps: _Flags, places: IndexRows, row_cursors: IndexRows,
+    columns: IndexPlanes, by_column: Indices, ends: Indices, covering: _Bits, owners: Indices,
+    packed: Indices, ranges: IndexRows, pixels: Indices,
 ) -> None:  # fmt: skip
-    image, first, last = tiles[tile, 0], span_offsets[tile], span_offsets[tile + 1]
-    covering[tile][:] = 0
+    here, after = places[tile], places[tile + 1]
+    first, last, words = here[_SPANS], after[_SPANS], covering[here[_WORDS] : after[_WORDS]]
+    words[:] = 0
     ranges[tile, 0] = 2 * first
     ranges[tile, 1] = 2 * first + merge_tile(
-        table, start, stop, order[object_offsets[image] : object_offsets[image + 1]],
-        tiles[tile, 1], tiles[tile, 2], ignore_overlaps, row_cursors[tile], columns[tile],
-        by_column[first:last], ends[2 * first + tile : 2 * last + tile + 1], covering[tile],
-        owner_of_rank[tile], pixels[tile], packed[2 * first : 2 * last], 0,
+        table, offsets, offsets[1:], order[lists[tile, 0] : lists[tile, 1]], tiles[tile, 1],
+        tiles[tile, 2], ignore_overlaps, row_cursors[tile], columns[tile], by_column[first:last],
+        ends[2 * first + tile : 2 * last + tile + 1], words, owners[here[_RANKS] : after[_RANKS]],
+        pixels[here[_RANKS] : after[_RANKS]], packed[2 * first : 2 * last], 0,
     )  # fmt: skip
 
 

@@ -1903,14 +1903,17 @@ SCALAR int64 masks_merge_merge_tile(Array<uint16, 2> table, Array<int64, 1> star
   return masks_merge_sweep(ends, count, height, 0LL, false, item<0>(state), item<1>(state), item<2>(state), item<3>(state), item<4>(state), item<5>(state), item<6>(state), item<7>(state));
 }
 
-SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int64, 1> start, Array<int64, 1> stop, Array<int64, 1> order, Array<int64, 1> object_offsets, Array<int64, 2> tiles, Array<bool, 1> ignore_overlaps, Array<int64, 1> span_offsets, Array<int64, 2> row_cursors, Array<int64, 3> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 2> covering, Array<int64, 2> owner_of_rank, Array<int64, 1> packed, Array<int64, 2> ranges, Array<int64, 2> pixels) {
-  int64 image;
+SCALAR void gpu_frames_merge_tiles(int64 tile, Array<uint16, 2> table, Array<int64, 1> offsets, Array<int64, 1> order, Array<int64, 2> lists, Array<int64, 2> tiles, Array<bool, 1> ignore_overlaps, Array<int64, 2> places, Array<int64, 2> row_cursors, Array<int64, 3> columns, Array<int64, 1> by_column, Array<int64, 1> ends, Array<uint64, 1> covering, Array<int64, 1> owners, Array<int64, 1> packed, Array<int64, 2> ranges, Array<int64, 1> pixels) {
+  Array<int64, 1> here;
+  Array<int64, 1> after;
   int64 first;
   int64 last;
-  { auto assigned_ = tuple_of(tiles[tile][0LL], span_offsets[tile], span_offsets[tile + 1LL]); image = item<0>(assigned_); first = item<1>(assigned_); last = item<2>(assigned_); }
-  covering[tile].slice(0, covering[tile].shape[0]).fill(uint64(0LL));
+  Array<uint64, 1> words;
+  { auto assigned_ = tuple_of(places[tile], places[tile + 1LL]); here = item<0>(assigned_); after = item<1>(assigned_); }
+  { auto assigned_ = tuple_of(here[0LL], after[0LL], covering.slice(here[2LL], after[2LL])); first = item<0>(assigned_); last = item<1>(assigned_); words = item<2>(assigned_); }
+  words.slice(0, words.shape[0]).fill(uint64(0LL));
   ranges[tile][0LL] = 2LL * first;
-  ranges[tile][1LL] = (2LL * first) + masks_merge_merge_tile(table, start, stop, order.slice(object_offsets[image], object_offsets[image + 1LL]), tiles[tile][1LL], tiles[tile][2LL], ignore_overlaps, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), covering[tile], owner_of_rank[tile], pixels[tile], packed.slice(2LL * first, 2LL * last), 0LL);
+  ranges[tile][1LL] = (2LL * first) + masks_merge_merge_tile(table, offsets, offsets.slice(1LL, offsets.shape[0]), order.slice(lists[tile][0LL], lists[tile][1LL]), tiles[tile][1LL], tiles[tile][2LL], ignore_overlaps, row_cursors[tile], columns[tile], by_column.slice(first, last), ends.slice((2LL * first) + tile, ((2LL * last) + tile) + 1LL), words, owners.slice(here[1LL], after[1LL]), pixels.slice(here[1LL], after[1LL]), packed.slice(2LL * first, 2LL * last), 0LL);
 }
 
 SCALAR void gpu_boxes_one_hot(int64 thread, Array<int64, 1> classes, Array<float32, 2> weights) {
@@ -2802,7 +2805,7 @@ extern "C" __global__ void match_candidates_float64(Words words) {
 
 extern "C" __global__ void merge_tiles(Words words) {
   int64 thread = int64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (thread < words.at[0]) gpu_frames_merge_tiles(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 1>(8), words.array<int64, 1>(10), words.array<int64, 2>(12), words.array<bool, 1>(15), words.array<int64, 1>(17), words.array<int64, 2>(19), words.array<int64, 3>(22), words.array<int64, 1>(26), words.array<int64, 1>(28), words.array<uint64, 2>(30), words.array<int64, 2>(33), words.array<int64, 1>(36), words.array<int64, 2>(38), words.array<int64, 2>(41));
+  if (thread < words.at[0]) gpu_frames_merge_tiles(thread, words.array<uint16, 2>(1), words.array<int64, 1>(4), words.array<int64, 1>(6), words.array<int64, 2>(8), words.array<int64, 2>(11), words.array<bool, 1>(14), words.array<int64, 2>(16), words.array<int64, 2>(19), words.array<int64, 3>(22), words.array<int64, 1>(26), words.array<int64, 1>(28), words.array<uint64, 1>(30), words.array<int64, 1>(32), words.array<int64, 1>(34), words.array<int64, 2>(36), words.array<int64, 1>(39));
 }
 
 extern "C" __global__ void one_hot_float32(Words words) {

@@ -36,18 +36,19 @@ def mask_frames(
     """Merge masks, and encode each tile as a zstd frame for each palette. See `merge`."""
     coverage = Coverage.empty(object_offsets)
     frames: list[list[bytes]] = [[] for _ in palettes]
-    for group, near, offsets in _tile_groups(spans, order, object_offsets, tiles, tile_shape[0]):
+    for group, near, offsets in tile_groups(spans, order, object_offsets, tiles, tile_shape[0]):
         counts, objects = count_spans(spans, near, offsets, group, tile_shape)
         for part in batches_of(counts + objects + tile_shape[1] // 8, _SPANS_AT_ONCE):
             some = group[part]
             changes = merge(spans, near, offsets, some, tile_shape, ignore_overlaps)
-            coverage.add_tiles(some, changes.owners, changes.pixels)
+            starts = np.arange(len(some)) * changes.owners.shape[1]
+            coverage.add_tiles(some, starts, changes.owners.ravel(), changes.pixels.ravel())
             for earlier, new in zip(frames, encode_frames(changes, palettes), strict=True):
                 earlier.extend(new)
     return frames, coverage
 
 
-def _tile_groups(
+def tile_groups(
     spans: Spans, order: NDArray, object_offsets: NDArray, tiles: NDArray, height: int
 ) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
     """Runs of `tiles`, each with the `order` and `object_offsets` of objects that may reach it.

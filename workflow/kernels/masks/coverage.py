@@ -26,20 +26,22 @@ class Coverage:
         objects, images = object_offsets[-1], len(object_offsets) - 1
         return cls(np.zeros(objects, np.int64), np.zeros(images, np.int64))
 
-    def add_tiles(
-        self, tiles: NDArray[np.int64], owners: NDArray[np.int64], pixels: NDArray[np.int64]
-    ) -> None:
-        """tiles: (T, 3), as `merge` took them. owners, pixels: (T, K), as in `Changes`."""
-        _add_tiles(tiles, owners, pixels, self.visible, self.covered)
+    def add_tiles(self, tiles: NDArray, starts: NDArray, owners: NDArray, pixels: NDArray) -> None:
+        """tiles: (T, 3), as `merge` took them. All four arrays are int64.
+
+        owners, pixels: the rows of those in `Changes`, joined. starts: (T,), where each begins.
+        """
+        _add_tiles(tiles, starts, owners, pixels, self.visible, self.covered)
 
 
 @kernel
 def _add_tiles(
-    tiles: NDArray, owners: NDArray, pixels: NDArray, visible: NDArray, covered: NDArray
-) -> None:
+    tiles: NDArray, starts: NDArray, owners: NDArray, pixels: NDArray, visible: NDArray,
+    covered: NDArray,
+) -> None:  # fmt: skip
     for tile in range(len(tiles)):
-        covered[tiles[tile, 0]] -= pixels[tile, 0]
-        rank = 1
-        while owners[tile, rank] != OVERLAP:
-            visible[owners[tile, rank] - FIRST_OBJECT] += pixels[tile, rank]
-            rank += 1
+        covered[tiles[tile, 0]] -= pixels[starts[tile]]
+        place = starts[tile] + 1
+        while owners[place] != OVERLAP:
+            visible[owners[place] - FIRST_OBJECT] += pixels[place]
+            place += 1
