@@ -3,6 +3,9 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import host_gpu as harness
@@ -89,10 +92,10 @@ def test_a_mixed_cluster(host_gpu, build, save, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("seconds", "faster"),
-    [([9, 0.5, 0.5], "Host GPU"), ([0.1, 2, 2], "CPU"), ([0.95, 0.95, 0.95], "CPU")],
+    [([9, 9, 0.5, 0.5], "Host GPU"), ([0.1, 0.1, 2, 2], "CPU"), ([0.95] * 4, "CPU")],
 )
 def test_auto_keeps_the_device_that_proved_faster(host_gpu, monkeypatch, seconds, faster):
-    """seconds: the GPU's in each trial, by a clock on which the CPU takes 1."""
+    """seconds: the GPU's in the warm-up and each trial, by a clock on which the CPU takes 1."""
     host_gpu().checked.add("job")
     clock, used, durations = [0], [], iter(seconds)
 
@@ -104,10 +107,35 @@ def test_auto_keeps_the_device_that_proved_faster(host_gpu, monkeypatch, seconds
     monkeypatch.setattr(devices, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(devices, "get_worker", lambda: None)
     monkeypatch.setattr(devices, "_is_dask_cuda", lambda worker: True)
-    results = [devices.on_a_device("auto", str(seconds), work) for _ in range(5)]
-    assert used == ["CPU", "Host GPU"] * 3 + [faster] * 2
-    assert results == ["CPU"] * 3 + [faster] * 2
+    results = [devices.on_a_device("auto", str(seconds), work) for _ in range(6)]
+    assert used == ["CPU", "Host GPU"] * 4 + [faster] * 2
+    assert results == ["CPU"] * 4 + [faster] * 2
     assert devices.on_a_device("auto", f"another job than {seconds}", work) == "CPU"
+
+
+def test_auto_does_not_time_tasks_that_began_before_the_code_was_loaded(host_gpu, monkeypatch):
+    """The CPU is twice as fast, but goes first, and so each thread's first task waits there."""
+    host_gpu().checked.add("job")
+    clock, together = threading.local(), threading.Barrier(4, timeout=60)
+
+    def work(is_first, backend):
+        if is_first and backend.name == "CPU":
+            together.wait()
+            clock.now += 10
+        clock.now += 1 if backend.name == "CPU" else 2
+        return backend.name
+
+    def task(is_first):
+        clock.now = 0
+        return devices.on_a_device("auto", "a cold start", partial(work, is_first))
+
+    monkeypatch.setattr(devices, "perf_counter", lambda: clock.now)
+    monkeypatch.setattr(devices, "get_worker", lambda: None)
+    monkeypatch.setattr(devices, "_is_dask_cuda", lambda worker: True)
+    monkeypatch.setattr(devices, "_CORES", threading.Semaphore(4))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(task, [True] * 4))
+    assert [task(False) for _ in range(5)] == ["CPU"] * 5
 
 
 @pytest.mark.parametrize(

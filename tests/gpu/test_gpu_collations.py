@@ -1,5 +1,7 @@
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import host_gpu as harness
 import numpy as np
@@ -9,7 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scenes import make_store, seeded
 
 from workflow import DeviceError, Loader, ops, training
-from workflow.training import Collation, DenseCollation, DetectionCollation, SemanticCollation
+from workflow.training import (
+    Collation,
+    DenseCollation,
+    DetectionCollation,
+    DetrCollation,
+    SemanticCollation,
+)
 
 torch = pytest.importorskip("torch")
 
@@ -68,6 +76,7 @@ def assert_same(batch, expected):
     [
         (DetectionCollation, {}),
         (DenseCollation, {"multiple": 32}),
+        (DetrCollation, {}),
         (SemanticCollation, {}),
         (SemanticCollation, {"ignore_index": -100, "multiple": 32}),
     ],
@@ -124,6 +133,7 @@ def test_300_cells_are_kilobytes_one_launch_and_no_wait(host_cuda, cells):
     for collation, launches, most in [
         (DetectionCollation, 1, 140_000),
         (DenseCollation, 1, 140_000),
+        (DetrCollation, 1, 140_000 + pixels),
         (SemanticCollation, 0, pixels),
     ]:
         host_cuda.clear_counts()
@@ -141,6 +151,35 @@ def test_a_batch_from_another_thread_is_finished(host_cuda, dataset):
     assert host_cuda.counts["waits"] == 1
     host_cuda.wait()
     assert host_cuda.counts["waits"] == 1, "work was queued after the wait"
+
+
+def test_it_is_finished_without_cupy_too(host_cuda, dataset, monkeypatch):
+    """Copies then wait, but torch's kernel that widens the labels comes after them."""
+    waited = []
+    monkeypatch.setattr("workflow.gpu.open_gpu", harness.find_none)
+    monkeypatch.setattr("workflow.training.collate.cuda_devices.find_spec", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "current_stream", waited.append)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(SemanticCollation(device="cuda"), dataset[:2]).result()
+    assert waited == [torch.device("cuda", 0)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_is_refused_before_it_touches_pinned_memory(host_cuda, dataset):
+    collate, boxes = DetectionCollation(device="cuda"), torch.ones(1, 4).to("cuda")
+    calls = [partial(collate, list(dataset[:1])), partial(ops.box_iou, boxes, boxes)]
+    for call in calls * 3:
+        call()
+    if (child := os.fork()) == 0:
+        refused = 0
+        try:
+            for call in calls:
+                with pytest.raises(DeviceError, match=r"forked .* num_workers=0"):
+                    call()
+                refused += 1
+        finally:
+            os._exit(refused)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
 
 
 @pytest.mark.gpu

@@ -2,12 +2,16 @@ import numpy as np
 import pytest
 from documents import document, random_boxes, random_document, rectangle
 from host_gpu import SOURCE
+from numpy.testing import assert_array_equal
 from oracles import CASES, assert_same_values
 
 import workflow
 from workflow import DeviceError
 from workflow.gpu.cuda_kernels import CUDA_KERNELS
 from workflow.gpu.self_check import PARTS, check_once
+from workflow.kernels.backend import CPU
+from workflow.kernels.masks.merge import KEEP_OVERLAPS
+from workflow.kernels.masks.spans import Spans
 
 JITTER = {"targets.rois": "jitter", "targets.jitter_copies": 4}
 ANCHORS = {"targets.rois": "anchors", "targets.num_rois": 32}
@@ -87,6 +91,38 @@ def test_launches_waits_and_bytes_do_not_follow_objects_or_pixels(host_gpu, buil
     assert device.counts["downloaded"] / len(dataset) < 40_000
 
 
+def scattered_squares(side):
+    """`mask_frames`' arguments for an empty image between two that have 32 objects a tile."""
+    count, random = side**2 // 128, np.random.default_rng(0)
+    x, y = random.integers(side - 5, size=(2, 2 * count, 1)) + np.zeros(5, int)
+    table = np.stack([x + np.arange(5), y, y + 5], axis=-1).reshape(-1, 3).astype(np.uint16)
+    edges, corners = np.arange(2 * count + 1) * 5, range(0, side, 64)
+    order = np.append(random.permutation(count), count + random.permutation(count))
+    tiles = np.array([[i, top, left] for i in range(3) for top in corners for left in corners])
+    return (
+        Spans(table, edges[:-1], edges[1:]), order, np.array([0, 1, 1, 2]) * count, tiles,
+        (64, 64), KEEP_OVERLAPS, [np.arange(2 * count + 2, dtype=np.uint16)],
+    )  # fmt: skip
+
+
+def test_merging_a_large_crowded_image_takes_bytes_in_step_with_its_area(host_gpu):
+    costs = []
+    for side in (704, 1408):
+        device, arguments = host_gpu(), scattered_squares(side)
+        (frames, coverage), expected = device.mask_frames(*arguments), CPU.mask_frames(*arguments)
+        assert frames == expected[0]
+        assert_array_equal(coverage.visible, expected[1].visible)
+        assert_array_equal(coverage.covered, expected[1].covered)
+        assert device.launches["merge_tiles"] == 1
+        costs.append(device.counts["uploaded"] + device.counts["downloaded"])
+    assert costs[1] < 4.5 * costs[0]
+    small = host_gpu(budget=8 << 20)
+    assert small.mask_frames(*arguments)[0] == frames
+    assert small.launches["merge_tiles"] > 10
+    # Each batch takes a few bytes for every object, but only its own objects' spans.
+    assert small.counts["uploaded"] / small.launches["merge_tiles"] < arguments[0].table.nbytes
+
+
 def test_batches_fit_the_budget(host_gpu, compare):
     device = host_gpu(budget=20_000)
     compare(random_document(11), ANCHORS)
@@ -108,13 +144,11 @@ def test_too_little_memory_for_anything_is_explained(host_gpu, build):
         build(CASES / "clean.json", device="cuda")
 
 
-def test_the_self_check_runs_every_kernel(host_gpu):
+def test_the_self_check_runs_every_kernel_in_every_dtype(host_gpu):
     device = host_gpu()
     for part in PARTS:
         check_once(device, part)
-    assert [
-        entry for entry in CUDA_KERNELS if not set(entry.names.values()) & set(device.launches)
-    ] == []
+    assert set(device.launches) == {name for each in CUDA_KERNELS for name in each.names.values()}
 
 
 def test_a_gpu_that_differs_stops_the_run_before_it_writes(host_gpu, client, tmp_path):

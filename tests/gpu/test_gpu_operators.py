@@ -1,14 +1,20 @@
+import gc
 import re
 import subprocess
 import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from documents import random_boxes, random_document
 from numpy.testing import assert_allclose, assert_array_equal
 
-from workflow import DeviceError, InputError, ops
+from workflow import DeviceError, InputError, gpu, ops
 
 RANDOM = np.random.default_rng(0)
 TRUTH, CANDIDATES = random_boxes(RANDOM, 2, 9, whole=True), random_boxes(RANDOM, 2, 700, whole=True)
@@ -48,6 +54,7 @@ CALLS = [
     (ops.box_iou, (TRUTH[0, 0], TRUTH[0, 0]), {}),
     (ops.box_iou, (TRUTH[0, 0], np.float16(CANDIDATES), "center"), {}),
     (ops.bipartite_matching, (np.round(DELTAS, 1),), {"threshold": 0.1}),
+    (ops.bipartite_matching, (np.asfortranarray(DELTAS[0, :30]),), {"threshold": 0.1}),
     (ops.bipartite_matching, (MATCHES, True, 5, 1), {}),
     (ops.bipartite_matching, (DELTAS[:, :0],), {"threshold": 0.1}),
     (ops.mask_targets, (ROIS, MASKS, OWNERS), {}),
@@ -213,6 +220,32 @@ def test_a_replay_follows_each_argument_and_checks_its_values(any_cuda):
         ops.synchronize()
 
 
+def test_a_recorded_call_holds_no_tensor(any_cuda):
+    gc.disable()
+    try:
+        for _ in range(3):
+            arguments = each_array(tensor, (ROIS[:, :7].copy(), MASKS, OWNERS[:, :7].copy()))
+            alive = list(map(weakref.ref, [*arguments, ops.mask_targets(*arguments)]))
+            del arguments
+            assert [each() is None for each in alive] == [True] * 4
+    finally:
+        gc.enable()
+
+
+def test_threads_that_open_a_gpu_at_once_share_it(monkeypatch):
+    together = threading.Barrier(2)
+
+    def load(number):
+        with suppress(threading.BrokenBarrierError):
+            together.wait(0.2)
+        return object()
+
+    monkeypatch.setitem(sys.modules, "workflow.gpu.cuda", SimpleNamespace(CudaGpu=load))
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(gpu.open_gpu, [99, 99])
+    assert one is other
+
+
 def test_tensors_beside_host_arrays_and_in_half_precision(any_cuda):
     halved = ops.mask_targets(ROIS, tensor(MASKS).bfloat16(), OWNERS.tolist())
     assert str(halved.dtype) == "torch.bfloat16"
@@ -269,3 +302,29 @@ def test_work_is_queued_on_the_callers_stream(real_gpu):
         targets = ops.mask_targets(*late)
         assert not torch.cuda.current_stream().query(), "it waited"
         assert_allclose(targets.cpu(), expected, atol=1e-5)
+
+
+@pytest.mark.gpu
+def test_a_call_can_be_captured_in_a_graph(real_gpu):
+    torch = pytest.importorskip("torch")
+    rois, masks, owners = (torch.tensor(array, device="cuda") for array in (ROIS, MASKS, OWNERS))
+    ops.mask_targets(rois, masks, owners)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        targets = ops.mask_targets(rois, masks, owners)
+    masks.logical_not_()
+    graph.replay()
+    assert_allclose(targets.cpu(), ops.mask_targets(ROIS, ~MASKS, OWNERS), atol=1e-5)
+
+
+@pytest.mark.gpu
+def test_tensors_on_a_gpu_that_is_not_the_current_one(real_gpu):
+    torch = pytest.importorskip("torch")
+    if torch.cuda.device_count() < 2:
+        pytest.skip("it needs two GPUs")
+    given = [torch.tensor(array, device="cuda:1") for array in (ROIS, MASKS, OWNERS)]
+    for _ in range(3):
+        targets = ops.mask_targets(*given)
+        assert (targets.get_device(), torch.cuda.current_device()) == (1, 0)
+        assert_allclose(targets.cpu(), ops.mask_targets(ROIS, MASKS, OWNERS), atol=1e-5)
+    with pytest.raises(InputError, match="on GPUs 0 and 1"):
+        ops.mask_targets(given[0].to("cuda:0"), *given[1:])

@@ -46,6 +46,9 @@ def test_what_does_not_fit_the_runs_is_refused(samples):
         ops.mask_targets(rois, runs, [[0], [runs.shape[1]]])
     with pytest.raises(InputError, match="the same leading axes"):
         ops.mask_targets(rois[0], runs, [0])
-    for arguments in ([[]], [samples, (90, 89)]):
-        with pytest.raises(InputError, match="one or more samples, and a size"):
+    for arguments in ([[]], [samples[0]], [[samples[0].masks]], [samples, 90]):
+        with pytest.raises(InputError, match="a list of one or more samples"):
             ops.MaskRuns.of(*arguments)
+    for width in (89, 90.5):
+        with pytest.raises(InputError, match="the width must be a whole number, at least 90"):
+            ops.MaskRuns.of(samples, (90, width))

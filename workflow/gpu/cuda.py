@@ -84,13 +84,10 @@ class CudaGpu(Gpu):
         return pinned, lambda: self.upload(pinned)  # CuPy holds it until the copy is done.
 
     def download(self, array: NDArray) -> NDArray:
-        self.wait()
-        return cupy.asnumpy(array)
-
-    def wait(self) -> None:
         done = cupy.cuda.Event(block=True, disable_timing=True)
         done.record()
-        done.synchronize()
+        done.synchronize()  # It sleeps, where the copy's own wait would keep a core busy.
+        return cupy.asnumpy(array)
 
     def start(self, kernel: str, threads: int, words: bytes, stream: int | None = None) -> None:
         """stream: the handle of another library's, in place of CuPy's current one."""

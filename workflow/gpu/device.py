@@ -44,10 +44,6 @@ class Device(Backend, ABC):
         Fill the array, call the function once, and then leave the array alone.
         """
 
-    @abstractmethod
-    def wait(self) -> None:
-        """Sleep until the current stream has done its work. CUDA's own waits keep a core busy."""
-
     def address(self, array: Any) -> int:
         if type(array) is Pointer:
             return array.address

@@ -10,12 +10,14 @@ import itertools
 import os
 import threading
 import weakref
+from array import array
 from collections.abc import Callable
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.errors import InputError
+from workflow.errors import DeviceError, InputError
 from workflow.gpu.pointers import Pointer
 
 # An argument's name and shape, then the remedy, which is formatted with the bound.
@@ -36,7 +38,10 @@ class Faults:
     words: int64 (2,), pinned; the second is for `apart`.
     finish: waits for all of the GPU's streams.
     pointer, launch.ticket: a kernel's arguments, for the checks that this thread last expected.
+    is_inherited: whether this process was forked from the one that opened the GPU.
     """
+
+    is_inherited = False
 
     def __init__(self, words: NDArray[np.int64], finish: Callable[[], None]) -> None:
         word, self._spare = words[:1], words[1:]
@@ -66,7 +71,8 @@ class Faults:
     def take(self) -> int:
         """Wait for the GPU, so that no kernel writes the word again, and read and clear it."""
         self._finish()
-        fault, self._word[0] = self._word[0], 0
+        if fault := self._word[0]:  # Otherwise another thread's kernel may be about to write it.
+            self._word[0] = 0
         return fault
 
     def raise_any(self, *, waits: bool = False) -> None:
@@ -92,5 +98,20 @@ def synchronize() -> None:
         faults.raise_any(waits=True)
 
 
-if hasattr(os, "register_at_fork"):  # A child can use neither the GPU nor pinned memory.
-    os.register_at_fork(after_in_child=_WATCHED.clear)
+def refuse_forked_process() -> NoReturn:
+    raise DeviceError(
+        "CUDA cannot be used in a process that was forked after its parent used it. Use a Loader, "
+        'or give the DataLoader num_workers=0 or multiprocessing_context="spawn".'
+    )
+
+
+def _disown() -> None:
+    """Make a forked child's calls raise. It has no pinned memory, and would crash on reading it."""
+    for faults in _WATCHED:
+        faults.is_inherited, faults._finish = True, refuse_forked_process
+        faults._word = memoryview(array("q", [1]))
+    _WATCHED.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)

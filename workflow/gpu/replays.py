@@ -64,10 +64,17 @@ class Recorder(TorchGpu):
     def __init__(self, gpu: TorchGpu, arguments: Sequence[torch.Tensor]) -> None:
         super().__init__(gpu.loaded)
         self.checked, self._gpu, self._arguments = gpu.checked, gpu, len(arguments)
-        self._tensors = list(arguments)
+        self._tensors = tensors = list(arguments)
         self._launches: list[_Launch] = []
         self._is_whole = True
-        self.empty = self.xp.empty = self._empty  # type: ignore[assignment, method-assign]
+
+        # As a method it would make a cycle, which would hold the tensors until a collection.
+        def empty(*shape_and_dtype: Any) -> Any:
+            pointer: Any = gpu.empty(*shape_and_dtype)
+            tensors.append(pointer.owner)
+            return pointer
+
+        self.empty = self.xp.empty = empty  # type: ignore[assignment, method-assign]
 
     def launch(self, kernel: CudaKernel, threads: int, *arguments: Any) -> None:
         super().launch(kernel, threads, *arguments)
@@ -108,11 +115,6 @@ class Recorder(TorchGpu):
             return None
         allocations = [(each.shape, each.dtype) for each in self._tensors[self._arguments :]]
         return Replay(self._gpu, allocations, self._launches, results)
-
-    def _empty(self, *shape_and_dtype: Any) -> Any:
-        pointer: Any = self._gpu.empty(*shape_and_dtype)
-        self._tensors.append(pointer.owner)
-        return pointer
 
     def _number_of(self, pointer: Pointer) -> int | None:
         """A tensor that was given twice always has the first number, so the second is unused."""

@@ -54,7 +54,9 @@ def check_once(gpu: Gpu, part: str) -> None:
 def _agree(name: str, got: Any, cpu: Any) -> bool:
     if isinstance(cpu, list):
         return got == cpu
-    return np.allclose(got, cpu, 1e-5, 1e-5) if name in _APPROXIMATE else np.array_equal(got, cpu)
+    if name in _APPROXIMATE or cpu.dtype == np.float64:  # Its logarithm is the device's own.
+        return np.allclose(got, cpu, 1e-5, 1e-5)
+    return np.array_equal(got, cpu)
 
 
 def _job(backend: Backend, random: np.random.Generator) -> Results:
@@ -71,7 +73,12 @@ def _job(backend: Backend, random: np.random.Generator) -> Results:
 
 
 def _box_operators(backend: Backend, random: np.random.Generator) -> Results:
-    boxes, up, down = _boxes(random).reshape(3, 100, 4), backend.upload, backend.download
+    for real in (np.float32, np.float64):
+        yield from _on_boxes(backend, _boxes(random).reshape(3, 100, 4).astype(real))
+
+
+def _on_boxes(backend: Backend, boxes: NDArray) -> Results:
+    up, down = backend.upload, backend.download
     truth, candidates = up(boxes[:, ::25].copy()), up(boxes + np.float32(2))
     for rule in get_args(Rule):
         for lists in (up(boxes[:1] + np.float32(1)), candidates):
@@ -82,15 +89,15 @@ def _box_operators(backend: Backend, random: np.random.Generator) -> Results:
         labels = up(np.arange(12).reshape(3, 4) + 1)
         for result in backend.matched_boxes(matches, labels, candidates, truth, norms)[:2]:
             yield "matched boxes", down(result)
-    yield "class weights", down(backend.one_hot(matches, 3, np.float32))
     yield from _box_targets(backend, boxes * np.float32(1.01))
-    decoded = backend.xp.empty(boxes.shape, np.float32)
-    backend.decode_boxes(up(boxes / np.float32(9)), candidates, False, _NORMS[4:], 2.0, decoded)
-    yield "box decoding", down(decoded)
+    for deltas in (boxes.astype(np.float32) / 9, boxes / 9):
+        decoded = backend.xp.empty(boxes.shape, deltas.dtype)
+        backend.decode_boxes(up(deltas), candidates, False, _NORMS[4:], 2.0, decoded)
+        yield "box decoding", down(decoded)
     for centred in (False, True):
         ious = backend.box_ious(truth, candidates, centred)
         yield "IoUs", down(ious)
-    for pairs in backend.pair_by_keys(-ious.reshape(2, 6, -1), -0.2, 5):
+    for pairs in backend.pair_by_keys(-ious.reshape(2, 6, 300), -0.2, 5):
         yield "pairs", down(pairs)
 
 
@@ -102,11 +109,13 @@ def _target_operators(backend: Backend, random: np.random.Generator) -> Results:
     for ratio, aligned in ((2, False), (0, True)):
         targets = backend.batch_targets(spans, shape, rois, matches, (9, 7), ratio, aligned)
         yield "mask targets", backend.download(targets)
-        for masks in (bitmaps, bitmaps.astype(np.float32)):
-            blended = backend.xp.empty(targets.shape, np.float32)
-            backend.bitmap_targets(backend.upload(masks), rois, matches, ratio, aligned, blended)
+        for stored, real in (("?", "f4"), ("f4", "f4"), ("f8", "f8")):
+            masks = backend.upload(bitmaps.astype(stored))
+            blended = backend.xp.empty(targets.shape, np.dtype(real))
+            backend.bitmap_targets(masks, rois, matches, ratio, aligned, blended)
             yield "bitmap targets", backend.download(blended)
-    yield "class weights", backend.download(backend.one_hot(matches, 3, np.float32))
+    for dtype in (np.float32, np.float64):
+        yield "class weights", backend.download(backend.one_hot(matches, 3, dtype))
 
 
 def _painting(backend: Backend, random: np.random.Generator) -> Results:
@@ -202,10 +211,11 @@ def _samples(backend: Backend, matches: NDArray, offsets: NDArray[np.int64]) -> 
     yield "samples", backend.download(backend.sample_matches(matches, offsets, seeds, 16, 0.25))
 
 
-def _box_targets(backend: Backend, boxes: NDArray[np.float32]) -> Results:
+def _box_targets(backend: Backend, boxes: NDArray) -> Results:
     """boxes: (B, N, 4)."""
     matches = np.arange(boxes.size // 4).reshape(boxes.shape[:2]) % 9 - 1
-    for given in ((matches != 3, matches), (np.float32(matches != 3), np.float32(matches))):
+    for sample_type, match_type in (("?", "i8"), ("f4", "f4"), ("f8", "f8")):
+        given = (matches != 3).astype(sample_type), matches.astype(match_type)
         encoded, _ = backend.encode_boxes(*given, boxes, boxes, _NORMS)
         yield "box targets", backend.download(encoded)
 
@@ -240,7 +250,9 @@ def _reports_faults(gpu: Gpu) -> bool:
     spans = Spans.reserve(np.ones(1, np.int64))
     cases: list[tuple[int, Callable[[], object]]] = [
         (3, lambda: gpu.flag_outside(rois, up(np.array([-2, np.nan, 2], np.float32)), 2)),
+        (2, lambda: gpu.flag_outside(up(np.array([2, -2.5])), up(np.zeros(3)), 2)),
         (4, lambda: gpu.flag_not_whole(up(np.array([-1, 2, 1.5])), 3)),
+        (2, lambda: gpu.flag_not_whole(up(np.array([-1, 3, 2])), 3)),
         (
             5,
             lambda: gpu.batch_targets(

@@ -118,10 +118,5 @@ class TorchGpu(Gpu):
     def download(self, array: Any) -> NDArray:
         return array.tensor().cpu().numpy()
 
-    def wait(self) -> None:
-        done = torch.cuda.Event(blocking=True)
-        done.record(torch.cuda.current_stream(self.number))
-        done.synchronize()
-
     def start(self, kernel: str, threads: int, words: bytes) -> None:
         self._start(kernel, threads, words, self._stream(self.number))

@@ -179,7 +179,7 @@ class Call:
             except (TypeError, ValueError) as error:
                 raise self.error(f"{argument} is not an array of numbers: {error}") from None
         if not value.is_cpu:
-            raise self.error(f"{argument} is on {value.device}. Move it to the CPU, or to CUDA.")
+            raise self.error(f"{argument} is on {value.device}. Move it to the CPU.")
         self._torch = torch
         return self._exportable(value).numpy(force=True)
 

@@ -53,7 +53,7 @@ class GpuCall(Call):
 
     def finite(self, argument: str, values: NDArray, limit: float = LARGEST_VALUE) -> NDArray:
         self._faults.expect(self.name, (argument, values.shape, WITHIN, limit))
-        self.backend.flag_outside(values, nothing(1, values.dtype), limit)
+        self.backend.flag_outside(self.backend.contiguous(values), nothing(1, values.dtype), limit)
         return values
 
     def both_finite(self, names: tuple[str, str], one: NDArray, other: NDArray) -> None:

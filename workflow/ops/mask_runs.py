@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from workflow.errors import InputError
 from workflow.gpu.pointers import Pointer
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import take_ranges
+from workflow.ops.arrays import Call
 
 _INDEX, _SPAN = np.dtype(np.int64), np.dtype(np.uint16)
 
@@ -29,17 +29,23 @@ class MaskRuns:
     @classmethod
     def of(cls, samples: Sequence[Any], size: tuple[int, int] | None = None) -> Self:
         """All of the samples' objects. size: H and W; by default the largest of the samples'."""
-        least = tuple(np.max([(0, 0), *((s.height, s.width) for s in samples)], axis=0).tolist())
-        height, width = size or least
-        if not samples or height < least[0] or width < least[1]:
-            raise InputError(f"MaskRuns: give one or more samples, and a size of at least {least}.")
+        call = Call("MaskRuns.of")
+        try:
+            heights, widths = zip(*((s.height, s.width) for s in samples), strict=True)
+            height, width = (max(heights), max(widths)) if size is None else size
+        except (AttributeError, TypeError, ValueError):
+            raise call.error(
+                "give a list of one or more samples, and optionally a size (height, width)."
+            ) from None
+        height = call.integer("the height", height, max(heights))
+        width = call.integer("the width", width, max(widths))
         spans = padded_spans(list(map(_edited_spans, samples)))
         table, offsets = take_ranges(spans.table, spans.start, spans.stop)
         # Of a power of two, batches have few lengths, and so calls on them can be replayed.
         words = np.zeros(1 << (len(offsets) + table.nbytes // 8).bit_length(), _INDEX)
         words[: len(offsets)] = offsets
         words[len(offsets) :].view(_SPAN)[: table.size] = table.ravel()
-        return cls(words, (len(samples), len(spans) // len(samples), int(height), int(width)))
+        return cls(words, (len(samples), len(spans) // len(samples), height, width))
 
     def to(self, device: Any, non_blocking: bool = False) -> Self:
         """The same masks on a torch device."""
@@ -51,6 +57,10 @@ class MaskRuns:
     def pin_memory(self) -> Self:
         """For torch's DataLoader."""
         return type(self)(self.to("cpu").words.pin_memory(), self.shape)
+
+    def record_stream(self, stream: Any) -> None:
+        """As a CUDA tensor's: keep the memory until that stream's present work is done."""
+        self.words.record_stream(stream)
 
     def spans(self, words: Any, address: int | None) -> Spans:
         """View the B * M masks in `words`, which are on the host or else at a device's address."""

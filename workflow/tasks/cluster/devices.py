@@ -24,15 +24,14 @@ DeviceChoice = Literal["auto", "cpu", "cuda"]
 
 # Spare threads wait for a core. If they shared the cores, all would reach the disk together.
 _CORES = threading.Semaphore(CPU_COUNT)
-_FIRST_USE = threading.Lock()
-_TRIALS = 3  # Their median leaves out the first, in which memory is allocated.
+_TRIALS = 3
 _LEAST_SPEED_UP = 1.1  # Timings that are closer than this do not tell.
 
 
 @after_fork
-def _renew_locks() -> None:
-    global _CORES, _FIRST_USE
-    _CORES, _FIRST_USE = threading.Semaphore(CPU_COUNT), threading.Lock()
+def _renew_cores() -> None:
+    global _CORES
+    _CORES = threading.Semaphore(CPU_COUNT)
 
 
 def on_a_device(device: DeviceChoice, job: str, work: Callable[[Backend], Result]) -> Result:
@@ -44,14 +43,17 @@ def on_a_device(device: DeviceChoice, job: str, work: Callable[[Backend], Result
         return _on_gpu(work)
     if device == "cpu" or not _is_dask_cuda(get_worker()):
         return _on_cpu(work)
-    if len(speed_ups := _speed_ups(job)) >= _TRIALS:
+    trials = _trials(job)
+    if len(speed_ups := [each for each in trials if each is not None]) >= _TRIALS:
         return _on_gpu(work) if median(speed_ups) > _LEAST_SPEED_UP else _on_cpu(work)
+    # All threads begin at once, and whichever device goes first waits for the host's code to load.
+    is_warm = bool(trials)
     _checked_gpu()
     started = perf_counter()
     result = _on_cpu(work)
     between = perf_counter()
     _on_gpu(work)
-    speed_ups.append((between - started) / (perf_counter() - between))
+    trials.append((between - started) / (perf_counter() - between) if is_warm else None)
     return result
 
 
@@ -66,8 +68,8 @@ def _on_gpu(work: Callable[[Backend], Result]) -> Result:
 
 
 @lru_cache
-def _speed_ups(job: str) -> list[float]:
-    """The GPU's over the CPU, in each of this process's trials for a job."""
+def _trials(job: str) -> list[float | None]:
+    """The GPU's speed-up in each of this process's trials for a job; None for a warm-up."""
     return []
 
 
@@ -113,7 +115,5 @@ async def _try_gpu(device: DeviceChoice, dask_worker: Worker) -> tuple[str, bool
 def _checked_gpu() -> "Gpu":
     from workflow.gpu.self_check import check_once
 
-    with _FIRST_USE:
-        opened = gpu.open_gpu()
-    check_once(opened, "job")
+    check_once(opened := gpu.open_gpu(), "job")
     return opened

@@ -19,7 +19,7 @@ from workflow.kernels.masks.spans import Spans
 from workflow.ops.arrays import Array, Call
 from workflow.ops.painting import make_palette
 from workflow.training.collate.buffers import BufferPool
-from workflow.training.collate.cuda_devices import painting_gpu
+from workflow.training.collate.cuda_devices import is_cuda, painting_gpu, wait_for
 from workflow.training.transforms.steps import transformable
 
 
@@ -45,9 +45,8 @@ class Collation:
             raise InputError(f"{type(self).__name__}: the batch is empty. Give it a sample.")
         batch = self.collate(list(map(_with_edits, samples)))
         # Another thread takes this one's batches, perhaps on another stream.
-        is_in_background = threading.current_thread() is not threading.main_thread()
-        if is_in_background and (gpu := painting_gpu(self.device)):
-            gpu.wait()
+        if is_cuda(self.device) and threading.current_thread() is not threading.main_thread():
+            wait_for(self.device)
         return batch
 
     def collate(self, samples: list[Sample]) -> Any:

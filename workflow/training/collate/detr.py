@@ -48,16 +48,23 @@ class DetrCollation(PaddingCollation):
             outside[height:] = outside[:, width:] = True
         dataset = samples[0].dataset
         labels = {stored: label for label, stored in enumerate(self.stored_labels(dataset))}
-        targets = [self._target(sample, labels) for sample in samples]
+        with_masks = dataset.has_masks if self.masks is None else self.masks
+        chosen = [(s, self._included(s, with_masks=with_masks).nonzero()[0]) for s in samples]
+        targets = [self._target(sample, objects, labels) for sample, objects in chosen]
+        if with_masks:
+            dataset.require_masks()
+            spans = [sample.spans.select(objects) for sample, objects in chosen]
+            masks = self._batch_masks(spans, [(s.height, s.width) for s in samples], np.bool_)
+            for target, own in zip(targets, masks, strict=True):
+                target["masks"] = own
         return DetrBatch(self._images(samples, size), self._on_device(padding), targets)
 
     def _is_included(self, boxes: NDArray, is_stuff: NDArray, is_crowd: NDArray) -> NDArray:
         """DETR's loss does not read `iscrowd`, and may be computed in validation."""
         return super()._is_included(boxes, is_stuff, is_crowd) & ~is_crowd
 
-    def _target(self, sample: Sample, labels: dict[int, int]) -> dict[str, Array]:
-        with_masks = sample.dataset.has_masks if self.masks is None else self.masks
-        [objects] = self._included(sample, with_masks=with_masks).nonzero()
+    def _target(self, sample: Sample, objects: NDArray, labels: dict[int, int]) -> dict[str, Array]:
+        """objects: (N,), those that are included."""
         size, stored = (sample.height, sample.width), sample.dataset[sample.index]
         corners = sample.clipped_boxes()[objects] / np.array(size[::-1] * 2, np.float32)
         near, far = corners[:, :2], corners[:, 2:]
@@ -78,8 +85,4 @@ class DetrCollation(PaddingCollation):
             "size": np.array(size, np.int64),
             "origin": sample.origin,
         }
-        target = {name: self._on_device(array) for name, array in arrays.items()}
-        if with_masks:
-            sample.dataset.require_masks()
-            target["masks"] = self._object_masks(sample.spans.select(objects), size, np.bool_)
-        return target
+        return {name: self._on_device(array) for name, array in arrays.items()}

@@ -8,6 +8,7 @@ from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
 from workflow.ops.arrays import Array
 from workflow.training.collate.collation import PaddingCollation
+from workflow.training.collate.cuda_devices import is_cuda
 
 
 class SemanticBatch(NamedTuple):
@@ -43,8 +44,8 @@ class SemanticCollation(PaddingCollation):
         """Stack the masks in the store's dtype, which is what a GPU gets, and then widen them."""
         shape, stored = (len(samples), *size), samples[0].dataset.ignore_index
         dtype = np.result_type(*{sample.semantic.dtype for sample in samples})
-        is_cuda = getattr(self.device, "type", None) == "cuda"
-        narrow, send = self._staging(shape, dtype) if is_cuda else (np.empty(shape, dtype), None)
+        on_gpu = is_cuda(self.device)
+        narrow, send = self._staging(shape, dtype) if on_gpu else (np.empty(shape, dtype), None)
         for sample, plane in zip(samples, narrow, strict=True):
             plane[sample.height :] = plane[:, sample.width :] = stored
             plane[: sample.height, : sample.width] = sample.semantic[..., 0]
