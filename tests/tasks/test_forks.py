@@ -45,7 +45,7 @@ cluster._INPUT_WITHOUT_HELPERS = 0
 holding, forked = threading.Event(), threading.Event()
 def build(*arguments, original=driver._build):
     driver._build = original
-    locks = [dask.config.config_lock, dask.tokenize.tokenize_lock, devices._FIRST_USE]
+    locks = [dask.config.config_lock, dask.tokenize.tokenize_lock, workflow.gpu._OPENING]
     with contextlib.ExitStack() as held:
         for lock in [*locks, distributed.utils.LoopRunner._lock]:
             held.enter_context(lock)
