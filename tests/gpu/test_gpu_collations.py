@@ -134,7 +134,7 @@ def test_300_cells_are_kilobytes_one_launch_and_no_wait(host_cuda, cells):
         (DetectionCollation, 1, 140_000),
         (DenseCollation, 1, 140_000),
         (DetrCollation, 1, 140_000 + pixels),
-        (SemanticCollation, 0, pixels),
+        (SemanticCollation, 1, 140_000),
     ]:
         host_cuda.clear_counts()
         collation(device="cuda")(samples)
@@ -154,7 +154,7 @@ def test_a_batch_from_another_thread_is_finished(host_cuda, dataset):
 
 
 def test_it_is_finished_without_cupy_too(host_cuda, dataset, monkeypatch):
-    """Copies then wait, but torch's kernel that widens the labels comes after them."""
+    """Copies then wait, but a kernel of torch may come after them."""
     waited = []
     monkeypatch.setattr("workflow.gpu.open_gpu", harness.find_none)
     monkeypatch.setattr("workflow.training.collate.cuda_devices.find_spec", lambda _: None)

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 from workflow.dataset import Dataset, Sample
 from workflow.dataset.samples.mask_layers import flattened
 from workflow.errors import ConfigError
-from workflow.kernels.codecs.png_regions import spans_by_value
 from workflow.kernels.masks.moved_spans import move_spans
 from workflow.kernels.masks.span_regions import region_of, without
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import offsets_of
 from workflow.ops.arrays import Array, Call
 from workflow.training.collate.collation import PaddingCollation
-from workflow.training.collate.semantic import _require_stored_labels
+from workflow.training.collate.semantic import require_stored_labels, spans_of_labels
 from workflow.training.transforms.photometric import Normalise
 
 Task = Literal["instance", "semantic", "panoptic"]
@@ -125,21 +124,21 @@ def _instances(sample: Sample) -> Segments:
     # Most images have none, which their stored masks show without being resampled.
     layers = flattened(sample.unedited().mask_layers)
     if any(layer.labels("semantic")[0].max() == ignored for layer in layers):
-        is_ignored, both = _spans_of_labels(sample.semantic[..., 0] == ignored)
+        is_ignored, both = spans_of_labels(sample.semantic[..., 0] == ignored)
         spans = without(spans, region_of(both.select(is_ignored > 0)))
     return spans, sample.labels[keep]
 
 
 def _classes(sample: Sample) -> Segments:
-    _require_stored_labels(sample)
-    labels, spans = _spans_of_labels(sample.semantic[..., 0])
+    require_stored_labels(sample)
+    labels, spans = spans_of_labels(sample.semantic[..., 0])
     keep = labels != sample.dataset.ignore_index
     return spans.select(keep), labels[keep]
 
 
 def _panoptic_segments(sample: Sample) -> Segments:
     """Each object's visible part, in order, and then the stuff by rising label. No crowds."""
-    _require_stored_labels(sample)
+    require_stored_labels(sample)
     instance, semantic = sample.instance[..., 0], sample.semantic[..., 0]
     count, dataset = len(sample.labels), sample.dataset
     # The label of each segment's number: 1 + an object's index, or 1 + count + a class of stuff.
@@ -150,18 +149,6 @@ def _panoptic_segments(sample: Sample) -> Segments:
     numbers = semantic.astype(np.min_scalar_type(len(labels))) + (1 + count)
     np.copyto(numbers, instance, "unsafe", where=instance > 0)
     numbers[(instance > count) | (semantic == dataset.ignore_index)] = 0
-    found, spans = _spans_of_labels(numbers)
+    found, spans = spans_of_labels(numbers)
     keep = labels[found] >= 0
     return spans.select(keep), labels[found[keep]]
-
-
-def _spans_of_labels(labels: NDArray) -> tuple[NDArray[np.int64], Spans]:
-    """The V values that occur, rising, and the mask of each.
-
-    labels: (H, W), bool or unsigned, of up to four bytes and below 2 ** 24.
-    """
-    height, width = labels.shape
-    lines = np.zeros((height, 1 + width * labels.itemsize), np.uint8)  # a PNG's unfiltered rows
-    lines[:, 1:] = np.ascontiguousarray(labels).view(np.uint8)
-    lines.flags.writeable = False
-    return spans_by_value(lines.ravel(), height, width)
