@@ -15,7 +15,7 @@ import scenes
 from trainers_page import run_example
 
 import workflow
-from workflow import Loader
+from workflow import Loader, training
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("lightning")
@@ -53,7 +53,7 @@ def fit(package, data, folder, checkpoint=None, **options):
             self.seen["train"] += batch.values()
             return self.layer(torch.rand(2, 1)).sum()
 
-        def validation_step(self, batch):
+        def validation_step(self, batch, batch_idx, dataloader_idx=0):
             self.seen["val"] += batch.values()
 
         def on_fit_end(self):
@@ -89,6 +89,59 @@ def test_epochs_advance_and_a_checkpoint_resumes_within_one(package, painted, tm
     for step in (4, 3, 1):  # Each run writes the later checkpoints again.
         [resumed] = fit(package, data, tmp_path, tmp_path / f"step={step}.ckpt")
         assert resumed["train"] == seen["train"][step:]
+
+
+def test_an_epoch_that_a_limit_ends_is_not_continued(package, painted, tmp_path):
+    data = DataModule(painted, painted, 4, **OPTIONS)
+    [seen] = fit(package, data, tmp_path, limit_train_batches=2)
+    whole = two_epochs(painted, 4)
+    assert seen["train"] == whole[:2] + whole[6:8]
+    for step in (3, 2, 1):
+        [resumed] = fit(
+            package, data, tmp_path, tmp_path / f"step={step}.ckpt", limit_train_batches=2
+        )
+        assert resumed["train"] == seen["train"][step:]
+
+
+def test_the_seed_is_lightnings_and_then_the_checkpoints(package, painted, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    os.environ.pop("PL_GLOBAL_SEED", None)
+    data = DataModule(painted, collate=draws, load=())
+    assert fit(package, data, tmp_path)[0]["train"] == two_epochs(painted, 8, seed=0)
+    package.seed_everything(5)
+    expected = two_epochs(painted, 8, seed=5)
+    assert fit(package, data, tmp_path)[0]["train"] == expected
+    package.seed_everything(6)
+    assert fit(package, data, tmp_path, tmp_path / "step=1.ckpt")[0]["train"] == expected[1:]
+    assert fit(package, DataModule(painted, **OPTIONS), tmp_path)[0]["train"] == two_epochs(
+        painted, 8
+    )
+
+
+def test_overfit_batches_repeats_the_first(package, painted, tmp_path):
+    [seen] = fit(package, DataModule(painted, painted, **OPTIONS), tmp_path, overfit_batches=2)
+    assert seen["train"] == 2 * two_epochs(painted, 8)[:2]
+    assert seen["val"] == 2 * list(Loader(painted, 8, False, **OPTIONS))[:2]
+
+
+def test_there_may_be_several_validation_sets(package, painted, tmp_path):
+    one, other = painted[:2], painted[:9]
+    for sets in ([one, other], {"one": one, "other": other}):
+        [seen] = fit(package, DataModule(painted, sets, **OPTIONS), tmp_path)
+        assert list(map(len, seen["val"])) == 2 * [2, 8, 1]
+
+
+def test_what_would_mislead_is_refused_before_a_step(package, painted, tmp_path, build):
+    other = build(scenes.document(((8, 8), [])))
+    with pytest.raises(workflow.InputError, match="Label 1 is 'class 7'"):
+        fit(package, DataModule(painted, test=other, **OPTIONS), tmp_path)
+    steps = {"transform": training.Normalise(100), "val_transform": training.Resize(8, 8)}
+    with pytest.raises(workflow.ConfigError, match="same Normalise"):
+        fit(package, DataModule(painted, painted, **OPTIONS | steps), tmp_path)
+    assert not list(tmp_path.glob("*.ckpt"))
+    fit(package, DataModule(painted, **OPTIONS), tmp_path)
+    with pytest.raises(workflow.InputError, match="checkpoint's classes"):
+        fit(package, DataModule(other, **OPTIONS), tmp_path, tmp_path / "step=3.ckpt")
 
 
 def test_each_stage_reads_its_own_store_or_is_left_out(package, painted, tmp_path, client):
@@ -146,6 +199,10 @@ def test_the_manuals_example_runs(painted, tmp_path, monkeypatch):
 def test_mistakes_are_explained(painted, build):
     with pytest.raises(workflow.ConfigError, match="Trainer decides rank"):
         DataModule(painted, rank=0)
+    with pytest.raises(workflow.ConfigError, match=r"num_workers\. Give threads="):
+        DataModule(painted, num_workers=2)
+    with pytest.raises(workflow.ConfigError, match=r"workflow\.concat"):
+        DataModule([painted, painted])
     other = build(scenes.document(((8, 8), [])))
     with pytest.raises(workflow.InputError, match="Label 1 is 'class 7'"):
         DataModule(painted, painted, test=other).test_dataloader()
@@ -155,7 +212,14 @@ if __name__ == "__main__":
     import lightning.pytorch
 
     store, folder = sys.argv[1], Path(sys.argv[2])
-    data, options = DataModule(store, store, 11, **OPTIONS), {"devices": 2, "strategy": "ddp_fork"}
+
+    class SeededByRank(DataModule):
+        def setup(self, stage):
+            lightning.seed_everything(OPTIONS["seed"] + self.trainer.global_rank)
+            super().setup(stage)
+
+    data = SeededByRank(store, store, 11, **OPTIONS | {"seed": None})
+    options = {"devices": 2, "strategy": "ddp_fork"}
     runs = [
         fit(lightning.pytorch, data, folder, checkpoint, **options)
         for checkpoint in (None, folder / "step=3.ckpt")

@@ -357,6 +357,50 @@ def test_what_would_train_on_wrong_labels_is_refused(scenes, shapes):
             trainer_data(model, scenes, *arguments)
 
 
+def test_later_evaluation_on_other_labels_is_refused(scenes, tmp_path, client):
+    config = {"masks.labels": ["class 2", "class 1", "class 3"]}
+    other = store_of(tmp_path, client, (SIZE, THINGS), config=config)
+    for model in (tiny_mask2former(num_labels=3), tiny_segformer(num_labels=4)):
+        trainer = trainer_of(model, tmp_path, trainer_data(model, scenes, transform=SMALL))
+        for run in (trainer.evaluate, trainer.predict):
+            with pytest.raises(workflow.InputError, match="Label 1 is 'class 1'"):
+                run(other)
+
+
+def test_training_without_an_instance_is_refused(scenes):
+    with pytest.raises(workflow.InputError, match="no instances to train on"):
+        trainer_data(tiny_mask2former(num_labels=3), scenes[1:2])
+
+
+def test_a_normalisation_on_one_side_alone_is_refused(scenes):
+    model, plain = tiny_segformer(num_labels=4), training.Resize(32, 32)
+    own = training.Compose([plain, lambda each: training.Normalise(scale=1 / 255)(each)])
+    for one, other in [(own, plain), (plain, own), (None, own), ("mask2former", own)]:
+        with pytest.raises(ConfigError, match="same Normalise"):
+            trainer_data(model, scenes, transform=one, val_transform=other)
+    for pair in [(own, own), ("mask2former", plain)]:
+        data = trainer_data(model, scenes, transform=pair)
+        assert data["data_collator"]([scenes[0]])["pixel_values"].shape == (1, 3, 32, 32)
+
+
+def test_paths_and_several_validation_sets_are_taken(scenes, shapes, tmp_path):
+    assert id2label(scenes.location) == {0: "class 1", 1: "class 2", 2: "class 3"}
+    model = tiny_segformer(id2label=id2label(scenes.location, "semantic"))
+    for sets, key in [({"a": scenes[:1], "b": scenes.location}, "b"), ([scenes[:1]] * 2, "1")]:
+        data = trainer_data(model, scenes.location, sets, transform=SMALL)
+        assert np.isfinite(trainer_of(model, tmp_path, data).evaluate()[f"eval_{key}_loss"])
+    with pytest.raises(workflow.InputError, match="Label 1 is"):
+        trainer_data(model, scenes, [scenes, shapes])
+
+
+def test_segformers_ignore_index_must_be_the_models(scenes):
+    model = tiny_segformer(num_labels=4)
+    data = trainer_data(model, scenes, transform=training.Mirror(), ignore_index=255)
+    assert data["data_collator"](list(scenes))["labels"].max() == 255
+    with pytest.raises(ConfigError, match="semantic_loss_ignore_index=-100"):
+        trainer_data(model, scenes, ignore_index=-100)
+
+
 def test_the_plain_collation_goes_into_trainer_too(shapes, tmp_path):
     collate = training.TransformAndCollate(SMALL, training.Mask2FormerCollation())
     data = {"train_dataset": workflow.open(shapes.location), "data_collator": collate}

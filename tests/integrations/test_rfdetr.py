@@ -194,7 +194,7 @@ def test_the_recipe_is_the_default_for_the_medium_model(folder):
         np.testing.assert_array_equal(*([each.planes for each in batch] for batch in (one, other)))
 
 
-def test_it_trains_validates_resumes_and_leaves_checkpoints(folder, tmp_path, steps):
+def test_it_trains_validates_resumes_and_leaves_checkpoints(folder, tmp_path, steps, build):
     stores = folder / "train.zarr", folder / "val.zarr"
     settings = QUIET | {"output_dir": tmp_path, "batch_size": 2, "checkpoint_interval": 1}
     train(model := rfdetr.RFDETRSegNano(**TINY), *stores, stores[1], epochs=2, **settings)
@@ -213,6 +213,20 @@ def test_it_trains_validates_resumes_and_leaves_checkpoints(folder, tmp_path, st
     steps.clear()
     train(rfdetr.RFDETRSegNano(**TINY), *stores, epochs=2, resume=resume, **settings)
     assert steps == expected
+
+    steps.clear()
+    source = json.loads((folder / "valid" / "_annotations.coco.json").read_text())
+    other = build(source, config={"masks.labels": NAMES[::-1], "objects.unusual": "allow"})
+    for file in (resume, tmp_path / "checkpoint_best_total.pth"):
+        with pytest.raises(workflow.InputError, match=r"checkpoint's classes are \['class 7'"):
+            train(model, other, other, epochs=3, resume=file, **settings)
+    with pytest.raises(workflow.InputError, match="Label 1 is 'class 7'"):
+        train(model, *stores, other, **settings)
+    with pytest.raises(workflow.InputError, match="no instances to train on"):
+        train(model, workflow.open(stores[0])[::5], stores[1], **settings)
+    with pytest.raises(workflow.ConfigError, match="val is one store"):
+        train(model, stores[0], list(stores), **settings)
+    assert not steps
 
 
 def test_a_detector_trains_from_boxes_alone(folder, tmp_path, build, steps):
@@ -246,6 +260,7 @@ def test_devices_evaluate_in_step_and_count_each_image_once(folder):
             distributed_sampler_kwargs={"rank": rank, "num_replicas": 2},
             strategy=SimpleNamespace(root_device=torch.device("cpu")),
             datamodule=ours,
+            overfit_batches=0,
         )
         callback = COCOEvalCallback()
         callback._reset_padding_filter(loader := ours.val_dataloader())

@@ -5,7 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
-from scenes import painted_store
+from documents import document, rectangle
+from scenes import make_store, painted_store
 from trainers_page import run_example
 
 from workflow import training
@@ -122,3 +123,11 @@ def test_the_pages_example_runs(shapes, tmp_path, monkeypatch):
     )
     model = run_example("use_mask_runs(")["model"]
     assert model.roi_heads.mask_predictor.mask_fcn_logits.weight.grad.any()
+
+
+def test_training_without_an_instance_is_refused(tmp_path, client):
+    source = document(((8, 8), [rectangle(0, 0, 4, 4, iscrowd=1)]))
+    crowds = make_store(tmp_path, client, source, np.zeros((1, 8, 8, 3), np.uint8))
+    with pytest.raises(InputError, match="no instances to train on"):
+        MaskRunsCollation()([crowds[0]])
+    assert MaskRunsCollation(training=False)([crowds[0]]).targets[0]["iscrowd"].tolist() == [1]

@@ -291,7 +291,7 @@ def test_a_setting_that_is_not_followed_is_refused_by_name(make_trainer, changes
     assert all(f"{name}={value!r}" in str(refusal.value) for name, value in changes.items())
 
 
-def test_it_trains_closes_the_mosaic_resumes_and_validates(yolo, ours, folder, settings):
+def test_it_trains_closes_the_mosaic_resumes_and_validates(yolo, ours, folder, settings, tmp_path):
     seen = {}
 
     class Recording(ours.SegmentationTrainer):
@@ -322,6 +322,12 @@ def test_it_trains_closes_the_mosaic_resumes_and_validates(yolo, ours, folder, s
     for epoch, batches in seen.items():
         for batch, expected in zip(batches, unbroken[epoch], strict=True):
             assert np.array_equal(batch["img"], expected["img"])
+
+    other = {split: str(folder / f"{split}.zarr") for split in IMAGES} | {"names": NAMES[::-1]}
+    (data := tmp_path / "reversed.yaml").write_text(json.dumps(other))
+    first = yolo.YOLO(model.trainer.last.with_name("first.pt"))
+    with pytest.raises(workflow.InputError, match=r"checkpoint's classes are \['wedge'"):
+        first.train(trainer=Recording, resume=True, data=str(data))
 
     del settings["data"]
     later = model.val(validator=ours.SegmentationValidator, **settings)
@@ -406,6 +412,21 @@ def test_a_bad_data_file_is_explained(make_trainer, folder, text, message):
     (folder / "bad.yaml").write_text(text)
     with pytest.raises(workflow.WorkflowError, match=message):
         make_trainer(data=str(folder / "bad.yaml"))
+
+
+def test_training_without_an_instance_is_refused(make_trainer):
+    with pytest.raises(workflow.InputError, match=r"no instances to train on: .*classes="):
+        loader_of(make_trainer(classes=[9]), "train")
+
+
+def test_a_detection_model_is_refused(yolo, ours, settings, tmp_path):
+    detector = TINY_MODEL | {"head": [[[2, 3, 4], 1, "Detect", ["nc"]]]}
+    (tmp_path / "tiny.yaml").write_text(json.dumps(detector))
+    model = yolo.YOLO(tmp_path / "tiny.yaml")
+    with pytest.raises(ConfigError, match="task is 'detect'"):
+        model.val(validator=ours.SegmentationValidator, **settings)
+    with pytest.raises(ConfigError, match="task is 'detect'"):
+        model.train(trainer=ours.SegmentationTrainer, epochs=1, **settings)
 
 
 def test_a_damaged_image_does_not_reach_its_installer(monkeypatch):

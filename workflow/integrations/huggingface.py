@@ -1,7 +1,7 @@
 """Feed Hugging Face's `Trainer` from stores, for Mask2Former and SegFormer."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
@@ -10,12 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset, Sample
+from workflow.dataset.opening import as_dataset
 from workflow.errors import ConfigError
 from workflow.integrations.hooks import TrainerError, TrainerPackage
+from workflow.integrations.training_checks import (
+    require_instances,
+    require_one_store,
+    require_same_normalisation,
+)
 from workflow.io.locations import Location
 from workflow.memory import keep_freed_memory
 from workflow.training.collate.collation import Collation, import_torch
 from workflow.training.collate.mask2former import (
+    _IMAGENET,
     Mask2FormerCollation,
     Segments,
     Task,
@@ -23,26 +30,28 @@ from workflow.training.collate.mask2former import (
 )
 from workflow.training.collate.semantic import SemanticCollation
 from workflow.training.loader.loader import TransformOrRecipe
-from workflow.training.loader.pairing import loaders
+from workflow.training.loader.pairing import _require_same_classes, loaders
 from workflow.training.transforms.recipes import Recipe, load_recipe
 from workflow.training.transforms.resizes import Resize
 from workflow.training.transforms.steps import Compose, Transform, for_validation, outputs_of
 from workflow.training.transforms.warps import Mirror
+
+Store = Dataset | Location
 
 _TRANSFORMERS = TrainerPackage("transformers", "huggingface", "5.27.1")
 # Its processor's size and filter.
 _SEGFORMER_STEPS = Compose([Resize(512, 512, interpolation="antialiased"), Mirror()])
 
 
-def id2label(dataset: Dataset, task: Task = "instance") -> dict[int, str]:
+def id2label(dataset: Store, task: Task = "instance") -> dict[int, str]:
     """The name of each class that a model predicts, for its configuration."""
-    return Mask2FormerCollation(task, device=None).id2label(dataset)
+    return Mask2FormerCollation(task, device=None).id2label(as_dataset(dataset))
 
 
 def trainer_data(
     model: Any,
-    train: Dataset | Location,
-    validation: Dataset | Location | None = None,
+    train: Store,
+    validation: Store | Mapping[str, Store] | Sequence[Store] | None = None,
     task: Task | None = None,
     *,
     transform: TransformOrRecipe | None = None,
@@ -51,8 +60,10 @@ def trainer_data(
 ) -> dict[str, Any]:
     """`train_dataset`, `eval_dataset` and `data_collator`, for `Trainer(model, args, **these)`.
 
-    Only `train_dataset` is augmented. Any `Dataset` may go to `evaluate` or `predict` as it is.
+    Only `train_dataset` is augmented. Any `Dataset` with its classes may go to `evaluate` or
+    `predict` as it is.
 
+    validation: a store, or a dict or list of them. Each one's metrics get its key or index.
     task: by default "instance" for Mask2Former. SegFormer's is "semantic".
     transform, val_transform: as a `Loader`'s. By default the recipe mask2former, or for SegFormer
         512 x 512 and a mirror.
@@ -62,16 +73,31 @@ def trainer_data(
     is_segformer = isinstance(collation, _SegformerCollation)
     if transform is None:
         transform = _SEGFORMER_STEPS if is_segformer else "mask2former"
-    # They open the stores, and check their classes and the transforms.
-    stores = train, train if validation is None else validation
-    pair = loaders(*stores, transform=transform, val_transform=val_transform, batch_size=1)
-    dataset, held_out = (loader.dataset for loader in pair)
+    require_one_store("trainer_data: train", train)
+    dataset = as_dataset(train)
+    loaders(dataset, dataset, 1, transform=transform, val_transform=val_transform)  # checks them
+    held_out = None if validation is None else _held_out(dataset, validation)
     _require_same_labels(config, dataset, "semantic" if is_segformer else task or "instance")
+    if isinstance(collation, Mask2FormerCollation) and collation.task == "instance":
+        require_instances(dataset)
+    transforms = _choose_transforms(transform, val_transform)
+    if not isinstance(transforms[1], _WithoutDrawing):
+        require_same_normalisation(dataset, *transforms, _IMAGENET)
     return {
         "train_dataset": _TrainingSet(dataset),
-        "eval_dataset": None if validation is None else held_out,
-        "data_collator": _Collator(collation, *_choose_transforms(transform, val_transform)),
+        "eval_dataset": held_out,
+        "data_collator": _Collator(dataset, collation, *transforms),
     }
+
+
+def _held_out(train: Dataset, stores: Any) -> Dataset | dict[str, Any]:
+    """Open the validation stores, and check their classes."""
+    if isinstance(stores, list | tuple):
+        stores = dict(enumerate(stores))
+    if isinstance(stores, Mapping):
+        return {str(name): _held_out(train, store) for name, store in stores.items()}
+    _require_same_classes(train, dataset := as_dataset(stores))
+    return dataset
 
 
 def _choose_collation(config: Any, task: Task | None, options: dict[str, Any]) -> Collation:
@@ -84,7 +110,13 @@ def _choose_collation(config: Any, task: Task | None, options: dict[str, Any]) -
         )
     if task not in (None, "semantic"):
         raise ConfigError(f'trainer_data: the task of SegFormer is "semantic", not {task!r}.')
-    return _SegformerCollation(config.semantic_loss_ignore_index, **options)
+    ignored = config.semantic_loss_ignore_index
+    if (given := options.pop("ignore_index", None)) not in (None, ignored):
+        raise ConfigError(
+            f"trainer_data: ignore_index is {given}, but the model's loss ignores {ignored}. Give "
+            f"its configuration semantic_loss_ignore_index={given}, or leave ignore_index out."
+        )
+    return _SegformerCollation(ignored, **options)
 
 
 def _require_same_labels(config: Any, dataset: Dataset, task: Task) -> None:
@@ -108,6 +140,8 @@ def _choose_transforms(
     transform: TransformOrRecipe, val_transform: TransformOrRecipe | None
 ) -> tuple[Transform, Transform]:
     """For training, and for evaluation."""
+    if isinstance(transform, tuple):
+        transform, val_transform = transform
     if isinstance(transform, str | os.PathLike):
         transform = load_recipe(transform)
     if isinstance(val_transform, str | os.PathLike):
@@ -155,12 +189,16 @@ class _TrainingSet:
 
 @dataclass(frozen=True)
 class _Collator:
+    train: Dataset
     collation: Collation
     transform: Transform
     val_transform: Transform
 
     def __call__(self, items: Sequence[_ForTraining | Sample]) -> Any:
         keep_freed_memory()
+        samples = (item.sample if isinstance(item, _ForTraining) else item for item in items)
+        for dataset in {sample.dataset for sample in samples} - {self.train}:
+            _require_same_classes(self.train, dataset)  # `evaluate` and `predict` take any.
         return self.collation([each for item in items for each in self._transformed(item)])
 
     def _transformed(self, item: _ForTraining | Sample) -> list[Sample]:

@@ -1,16 +1,38 @@
 """A data module for Lightning's Trainer. See docs/trainers.md."""
 
+import inspect
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any
 
 from workflow.dataset import Dataset
+from workflow.dataset import open as open_store
 from workflow.errors import ConfigError
 from workflow.integrations.hooks import TrainerPackage
+from workflow.integrations.training_checks import (
+    require_checkpoints_classes,
+    require_one_store,
+    require_same_normalisation,
+)
 from workflow.io.locations import Location
-from workflow.training import Loader, loaders
+from workflow.training import Loader, Mask2FormerCollation, Normalise, loaders
+from workflow.training.collate.mask2former import _IMAGENET
 from workflow.training.loader.ranks import find_rank
 
 Store = Dataset | Location
+Stores = Store | Sequence[Store] | Mapping[str, Store]
+
+_OPTIONS = {name for each in (Loader, open_store) for name in inspect.signature(each).parameters}
+_DATA_LOADERS_OPTIONS = {
+    "num_workers": "threads=",
+    "prefetch_factor": "prefetch=",
+    "collate_fn": "collate=",
+    "drop_last": 'remainder="drop"',
+    "sampler": "selection=",
+}
 
 # Lightning is published under two names, and each Trainer takes only its own package's class.
 _PATHS = {"lightning": "pytorch.LightningDataModule", "pytorch_lightning": "LightningDataModule"}
@@ -24,9 +46,10 @@ class DataModule(*_BASES):  # type: ignore[misc]
     """Gives a Trainer a `Loader` for each stage, with the share of each device.
 
     train, val, test, predict: stores or data sets with the same classes. All but `train` are
-        read in order, with each image once.
+        read in order, with each image once, and may be a list or a dict of several.
     batch_size: for each device.
     options: those of `training.loaders`, such as `transform`, `collate` and `seed`.
+        By default the seed is that of `seed_everything` on rank 0, or else 0.
     """
 
     # Lightning takes None for "not overridden". Otherwise one package would mistake the other's
@@ -36,52 +59,107 @@ class DataModule(*_BASES):  # type: ignore[misc]
     def __init__(
         self,
         train: Store,
-        val: Store | None = None,
+        val: Stores | None = None,
         batch_size: int = 8,
         *,
-        test: Store | None = None,
-        predict: Store | None = None,
+        test: Stores | None = None,
+        predict: Stores | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
         if given := sorted(options.keys() & {"rank", "world_size"}):
             raise ConfigError(f"DataModule: the Trainer decides {given[0]}. Leave it out.")
-        self.stores = {"train": train, "val": val, "test": test, "predict": predict}
+        if unknown := sorted(options.keys() - _OPTIONS):
+            ours = _DATA_LOADERS_OPTIONS.get(unknown[0])
+            remedy = f"Give {ours} instead" if ours else "It takes those of training.loaders"
+            raise ConfigError(f"DataModule has no option {unknown[0]}. {remedy}.")
+        require_one_store("DataModule: train", train)
+        self._seed: int | None = None  # the default, once the ranks have agreed on it
+        self.stores: dict[str, Any] = {"train": train, "val": val, "test": test, "predict": predict}
         self.batch_size, self.options = batch_size, options
         for stage, store in self.stores.items():
             name = f"{stage}_dataloader"
             if store is None and getattr(type(self), name) is getattr(DataModule, name):
                 setattr(self, name, None)
 
-    @property
+    @cached_property
     def classes(self) -> list[str]:
         """Each label's name, as `Dataset.classes` gives them."""
-        return self._loader("train").dataset.classes
+        return self._pair(self._any_validation())[0].dataset.classes
 
-    def train_dataloader(self) -> Loader:
-        return self._loader("train")
+    def setup(self, stage: str) -> None:
+        """Agree on the seed, and before training check what would be read only after it."""
+        if self.trainer is not None:  # Ranks with different orders would share images.
+            self._seed = self.trainer.strategy.broadcast(_global_seed())
+        if stage != "fit":
+            return
+        for store in [each for name in ("val", "test") for each in _listed(self.stores[name])]:
+            train, other = self._pair(store)
+            if not other._maker.allows_random:  # It runs what training does.
+                continue
+            is_imagenet = isinstance(self.options.get("collate"), Mask2FormerCollation)
+            usual = _IMAGENET if is_imagenet else Normalise(scale=1 / 255)
+            transforms = train._maker.transform, other._maker.transform
+            require_same_normalisation(train.dataset, *transforms, usual)
 
-    def val_dataloader(self) -> Loader:
-        return self._loader("val")
+    def state_dict(self) -> dict[str, Any]:
+        return {"classes": self.classes, "seed": int(self._chosen_seed())}
 
-    def test_dataloader(self) -> Loader:
-        return self._loader("test")
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.trainer is None or self.trainer.state.fn != "predict":  # which uses no labels
+            require_checkpoints_classes(state["classes"], self.classes)
+        self._seed = state["seed"]
 
-    def predict_dataloader(self) -> Loader:
-        return self._loader("predict")
+    def train_dataloader(self) -> Any:
+        loader: Any = self._loader("train")
+        if self.trainer is not None:
+            loader.state_dict = partial(_state_in_trainer, loader, self.trainer)
+        return self._for_overfitting(loader)
+
+    def val_dataloader(self) -> Any:
+        return self._evaluation_loaders("val")
+
+    def test_dataloader(self) -> Any:
+        return self._evaluation_loaders("test")
+
+    def predict_dataloader(self) -> Any:
+        return self._evaluation_loaders("predict")
+
+    def _evaluation_loaders(self, stage: str) -> Any:
+        """A loader, or a list or dict of them, as the stage's stores are."""
+        stores = self.stores[stage]
+        each = [self._loader(stage, validation=store) for store in _listed(stores)]
+        each = list(map(self._for_overfitting, each)) if stage == "val" else each
+        if isinstance(stores, Mapping):
+            return dict(zip(stores, each, strict=True))
+        return each if isinstance(stores, list | tuple) else each[0]
+
+    def _for_overfitting(self, loader: Loader) -> Any:
+        is_overfitting = self.trainer is not None and self.trainer.overfit_batches
+        return _FirstEpoch(loader) if is_overfitting else loader
 
     def _loader(self, stage: str, **arguments: Any) -> Loader:
         """A new loader. The Trainer sets its epoch, and keeps its state in checkpoints.
 
         arguments: of `loaders`, in place of the module's.
         """
-        train, other = self.stores["train"], self.stores["val" if stage == "train" else stage]
+        arguments.setdefault("validation", self._any_validation())
+        return self._pair(**arguments)[stage != "train"]
+
+    def _pair(self, validation: Store, **arguments: Any) -> tuple[Loader, Loader]:
         rank, world_size = self._share()
         own: dict[str, Any] = {
-            "train": train, "validation": train if other is None else other,
+            "train": self.stores["train"], "validation": validation, "seed": self._chosen_seed(),
             "batch_size": self.batch_size, "rank": rank, "world_size": world_size,
         }  # fmt: skip
-        return loaders(**own | self.options | arguments)[stage != "train"]
+        return loaders(**self.options | own | arguments)
+
+    def _any_validation(self) -> Store:
+        return (_listed(self.stores["val"]) or [self.stores["train"]])[0]
+
+    def _chosen_seed(self) -> int:
+        seeds = self.options.get("seed"), self._seed, _global_seed()
+        return next(seed for seed in seeds if seed is not None)
 
     def _share(self) -> tuple[int, int]:
         """This device's rank and the world size. Devices that hold parts of one model are one."""
@@ -89,3 +167,34 @@ class DataModule(*_BASES):  # type: ignore[misc]
             return find_rank(None, None)
         share = self.trainer.distributed_sampler_kwargs
         return (share["rank"], share["num_replicas"]) if share else (0, 1)
+
+
+@dataclass(frozen=True)
+class _FirstEpoch:
+    """The same batches in each epoch. It has no sampler, which Lightning would try to replace."""
+
+    loader: Loader
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.loader.epoch(0)
+
+
+def _state_in_trainer(loader: Loader, trainer: Any) -> dict[str, Any]:
+    """The loader's state. `limit_train_batches` ends an epoch while the loader has more of it."""
+    state = Loader.state_dict(loader)
+    is_over = trainer.is_last_batch and state["position"]
+    return state | {"epoch": state["epoch"] + 1, "position": 0} if is_over else state
+
+
+def _global_seed() -> int:
+    """What `seed_everything` was last given, or else 0."""
+    return int(os.environ.get("PL_GLOBAL_SEED", "0"))
+
+
+def _listed(stores: Any) -> list[Store]:
+    if isinstance(stores, Mapping):
+        return list(stores.values())
+    return list(stores) if isinstance(stores, list | tuple) else [stores] * (stores is not None)

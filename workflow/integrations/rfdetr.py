@@ -1,5 +1,6 @@
 """Train and evaluate RF-DETR's models from stores. See docs/trainers.md."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +15,11 @@ from workflow.dataset import Dataset, Sample
 from workflow.dataset.opening import as_dataset
 from workflow.errors import ConfigError, InputError
 from workflow.integrations.hooks import TrainerPackage
+from workflow.integrations.training_checks import (
+    require_checkpoints_classes,
+    require_instances,
+    require_one_store,
+)
 from workflow.training import (
     Albumentations,
     Compose,
@@ -26,12 +32,14 @@ from workflow.training import (
     Resize,
     ShortestSide,
 )
+from workflow.training.loader.pairing import _require_same_classes
 from workflow.training.transforms.steps import Transform
 
 _RFDETR = TrainerPackage("rfdetr", extra="rfdetr", tried="1.13.0")
 _TRAINING = _RFDETR.hook("training", "RFDETRDataModule")
 _TENSORS = _RFDETR.hook("utilities.tensors", "NestedTensor", "pad_targets_to_fixed_count")
 _COCO = _RFDETR.hook("datasets.coco", "CocoDetection", "compute_multi_scale_scales")
+_load_checkpoint = _RFDETR.hook("utilities.io._safe_torch_load")
 _RFDETR.hook("training.callbacks.coco_eval", "_SPLIT_DATASET_ATTRS", "DistributedSampler")
 
 # Imported last, so that a missing Lightning is blamed on RF-DETR's extra.
@@ -65,7 +73,9 @@ def train(
     augmentation: a transform of the resized image, in place of its default mirror.
     """
     stores = {"train": train, "val": val} | ({} if test is None else {"test": test})
-    datasets = {stage: as_dataset(store) for stage, store in stores.items()}
+    datasets = {stage: _open(stage, store) for stage, store in stores.items()}
+    for dataset in datasets.values():
+        _require_same_classes(datasets["train"], dataset)
     names, config = _class_names(datasets["train"]), model.model_config
     if settings.setdefault("run_test", test is not None) and test is None:
         _refuse("run_test", True, "Give a store as test=.")
@@ -73,6 +83,8 @@ def train(
     if was_given and config.num_classes != len(names):
         _refuse("num_classes", config.num_classes, f"The store has {len(names)}. Leave it out.")
     with _reading(datasets, model, settings, augmentation):
+        require_instances(datasets["train"], with_masks=config.segmentation_head)
+        require_checkpoints_classes(_resumed_classes(settings.get("resume")) or names, names)
         config.num_classes = len(names)  # RF-DETR resizes the head only if this counts as given.
         try:
             model.train(**settings | {"dataset_dir": None, "class_names": names})
@@ -83,7 +95,7 @@ def train(
 
 def evaluate(model: Any, store: Store, **settings: Any) -> dict[str, float]:
     """Run `model.evaluate(**settings)` on a store or a data set, and return its metrics."""
-    dataset = as_dataset(store)
+    dataset = _open("store", store)
     if (names := _class_names(dataset)) != model.class_names:
         raise InputError(
             f"The model's classes are {model.class_names}, but {dataset.location} has {names}. "
@@ -91,6 +103,19 @@ def evaluate(model: Any, store: Store, **settings: Any) -> dict[str, float]:
         )
     with _reading(dict.fromkeys(("train", "val", "test"), dataset), model, settings):
         return model.evaluate(**settings | {"dataset_dir": None})
+
+
+def _open(name: str, store: Store) -> Dataset:
+    require_one_store(f"RF-DETR: {name}", store)
+    return as_dataset(store)
+
+
+def _resumed_classes(resume: Any) -> list[str] | None:
+    """The names in a checkpoint's file, if any. The small ones lack the data module's state."""
+    if not resume or not os.path.isfile(resume):
+        return None
+    saved = _load_checkpoint(resume).get("args", {})
+    return (saved if isinstance(saved, dict) else vars(saved)).get("class_names")
 
 
 @contextmanager
@@ -134,7 +159,7 @@ class StoreDataModule(DataModule):
         super().__init__(
             train, val, train_config.batch_size, test=test,
             transform=_transforms(model_config, train_config, augmentation),
-            seed=train_config.seed or 0, remainder="fill", threads=threads,
+            seed=train_config.seed, remainder="fill", threads=threads,
             prefetch=ahead and ahead * max(train_config.num_workers, 1),
         )  # fmt: skip
         self.model_config, self.train_config = model_config, train_config
@@ -177,7 +202,7 @@ class StoreDataModule(DataModule):
         setattr(self, f"_dataset_{stage}", _Crowds(share))  # where its evaluation looks for them
         size = self.train_config.eval_batch_size or self.batch_size
         loader = super()._loader(
-            stage, validation=share, batch_size=size, rank=0, world_size=1, **options
+            stage, **options | {"validation": share}, batch_size=size, rank=0, world_size=1
         )
         loader.sampler = sampler
         return loader

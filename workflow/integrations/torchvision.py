@@ -1,13 +1,15 @@
 """Give torchvision's Mask R-CNN its mask targets from runs, without painting any mask."""
 
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.dataset import Sample
+from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, InputError
 from workflow.integrations.hooks import TrainerPackage
+from workflow.integrations.training_checks import require_instances
 from workflow.kernels.masks.moved_spans import move_spans
 from workflow.kernels.masks.spans import Spans
 from workflow.ops.targets import targets_from_spans
@@ -21,6 +23,7 @@ _RoIHeads: Any = _TORCHVISION.hook(
     "models.detection.roi_heads.RoIHeads", "forward", "has_mask", "select_training_samples"
 )
 torch = import_torch()
+_HAVE_INSTANCES: WeakSet[Dataset] = WeakSet()
 
 
 class ObjectRuns:
@@ -46,11 +49,16 @@ class MaskRunsCollation(DetectionCollation):
         super().__init__(masks=False, **options)
 
     def collate(self, samples: list[Sample]) -> DetectionBatch:
-        samples[0].dataset.require_masks()
+        dataset = samples[0].dataset
+        dataset.require_masks()
         chosen = []
         for sample in samples:
             [objects] = self._included(sample, with_masks=True).nonzero()
             chosen.append(sample.derive(sample.composition(shares_image=True).selected(objects)))
+        is_empty = not any(len(sample.labels) for sample in chosen)
+        if is_empty and self.training is not False and dataset not in _HAVE_INSTANCES:
+            require_instances(dataset)
+            _HAVE_INSTANCES.add(dataset)
         batch = super().collate(chosen)
         for sample, target in zip(chosen, batch.targets, strict=True):
             # Not "masks", which the model would resize.

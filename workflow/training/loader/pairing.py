@@ -78,5 +78,5 @@ def _require_same_classes(train: Dataset, validation: Dataset) -> None:
                 remedy += ', after train.save("VIEW.json")'
             raise InputError(
                 f"Label {label} is {ours} in {train.location}, but {theirs} in "
-                f"{validation.location}. Rebuild the validation store with --overwrite {remedy}."
+                f"{validation.location}. Rebuild the latter with --overwrite {remedy}."
             )
