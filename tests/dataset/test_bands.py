@@ -133,6 +133,34 @@ def test_grey_and_rgb_keep_their_levels_unless_told_otherwise(of):
     assert sample.pad(1, 0, 49, 32, (51, 51, 51)).pixels[0, 0].tolist() == [819]
 
 
+def test_a_mean_that_could_be_in_either_unit_is_refused(of):
+    floats = UNIT[..., :3].astype("f4")
+    for values, mean in [(WORDS[..., :1], 250), (floats, 0.5), (floats, (0.4, 0.5, 0.6))]:
+        sample = of(tiff(values))[0]
+        with pytest.raises(InputError, match='units="stored" or units="levels"'):
+            _ = Normalise(mean)(sample).planes
+        planes = Normalise(mean, units="stored")(sample).planes
+        assert_allclose(planes[0], values[..., 0].astype("f4") - np.ravel(mean)[0], atol=1e-6)
+
+
+def test_no_nan_reaches_a_batch(of):
+    values = UNIT[..., :5].astype("f4")
+    values[0, :3, 4] = np.nan, np.inf, np.finfo("f4").min
+    sample = of(tiff(values))[0]
+    assert sample.planes[4, 0, :3].tolist() == [0, 1, 0]
+    planes = Normalise([0.5] * 5, 2)(sample).planes
+    assert planes[4, 0, :3].tolist() == [0, 0, 0]
+    assert_allclose(planes[4, 1], (values[1, :, 4] - 0.5) * 2, atol=1e-6)
+
+
+def test_a_band_that_is_missing_and_bgr_for_five_are_explained(of):
+    dataset = of(tiff(WORDS[..., :5]))
+    with pytest.raises(ConfigError, match="it has 5 bands"):
+        _ = workflow.open(dataset.location, bands=(0, 1, 7))[0].pad(1, 1, 50, 50).pixels
+    with pytest.raises(InputError, match='channels="bgr" is for three'):
+        _ = Normalise([1] * 5, channels="bgr")(dataset[0]).planes
+
+
 def test_alpha_is_no_plane_unless_it_is_normalised(of):
     rgba = BYTES[..., :4]
     dataset = of(png(rgba), tiff(rgba, photometric="rgb", extrasamples=["unassalpha"]), jpeg())

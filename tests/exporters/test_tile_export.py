@@ -145,12 +145,24 @@ def test_every_band_and_bit_is_kept(build, tmp_path, is_stored):
     tiles = data_set(build, tmp_path, files, {"images.store": is_stored}).tiles(32, 16)[1::2]
     workflow.export(tiles, tmp_path / "out", "coco")
     again = build(tmp_path / "out" / "annotations.json", images=tmp_path / "out" / "images")
-    assert [name[-3:] for name in again.file_names] == ["png"] * 2 + ["tif"] * 5
+    assert [name[-3:] for name in again.file_names] == ["png"] + ["tif"] * 6
     for values, sample, tile in zip(images, again, tiles, strict=True):
         file = tmp_path / "out" / "images" / sample.file_name
         read = tifffile.imread(file) if file.suffix == ".tif" else np.asarray(Image.open(file))
         np.testing.assert_array_equal(np.atleast_3d(read), values[:, 16:], strict=True)
         np.testing.assert_array_equal(sample.image, tile.image)
+        np.testing.assert_array_equal(sample.planes, tile.planes)
+
+
+def test_padding_stays_black_and_alpha_stays_alpha(build, tmp_path):
+    files = [tiff(WORDS[..., :1].view("i2")), tiff(BYTES[..., :1], photometric="miniswhite")]
+    files += [png(WORDS[..., :4]), png(BYTES[..., :2])]
+    tiles = data_set(build, tmp_path, files).tiles(64, pad=True)
+    workflow.export(tiles, tmp_path / "out", "coco")
+    again = build(tmp_path / "out" / "annotations.json", images=tmp_path / "out" / "images")
+    for sample, tile in zip(again, tiles, strict=True):
+        assert not sample.image[-1].any()
+        np.testing.assert_array_equal(sample.planes, tile.planes)
 
 
 @pytest.mark.parametrize("format", ["png", "coco"])

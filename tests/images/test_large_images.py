@@ -175,7 +175,7 @@ def test_decoded_images_stay_within_the_bound(of_files, monkeypatch):
 def test_a_forked_child_ignores_the_locks_of_its_parent(of_files):
     dataset = of_files([png(LARGE)], size=SIZE)
     image = dataset[0].photograph
-    lock = dataset._image_files.cache.lock(image._key("pixels"))
+    lock = image.files.cache.lock(image._key("pixels"))
     with ThreadPoolExecutor(1) as thread:
         thread.submit(lock.acquire).result()
         check = lambda: assert_array_equal(image.decode(WINDOWS[0]), LARGE[WINDOWS[0]])  # noqa: E731

@@ -1,6 +1,7 @@
 """A TIFF's window is the crop of its image, and only the bytes that it needs are read."""
 
 import io
+import itertools
 
 import cv2
 import imagecodecs
@@ -47,6 +48,48 @@ def test_a_window_is_the_crop(layout, planar, compression):
             for number, window in enumerate(WINDOWS):
                 found = window_of(file, window, is_remote=number % 2).values
                 assert_array_equal(found, values[window], strict=True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib"])
+def test_pages_of_one_size_are_bands(layout, compression):
+    words = (UNIT * 65535).astype("u2")
+    flavours = [{"ome": True}, {"metadata": None}] + [{"imagej": True}] * ("tile" not in layout)
+    for values, flavour in itertools.product([words, words[..., :2], RGB], flavours):
+        options = {"photometric": "minisblack", "compression": compression} | layout | flavour
+        tifffile.imwrite(file := io.BytesIO(), np.moveaxis(values, 2, 0), **options)
+        assert len(tifffile.TiffFile(io.BytesIO(file.getvalue())).pages) == values.shape[2]
+        for window in WINDOWS:
+            assert_array_equal(window_of(file.getvalue(), window).values, values[window])
+        assert_array_equal(decoding.decode(file.getvalue(), False).values, values)
+
+
+def with_second_page(second, **options):
+    with tifffile.TiffWriter(file := io.BytesIO()) as writer:
+        writer.write(RGB)
+        writer.write(second, **options)
+    return file.getvalue()
+
+
+def test_overviews_and_masks_are_no_bands_and_unlike_pages_are_refused():
+    mask = with_second_page(RGB[..., 0] > 9, subfiletype=4, photometric=4)
+    for file in (with_second_page(RGB[::2, ::2]), mask):
+        assert_array_equal(window_of(file, WINDOWS[0]).values, RGB)
+    assert_array_equal(window_of(with_second_page(~RGB), WINDOWS[0]).values, np.dstack([RGB, ~RGB]))
+    with pytest.raises(Undecodable, match="2 pages are not"):
+        window_of(with_second_page(UNIT[..., 0]), WINDOWS[0])
+    for options in ({"volumetric": True, "tile": (16, 16)}, {"imagej": True, "truncate": True}):
+        tifffile.imwrite(file := io.BytesIO(), np.zeros((5, 32, 32), "u1"), **options)
+        with pytest.raises(Undecodable, match="stack or a volume"):
+            Tiff(io.BytesIO(file.getvalue()))
+
+
+def test_lerc_keeps_its_nans():
+    values = np.where(UNIT[:32, :16, 1] < 0.2, np.nan, UNIT[:32, :16, 0]).astype("f4")
+    tiles = (imagecodecs.lerc_encode(np.nan_to_num(t), masks=t == t) for t in np.split(values, 2))
+    options = {"shape": values.shape, "dtype": "f4", "tile": (16, 16), "compression": "lerc"}
+    tifffile.imwrite(file := io.BytesIO(), tiles, **options)
+    assert_array_equal(window_of(file.getvalue(), np.s_[0:32, 0:16]).values[..., 0], values)
 
 
 def with_pillow(mode, **options):

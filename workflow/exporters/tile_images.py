@@ -75,7 +75,9 @@ def write_tiles(
         pixels = replace(image.described, values=image.values((slice(y1, y2), slice(x1, x2))))
         if as_rgb:
             pixels = Pixels(image.files.as_rgb(pixels))
-        values = np.pad(pixels.values, [(0, size[0] - y2 + y1), (0, size[1] - x2 + x1), (0, 0)])
+        padding = (0, size[0] - y2 + y1), (0, size[1] - x2 + x1), (0, 0)
+        black = 0 if as_rgb else image.files.range_of(pixels)[0]
+        values = np.pad(pixels.values, padding, constant_values=black)
         suffix, content = _encode(values, pixels)
         names.append(stem + suffix)
         with explained(output):
@@ -95,16 +97,18 @@ def image_files(view: View) -> Iterator[ImageFile]:
 
 
 def _encode(values: np.ndarray, meaning: Pixels) -> tuple[str, bytes]:
-    """A suffix and a file of values (h, w, bands): a PNG if they are plain bytes, else a TIFF."""
+    """A suffix and a file of values (h, w, bands): a PNG if that keeps them, else a TIFF."""
     bands, white = values.shape[2], meaning.declared[1]
     is_plain = values.dtype == np.uint8 and white == 255 and not meaning.is_inverted
-    if is_plain and bands in _TO_BGR:
+    is_rgba = meaning.has_alpha and bands == 4 and white in (255, 65535)
+    if is_rgba or (is_plain and bands in (1, 3)):  # A PNG's fourth band is always alpha.
         return ".png", cv2.imencode(".png", values.take(_TO_BGR[bands], axis=2))[1].tobytes()
     has_spare_bits = values.dtype.kind == "u" and white < min(np.iinfo(values.dtype).max, 65535)
     tifffile.imwrite(
         file := io.BytesIO(),
         values if bands > 1 else values[..., 0],
         photometric="miniswhite" if meaning.is_inverted else "rgb" if bands == 3 else "minisblack",
+        extrasamples=["unassalpha"] if meaning.has_alpha and bands == 2 else None,
         planarconfig="contig" if bands > 1 else None,
         compression="zlib",
         compressionargs={"level": 1},

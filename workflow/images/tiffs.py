@@ -18,14 +18,15 @@ from workflow.io.image_folder import ORIENTATION
 from workflow.windows import Window, overlaps, size_of
 
 if TYPE_CHECKING:
-    from tifffile import TiffPage
+    from tifffile import TiffFile, TiffPage
 
 # Takes the start and size of some of the file's byte ranges, and gives their bytes.
 RangeReader = Callable[[list[tuple[int, int]]], Sequence[bytes]]
 
 _MAX_SAMPLE_VALUE, _SENSOR_MAXIMA = 281, (2**10 - 1, 2**12 - 1, 2**14 - 1)
 _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
-_UNCOMPRESSED, _LZW, _JPEG = 1, 5, 7
+_UNCOMPRESSED, _LZW, _JPEG, _LERC = 1, 5, 7, 34887
+_MOST_PAGES = 1024
 _MOST_BYTES = 16 * limits.MAX_PIXELS
 _BYTES_AT_ONCE = 2**23  # of decoded blocks
 _LEAST_ROWS = 16  # of a block. Many files have a strip for each row.
@@ -33,8 +34,9 @@ _BYTES_A_SEGMENT = 100  # of the parsed header, here and in tifffile
 
 
 class Tiff:
-    """The parsed header of a TIFF's first image. It holds no file, and threads may share it.
+    """The parsed header of a TIFF's image. It holds no file, and threads may share it.
 
+    Pages of the first one's size are further bands, as microscopes save their channels.
     A segment is one tile or strip. A block is all planes of a tile, or of one or a few strips.
     size: the height and width as stored. is_readable: False for what only OpenCV converts,
     such as CMYK. is_plain: it has strips of at most 8 bits, and no band beside its colours.
@@ -48,17 +50,18 @@ class Tiff:
         import tifffile
 
         with _explained(), tifffile.TiffFile(file, name="image", offset=0) as tiff:
-            page, self.file_bytes = tiff.pages.first, tiff.filehandle.size
+            pages, self.file_bytes = _pages_of_image(tiff), tiff.filehandle.size
+            page = pages[0]
             self.size = int(page.imagelength), int(page.imagewidth)
             self.orientation = int(page.tags.valueof(ORIENTATION, 1))
-            self.nbytes = _BYTES_A_SEGMENT * len(page.dataoffsets)
-            end = np.add(page.dataoffsets, page.databytecounts).max()
+            self.nbytes = _BYTES_A_SEGMENT * len(page.dataoffsets) * len(pages)
+            end = max(np.add(each.dataoffsets, each.databytecounts).max() for each in pages)
             if end > self.file_bytes and page.compression != _UNCOMPRESSED:
                 raise Undecodable("its end is missing")  # A codec may fill it in.
             self.is_readable, self.is_plain = _is_readable(page), True
             if self.is_readable:
-                self._describe_values(page)
-                self._describe_segments(page, tiff.byteorder)
+                self._describe_values(page, len(pages))
+                self._describe_segments(pages, tiff.byteorder)
                 self.is_plain &= not page.is_tiled
 
     @property
@@ -79,15 +82,18 @@ class Tiff:
             self._sensor_maximum = 0
         return replace(self._empty, values=self._values(window, read, cache, is_remote))
 
-    def _describe_values(self, page: "TiffPage") -> None:
+    def _describe_values(self, page: "TiffPage", pages: int) -> None:
         bits, is_inverted = page.bitspersample, page.photometric == _MIN_IS_WHITE
         self._table = _lookup_table(page)
         self._sensor_maximum = 0
         if self._table is not None:
-            self.dtype, self.bands = self._table.dtype, self._table.shape[1]
-            self._empty = Pixels(self._table[:0, None])
+            self.dtype, self.bands = self._table.dtype, self._table.shape[1] * pages
+            self._empty, self.is_plain = (
+                Pixels(np.empty((0, 0, self.bands), self.dtype)),
+                pages == 1,
+            )
             return
-        self.dtype, self.bands = np.dtype(page.dtype), page.samplesperpixel
+        self.dtype, self.bands = np.dtype(page.dtype), page.samplesperpixel * pages
         colours = 1 if page.photometric < _RGB else 3
         self.is_plain = self.dtype == np.uint8 and self.bands == colours
         values = np.empty((0, 0, self.bands), self.dtype)
@@ -107,19 +113,22 @@ class Tiff:
         if self.dtype == np.uint8 and self.bands == colours + 1 and any(page.extrasamples):
             self._empty = replace(self._empty, has_alpha=True)
 
-    def _describe_segments(self, page: "TiffPage", byte_order: Any) -> None:
+    def _describe_segments(self, pages: list["TiffPage"], byte_order: Any) -> None:
+        page = pages[0]
         planes, _, height, width, samples = page.shaped
         rows = page.tilelength if page.is_tiled else min(page.rowsperstrip, height)
         self._shape = rows, page.tilewidth or width
         self._require_fitting(*self._shape)
         self._across = -(-width // self._shape[1])
         count = -(-height // rows) * self._across
-        self._per_plane = math.prod(page.chunked) // planes  # of all slices, if it is a volume
-        listed = np.array([page.dataoffsets, page.databytecounts], np.int64).T
-        if len(listed) < planes * self._per_plane:
+        listed = [np.array([each.dataoffsets, each.databytecounts], np.int64).T for each in pages]
+        if min(map(len, listed)) < planes * count:
             raise Undecodable("some of its tiles or strips are not listed")
-        self._segments = listed[: planes * self._per_plane].reshape(planes, -1, 2)[:, :count]
-        self._tables = {"jpegtables": page.jpegtables, "jpegheader": page.jpegheader}
+        self._segments = np.vstack([each[: planes * count] for each in listed]).reshape(
+            -1, count, 2
+        )
+        self._planes_a_page = planes
+        self._tables = [{"jpegtables": p.jpegtables, "jpegheader": p.jpegheader} for p in pages]
         self._samples, self._stored = samples, np.dtype(page.dtype)
         # Any row of an uncompressed strip can be read alone, and a strip may be the whole image.
         self._raw: np.dtype | None = None
@@ -142,6 +151,7 @@ class Tiff:
             page.compression = _UNCOMPRESSED
         self._decode: Callable[..., Any] = page.decode
         self._no_data = page.nodata
+        self._has_validity = page.compression == _LERC and self._stored.kind == "f"
 
     def _require_fitting(self, height: int, width: int) -> None:
         size = height * width * self.bands * self.dtype.itemsize
@@ -213,17 +223,22 @@ class Tiff:
             return np.frombuffer(content, self._raw).reshape(shape)
         if self._is_lzw:
             content = _decompress_lzw(content, math.prod(shape) * self._stored.itemsize)
-        return self._decode(content, key[0] * self._per_plane + key[1], **self._tables)[0][0]
+        page, plane = divmod(key[0], self._planes_a_page)
+        index = plane * self._segments.shape[1] + key[1]
+        values = self._decode(content, index, **self._tables[page])[0][0]
+        return _with_lercs_nans(values, content) if self._has_validity else values
 
     def _joined(self, planes: list[NDArray]) -> NDArray:
         """(rows, columns, bands) from each plane's (rows, columns, samples)."""
         if self._table is not None:
-            return self._table.take(planes[0][..., 0], axis=0)
+            planes = [self._table.take(plane[..., 0], axis=0) for plane in planes]
         if len(planes) == 1:
             return planes[0]
-        block = np.empty((*planes[0].shape[:2], len(planes)), self.dtype)
-        for band, plane in enumerate(planes):
-            block[..., band] = plane[..., 0]
+        block = np.empty((*planes[0].shape[:2], self.bands), self.dtype)
+        for band, values in enumerate(
+            each for plane in planes for each in np.moveaxis(plane, 2, 0)
+        ):
+            block[..., band] = values
         return block
 
     def _copy_rows(self, window: Window, read: RangeReader, values: NDArray) -> None:
@@ -237,6 +252,35 @@ class Tiff:
             with _explained():
                 planes = np.frombuffer(content, self._raw).reshape(*own.shape, width, self._samples)
             values[top : top + step] = self._joined(list(planes))
+
+
+def _pages_of_image(tiff: "TiffFile") -> list["TiffPage"]:
+    """The first page and those of its size, without overviews, thumbnails and validity masks."""
+    first, pages = tiff.pages.first, [page.aspage() for page in islice(tiff.pages, _MOST_PAGES + 1)]
+    if len(pages) > _MOST_PAGES:
+        raise Undecodable(f"it has over {_MOST_PAGES} pages")
+    pages = [first] + [
+        page
+        for page in pages[1:]
+        if page.shaped[2:4] == first.shaped[2:4] and not (page.is_reduced or page.is_mask)
+    ]
+    # Past 4 GB, ImageJ lists only a stack's first page.
+    if first.imagedepth > 1 or (tiff.imagej_metadata or {}).get("images", 1) > len(pages):
+        raise Undecodable("it is a stack or a volume whose slices are not each a page")
+    if len(pages) > 1 and (len({page.hash for page in pages}) > 1 or not _is_readable(first)):
+        raise Undecodable(f"its {len(pages)} pages are not grey or RGB bands of one kind")
+    return pages
+
+
+def _with_lercs_nans(values: NDArray, content: bytes) -> NDArray:
+    """LERC keeps NaNs as a validity mask, which tifffile leaves out. values: (h, w, samples)."""
+    from imagecodecs import lerc_decode
+
+    is_valid = lerc_decode(content, masks=True)[1]
+    if is_valid is None:
+        return values
+    is_valid = is_valid.reshape(-1, values.shape[1], 1)[: len(values)]
+    return np.where(is_valid, values, values.dtype.type("nan"))
 
 
 def _decompress_lzw(content: bytes, size: int) -> Any:

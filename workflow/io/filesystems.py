@@ -104,12 +104,20 @@ class Files:
 
         file_bytes: the file's size, so that the blocks of one that was replaced are not used.
         """
+
+        def fetch(ranges: list[tuple[int, int]]) -> list[bytes]:
+            parts = self.system.read_ranges(self.system.path(key), ranges)
+            for (start, size), part in zip(ranges, parts, strict=True):
+                if len(part) < min(size, file_bytes - start):
+                    raise OSError("fewer bytes came than were asked for, or the file has shrunk")
+            return parts
+
         if (cache := self._cache) is None:
-            return self.system.read_ranges(self.system.path(key), ranges)
+            return fetch(ranges)
 
         def block(start: int) -> bytes:
             identity = f"{self._identity}/{key}/{file_bytes}/{start}"
-            return cache.get(identity, lambda: self.read_range(key, start, _BLOCK, False)[0])
+            return cache.get(identity, lambda: fetch([(start, _BLOCK)])[0])
 
         def starts(start: int, size: int) -> range:
             return range(start - start % _BLOCK, min(start + size, file_bytes), _BLOCK)

@@ -81,15 +81,20 @@ class ImageFiles:
 
         Raises ConfigError if a band is missing, or if the data set needs a pixel range.
         """
+        pixels = pixels.showing(self.bands and self.bands_of(pixels))
+        self.require_range(pixels)
+        return pixels.as_rgb(self._pixel_range)
+
+    def bands_of(self, pixels: Pixels) -> Bands | None:
+        """The chosen bands. Raises ConfigError if `pixels` lack one."""
         try:
-            pixels = pixels.showing(self.bands)
+            replace(pixels, values=pixels.values[:0]).showing(self.bands)
         except IndexError as error:
             raise ConfigError(
                 f"{self._reader.root}: an image cannot be shown: {error}. Choose others with "
                 "workflow.open(store, bands=...)."
             ) from None
-        self.require_range(pixels)
-        return pixels.as_rgb(self._pixel_range)
+        return self.bands
 
     def range_of(self, pixels: Pixels) -> PixelRange:
         """The values of black and of white, of which black may be the greater."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from workflow.dataset.images.given_images import GivenImage
 from workflow.dataset.samples.composition import Composition
 from workflow.dataset.samples.rendering.canvas import Canvas, Colour
-from workflow.dataset.samples.rendering.planes import UNIT_RANGE, Planes
+from workflow.dataset.samples.rendering.planes import UNIT_RANGE, Normalisation, Planes
 from workflow.errors import InputError
 from workflow.images.pixels import Pixels
 from workflow.windows import Window
@@ -87,6 +87,8 @@ def planes_of(composition: Composition) -> Planes | None:
     if is_multiband and how.bands == 3:
         require_rgb(composition, "a normalisation of three values")
     is_stored = how.units == "stored" or (is_multiband and how.units is None and how.bands != 3)
+    if how.units is None and depth == "deep":
+        _require_clear_units(composition, how, first)
     if how is UNIT_RANGE or not is_stored:
         if not is_multiband and len(_kinds(composition.canvas)) > 1:
             return None
@@ -94,10 +96,14 @@ def planes_of(composition: Composition) -> Planes | None:
     bands = tuple(range(first.described.values.shape[2]))
     if how.bands == 3 or (how.bands is None and not is_multiband and not is_stored):
         bands = _shown_bands(first)
-    if how.bands not in (None, len(bands)) or (how.channels == "bgr" and len(bands) != 3):
+    if how.bands not in (None, len(bands)):
         raise composition.error(
-            f"has {len(bands)} bands, but is normalised as {how.bands or 3}. Give Normalise a "
-            "value for each band, or one for all."
+            f"has {len(bands)} bands, but is normalised as {how.bands}. Give Normalise a value for "
+            "each band, or one for all."
+        )
+    if how.channels == "bgr" and len(bands) != 3:
+        raise composition.error(
+            f'has {len(bands)} bands, and channels="bgr" is for three. Leave it out of Normalise.'
         )
     bands = bands[::-1] if how.channels == "bgr" else bands
     if is_stored and how is not UNIT_RANGE:
@@ -108,6 +114,20 @@ def planes_of(composition: Composition) -> Planes | None:
     return Planes.of_levels(bands, black, white, how)
 
 
+def _require_clear_units(composition: Composition, how: Normalisation, source: Any) -> None:
+    """Refuse a mean that suits both 8-bit levels and a deep image's own values.
+
+    Three means for integers are taken as levels, such as ImageNet's.
+    """
+    dtype, (low, high) = source.described.values.dtype, sorted(_range_of(source))
+    is_within = how.mean.any() and low <= how.mean.min() and how.mean.max() <= high
+    if is_within and (dtype.kind == "f" or how.bands is None):
+        raise composition.error(
+            f"has {dtype} pixels, so the mean {how.mean[0]:g} could be one of their own values or "
+            'a level from 0 to 255. Give Normalise units="stored" or units="levels".'
+        )
+
+
 def _range_of(source: Any) -> tuple[float, float]:
     return source.files.range_of(source.described) if source.files else (0, 255)
 
@@ -115,7 +135,7 @@ def _range_of(source: Any) -> tuple[float, float]:
 def _shown_bands(source: Any) -> tuple[int, ...]:
     """Those that are red, green and blue in `image`."""
     count = source.described.values.shape[2]
-    chosen = source.files and count > 1 and source.files.bands
+    chosen = source.files and count > 1 and source.files.bands_of(source.described)
     return tuple(chosen) if chosen else (0, 1, 2) if count >= 3 else (0, 0, 0)
 
 

@@ -9,7 +9,7 @@ from workflow.kernels.compiler import f32, i32, kernel, scalar, u64
 from workflow.kernels.image.resample import flat_view
 
 _HUES_PER_SECTOR = f32(30)  # OpenCV's hues run from 0 to 179.
-_FULL = f32(255)
+_FULL, _NO_DATA = f32(255), f32(1e30)
 
 
 def distort(
@@ -173,7 +173,8 @@ def write_bands(
 ) -> None:  # fmt: skip
     """As `write_planes`, for these bands of `pixels` (H, W, any) of any dtype.
 
-    bounds: that values are first clipped to. NaN takes the first.
+    bounds: that values are first clipped to. NaN takes the first. Without them, NaN, infinity
+        and no-data values near float32's ends take the mean.
     """
     values = np.ascontiguousarray(pixels, np.float32 if pixels.dtype == np.float16 else None).view()
     values.flags.writeable = False  # Otherwise Numba compiles again for read-only input.
@@ -190,4 +191,5 @@ def _write_band(
     for row in range(u64(len(pixels))):
         for x in range(u64(pixels.shape[1])):
             value = f32(pixels[row, x, u64(band)])
-            plane[row, x] = ((_min(_max(value, low), high) if clips else value) - mean) * scale
+            known = value if abs(value) < _NO_DATA else mean
+            plane[row, x] = ((_min(_max(value, low), high) if clips else known) - mean) * scale

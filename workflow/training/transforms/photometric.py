@@ -98,7 +98,7 @@ class Normalise(Step, frozen=True):
 
     mean, scale: one value, or one for each band in the order of `channels`.
     units: "levels", from 0 to 255 as in `image`; or "stored", as in `pixels`. By default they are
-        levels if the image is grey or RGB and the values could be meant for levels.
+        levels if the image is grey or RGB and the values can be levels. Doubt is an error.
     """
 
     mean: float | Annotated[tuple[float, ...], Meta(min_length=1)] = 0.0

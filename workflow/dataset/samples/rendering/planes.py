@@ -13,7 +13,7 @@ class Normalisation(NamedTuple):
 
     bands: N, if it was given a value for each; else None, and N is 3.
     units: "levels" are those of `image`, from 0 to 255. "stored" are those of `pixels`. None is
-        "stored" for an image that is neither grey nor RGB, and else "levels".
+        "stored" for an image that is neither grey nor RGB, and else "levels" if that is clear.
     """
 
     mean: NDArray[np.float32]
@@ -29,7 +29,8 @@ UNIT_RANGE = Normalisation(np.zeros(3, np.float32), np.full(3, 1 / 255, np.float
 class Planes(NamedTuple):
     """Planes before they are written. Plane k is (pixels[..., bands[k]] - mean[k]) * scale[k].
 
-    bounds: that values are first clipped to, with NaN as the first; None to take them as they are.
+    bounds: that values are first clipped to, with NaN as the first; None to leave them, with
+        NaN as the mean.
     """
 
     pixels: Any  # (H, W, any)
