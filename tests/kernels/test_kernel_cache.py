@@ -23,8 +23,12 @@ def test_the_first_run_says_that_it_compiles_and_the_second_does_not(tmp_path):
         command = ["-m", "workflow", "run", CASES / "clean.json", "-o", tmp_path / store]
         result = subprocess.run([sys.executable, *command], env=environment, capture_output=True)
         assert result.returncode == 0
-        said.append(result.stderr.count(b"Compiling"))
+        said.append(result.stderr.count(b"Compiling the"))
     assert said == [1, 0]
+    # A second form would mean that a child compiled for other types than the job has.
+    compiled = [file.name for file in tmp_path.glob("cache/*/*.nbc")]
+    assert len(compiled) > 15
+    assert all(name.endswith(".1.nbc") for name in compiled), compiled
 
 
 def test_compiled_code_stays_within_its_module():

@@ -26,7 +26,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LOCK_TIMEOUT_SECONDS = 60
 # Most kernels allocate nothing, so reference counting (NRT) would only slow calls between them.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_CACHE_FOLDERS: set[str] = set()
 
 if hasattr(os, "register_at_fork"):  # A child could never finish another thread's compilation.
     os.register_at_fork(
@@ -95,6 +96,7 @@ def kernel(function: Function, allocates: bool = False) -> Function:
     dispatcher = numba.njit(nogil=True, **_OPTIONS | {"_nrt": allocates})(function)
     with suppress(RuntimeError):  # There is no folder to write to, so each process compiles.
         dispatcher._cache = _ForgivingCache(function)
+        _CACHE_FOLDERS.add(dispatcher.stats.cache_path)
         lock = f"{dispatcher.stats.cache_path}/{function.__module__}.{function.__name__}.lock"
         dispatcher.compile = partial(_compile_under_lock, dispatcher.compile, lock)
     return cast(Function, dispatcher)
@@ -103,6 +105,22 @@ def kernel(function: Function, allocates: bool = False) -> Function:
 def allocating_kernel(function: Function) -> Function:
     """Compile a kernel that may allocate arrays, for one image's work in one call from Python."""
     return kernel(function, allocates=True)
+
+
+def is_uncompiled(kernel: Any) -> bool:
+    """Whether a kernel has a cache on disk, with no code for its present source."""
+    cache = kernel._cache
+    if kernel.overloads or not isinstance(cache, _ForgivingCache):
+        return False
+    return not cache._or_delete(cache._cache_file._load_index)
+
+
+def count_compiled(since: float) -> int:
+    """How many kernels any process has put in the cache since this `time.time()`."""
+    with suppress(OSError):
+        indexes = [file for folder in list(_CACHE_FOLDERS) for file in Path(folder).glob("*.nbi")]
+        return sum(file.stat().st_mtime >= since for file in indexes)
+    return 0
 
 
 class _ForgivingCache(FunctionCache):

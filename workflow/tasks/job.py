@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
+from dask.system import CPU_COUNT
 from distributed import Client
 
 import workflow
@@ -16,7 +17,7 @@ from workflow.formats.registry import FORMATS
 from workflow.io.locations import Location, Locations, absolute
 from workflow.io.scratch import Scratch
 from workflow.io.urls import shown
-from workflow.kernels.compiler import on_first_compile
+from workflow.kernels.precompile import compiling
 from workflow.store.writer import StoreWriter
 from workflow.tasks.cluster.client import connect
 from workflow.tasks.cluster.devices import DeviceChoice
@@ -26,8 +27,6 @@ from workflow.tasks.input_workers import temporary_scratch
 from workflow.tasks.inputs import Inputs
 from workflow.tasks.progress import Progress
 from workflow.tasks.summary import Summary
-
-_COMPILING = "Compiling the kernels. This happens once: they are cached for later runs."
 
 
 def run(
@@ -83,7 +82,9 @@ def run(
             if is_settled:
                 scratch.delete()  # An --overwrite that was killed may have left it.
             scratch = held.enter_context(temporary_scratch())
-        held.enter_context(on_first_compile(lambda: reporter.say(_COMPILING)))
+        in_children = min(CPU_COUNT, workers or 2) > 1 and not is_given and not is_settled
+        target_dtype = None if settings.targets.rois == "none" else settings.targets.dtype
+        held.enter_context(compiling(reporter.say, in_children, target_dtype))
         cluster = held.enter_context(connect(client, workers, device, inputs.size, inputs.files))
         driver = Driver(writer, owner, overwrite, inputs, settings)
         manifest = driver.run(cluster, is_given, scratch, reporter)
