@@ -259,12 +259,12 @@ def test_tiffs_are_trained_on_through_a_kill_and_predicted_whole(follow, tmp_pat
         '"ddp"': '"ddp_fork"',  # It imports the packages once, and not in each process.
         "tiles(512": "tiles(96",
         "steps=100": "steps=1",
-        "max_epochs=20": "max_epochs=1",
+        "max_epochs=20": "max_epochs=3",
     }
     names = follow("large-images.md", small, {"python train.py": kill_and_resume})
     del sys.modules["train"]
     steps = -(-len(workflow.open("train.json")) // 4)
-    assert torch.load("checkpoints/last.ckpt")["global_step"] == steps
+    assert torch.load("checkpoints/last.ckpt")["global_step"] == 3 * steps
     for results in (names["results"], names["new_results"]):
         assert {tuple(each["segmentation"]["size"]) for each in results} == {(150, 150)}
 
