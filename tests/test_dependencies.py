@@ -19,7 +19,7 @@ CLEAN = CASES / "clean.json"
 PACKAGE = Path(workflow.__file__).parent
 MODULES = {"opencv-python-headless": "cv2", "pillow": "PIL", "pyyaml": "yaml"}
 BROUGHT_BY_OTHERS = {"aiohttp", "dask"}
-OPTIONAL = {"cupy", "dask_cuda", "pycocotools", "torch", "torchvision", "albumentations"}
+OPTIONAL = {"cupy", "cupyx", "dask_cuda", "pycocotools", "torch", "torchvision", "albumentations"}
 OPTIONAL |= {"lightning", "pytorch_lightning", "rfdetr", "transformers", "ultralytics"}
 
 
@@ -35,7 +35,7 @@ def test_what_is_imported_is_what_is_required():
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
     imported -= {"workflow", *sys.stdlib_module_names, *BROUGHT_BY_OTHERS, *OPTIONAL}
-    assert imported == required - {"imagecodecs"}  # with which tifffile decompresses
+    assert imported == required
 
 
 def test_zstandards_plainest_backend_is_enough(build, tmp_path):

@@ -274,6 +274,19 @@ def test_replaced_values_are_copied_and_followed(painted):
     assert_array_equal(stored.replace(image=image).origin, stored.origin)
 
 
+def test_an_object_that_lands_on_anothers_place_stays_itself(tmp_path, client):
+    pair = [rectangle(0, 0, 2, 2, category_id=1), rectangle(6, 0, 8, 2, category_id=2)]
+    source = document(((8, 8), [*pair, rectangle(1, 4, 3, 6, category_id=3)]))
+    stored = scenes.make_store(tmp_path, client, source, np.zeros((1, 8, 8, 3), np.uint8))[0]
+    for sample, more in [(stored, {}), (stored.select([0, 1]), {"labels": [1, 2]})]:
+        moved = {"image": sample.image[:, ::-1], "masks": sample.masks[..., ::-1]}
+        for name in ("labels", "annotation_ids", "boxes", "instance"):
+            found = getattr(sample.replace(**moved | more), name)
+            assert_array_equal(found, getattr(sample.mirror(), name))
+    with pytest.raises(InputError, match="moved or been reordered"):
+        sample.replace(**moved)
+
+
 def test_replaced_labels_reach_the_semantic_mask_and_spare_the_rest(mixed, painted):
     stored = next(each for each in painted if len(each.labels) == 3)
     sample = stored.select([0, 1]).pad(1, 0, 200, 200).replace(labels=3 - stored.labels[:2])

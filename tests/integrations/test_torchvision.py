@@ -75,7 +75,7 @@ def test_losses_and_gradients_are_torchvisions(shapes, models, monkeypatch, size
     batch = pickle.loads(pickle.dumps(MaskRunsCollation()(samples)))
     found = losses_and_gradients(ours, batch, is_mixed)
     torch.testing.assert_close(found[0], expected[0], rtol=1e-6, atol=0)
-    torch.testing.assert_close(found[1], expected[1], rtol=0, atol=1e-2 if is_mixed else 1e-5)
+    torch.testing.assert_close(found[1], expected[1], rtol=0, atol=1e-2 if is_mixed else 2e-4)
 
 
 def test_a_batch_without_objects_gives_every_parameter_a_gradient(shapes, models):

@@ -8,7 +8,7 @@ import scenes
 from numpy.testing import assert_array_equal
 from scenes import geometry_of
 
-from workflow import ConfigError, InputError, Loader
+from workflow import ConfigError, InputError, Loader, training
 from workflow.training import (
     Affine,
     Compose,
@@ -55,6 +55,12 @@ FIXED = [
         (step, transformable)
         for step in (Rotate90(1), Affine(9), Mosaic(9, 9), CopyPaste(1), Hsv())
     ),
+    *(
+        (getattr(training, name)(), transformable)
+        for name in ("Blur", "Clahe", "FitBoxes", "Greyscale", "MirrorPaste", "SwapChannels")
+    ),
+    (training.LongestSide(20, interpolation=["cubic", "linear"]), training.LongestSide(20)),
+    (training.Letterbox(20, 30, interpolation=["area", "linear"]), training.Letterbox(20, 30)),
     (ObjectCrop(30, 99), FixedCrop(30, 99, "centre", pad=True, emit="overlap")),
     (Mirror(1), Mirror(1)),
     (Normalise(9), Normalise(9)),

@@ -76,7 +76,7 @@ def test_a_file_replaces_parts_of_its_base(read):
         ('step = "shortest-side"\ninterpolation = "bilinear"', "Choose from: .*linear"),
         ('step = "distort"\ncontrast = [2, 1]', "lesser number first"),
         ('step = "normalise"\nmean = nan', "finite"),
-        ('step = "normalise"\nscale = [1, 2]', "length >= 3"),
+        ('step = "normalise"\nscale = []', "length >= 1"),
         ('step = "sampled-crop"\nsamplers = []', "samplers cannot be"),
         ('step = "sampled-crop"\nsamplers = [{ jacard = [0, 1] }]', "Did you mean 'jaccard'"),
         ('step = "sampled-crop"\nsamplers = [{}]\nmin_overlap = 0.5', 'emit = "overlap"'),

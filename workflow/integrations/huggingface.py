@@ -229,12 +229,13 @@ class _Rendered:
         self.height, self.width = sample.height, sample.width
         planes = with_normalisation(sample).unwritten_planes()
         pixels = np.require(planes.pixels, requirements=["C", "W"])
-        # Tensors go by shared memory.
-        self._planes = planes._replace(pixels=import_torch().from_numpy(pixels))
+        # Tensors go by shared memory. Those of uint16 cannot be pickled.
+        self._bytes, self._dtype = import_torch().from_numpy(pixels.view(np.uint8)), pixels.dtype
+        self._planes = planes._replace(pixels=None)
         self.plane_count = len(planes.bands)
 
     def write_planes(self, planes: NDArray[np.float32]) -> None:
-        self._planes.write(planes)
+        self._planes._replace(pixels=self._bytes.numpy().view(self._dtype)).write(planes)
 
 
 @dataclass(frozen=True)

@@ -65,11 +65,11 @@ def replaced(old: Composition, given: dict[str, Any]) -> Composition:
     if size != old.size:
         _require_for_another_size(old, given)
         new = old.resized(*size, "linear", False)
-    new = _with_objects(new, columns, spans)
+    is_moved = "image" in given and bool(given.keys() & {"masks", "boxes", "semantic"})
+    new = _with_objects(new, columns, spans, is_moved)
     if spans is not None:
         new = _following_masks(new, spans)
     new = new.with_columns(columns)
-    is_moved = "image" in given and bool(given.keys() & {"masks", "boxes", "semantic"})
     if "image" in given:
         new = new.with_image(checked_image(old.source.get("image_id"), given["image"], size).copy())
         new = _redrawn(new) if is_moved else new
@@ -103,7 +103,7 @@ def _require_for_another_size(old: Composition, given: dict[str, Any]) -> None:
 
 
 def _with_objects(
-    old: Composition, columns: dict[str, NDArray], spans: Spans | None
+    old: Composition, columns: dict[str, NDArray], spans: Spans | None, is_moved: bool
 ) -> Composition:
     """With a row for each given object: an old one's, if its mask or box is the same or if the
     count is, and else a new one.
@@ -122,7 +122,7 @@ def _with_objects(
             f"was given another number of objects. Give its {'masks' if has_masks else 'boxes'} "
             "too, or use select, to drop objects."
         )
-    if len(rows) == count and ((rows == np.arange(count)) | (rows < 0)).all():
+    if len(rows) == count and _keep_their_places(old, rows, columns.get("labels"), is_moved):
         return old
     if (is_new := rows < 0).any():
         _require_nothing_lost(old, np.setdiff1d(np.arange(count), rows), "labels" in columns)
@@ -133,6 +133,25 @@ def _with_objects(
         )
         rows[is_new] = count + np.arange(is_new.sum())
     return old.selected(rows)
+
+
+def _keep_their_places(
+    old: Composition, rows: NDArray[np.int64], labels: NDArray | None, is_moved: bool
+) -> bool:
+    """Whether M given objects are the old ones in order. rows: (M,), from `_matches`.
+
+    In a moved image, one object may land exactly where another was, as in a mirrored grid.
+    """
+    if ((rows == np.arange(len(rows))) | (rows < 0)).all():
+        return True
+    if not is_moved:
+        return False
+    if labels is None and (rows >= 0).all():
+        raise old.error(
+            "was given an image and its old masks or boxes in another order, so the objects may "
+            "have moved or been reordered. Give its labels too."
+        )
+    return labels is None or np.array_equal(labels, old.column("labels"))
 
 
 def _keys(spans: Spans) -> list[bytes]:

@@ -104,7 +104,7 @@ class Albumentations:
         kept = sample.select(keep)
         if sample.dataset.has_masks and sample.dataset.settings["masks.instance"]:
             changes["instance"] = _moved_labels(kept.instance, origins)
-        return kept.replace(boxes=boxes[keep], **changes)
+        return kept.replace(boxes=boxes[keep], labels=kept.labels, **changes)
 
 
 def _require_nearest_masks(step: Any) -> None:
