@@ -37,7 +37,7 @@ def lines_of(path):
 
 def distinct_objects(sample):
     """Readers of YOLO drop a repeated line."""
-    pairs = zip(sample.labels, sample.masks, strict=True)
+    pairs = zip(sample.labels[~sample.is_crowd], sample.masks[~sample.is_crowd], strict=True)
     return list(dict.fromkeys((label, mask.tobytes()) for label, mask in pairs if mask.any()))
 
 
@@ -60,7 +60,8 @@ def test_labels_give_the_same_pixels(with_images, build, tmp_path):
         for sample in build(out, {"objects.unusual": "allow"})
     }
     for sample in dataset:
-        size, is_kept = (sample.height, sample.width), sample.masks.any(axis=(1, 2))
+        size = sample.height, sample.width
+        is_kept = sample.masks.any(axis=(1, 2)) & ~sample.is_crowd
         lines = lines_of(out / "labels/train" / sample.file_name.replace(".png", ".txt"))
         masks = [object_mask([(p.reshape(-1, 2) * size[::-1]).ravel()], *size) for _, p in lines]
         assert_array_equal(np.reshape(masks, (-1, *size)), sample.masks[is_kept])
@@ -68,10 +69,20 @@ def test_labels_give_the_same_pixels(with_images, build, tmp_path):
         assert distinct_objects(again[sample.file_name]) == distinct_objects(sample)
         link = out / "images/train" / sample.file_name
         assert link.is_symlink() and link.samefile(f"{dataset.image_folders[0]}/{link.name}")
-    empty = sum(int((~sample.masks.any(axis=(1, 2))).sum()) for sample in dataset)
+    empty = sum(int((~s.masks.any(axis=(1, 2)) & ~s.is_crowd).sum()) for s in dataset)
     crowds = sum(int(sample.is_crowd.sum()) for sample in dataset)
-    for words in ("on the training images", f"Left out: {empty} objects", f"{crowds} crowds"):
+    for words in ("on the training images", f"Left out: {empty} objects", f"out: {crowds} crowds"):
         assert words in str(exported)
+
+
+@pytest.mark.parametrize("entry", [rectangle(1, 2, 9, 8), {"bbox": [1, 2, 8, 6]}])
+@pytest.mark.parametrize(("crowd", "lines"), [("keep", 1), ("ignore", 1), ("object", 2)])
+def test_a_crowd_is_no_object_to_learn(with_images, tmp_path, entry, crowd, lines):
+    source = document(((20, 30), [entry | {"iscrowd": 1}, entry]))
+    dataset = with_images(source, {"objects.crowd": crowd})
+    notes = str(workflow.export(dataset.path, tmp_path / "y", "yolo"))
+    assert len(lines_of(tmp_path / "y/labels/train/1.txt")) == lines
+    assert ("Left out: 1 crowd" in notes) == (lines == 1) and "1 object" not in notes
 
 
 def test_the_validation_split_shares_the_classes(with_images, cli, tmp_path):

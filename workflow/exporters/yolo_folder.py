@@ -16,7 +16,7 @@ from workflow.errors import InputError
 from workflow.exporters.export_tasks import Tasks, images_with
 from workflow.exporters.own_folders import new_export
 from workflow.exporters.tile_images import file_stems, image_files, make_folders, write_tiles
-from workflow.exporters.yolo_labels import Task, count_rotated, label_files
+from workflow.exporters.yolo_labels import ClassKey, Task, class_keys, count_rotated, label_files
 from workflow.io.staging import explained, write_files
 from workflow.kernels.image.opencv import cv2
 from workflow.wording import counted
@@ -35,14 +35,17 @@ def export_yolo(
     """splits: `train` and perhaps `val`. Returns notes for the user."""
     for dataset in splits.values():
         _require_exportable(dataset, splits["train"])
-    names: dict[tuple[str, int], int] = {}
-    classes = {split: _class_indices(dataset, names) for split, dataset in splits.items()}
+    indices: dict[ClassKey, int] = {}
+    classes = {
+        split: {label: indices.setdefault(key, len(indices)) for label, key in keys.items()}
+        for split, keys in zip(splits, map(class_keys, splits.values()), strict=True)
+    }
     task, upright = _choose_task(list(splits.values()))
     description = {
         **({"task": task} if task == "obb" else {}),  # Four corners could be a polygon.
         "train": "images/train",
         "val": "images/val" if "val" in splits else "images/train",
-        "names": {index: name for (name, _), index in names.items()},
+        "names": {index: name for (name, _), index in indices.items()},
     }
     text = yaml.safe_dump(description, sort_keys=False, allow_unicode=True, encoding="utf-8")
     counts = np.zeros(3, np.int64)
@@ -109,16 +112,6 @@ def _write_split(
     return np.sum(list(counts), axis=0)
 
 
-def _class_indices(dataset: Dataset, names: dict[tuple[str, int], int]) -> dict[int, int]:
-    """Each label's class index. names: that of each name and repeat so far. It is added to."""
-    indices, repeats, classes = {}, dict[str, int](), dataset.classes
-    for label in sorted(dataset.category_ids):
-        name = classes[label]
-        repeats[name] = repeats.get(name, 0) + 1
-        indices[label] = names.setdefault((name, repeats[name]), len(names))
-    return indices
-
-
 def _require_exportable(dataset: Dataset, train: Dataset) -> None:
     if dataset.has_masks != train.has_masks:
         raise InputError(
@@ -143,8 +136,8 @@ def _notes(
         "Oriented boxes are written only if all boxes are rotated": upright,
         f"Corners were moved into the image for {counted(moved, 'oriented object')}": moved,
         f"Left out: the void of {voids}, for which YOLO has no form": voids,
-        f"YOLO has no crowd flag: {counted(crowds, 'crowd')} became ordinary objects. To leave "
-        'them out, rebuild with objects.crowd = "drop"': crowds,
+        f"Left out: {counted(crowds, 'crowd')}, which YOLO would learn as single objects. To "
+        'write them all the same, rebuild with objects.crowd = "object"': crowds,
         f"Written as PNG, not linked: {counted(converted, 'image')} that Ultralytics would turn "
         "by EXIF, or could not read": converted,
         "The tiles are 8-bit RGB, as Ultralytics reads them. The formats coco and png keep every "

@@ -1,7 +1,6 @@
 """Open the stores that an Ultralytics data file names, and number their classes."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import yaml
 from workflow.dataset import Dataset, concat
 from workflow.dataset import open as open_store
 from workflow.errors import ConfigError
+from workflow.exporters.yolo_labels import class_keys, keys_of
 from workflow.io import local
 from workflow.io.locations import absolute, is_url
 
@@ -53,8 +53,8 @@ def open_stores(file: str | os.PathLike[str], needed: Iterable[str]) -> dict[str
 
 def class_indices(dataset: Dataset, names: Sequence[str]) -> dict[int, int]:
     """For each label whose class is among `names`, its index there."""
-    indices = {key: index for index, key in enumerate(_numbered(names))}
-    return {label: indices[key] for label, key in _classes(dataset).items() if key in indices}
+    indices = {key: index for index, key in enumerate(keys_of(names))}
+    return {label: indices[key] for label, key in class_keys(dataset).items() if key in indices}
 
 
 def _open(folder: str, split: Any) -> Dataset:
@@ -78,7 +78,7 @@ def _class_names(file: str, given: _DataFile, datasets: Iterable[Dataset]) -> li
     """The file's names, or else the stores' classes in order of first appearance."""
     names = given.names
     if names is None:
-        keys = dict.fromkeys(key for dataset in datasets for key in _classes(dataset).values())
+        keys = dict.fromkeys(key for dataset in datasets for key in class_keys(dataset).values())
         names = [name for name, _ in keys]
     elif isinstance(names, dict):
         if names.keys() != set(range(len(names))):
@@ -89,17 +89,3 @@ def _class_names(file: str, given: _DataFile, datasets: Iterable[Dataset]) -> li
             f"{file}: nc is {given.nc}, but there are {len(names)} classes. Leave nc out."
         )
     return list(map(str, names))
-
-
-def _classes(dataset: Dataset) -> dict[int, tuple[str, int]]:
-    labels, names = sorted(dataset.category_ids), dataset.classes
-    return dict(zip(labels, _numbered(names[label] for label in labels), strict=True))
-
-
-def _numbered(names: Iterable[str]) -> list[tuple[str, int]]:
-    """Pair each name with its count so far: two classes may have one name."""
-    counts, keys = Counter[str](), []
-    for name in names:
-        counts[name] += 1
-        keys.append((name, counts[name]))
-    return keys
