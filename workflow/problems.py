@@ -47,6 +47,7 @@ class Kind(enum.StrEnum):
     SAME_NAME = "same_name"
     NO_IMAGE = "no_image"
     NO_MASK_FILE = "no_mask_file"
+    NO_XML_FILE = "no_xml_file"
     SIZE_FROM_HEADER = "size_from_header"
     IMAGE_MISSING = "photograph_missing"
     IMAGE_SIZE = "photograph_size"
@@ -79,6 +80,7 @@ OF_TASKS = {Kind.UNANNOTATED: "without a submitted annotation, whose images are 
 OF_FILES = {
     Kind.NO_IMAGE: "of labels or masks without an image",
     Kind.NO_MASK_FILE: "of images without a mask",
+    Kind.NO_XML_FILE: "of VOC masks without an XML file",
 }
 NOTED = {
     Kind.NO_MASK: "without a mask: box kept, no mask target",

@@ -86,6 +86,23 @@ def mask_of(*boxes):
     return painted(*((1, box) for box in boxes)).tobytes()
 
 
+@pytest.mark.parametrize("below", ["", "day/"])
+@pytest.mark.parametrize("kind", ["Object", "Class"])
+def test_a_mask_without_an_xml_file_is_reported(voc, build, kind, below):
+    voc.xml(entry("bicycle", CAT), name=f"{below}a")
+    for name in "a.png", "b.PNG", "._b.png", *["../night/c.png"] * bool(below):
+        path = voc.path(f"Segmentation{kind}/{below}{name}")
+        Image.fromarray(painted((1 if kind == "Object" else 2, CAT))).save(path, "PNG")
+    for given in voc.root, voc.annotations / below:
+        dataset = build(given)
+        [problem] = dataset.problems
+        assert problem.place == f"{voc.root}/Segmentation{kind}/{below}b.PNG"
+        assert "1 file of VOC masks without an XML file" in str(dataset.summary)
+        assert objects_of(dataset) == [("bicycle", mask_of(CAT))]
+    assert not build(voc.annotations / f"{below}a.xml").problems
+    assert not build(voc.root, subset=["a"]).problems
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_instances_in_any_order(voc, build, seed):
     chance = random.Random(seed)

@@ -72,8 +72,8 @@ class Attachment:
     segments: Sequence[int]
 
     @classmethod
-    def png(cls, file: InputFile, segments: Sequence[int]) -> Self:
-        return cls(file, hashlib.sha256(file.read().data).hexdigest(), segments)
+    def of(cls, file: InputFile, content: bytes | memoryview, segments: Sequence[int] = ()) -> Self:
+        return cls(file, hashlib.sha256(content).hexdigest(), segments)
 
     def read(self) -> NDArray[np.uint8]:
         """It was read before, so a failure is a ReadError, and the work so far is worth keeping."""

@@ -63,6 +63,11 @@ class InputFile:
         return re.sub(r"(?i)\.gz$", "", re.split(r"[/\\]", self.name.partition("::")[0])[-1])
 
     @property
+    def stem(self) -> str:
+        """`base_name` without its suffix."""
+        return posixpath.splitext(self.base_name)[0]
+
+    @property
     def is_local(self) -> bool:
         return isinstance(self.system, LocalFileSystem)
 

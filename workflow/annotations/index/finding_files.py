@@ -15,6 +15,7 @@ from workflow.formats.contexts import Choices
 from workflow.formats.listings import MAC_FOLDER, folder_of_pattern, is_hidden
 from workflow.formats.registry import folder_formats, suffixes
 from workflow.formats.splits import splits_by_path
+from workflow.formats.voc.voc_masks import masks_without_xml
 from workflow.formats.yolo.sightings import TextFiles
 from workflow.io.files import InputFile
 from workflow.io.scratch import Scratch
@@ -124,7 +125,10 @@ def _search(folder: InputFile, choices: Choices) -> list[FileList | Tar]:
             return paired
         if choices.format == "auto":
             texts.refuse_labels(files[0], len(files))
-        return [one_split(folder, files, choices)]
+        files = one_split(folder, files, choices)
+        if files and files[0].is_xml and not (choices.has_subset or files.context(0).subset):
+            files = files.with_context(problems=masks_without_xml(folder, files.each_path))
+        return [files]
     tars = {each.file.path: each for each in found if isinstance(each, Tar)}
     if not tars:
         return _paired_files(folder, choices)

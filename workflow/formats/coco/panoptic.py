@@ -1,6 +1,5 @@
 """COCO panoptic: each segment is an annotation, whose mask is in its image's PNG."""
 
-import posixpath
 from array import array
 from itertools import chain, islice
 from typing import Any
@@ -60,7 +59,7 @@ def index_panoptic(file: InputFile, listed: bytes | msgspec.Raw, first: int = 0)
 
 
 def _attach(file: InputFile, position: int, entry: _Entry, ids: list[Any]) -> Attachment:
-    folder, place = posixpath.splitext(file.base_name)[0], f"{file.name}: annotations[{position}]"
+    folder, place = file.stem, f"{file.name}: annotations[{position}]"
     name = entry.file_name
     parts = name.replace("\\", "/").split("/") if isinstance(name, str) else [""]
     if entry.segments_info is None or {"", ".."} & set(parts):
@@ -69,7 +68,7 @@ def _attach(file: InputFile, position: int, entry: _Entry, ids: list[Any]) -> At
     if len(set(segments)) < len(segments):
         raise InputError(f"{place} lists a segment id twice. Give each segment its own.")
     try:
-        return Attachment.png(file.beside(folder, *parts), segments)
+        return Attachment.of(png := file.beside(folder, *parts), png.read().data, segments)
     except InputError as error:
         raise InputError(
             f"{error} A panoptic file's PNGs belong in the folder {folder}/ beside it."

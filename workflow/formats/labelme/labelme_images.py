@@ -20,7 +20,7 @@ _NOT_METADATA = {"version", "imagePath", "imageHeight", "imageWidth", "lineColor
 
 def add_image(source: Source, document: Document, content: dict[str, Any]) -> str:
     """Add a JSON file's image, and return its id. content: the file's, without its shapes."""
-    stem, embedded = posixpath.splitext(source.file.base_name)[0], content.pop("imageData", None)
+    stem, embedded = source.file.stem, content.pop("imageData", None)
     sides = content.get("imageHeight"), content.get("imageWidth")
     size: Sequence[Any] = [str(side) if isinstance(side, list | dict) else side for side in sides]
     metadata = {k: v for k, v in content.items() if k not in _NOT_METADATA and v}
@@ -37,7 +37,7 @@ def add_image(source: Source, document: Document, content: dict[str, Any]) -> st
 
 def add_xml_image(source: Source, document: Document, root: Element) -> str:
     """Add an XML file's image, and return its id."""
-    stem = posixpath.splitext(source.file.base_name)[0]
+    stem = source.file.stem
     paths = ("imagesize/nrows", "size/height"), ("imagesize/ncols", "size/width")
     size = [(root.findtext(own) or root.findtext(voc) or "").strip() or None for own, voc in paths]
     document.add_image(stem, (root.findtext("filename") or "").strip() or stem, *size)

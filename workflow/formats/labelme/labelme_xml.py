@@ -1,6 +1,5 @@
 """The XML of LabelMe's web tool, one file for each image."""
 
-import hashlib
 import posixpath
 import re
 from typing import Any
@@ -101,7 +100,7 @@ def _read_mask(source: Source, document: Document, folder: str, name: str) -> by
     for path, up in dict.fromkeys(places):
         if (file := source.file.beside(path, name, up=up)).exists():
             content = file.read().tobytes()
-            document.attachments.append(Attachment(file, hashlib.sha256(content).hexdigest(), ()))
+            document.attachments.append(Attachment.of(file, content))
             return content
         document.missing.append(file)
     raise Invalid(f"its mask {name!r} is neither beside the file nor in a folder Masks")

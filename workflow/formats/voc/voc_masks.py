@@ -1,12 +1,11 @@
 """Give a VOC file's objects their masks, from the PNGs of instances and of classes beside it."""
 
-import hashlib
 import posixpath
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from workflow.errors import InputError
 from workflow.formats.colour_maps import read_colour_map
 from workflow.formats.contexts import Context
 from workflow.formats.documents import VOID, Attachment, Document
+from workflow.formats.listings import is_hidden, stem_of, unpaired
 from workflow.formats.mask_pngs import PngMasks, read_masks
 from workflow.formats.outlines import Rle
 from workflow.formats.source import Source
@@ -22,16 +22,19 @@ from workflow.formats.values import Invalid
 from workflow.formats.voc.voc_objects import VocObject
 from workflow.io.files import InputFile, ReadError
 from workflow.io.local import LocalFileSystem
+from workflow.io.threads import mapping
 from workflow.kernels.boxes.instance_matching import match_instances, most_under
 from workflow.kernels.masks.rle import spans_to_text
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import take_ranges
+from workflow.problems import Kind, Problem
 
 CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
     "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train",
     "tvmonitor",
 )  # fmt: skip
+_FOLDERS = _INSTANCE_PNGS, _CLASS_PNGS = "SegmentationObject", "SegmentationClass"
 _VOID_INDEX = 255
 _SIZE = struct.Struct("<cHH")  # a mark, the height and the width
 _BACKGROUND = None  # among the names of a class mask's values, where VOID.name is the void's
@@ -60,6 +63,35 @@ def split_at_annotations(path: str) -> tuple[str, str] | None:
     return None
 
 
+def masks_without_xml(like: InputFile, paths: Callable[[], Iterable[str]]) -> tuple[Problem, ...]:
+    """A problem for each PNG that is among these XML files' masks, but is the mask of none.
+
+    like: any file of their file system. paths: gives the files' anew each time.
+    """
+
+    def places(path: str) -> list[tuple[str, str]]:
+        return _places_for(path[: path.rfind("/") + 1])
+
+    def pngs_in(top: str) -> list[str]:
+        with suppress(ReadError):  # A server need not list its folders.
+            listing = folder.find() if (folder := like.sibling(top)).is_folder() else ()
+            found = (path for path, _ in listing if path.lower().endswith(".png"))
+            return [path for path in found if not is_hidden(path, f"{top}/")]
+        return []
+
+    known = {place for path in paths() for place in places(path)}
+    tops = {root + kind for root, _ in known for kind in _FOLDERS}
+    with mapping(is_remote=not like.is_local) as each:
+        pngs = {stem_of(path): path for found in each(pngs_in, tops) for path in found}
+    for path in paths() if pngs else ():
+        stem = like.sibling(path).stem
+        for (root, below), kind in product(places(path), _FOLDERS):
+            pngs.pop(f"{root}{kind}/{below}{stem}", None)
+    starts = tuple(f"{root}{kind}/{below}" for root, below in known for kind in _FOLDERS)
+    left = (path for path in pngs.values() if path.startswith(starts))
+    return unpaired(Kind.NO_XML_FILE, map(like.sibling, left))
+
+
 def add_masks(
     document: Document, xml: Source, stem: str, size: tuple[Any, Any], objects: list[VocObject]
 ) -> VocObject | None:
@@ -68,9 +100,9 @@ def add_masks(
     size: the declared height and width, as text. Returns the void, if there is any.
     """
     beside = _Beside(document, xml, stem, size)
-    png, read = beside.find("SegmentationObject"), _add_instances
+    png, read = beside.find(_INSTANCE_PNGS), _add_instances
     if png is None and not any(each.piece and not each.rare.get("is_box") for each in objects):
-        png, read = beside.find("SegmentationClass"), _add_classes
+        png, read = beside.find(_CLASS_PNGS), _add_classes
     if png is None:
         return None
     document.is_fully_annotated, void = True, VocObject(VOID.name)
@@ -122,7 +154,7 @@ class _Beside:
 
     def _read(self, file: InputFile, record: list[Attachment]) -> bytes:
         content = file.read().tobytes()
-        record.append(Attachment(file, hashlib.sha256(content).hexdigest(), ()))
+        record.append(Attachment.of(file, content))
         return content
 
     def _is_there(self, path: str) -> bool:
@@ -193,7 +225,7 @@ def _add_instances(beside: _Beside, png: InputFile, objects: list[VocObject]) ->
 
     # The tools that write a colour map also write masks that have no <object>.
     colour_map = beside.find_colour_map()
-    if (colour_map or not is_sure) and (class_png := beside.find("SegmentationClass")):
+    if (colour_map or not is_sure) and (class_png := beside.find(_CLASS_PNGS)):
         record: list[Attachment] = []
         with suppress(Invalid):  # It then says nothing.
             own, named, known = _read_classes(beside, class_png, colour_map, names, record)

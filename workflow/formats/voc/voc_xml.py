@@ -1,6 +1,5 @@
 """Pascal VOC's XML, one file for each image."""
 
-import posixpath
 from typing import Any
 
 from workflow.errors import InputError
@@ -44,7 +43,7 @@ class Voc(Format):
         others: list[Element] = []
         for child in root:
             parts.get(child.tag, others).append(child)
-        stem = posixpath.splitext(source.file.base_name)[0]
+        stem = source.file.stem
         name = next(map(text_of, parts["filename"]), None) or f"{stem}.jpg"
         name += "" if FILE_SUFFIX.search(name) else ".jpg"
         sides = {side.tag: text_of(side) for each in parts["size"][:1] for side in each}
