@@ -111,7 +111,6 @@ def test_masks_and_index_maps_of_any_dtype(any_cuda, dataset, dtype):
     for each in (painter, Collation(device="cpu")):
         maps = each._index_maps(masks, size, values, 3).cpu().numpy()
         assert_array_equal(maps, expected, strict=True)
-        assert_array_equal(each._index_map(masks[0], size, values[0], 3).cpu(), expected[0])
 
 
 def test_300_cells_are_kilobytes_one_launch_and_no_wait(host_cuda, cells):

@@ -20,6 +20,12 @@ def take(columns: Columns, rows: NDArray) -> Columns:
     }
 
 
+def fill_in(values: NDArray, is_missing: NDArray, rows: NDArray, repeats: NDArray) -> None:
+    """Give each of `rows` (P,) that lacks a value that of its first of `repeats` (P,) with one."""
+    pairs = np.flatnonzero(is_missing[rows] & ~is_missing[repeats])[::-1]
+    values[rows[pairs]] = values[repeats[pairs]]
+
+
 def recurring(keys: Iterable[Hashable], count: int) -> NDArray[np.bool_]:
     """Which of so many keys have another's hash: all that recur, and rarely one that does not."""
     hashes = np.fromiter(map(hash, keys), np.int64, count)

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.columns import recurring
+from workflow.annotations.columns import fill_in, recurring
 from workflow.annotations.file_lists import FileTable
 from workflow.annotations.table import ImageTable
 from workflow.errors import InputError
@@ -78,11 +78,8 @@ def merge_images(
         images.heights[rows], images.widths[rows] = part.heights, part.widths
     if not len(later := np.flatnonzero(first_of != np.arange(len(images)))):
         return images, None
-    # A later file fills in what is missing. The earliest is assigned last, so it wins.
     for name, column in input_columns(Level.IMAGE).items():
-        is_missing = column.is_missing(values := images.columns[name])
-        rows = later[is_missing[first_of[later]] & ~is_missing[later]][::-1]
-        values[first_of[rows]] = values[rows]
+        fill_in(values := images.columns[name], column.is_missing(values), first_of[later], later)
     kept, merged = np.unique(first_of, return_inverse=True)
     return images.take(kept), merged.astype(np.int32)
 

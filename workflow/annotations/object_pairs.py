@@ -11,6 +11,7 @@ from workflow.annotations.objects import build_objects
 from workflow.annotations.table import Annotations, AnnotationTable, Batch, ImageTable, Origin
 from workflow.config import Config, Objects, Targets
 from workflow.kernels.backend import CPU
+from workflow.kernels.boxes.extents import paired_ious
 from workflow.kernels.ragged import offsets_of
 
 _LENIENT = Config(objects=Objects(invalid="skip"), targets=Targets(rois="none"))
@@ -86,11 +87,5 @@ def overlapping_pairs(
         is_mixed = files[one] != files[other]
         one, other = one[is_mixed], other[is_mixed]
         a, b = boxes[one], boxes[other]
-        shared = _areas(np.maximum(a, b)[:, :2], np.minimum(a, b)[:, 2:])
-        union = _areas(a[:, :2], a[:, 2:]) + _areas(b[:, :2], b[:, 2:]) - shared
-        ious = np.where((a == b).all(axis=1), 1, shared / np.maximum(union, 1e-9))
+        ious = np.where((a == b).all(axis=1), 1, paired_ious(a, b))
         yield one[ious >= 0.5], other[ious >= 0.5], ious[ious >= 0.5]
-
-
-def _areas(low: NDArray, high: NDArray) -> NDArray:
-    return (high - low).clip(0).prod(axis=1)

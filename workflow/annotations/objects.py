@@ -15,7 +15,7 @@ from workflow.formats.documents import Role
 from workflow.formats.keypoints import keypoint_extents
 from workflow.formats.texts import Texts
 from workflow.kernels.backend import Backend
-from workflow.kernels.boxes.extents import has_area
+from workflow.kernels.boxes.extents import has_area, paired_ious
 from workflow.kernels.masks.polygons import Polygons
 from workflow.kernels.masks.spans import Spans
 from workflow.kernels.ragged import kept_offsets, owners_of
@@ -126,7 +126,7 @@ def build_objects(
     findings.note(Kind.BOX_FROM_GEOMETRY, ~has_box & ~from_mask & ~is_rotated & states_boxes)
     findings.note(Kind.SHORT_POLYGON, np.isin(np.arange(len(image)), segmentations.short))
     findings.note(Kind.EMPTY_MASK, has_mask & (pixels == 0))
-    disagrees = from_file & has_area(extents) & _disagree(boxes, extents)
+    disagrees = from_file & has_area(extents) & (paired_ious(boxes, extents) < 0.5)
     findings.note(Kind.BOX_DISAGREES, disagrees)
     _count_corner_boxes(findings, stated, from_file & (maskless | disagrees), heights, widths)
     _note_misplaced(findings, np.where(has_mask[:, None], extents, boxes), heights, widths, pixels)
@@ -164,17 +164,6 @@ def build_objects(
         columns=annotations.columns | {"is_crowd": is_crowd, "areas": areas},
     )
     return objects if findings.kept.all() else objects.select(findings.kept), findings
-
-
-def _disagree(boxes: NDArray, extents: NDArray) -> NDArray[np.bool_]:
-    """Whether each pair's IoU is under a half. Both are (M, 4)."""
-
-    def area(low: NDArray, high: NDArray) -> NDArray:
-        sides = (high - low).clip(0)
-        return sides[:, 0] * sides[:, 1]
-
-    shared = area(np.maximum(boxes, extents)[:, :2], np.minimum(boxes, extents)[:, 2:])
-    return 3 * shared < area(boxes[:, :2], boxes[:, 2:]) + area(extents[:, :2], extents[:, 2:])
 
 
 def _count_corner_boxes(

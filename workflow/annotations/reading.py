@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow.annotations.file_lists import FileTable
+from workflow.annotations.file_lists import FileList, FileTable
 from workflow.annotations.image_sizes import find_missing_sizes
 from workflow.annotations.index.image_names import settle_names
-from workflow.annotations.index.indexing import (
-    Indexing,
-)
+from workflow.annotations.index.indexing import Indexing
 from workflow.annotations.index.joining import Extents
 from workflow.annotations.index.sharing import SharedInput
 from workflow.annotations.index.stages import Indexer
@@ -21,6 +19,7 @@ from workflow.annotations.merging import merge_categories, merge_images
 from workflow.annotations.spills import Spills
 from workflow.annotations.subset import choose_images, read_list
 from workflow.annotations.table import ImageTable
+from workflow.config import Images
 from workflow.errors import InputError
 from workflow.formats.documents import Category
 from workflow.ids import Id, rising
@@ -66,21 +65,20 @@ def read_input(
     shared: SharedInput,
     workers: Workers,
     folder_at: Callable[[str], ImageFolder],
-    folders: Sequence[ImageFolder] = (),
-    subset: tuple[str, list[Id]] | None = None,
-    is_by_id: bool = False,
-    despite_errors: bool = False,
-    named_by: str = "auto",
+    folders: Sequence[ImageFolder],
+    subset: tuple[str, list[Id]] | None,
+    settings: Images,
+    collects_errors: bool,
 ) -> MergedInput:
     """folders: none, one for all files, or one for each argument that led to them.
 
     folder_at: opens the folder at a location that a format gives, if `folders` is empty.
-    subset: its name and entries. is_by_id, despite_errors: see `Indexing`.
-    named_by: the setting `images.named_by`.
+    subset: its name and entries. collects_errors: see `Indexing`.
     """
+    is_by_id = settings.order == "id"
     unlisted = [problem for each in shared.files.contexts for problem in each.problems]
     shared = replace(shared, files=(files := shared.files.with_context(problems=())))
-    job = Indexing(workers.scratch(), shared.cutting, len(files) > 1, is_by_id, despite_errors)
+    job = Indexing(workers.scratch(), shared.cutting, len(files) > 1, is_by_id, collects_errors)
     indexer = Indexer(shared, workers, job)
     listed, distinct = indexer.list_images(), list(dict.fromkeys(folders))
     if len(distinct) > 1:
@@ -90,26 +88,20 @@ def read_input(
         places, of_file = indexer.own_image_folders()
         distinct = list(map(folder_at, places))
         listed = replace(listed, folders=of_file[listed.file]) if len(places) > 1 else listed
-    listed, found = settle_names(listed, indexer.joiner.files, distinct, named_by, workers)
-    joiner, images, rows = indexer.joiner, listed, None
+    joiner = indexer.joiner
+    listed, found = settle_names(listed, joiner.files, distinct, settings.named_by, workers)
+    images, rows = listed, None
     if job.are_many:
         images, rows = merge_images(listed, joiner.files, bool(distinct))
     order = np.array(rising(images.ids)) if is_by_id else None
 
-    chosen, inputs = np.ones(len(images), np.bool_), []
-    lists = {root: each.subset for root, each in enumerate(files.contexts) if each.subset}
-    for root, file in lists.items():
-        own = np.flatnonzero(files.root[images.file] == root)
-        chosen[own] = choose_images(*read_list(file), images.take(own))
-    if subset:
-        chosen &= choose_images(*subset, images)
-        if not chosen.any():
-            raise InputError(f"{subset[0]}: none of its images is in that split. Give only one.")
-    if subset or lists:
+    chosen, inputs = _in_subsets(images, files, subset), []
+    if subset or any(each.subset for each in files.contexts):
         inputs.append(("subset", hashlib.sha256(chosen.data).hexdigest()))
     unsized = np.flatnonzero(chosen & ((images.heights == 0) | (images.widths == 0)))
     sized, failures = find_missing_sizes(images, files, unsized, distinct, workers)
-    indexer.note_errors(failures)
+    for failure in failures:
+        job.note(InputError(failure), indexer.errors)
     chosen[np.setdiff1d(unsized, sized)] = False
     if not chosen.any():
         raise InputError("\n".join(indexer.errors))
@@ -143,3 +135,19 @@ def read_input(
     )
     data.problems.extend(data.image_problem(Kind.SIZE_FROM_HEADER, row) for row in sized)
     return data
+
+
+def _in_subsets(
+    images: ImageTable, files: FileList, subset: tuple[str, list[Id]] | None
+) -> NDArray[np.bool_]:
+    """Which images (N,) are in the user's subset, and in their own file's list of a split."""
+    chosen = np.ones(len(images), np.bool_)
+    for root, context in enumerate(files.contexts):
+        if context.subset:
+            own = np.flatnonzero(files.root[images.file] == root)
+            chosen[own] = choose_images(*read_list(context.subset), images.take(own))
+    if subset:
+        chosen &= choose_images(*subset, images)
+        if not chosen.any():
+            raise InputError(f"{subset[0]}: none of its images is in that split. Give only one.")
+    return chosen

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from workflow.annotations.columns import fill_in
 from workflow.annotations.merging import OWN_FOLDERS
 from workflow.annotations.object_pairs import Shapes, overlapping_pairs
 from workflow.annotations.table import Annotations, AnnotationTable, ImageTable, Origin
@@ -75,11 +76,11 @@ class Repeats:
         pairs = [(self._staying(row), row) for row in sorted(self._stays)]
         boxes, columns = annotations.boxes.copy(), dict(annotations.columns)
         stays, repeats = np.array(pairs).T
-        _fill_in(boxes, np.isnan(boxes[:, 0]), stays, repeats)
+        fill_in(boxes, np.isnan(boxes[:, 0]), stays, repeats)
         for name, column in input_columns(Level.OBJECT).items():
             if name != "areas":  # A repeat's may be that of its box.
                 values = columns[name] = columns[name].copy()
-                _fill_in(values, column.is_missing(values), stays, repeats)
+                fill_in(values, column.is_missing(values), stays, repeats)
         keypoints: dict[int, bytes] = {}
         attributes: dict[int, bytes] = {}
         for row, repeat in pairs:
@@ -177,12 +178,6 @@ class Repeats:
             or len(set(keypoints)) > 1
             or _differ(annotations.attributes, a, b)
         )
-
-
-def _fill_in(values: NDArray, is_missing: NDArray, stays: NDArray, repeats: NDArray) -> None:
-    """Give each row of `stays` (P,) that lacks a value that of its first repeat that has one."""
-    pairs = np.flatnonzero(is_missing[stays] & ~is_missing[repeats])[::-1]
-    values[stays[pairs]] = values[repeats[pairs]]
 
 
 def _differ(attributes: Texts, a: int, b: int) -> bool:

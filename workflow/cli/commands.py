@@ -205,7 +205,7 @@ def verify(store: str, repair: bool, against: str | None, sample: int | None) ->
         from workflow.store.saved_views import find_stores
         from workflow.tools.reference import compare_with_pycocotools
 
-        (found, *others), rows = find_stores(absolute(store))
+        (found, *others), rows, _ = find_stores(absolute(store))
         if any(each.location != found.location for each in others):
             raise click.ClickException("--against takes one store's input. Verify each by itself.")
         among = (

@@ -19,7 +19,7 @@ from workflow.io.storage_options import options_for
 from workflow.io.urls import shown
 from workflow.store.layout import PIXELS
 from workflow.store.reader import StoreReader
-from workflow.store.saved_views import FoundStore, find_view
+from workflow.store.saved_views import FoundStore, find_stores
 from workflow.wording import counted
 
 
@@ -53,7 +53,7 @@ def open(
         raise ConfigError(f'exif cannot be {exif!r}. Choose "ignore" or "apply".')
     pixel_range, bands = _setting("pixel_range", pixel_range), _setting("bands", bands)
     root = absolute(store)
-    stores, rows, tiling = find_view(root, storage_options)
+    stores, rows, tiling = find_stores(root, storage_options)
     folders = [found.manifest.job.image_folders(found.location) for found in stores]
     if images is not None:
         folders = _given_folders(root, folders, list(map(absolute, as_list(images))))

@@ -8,15 +8,13 @@ from numpy.typing import NDArray
 
 from workflow.dataset.open_stores import OpenStore
 from workflow.dataset.views import View, as_array
+from workflow.kernels.boxes.extents import areas_of
 from workflow.problems import Kind
 from workflow.store.layout import SEMANTIC
 from workflow.store.manifest import Counts
-from workflow.store.stored_counts import Statistics, sum_by_label
+from workflow.store.stored_counts import Statistics, Terms, object_terms, sum_by_label
 
-_SMALL, _LARGE = 32**2, 96**2  # the areas by which COCO's evaluation sorts objects
-
-# Totals by name, and for each column of `Statistics`, labels (K,) and what each adds (K,).
-Tally = tuple[dict[str, int], dict[str, tuple[NDArray, NDArray | int]]]
+_Sums = tuple[dict[str, int], Terms]  # totals by name, and the counts by label
 
 
 def count_view(view: View, problems: dict[Kind, int]) -> Counts:
@@ -29,16 +27,16 @@ def count_view(view: View, problems: dict[Kind, int]) -> Counts:
     classes = view.manifest.num_classes
     columns: dict[str, Any] = defaultdict(lambda: np.zeros(classes, np.int64))
 
-    def add(tally: Tally, times: int) -> None:
-        for name, total in tally[0].items():
+    def add(sums: _Sums, times: int) -> None:
+        for name, total in sums[0].items():
             totals[name] += times * total
-        for name, (labels, values) in tally[1].items():
+        for name, (labels, values) in sums[1].items():
             np.add.at(columns[name], labels, times * values)
 
     def measure(images: View, times: int) -> None:
         with view.mapping() as each:
-            for tally in each(lambda part: _measured(part[1]), images.by_partition()):
-                add(tally, times)
+            for sums in each(lambda part: _measured(part[1]), images.by_partition()):
+                add(sums, times)
 
     for store, _, own in view.by_store():
         if view.is_tiled and len(own):
@@ -53,7 +51,7 @@ def count_view(view: View, problems: dict[Kind, int]) -> Counts:
     heights, widths = (
         (int(sides.min()), int(sides.max())) if len(sides) else (0, 0) for sides in view.sizes().T
     )
-    terms = {name: (np.flatnonzero(sums), sums[sums != 0]) for name, sums in columns.items()}
+    terms: Terms = {name: (np.flatnonzero(n), n[n != 0]) for name, n in columns.items()}
     by_label = sum_by_label({"objects": (np.arange(0), 0)} | terms)
     statistics = Statistics(heights, widths, totals["pixels"], totals["ignored"], 0, by_label)
     return Counts(
@@ -61,7 +59,7 @@ def count_view(view: View, problems: dict[Kind, int]) -> Counts:
     )
 
 
-def _stored(store: OpenStore, statistics: Statistics) -> Tally:
+def _stored(store: OpenStore, statistics: Statistics) -> _Sums:
     counts, columns = store.reader.manifest.counts, dict(statistics.columns())
     labels = store.labels[columns.pop("label")]
     totals = {
@@ -74,22 +72,16 @@ def _stored(store: OpenStore, statistics: Statistics) -> Tally:
     return totals, {name: (labels, values) for name, values in columns.items()}
 
 
-def _measured(view: View) -> Tally:
+def _measured(view: View) -> _Sums:
     """view: of one partition."""
     from workflow.dataset.view_masks import object_masks  # It needs Numba.
 
     arrays, sizes = view.manifest.layout.arrays, view.sizes().prod(axis=1)
     labels, images = view.read("objects/labels").astype(np.int64), view.object_images()
-    left, top, right, bottom = view.read("objects/boxes").T
     pixels = object_masks(view).spans.measure()[0]
-    areas = np.where(view.read("objects/has_mask"), pixels, (right - left) * (bottom - top))
+    areas = np.where(view.read("objects/has_mask"), pixels, areas_of(view.read("objects/boxes")))
     totals = {"objects": len(labels), "pixels": int(sizes.sum())}
-    terms: dict[str, tuple[NDArray, NDArray | int]] = {
-        "objects": (labels, 1),
-        "crowds": (labels[view.read("objects/is_crowd")], 1),
-        "small": (labels[areas < _SMALL], 1),
-        "large": (labels[areas >= _LARGE], 1),
-    }
+    terms = object_terms(labels, view.read("objects/is_crowd"), areas)
     pairs = labels << 32 | images
     if "rois/boxes" in arrays:
         is_positive = view.read("rois/matches") >= 0

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Self
 
 from workflow.errors import StoreError
+from workflow.io.destinations.destination import read_if_there, replace_files
 from workflow.io.destinations.outputs import destination_at, writing_explained
 from workflow.io.filesystems import Files
 from workflow.io.local import MISSING
@@ -46,18 +47,13 @@ class Scratch:
         return self
 
     def write(self, key: str, content: bytes | memoryview) -> None:
-        file = f"{self._folder}/{key}", content
         with writing_explained(self.root):
-            held = self._destination.create([file], is_durable=False)
-            if held and held[file[0]] != bytes(content):
-                self._destination.remove(held)
-                self._destination.create([file], is_durable=False)
+            replace_files(self._destination, [(f"{self._folder}/{key}", content)], is_durable=False)
 
     def find(self, key: str) -> bytes | None:
         """A whole file, if it is there."""
-        with writing_explained(self.root), suppress(*MISSING):
-            return self._destination.read(f"{self._folder}/{key}")
-        return None
+        with writing_explained(self.root):
+            return read_if_there(self._destination, f"{self._folder}/{key}")
 
     def read(self, key: str) -> bytes:
         if (content := self.find(key)) is None:

@@ -2,22 +2,14 @@
 
 import json
 import time
-from contextlib import suppress
 
-from workflow.io.destinations.destination import Destination
-from workflow.io.local import MISSING
+from workflow.io.destinations.destination import Destination, read_if_there
 from workflow.io.scratch import SCRATCH_FOLDER
 from workflow.store import lease
 from workflow.store.manifest import GROUPS, LAYOUT_KEY, OWN_FOLDER, OWNER_KEY, STAGING
 
 # It lists the last job's arrays, in which late tasks may still leave shards.
 _RELEASED = f"{STAGING}/released"
-
-
-def read_if_there(destination: Destination, key: str) -> bytes | None:
-    with suppress(*MISSING):
-        return destination.read(key)
-    return None
 
 
 def is_vacant(destination: Destination) -> bool:

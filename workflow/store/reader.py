@@ -3,7 +3,6 @@
 import math
 import pickle
 import uuid
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from itertools import groupby, product
 from typing import Any, NamedTuple
@@ -164,18 +163,6 @@ class StoreReader:
             for tile, (_, into_x, from_x) in zip(tiles, run, strict=False):
                 mask[into_y, into_x] = tile[from_y, from_x]
         return mask
-
-    def masks(self, path: str, partition: int) -> Iterator[NDArray]:
-        """All of a partition's masks, with one request for each shard."""
-        held: Held = {}
-        for row, size in enumerate(self.sizes(partition)):
-            yield self.mask(path, partition, row, *size, held)
-
-    def sizes(self, partition: int) -> list[tuple[int, int]]:
-        """The height and width of each of a partition's images."""
-        count = self.manifest.layout.images_in(partition)
-        sides = (self.rows(f"images/{side}", partition, 0, count) for side in ("height", "width"))
-        return list(zip(*(side.tolist() for side in sides), strict=True))
 
     def tile(
         self, path: str, partition: int, row: int, y: int, x: int, into: NDArray,

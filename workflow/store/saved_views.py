@@ -63,17 +63,10 @@ class FoundStore(NamedTuple):
 
 def find_stores(
     location: str, options: Options | None = None
-) -> tuple[list[FoundStore], NDArray[np.int64] | None]:
-    """The store at an absolute path or a URL, and None; or those of the view that is saved there,
-    and the rows (N,) of its images among all of theirs.
-    """
-    return find_view(location, options)[:2]
-
-
-def find_view(
-    location: str, options: Options | None
 ) -> tuple[list[FoundStore], NDArray[np.int64] | None, Tiling | None]:
-    """As `find_stores`, and also the view's tiles if it has any."""
+    """The store at an absolute path or a URL, and None twice. Or, for a view that is saved there,
+    its stores, the rows (N,) of its images among all of theirs, and any tiles.
+    """
     if (content := saved_view_at(location, options)) is None:
         return [FoundStore(location, options, read_manifest(location, options))], None, None
     name = shown(location)

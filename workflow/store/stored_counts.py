@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 _COLUMNS = (
     "label", "objects", "crowds", "small", "large", "images", "rois", "pixels", "image_pixels",
 )  # fmt: skip
+_SMALL, _LARGE = 32**2, 96**2  # the areas by which COCO's evaluation sorts objects
 _WORD = np.dtype("<i8")
 
 Columns = Mapping[str, NDArray[np.int64]]
+Terms = dict[str, tuple[NDArray, NDArray | int]]  # by column, labels (K,) and what each adds (K,)
 
 
 class Statistics(msgspec.Struct, frozen=True):
@@ -56,8 +58,18 @@ class Statistics(msgspec.Struct, frozen=True):
         return dict(zip(_COLUMNS, [table[0].cumsum(), *table[1:]], strict=True))
 
 
-def sum_by_label(terms: Mapping[str, tuple[NDArray, NDArray | int]]) -> bytes:
-    """Build `Statistics.by_label`. terms: for each column, labels (K,) and what each adds (K,)."""
+def object_terms(labels: NDArray, is_crowd: NDArray, areas: NDArray) -> Terms:
+    """What M objects add to the counts of objects, crowds and sizes. Each argument is (M,)."""
+    return {
+        "objects": (labels, 1),
+        "crowds": (labels[is_crowd], 1),
+        "small": (labels[areas < _SMALL], 1),
+        "large": (labels[areas >= _LARGE], 1),
+    }
+
+
+def sum_by_label(terms: Terms) -> bytes:
+    """Build `Statistics.by_label`."""
     every = np.concatenate([labels for labels, _ in terms.values()])
     occurs = np.zeros(every.max(initial=0) + 1, np.bool_)
     occurs[every] = True

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from workflow.errors import StoreError
+from workflow.io.destinations.destination import read_if_there, replace_files
 from workflow.io.destinations.outputs import destination_at, writing_explained
 from workflow.io.local import MISSING
 from workflow.io.locations import is_url
@@ -31,7 +32,7 @@ from workflow.store.manifest import (
     Shard,
     record_key,
 )
-from workflow.store.ownership import is_vacant, read_if_there, release
+from workflow.store.ownership import is_vacant, release
 from workflow.store.reader import read_manifest
 from workflow.store.shards import Chunks
 
@@ -198,8 +199,8 @@ class StoreWriter:
         """Write Zarr's metadata, the root's last: that is what makes the store open."""
         arrays = [(key, text) for key, text in documents.items() if key != COMMIT_KEY]
         with self._explained():
-            self._replace(arrays)
-            self._replace([(COMMIT_KEY, documents[COMMIT_KEY])])
+            replace_files(self._destination, arrays)
+            replace_files(self._destination, [(COMMIT_KEY, documents[COMMIT_KEY])])
             self._destination.revoke()
 
     def reopen(self, job: Job, layout: Layout, partitions: Collection[int]) -> None:
@@ -209,7 +210,7 @@ class StoreWriter:
             if self.result_of(job) is None:
                 self._destination.withdraw()
                 raise StoreError(f"{self.root}: it has been replaced meanwhile. Verify it again.")
-            self._replace([(OWNER_KEY, msgspec.json.encode(job))])
+            replace_files(self._destination, [(OWNER_KEY, msgspec.json.encode(job))])
             self._fix_layout(layout)
             self._uncommit()
         self.discard(partitions)
@@ -222,12 +223,6 @@ class StoreWriter:
             remover.discard(None)
             release(remover._destination)
             self._destination.withdraw()
-
-    def _replace(self, files: list[tuple[str, bytes]]) -> None:
-        held = self._destination.create(files)
-        if stale := {key: content for key, content in files if held.get(key, content) != content}:
-            self._destination.remove(stale)
-            self._destination.create(list(stale.items()))
 
     def _fix_layout(self, layout: Layout) -> None:
         """Record the layout, or raise if another release has cut this job differently."""

@@ -7,10 +7,9 @@ from workflow.annotations.objects import Objects
 from workflow.annotations.table import ImageTable
 from workflow.config import Config
 from workflow.formats.documents import Role
+from workflow.kernels.boxes.extents import areas_of
 from workflow.kernels.masks.coverage import Coverage
-from workflow.store.stored_counts import Statistics, sum_by_label
-
-_SMALL, _LARGE = 32**2, 96**2  # the areas by which COCO's evaluation sorts objects
+from workflow.store.stored_counts import Statistics, object_terms, sum_by_label
 
 
 def semantic_labels(objects: Objects, config: Config) -> NDArray[np.int64]:
@@ -30,15 +29,9 @@ def gather_statistics(
     sizes = images.heights * images.widths
     is_object = painted.roles != Role.VOID
     labels, image = painted.labels[is_object], painted.image[is_object]
-    left, top, right, bottom = painted.boxes.T
-    areas = np.where(painted.has_mask, painted.pixels, (right - left) * (bottom - top))[is_object]
-    terms: dict[str, tuple[NDArray, NDArray | int]] = {
-        "objects": (labels, 1),
-        "crowds": (labels[painted.is_crowd[is_object]], 1),
-        "small": (labels[areas < _SMALL], 1),
-        "large": (labels[areas >= _LARGE], 1),
-        "rois": (positive_labels, 1),
-    }
+    areas = np.where(painted.has_mask, painted.pixels, areas_of(painted.boxes))[is_object]
+    terms = object_terms(labels, painted.is_crowd[is_object], areas)
+    terms["rois"] = positive_labels, 1
     ignored = stacked = 0
     if coverage is not None:
         if config.masks.z_order and painted.z_order.any():

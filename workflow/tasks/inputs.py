@@ -104,18 +104,17 @@ class Inputs:
         return digests.inputs()
 
     def read(
-        self, workers: Workers, despite_errors: bool = False, format_version: int = 2
+        self, workers: Workers, collects_errors: bool = False, format_version: int = 2
     ) -> MergedInput:
         """format_version: of the store whose job the digests are for."""
         shared = self._share(workers)
         if format_version == 1 and shared.large:
             shared = SharedInput.of(shared.files, _FORMAT_1, workers)
         folders = [self.folders[place] for place in self._places]
-        is_by_id = self._config.images.order == "id"
+        settings, subset = self._config.images, self._subset
         return read_input(
-            shared, workers, self._folder_at, folders, self._subset, is_by_id, despite_errors,
-            self._config.images.named_by,
-        )  # fmt: skip
+            shared, workers, self._folder_at, folders, subset, settings, collects_errors
+        )
 
     def _folder_at(self, place: str) -> ImageFolder:
         return ImageFolder(place, self.locator.options_for(place, any_host=True))

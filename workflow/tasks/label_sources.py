@@ -23,7 +23,7 @@ def read_label_map(masks: Masks, locator: Locator) -> LabelMap | None:
         file.beside(COMMIT_KEY, up=0).exists() if is_url(root) else file.is_folder()
     ):
         return LabelMap.from_caffe(file, first=masks.first_label)
-    stores, _ = find_stores(root, options)
+    stores = find_stores(root, options)[0]
     manifest, _ = join_manifests([(shown(each.location), each.manifest) for each in stores])
     if (theirs := manifest.job.settings["masks.unlabelled"]) != masks.unlabelled:
         raise ConfigError(

@@ -95,7 +95,7 @@ def check(
             scratch = held.enter_context(temporary_scratch())
             cluster = held.enter_context(connect(None, None, "cpu", inputs.size, inputs.files))
             workers = InputWorkers(cluster, False, inputs, scratch.opened, Progress(progress))
-            data = inputs.read(workers, despite_errors=True)
+            data = inputs.read(workers, collects_errors=True)
             errors += data.errors
             plan = _lenient_plan(data, settings, inputs.locator, workers, errors)
             found = survey(workers, plan)

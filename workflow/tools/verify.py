@@ -61,7 +61,7 @@ def verify(
 
     repair: if it is damaged, mark it unfinished and drop the damaged partitions, for `run` to redo.
     """
-    stores, rows = find_stores(absolute(store), storage_options)
+    stores, rows, _ = find_stores(absolute(store), storage_options)
     return [
         damage if rows is None else replace(damage, store=shown(found.location))
         for found in {each.location: each for each in stores}.values()

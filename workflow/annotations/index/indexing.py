@@ -50,14 +50,20 @@ class Indexing:
     """What all of a job's indexing tasks share.
 
     are_many: the job has several files. is_by_id: images are stored in the order of their ids.
-    despite_errors: a file that cannot be used is noted, and does not stop the task.
+    collects_errors: a file that cannot be used is noted, and does not stop the task.
     """
 
     scratch: Scratch
     cutting: Cutting
     are_many: bool
     is_by_id: bool
-    despite_errors: bool
+    collects_errors: bool
+
+    def note(self, error: InputError, errors: list[str]) -> None:
+        """Add an error's message to `errors` if the job collects them, and otherwise raise it."""
+        if not self.collects_errors:
+            raise error
+        errors.append(str(error))
 
 
 class _Input(NamedTuple):
@@ -114,9 +120,8 @@ def index_large_file(
     try:
         return remembered(job.scratch, identity, [large.file], index)
     except InvalidJson as error:
-        if not job.despite_errors:
-            raise
-        return Indexed(notes=Notes(errors=[str(error)]))
+        job.note(error, (failed := Indexed()).notes.errors)
+        return failed
 
 
 def index_range(
@@ -173,8 +178,10 @@ def _without_long_list(
 ) -> Fresh:
     """name: of the formats that it may have."""
     head = text.read(0, min(_HEAD_BYTES, text.size)).tobytes().removeprefix(b"\xef\xbb\xbf")
-    start = Source(text.file, np.frombuffer(head, np.uint8)) if _is_utf8(head) else None
-    format = next((each for each in formats_named(name) if start and each.recognises(start)), None)
+    if detect_encoding(head) != "utf-8":
+        raise _NotCut
+    start = Source(text.file, np.frombuffer(head, np.uint8))
+    format = next((each for each in formats_named(name) if each.recognises(start)), None)
     if format is None or (member := format.long_list) is None:
         raise _NotCut
     if (found := text.find_list(member, job.cutting.range_bytes(text.size))) is None:
@@ -194,10 +201,6 @@ def _without_long_list(
         fresh.indexed.notes.long_list, fresh.indexed.notes.sample = found, text.sample(found)
         fresh.indexed.notes.size = text.size
     return fresh
-
-
-def _is_utf8(head: bytes) -> bool:
-    return detect_encoding(head) == "utf-8"
 
 
 def _read(cutting: Cutting, file: InputFile, context: Context = NO_CONTEXT) -> _Input:
@@ -242,9 +245,7 @@ def _index(
             source = each.source()
             source.context = each.context
             stored, expanded = stored + each.stored, expanded + source.size
-            with explained(
-                source.name
-            ):  # Many small files must not add up to more than one may be.
+            with explained(source.name):  # The limit holds for the files' sum too.
                 require_usual_expansion(stored, expanded)
             format = format_of(source)
             if not format.names_splits:
@@ -258,22 +259,15 @@ def _index(
             if isinstance(error, OtherSplits) and job.are_many and each.context.top:
                 notes.passed_over = str(error)
                 continue
-            if not job.despite_errors:
-                raise
-            notes.errors.append(str(error))
+            job.note(error, notes.errors)
             if is_too_expanded(stored, expanded):
                 break
             continue
-        document, split = listing.document, listing.document.split
-        folder = _encoded_path(each.context.image_folder or document.image_folder)
+        document = listing.document
+        _note_file(notes, listing.file, source, document)
         if long_list:
             listing = replace(listing, document=(document := Document(document.images)))
         listings.append(listing)
-        if split and each.context.top:
-            notes.splits.setdefault(plain_split(split), source.name)
-        if not notes.image_folders or notes.image_folders[-1][1] != folder:
-            notes.image_folders.append((first + number, folder))
-        notes.size += source.size
         indexed.files["has_masks"][number] = _has_masks(document)
         indexed.files["is_per_image"][number] = job.are_many and document.images.count == 1
         # The digest is of all that decides the content: the PNGs too, and a name that is an id.
@@ -288,6 +282,17 @@ def _index(
     indexed.images, notes.categories = images.arrays(), list(categories.rows)
     ranks = np.argsort(rising(images.ids)) if job.is_by_id else None
     return _spilled(indexed, listings, first, ranks)
+
+
+def _note_file(notes: Notes, row: int, source: Source, document: Document) -> None:
+    """Note the size, the split and the folder of images of the job's file `row`."""
+    notes.size += source.size
+    if document.split and source.context.top:
+        notes.splits.setdefault(plain_split(document.split), source.name)
+    folder = source.context.image_folder or document.image_folder
+    path = folder.path.encode(errors="surrogatepass") if folder else None
+    if not notes.image_folders or notes.image_folders[-1][1] != path:
+        notes.image_folders.append((row, path))
 
 
 def _index_on(
@@ -318,10 +323,6 @@ def _spilled(indexed: Indexed, listings: list[Listing], first: int, ranks: NDArr
         others += [(number, each.file, each.sha256) for each in read]
         others += [(number, file, "") for file in document.missing]
     return Fresh(indexed, spill, others)
-
-
-def _encoded_path(file: InputFile | None) -> bytes | None:
-    return file.path.encode(errors="surrogatepass") if file else None
 
 
 def _has_masks(document: Document) -> bool:

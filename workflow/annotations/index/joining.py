@@ -13,7 +13,7 @@ from workflow.annotations.index.indexed import Indexed
 from workflow.annotations.spills import Spills
 from workflow.formats.documents import Category
 from workflow.io.scratch import Scratch
-from workflow.kernels.ragged import offsets_of, stable_order
+from workflow.kernels.ragged import offsets_of, owners_of, stable_order, take_ranges
 
 _FILES_IN_MEMORY = 1000  # With more, their images' ids and names wait in a temporary file.
 
@@ -56,15 +56,14 @@ class Extents:
 
         Each one's `image` counts from 0 to K.
         """
-        counts = self.offsets[images + 1] - self.offsets[images]
-        shifts = np.repeat(self.offsets[images] - offsets_of(counts)[:-1], counts)
-        rows = self.order[np.arange(len(shifts)) + shifts]
+        starts, stops = self.offsets[[images, images + 1]].astype(np.int64)
+        rows, offsets = take_ranges(self.order, starts, stops)
         return {
             "start": self.bounds[rows],
             "stop": self.bounds[rows + 1],
             "count": self.counts[rows],
             "file": self.files[rows],
-            "image": np.repeat(np.arange(len(images), dtype=np.int32), counts),
+            "image": owners_of(offsets).astype(np.int32),
         }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import Any, cast
 
 import numpy as np
@@ -48,16 +48,11 @@ class Indexer:
         self._image_folders: list[tuple[int, bytes | None]] = []
         self._long: dict[int, tuple[Notes, range]] = {}  # with the rows of the file's images
 
-    def note_errors(self, found: list[str]) -> None:
-        if found and not self._job.despite_errors:
-            raise InputError(found[0])
-        self.errors += found
-
     def list_images(self) -> ImageTable:
         """Index every file, but for long lists and results. Returns the images, unmerged."""
         shared, joiner = self._shared, self.joiner
         tasks = self._workers.map(
-            _call,
+            call,
             (self._task(self._job, group) for group in shared.groups),
             list(map(shared.size_of, shared.groups)),
             "Indexing" * (len(shared.groups) > len(shared.large)),
@@ -85,7 +80,7 @@ class Indexer:
             self.errors += [passed_over] * bool(passed_over)
             alone = replace(self._job, are_many=False)
             again = [self._task(alone, range(row, row + 1)) for row in self._results]
-            for indexed in self._workers.map(_call, again, [0] * len(again)):
+            for indexed in self._workers.map(call, again, [0] * len(again)):
                 self.errors += indexed.notes.errors
             raise InputError("\n".join(self.errors))
         return ImageTable.from_arrays(joiner.images.columns())
@@ -117,34 +112,28 @@ class Indexer:
         ranks = None if order is None else np.argsort(order).astype(np.int32)
         if rows is not None:
             joiner.renumber_images(rows)
-        elif self._long or self._results:
-            rows = np.arange(len(listed), dtype=np.int32)
-        if rows is not None:
-            self._add_long_lists(listed, rows, ranks)
+        if not (self._long or self._results):
+            return Extents.of(joiner.take_extents(), count, None)
+        rows = np.arange(len(listed), dtype=np.int32) if rows is None else rows
+        self._add_long_lists(listed, rows, ranks)
         file_ranks = None
-        if rows is not None and (self._results or self._long) and self._job.are_many:
+        if self._job.are_many:
             has_own, known = bool(joiner.used), distinct_categories(joiner.categories)
             for row in self._results:
                 try:
                     self._add_results(row, listed, rows, ranks, known, has_own)
                 except InputError as error:
-                    if not self._job.despite_errors:
-                        raise
-                    self.errors.append(str(error))
+                    self._job.note(error, self.errors)
             file_ranks = np.arange(len(self._shared.files))
             file_ranks[self._results] += len(file_ranks)
         return Extents.of(joiner.take_extents(), count, file_ranks)
 
     def _task(self, job: Indexing, group: range) -> tuple[Any, ...]:
-        if large := self._shared.large.get(group.start):
-            return (
-                index_large_file,
-                job,
-                *large,
-                group.start,
-                self._shared.files.context(group.start),
-            )
-        return index_files, job, self._shared.files_of(group), group.start
+        """The function that indexes a group, and its arguments."""
+        shared, row = self._shared, group.start
+        if large := shared.large.get(row):
+            return index_large_file, job, *large, row, shared.files.context(row)
+        return index_files, job, shared.files_of(group), row
 
     def _add_long_lists(self, listed: ImageTable, rows: NDArray, ranks: NDArray | None) -> None:
         """Index those that are on their own file's images."""
@@ -167,9 +156,7 @@ class Indexer:
                     joiner.categories[places.start : places.stop] = number_repeats(own, used)
                 return
             except InputError as error:
-                if not self._job.despite_errors:
-                    raise
-                self.errors.append(str(error))
+                self._job.note(error, self.errors)
                 waiting = [row for row in waiting if row > self._last_file]
 
     def _index_ranges(
@@ -179,16 +166,9 @@ class Indexer:
         ranges = [(row, each) for row in rows for each in self._long_list(row).ranges]
         formats, lookup_of = self.joiner.files.columns["format"], lru_cache(1)(lookup_of)
         large = {row: self._shared.large[row][0] for row in rows}
+        samples = {row: self._long[row][0].sample for row in rows}
         arguments = (
-            (
-                self._job,
-                large[row],
-                row,
-                formats.item(row),
-                self._long[row][0].sample,
-                each,
-                lookup_of(row),
-            )
+            (self._job, large[row], row, formats.item(row), samples[row], each, lookup_of(row))
             for row, each in ranges
         )
         sizes = [each.stop - each.start for _, each in ranges]
@@ -267,10 +247,6 @@ class Indexer:
         large = self._shared.large.get(row)
         digests = [large[0].digest] if large else _as_text(parts[0].digests["files"])
         self.digests.add([(row, digests[0])])
-
-
-def _call(task: Any, *arguments: Any) -> Indexed:
-    return task(*arguments)
 
 
 def _as_text(digests: NDArray | None) -> list[str]:

@@ -8,7 +8,7 @@ from workflow.dataset.lazy import lazy
 from workflow.dataset.samples.affine_maps import GeneralAffine, Geometry
 from workflow.dataset.samples.composition import Composition
 from workflow.dataset.samples.rois import Rois, as_fractions
-from workflow.kernels.boxes.extents import has_area
+from workflow.kernels.boxes.extents import has_area, paired_ious
 from workflow.kernels.masks.roi_align import span_targets
 from workflow.kernels.masks.spans import Spans
 
@@ -107,7 +107,7 @@ class MovedRois(Rois):
             holds[background] = (best < self._settings["targets.iou_low"]) | (best == 0)
         positives = np.flatnonzero(matches >= 0)
         stored = composition.stored_column("boxes")[old_matches[positives]]
-        before, now = _paired_ious(
+        before, now = paired_ious(
             np.array([self._stored_column("boxes")[positives], boxes[positives]]),
             np.array([stored, self._objects[matches[positives]]]),
         )
@@ -118,11 +118,3 @@ class MovedRois(Rois):
 
 def _is_askew(geometry: Geometry) -> bool:
     return isinstance(geometry, GeneralAffine) and not geometry.is_upright
-
-
-def _paired_ious(one: NDArray[np.float32], other: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The diagonal of `ops.box_iou`, with the same bits. one, other: (..., 4). Returns (...)."""
-    sides = np.minimum(one[..., 2:], other[..., 2:]) - np.maximum(one[..., :2], other[..., :2])
-    shared = np.maximum(sides, 0).prod(axis=-1)
-    first, second = ((each[..., 2:] - each[..., :2]).prod(axis=-1) for each in (one, other))
-    return np.divide(shared, first + second - shared, out=np.zeros_like(shared), where=shared > 0)

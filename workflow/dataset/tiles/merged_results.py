@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from workflow.dataset.samples.rles import as_rles, encode_spans
 from workflow.kernels.boxes.box_pairs import overlapping_pairs
+from workflow.kernels.boxes.extents import areas_of, shared_areas
 from workflow.kernels.masks.rle import spans_from_text
 from workflow.kernels.masks.span_overlaps import measure_within, shared_pixels
 from workflow.kernels.masks.span_regions import region_of
@@ -137,7 +138,7 @@ class _ImageResults:
     def _in_overlaps(self, pairs: NDArray, common: NDArray) -> tuple[NDArray, NDArray]:
         """The area that each pair shares (P,), and each one's (2, P), in both tiles' part."""
         boxes = _clipped(self.boxes[pairs], common)
-        shared, sizes = _areas(_clipped(*boxes)), _areas(boxes)
+        shared, sizes = shared_areas(*boxes), areas_of(boxes)
         if not self.spans:
             return shared, sizes
         pixels = np.stack([measure_within(self.spans.select(rows), common)[0] for rows in pairs])
@@ -155,7 +156,7 @@ class _ImageResults:
             boxes = np.stack([measure_within(self.spans.select(rows), strips)[1] for rows in pairs])
         one, other = boxes
         shared = np.minimum(one, other)[:, 2:] - np.maximum(one, other)[:, :2]
-        sizes = (boxes[..., 2:] - boxes[..., :2])[:, ~is_across] * (_areas(boxes) > 0)
+        sizes = (boxes[..., 2:] - boxes[..., :2])[:, ~is_across] * (areas_of(boxes) > 0)
         return shared[~is_across].clip(0) * sizes.all(axis=0), sizes
 
     def _groups(self, matches: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -176,10 +177,6 @@ class _ImageResults:
 def _clipped(boxes: NDArray, windows: NDArray) -> NDArray:
     """boxes: (..., K, 4). windows: (K, 4)."""
     return boxes.clip(windows[:, [0, 1, 0, 1]], windows[:, [2, 3, 2, 3]])
-
-
-def _areas(boxes: NDArray) -> NDArray:
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(axis=-1)
 
 
 def _enclosing(boxes: NDArray, firsts: NDArray[np.int64]) -> NDArray:

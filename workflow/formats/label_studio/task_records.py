@@ -52,13 +52,13 @@ _decode_task = msgspec.json.Decoder(Task).decode
 _decode_record = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def read_tasks(source: Source, first: int = 0) -> Iterator[Task]:
-    """Decode one task at a time. first: the number of entries before these, for messages."""
+def read_tasks(source: Source) -> Iterator[Task]:
+    """Decode one task at a time."""
     place, flat = "", dict[Any, Task]()
     try:
         is_list = source.head.startswith(b"[")
         entries = source.decode(list[msgspec.Raw]) if is_list else [source.decode(msgspec.Raw)]
-        for number, entry in enumerate(entries, first):
+        for number, entry in enumerate(entries):
             place, task = f" in entry {number}", None
             try:
                 task = _decode_task(entry)

@@ -1,7 +1,10 @@
 """A folder or bucket in which files are only ever created whole, and only by an admitted run."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Protocol
+
+from workflow.io.local import MISSING
 
 File = tuple[str, bytes | memoryview]  # a key and its content
 
@@ -49,3 +52,17 @@ class Destination(Protocol):
 
     def remove_folders(self, empty: Iterable[str], whole: str) -> None:
         """Remove the empty folders at or directly in `empty`, and then all of `whole`."""
+
+
+def read_if_there(destination: Destination, key: str) -> bytes | None:
+    with suppress(*MISSING):
+        return destination.read(key)
+    return None
+
+
+def replace_files(destination: Destination, files: Sequence[File], is_durable: bool = True) -> None:
+    """Create files, in place of any that hold other bytes. That is not atomic."""
+    held = destination.create(files, is_durable)
+    if stale := {key: new for key, new in files if key in held and held[key] != bytes(new)}:
+        destination.remove(stale)
+        destination.create(list(stale.items()), is_durable)

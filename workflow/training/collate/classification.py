@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Dataset, Sample
+from workflow.kernels.boxes.extents import areas_of
 from workflow.ops.arrays import Array
 from workflow.training.collate.collation import Collation
 
@@ -40,6 +41,5 @@ class ClassificationCollation(Collation):
             return np.isin(np.arange(dataset.num_classes), sample.labels[keep]).astype(np.float32)
         if not keep.any():
             return 0 if dataset.has_background else -1
-        box_areas = (sample.boxes[:, 2:] - sample.boxes[:, :2]).prod(axis=1)
-        areas = np.where(sample.areas > 0, sample.areas, box_areas)
+        areas = np.where(sample.areas > 0, sample.areas, areas_of(sample.boxes))
         return sample.labels[keep][areas[keep].argmax()]

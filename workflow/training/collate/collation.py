@@ -111,17 +111,14 @@ class Collation:
         parts = pixels.tensor().split(list(map(math.prod, shapes)))
         return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 
-    def _index_map(
-        self, spans: Spans, size: tuple[int, int], values: NDArray, unlabelled: int = 0
-    ) -> Array:
-        """Paint M masks with `values` (M,), later ones on top: `size`, in their dtype."""
-        return self._index_maps([spans], size, [values], unlabelled)[0]
-
     def _index_maps(
         self, masks: Sequence[Spans], size: tuple[int, int], values: Sequence[NDArray],
         unlabelled: int = 0,
     ) -> Array:  # fmt: skip
-        """`_index_map` for each image: (B, *size). A GPU takes one upload and one launch."""
+        """Paint each image's M masks with its `values` (M,), later ones on top: (B, *size).
+
+        A GPU takes one upload and one launch.
+        """
         dtype = np.result_type(*{each.dtype for each in values})
         palettes = [make_palette(each, dtype, unlabelled) for each in values]
         if gpu := painting_gpu(self.device):

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workflow.dataset import Sample
+from workflow.kernels.boxes.extents import areas_of, shared_areas
 from workflow.training.transforms.settings import Fraction, Positive
 from workflow.training.transforms.steps import Augmentation
 
@@ -22,7 +23,7 @@ class FitBoxes(Augmentation, frozen=True):
     def apply(self, sample: Sample) -> Sample:
         composition, uncut = sample.composition(), _uncut_areas(sample)
         boxes = sample.clipped_boxes()
-        [cut] = ((_areas(boxes) < 0.999 * uncut) & composition.had_masks()).nonzero()
+        [cut] = ((areas_of(boxes) < 0.999 * uncut) & composition.had_masks()).nonzero()
         if len(cut):
             extents = composition.selected(cut).spans().measure()[1]
             # An edge within a pixel of the mask's is kept: it is not rounded to whole pixels.
@@ -47,9 +48,8 @@ class MirrorPaste(Augmentation, frozen=True):
 
     def apply(self, sample: Sample) -> Sample:
         mirrored = sample.mirror()
-        boxes, new = sample.boxes, mirrored.boxes[:, None]
-        shared = np.minimum(new[..., 2:], boxes[:, 2:]) - np.maximum(new[..., :2], boxes[:, :2])
-        covered = shared.clip(0).prod(axis=2) / _areas(boxes).clip(1e-6)
+        boxes = sample.boxes
+        covered = shared_areas(mirrored.boxes[:, None], boxes) / areas_of(boxes).clip(1e-6)
         overlaps = covered.max(axis=1, initial=0)
         is_instance = sample.has_mask & ~(sample.is_crowd | sample.is_stuff)
         [rows] = (is_instance & (overlaps < self.max_overlap)).nonzero()
@@ -57,14 +57,10 @@ class MirrorPaste(Augmentation, frozen=True):
         return sample.paste(mirrored, rows) if len(rows) else sample
 
 
-def _areas(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
-
-
 def _uncut_areas(sample: Sample) -> NDArray:
     """(M,), the stored boxes' areas at the scale that their images now have."""
     areas = []
     for source, geometry in sample.unedited().layers:
         a, b, _, c, d, _ = geometry.terms
-        areas.append(_areas(source.get("boxes")) * abs(a * d - b * c))
+        areas.append(areas_of(source.get("boxes")) * abs(a * d - b * c))
     return np.concatenate(areas)[sample.unedited().objects["stored_objects"]]
