@@ -1,6 +1,5 @@
 """Feed Hugging Face's `Trainer` from stores, for Mask2Former and SegFormer."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,29 +13,26 @@ from workflow.dataset.opening import as_dataset
 from workflow.errors import ConfigError
 from workflow.integrations.hooks import TrainerError, TrainerPackage
 from workflow.integrations.training_checks import (
+    Store,
     require_instances,
     require_one_store,
     require_same_normalisation,
 )
-from workflow.io.locations import Location
 from workflow.memory import keep_freed_memory
 from workflow.training.collate.collation import Collation, import_torch
 from workflow.training.collate.mask2former import (
-    _IMAGENET,
+    IMAGENET,
     Mask2FormerCollation,
     Segments,
     Task,
     with_normalisation,
 )
 from workflow.training.collate.semantic import SemanticCollation
-from workflow.training.loader.loader import TransformOrRecipe
-from workflow.training.loader.pairing import _require_same_classes, loaders
-from workflow.training.transforms.recipes import Recipe, load_recipe
+from workflow.training.loader.pairing import loaders, require_same_classes
+from workflow.training.transforms.recipes import TransformOrRecipe
 from workflow.training.transforms.resizes import Resize
-from workflow.training.transforms.steps import Compose, Transform, for_validation, outputs_of
+from workflow.training.transforms.steps import Compose, Transform, outputs_of
 from workflow.training.transforms.warps import Mirror
-
-Store = Dataset | Location
 
 _TRANSFORMERS = TrainerPackage("transformers", "huggingface", "5.27.1")
 # Its processor's size and filter.
@@ -75,14 +71,18 @@ def trainer_data(
         transform = _SEGFORMER_STEPS if is_segformer else "mask2former"
     require_one_store("trainer_data: train", train)
     dataset = as_dataset(train)
-    loaders(dataset, dataset, 1, transform=transform, val_transform=val_transform)  # checks them
+    # These loaders never run. They check the transforms, and choose each side's.
+    training, evaluation = loaders(
+        dataset, dataset, 1, transform=transform, val_transform=val_transform, collate=collation
+    )
     held_out = None if validation is None else _held_out(dataset, validation)
     _require_same_labels(config, dataset, "semantic" if is_segformer else task or "instance")
     if isinstance(collation, Mask2FormerCollation) and collation.task == "instance":
         require_instances(dataset)
-    transforms = _choose_transforms(transform, val_transform)
-    if not isinstance(transforms[1], _WithoutDrawing):
-        require_same_normalisation(dataset, *transforms, _IMAGENET)
+    require_same_normalisation(training, evaluation)
+    transforms: list[Any] = [training.maker.transform, evaluation.maker.transform]
+    if not evaluation.maker.allows_random:
+        transforms[1] = _WithoutDrawing(transforms[1])
     return {
         "train_dataset": _TrainingSet(dataset),
         "eval_dataset": held_out,
@@ -96,7 +96,7 @@ def _held_out(train: Dataset, stores: Any) -> Dataset | dict[str, Any]:
         stores = dict(enumerate(stores))
     if isinstance(stores, Mapping):
         return {str(name): _held_out(train, store) for name, store in stores.items()}
-    _require_same_classes(train, dataset := as_dataset(stores))
+    require_same_classes(train, dataset := as_dataset(stores))
     return dataset
 
 
@@ -134,23 +134,6 @@ def _require_same_labels(config: Any, dataset: Dataset, task: Task) -> None:
     raise ConfigError(
         f'trainer_data: the model has {difference}. Give it id2label=id2label(train, "{task}").'
     )
-
-
-def _choose_transforms(
-    transform: TransformOrRecipe, val_transform: TransformOrRecipe | None
-) -> tuple[Transform, Transform]:
-    """For training, and for evaluation."""
-    if isinstance(transform, tuple):
-        transform, val_transform = transform
-    if isinstance(transform, str | os.PathLike):
-        transform = load_recipe(transform)
-    if isinstance(val_transform, str | os.PathLike):
-        val_transform = load_recipe(val_transform)
-    if isinstance(val_transform, Recipe):
-        val_transform = val_transform.test
-    if isinstance(transform, Recipe):
-        return transform.train, val_transform or transform.test
-    return transform, val_transform or _WithoutDrawing(for_validation(transform))
 
 
 @dataclass(frozen=True)
@@ -198,7 +181,7 @@ class _Collator:
         keep_freed_memory()
         samples = (item.sample if isinstance(item, _ForTraining) else item for item in items)
         for dataset in {sample.dataset for sample in samples} - {self.train}:
-            _require_same_classes(self.train, dataset)  # `evaluate` and `predict` take any.
+            require_same_classes(self.train, dataset)  # `evaluate` and `predict` take any.
         return self.collation([each for item in items for each in self._transformed(item)])
 
     def _transformed(self, item: _ForTraining | Sample) -> list[Sample]:
@@ -213,6 +196,8 @@ class _Collator:
 
 class _SegformerCollation(SemanticCollation):
     """The dict that `SegformerImageProcessor` gives."""
+
+    usual_normalisation = IMAGENET
 
     def __init__(self, ignore_index: int, **options: Any) -> None:
         super().__init__(ignore_index=ignore_index, device="cpu", **options)

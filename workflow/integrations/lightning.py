@@ -8,25 +8,22 @@ from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any
 
-from workflow.dataset import Dataset
 from workflow.dataset import open as open_store
 from workflow.errors import ConfigError
 from workflow.integrations.hooks import TrainerPackage
 from workflow.integrations.training_checks import (
+    Store,
     require_checkpoints_classes,
     require_one_store,
     require_same_normalisation,
 )
-from workflow.io.locations import Location
-from workflow.training import Loader, Mask2FormerCollation, Normalise, loaders
-from workflow.training.collate.mask2former import _IMAGENET
+from workflow.training import Loader, loaders
 from workflow.training.loader.ranks import find_rank
 
-Store = Dataset | Location
 Stores = Store | Sequence[Store] | Mapping[str, Store]
 
 _OPTIONS = {name for each in (Loader, open_store) for name in inspect.signature(each).parameters}
-_DATA_LOADERS_OPTIONS = {
+_IN_PLACE_OF_TORCHS = {  # our option for each of a DataLoader's
     "num_workers": "threads=",
     "prefetch_factor": "prefetch=",
     "collate_fn": "collate=",
@@ -67,17 +64,12 @@ class DataModule(*_BASES):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         super().__init__()
-        if given := sorted(options.keys() & {"rank", "world_size"}):
-            raise ConfigError(f"DataModule: the Trainer decides {given[0]}. Leave it out.")
-        if unknown := sorted(options.keys() - _OPTIONS):
-            ours = _DATA_LOADERS_OPTIONS.get(unknown[0])
-            remedy = f"Give {ours} instead" if ours else "It takes those of training.loaders"
-            raise ConfigError(f"DataModule has no option {unknown[0]}. {remedy}.")
+        _check_options(options)
         require_one_store("DataModule: train", train)
         self._seed: int | None = None  # the default, once the ranks have agreed on it
         self.stores: dict[str, Any] = {"train": train, "val": val, "test": test, "predict": predict}
         self.batch_size, self.options = batch_size, options
-        for stage, store in self.stores.items():
+        for stage, store in self.stores.items():  # Hide the hooks of stages without a store.
             name = f"{stage}_dataloader"
             if store is None and getattr(type(self), name) is getattr(DataModule, name):
                 setattr(self, name, None)
@@ -91,16 +83,9 @@ class DataModule(*_BASES):  # type: ignore[misc]
         """Agree on the seed, and before training check what would be read only after it."""
         if self.trainer is not None:  # Ranks with different orders would share images.
             self._seed = self.trainer.strategy.broadcast(_global_seed())
-        if stage != "fit":
-            return
-        for store in [each for name in ("val", "test") for each in _listed(self.stores[name])]:
-            train, other = self._pair(store)
-            if not other._maker.allows_random:  # It runs what training does.
-                continue
-            is_imagenet = isinstance(self.options.get("collate"), Mask2FormerCollation)
-            usual = _IMAGENET if is_imagenet else Normalise(scale=1 / 255)
-            transforms = train._maker.transform, other._maker.transform
-            require_same_normalisation(train.dataset, *transforms, usual)
+        if stage == "fit":
+            for store in _listed(self.stores["val"]) + _listed(self.stores["test"]):
+                require_same_normalisation(*self._pair(store))
 
     def state_dict(self) -> dict[str, Any]:
         return {"classes": self.classes, "seed": int(self._chosen_seed())}
@@ -180,6 +165,15 @@ class _FirstEpoch:
 
     def __iter__(self) -> Iterator[Any]:
         yield from self.loader.epoch(0)
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    if given := sorted(options.keys() & {"rank", "world_size"}):
+        raise ConfigError(f"DataModule: the Trainer decides {given[0]}. Leave it out.")
+    if unknown := sorted(options.keys() - _OPTIONS):
+        ours = _IN_PLACE_OF_TORCHS.get(unknown[0])
+        remedy = f"Give {ours} instead" if ours else "It takes those of training.loaders"
+        raise ConfigError(f"DataModule has no option {unknown[0]}. {remedy}.")
 
 
 def _state_in_trainer(loader: Loader, trainer: Any) -> dict[str, Any]:

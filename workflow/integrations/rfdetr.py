@@ -16,6 +16,7 @@ from workflow.dataset.opening import as_dataset
 from workflow.errors import ConfigError, InputError
 from workflow.integrations.hooks import TrainerPackage
 from workflow.integrations.training_checks import (
+    Store,
     require_checkpoints_classes,
     require_instances,
     require_one_store,
@@ -26,13 +27,13 @@ from workflow.training import (
     DetrCollation,
     Loader,
     Mirror,
-    Normalise,
     OneOf,
     RandomSizeCrop,
     Resize,
     ShortestSide,
 )
-from workflow.training.loader.pairing import _require_same_classes
+from workflow.training.collate.mask2former import IMAGENET
+from workflow.training.loader.pairing import require_same_classes
 from workflow.training.transforms.steps import Transform
 
 _RFDETR = TrainerPackage("rfdetr", extra="rfdetr", tried="1.13.0")
@@ -43,10 +44,9 @@ _load_checkpoint = _RFDETR.hook("utilities.io._safe_torch_load")
 _RFDETR.hook("training.callbacks.coco_eval", "_SPLIT_DATASET_ATTRS", "DistributedSampler")
 
 # Imported last, so that a missing Lightning is blamed on RF-DETR's extra.
-from workflow.integrations.lightning import DataModule, Store  # noqa: E402
+from workflow.integrations.lightning import DataModule  # noqa: E402
 
 _FEWEST_STEPS = 5  # of the optimiser in an epoch: RF-DETR repeats a data set that has fewer
-_IMAGENET = Normalise((123.675, 116.28, 103.53), (0.017124754, 0.017507003, 0.017429194))
 # For each setting that we cannot follow in full: the values that we can, and the remedy.
 _LIMITED: dict[str, tuple[tuple[Any, ...], str]] = {
     "dataset_dir": ((None,), "The stores take its place."),
@@ -75,7 +75,7 @@ def train(
     stores = {"train": train, "val": val} | ({} if test is None else {"test": test})
     datasets = {stage: _open(stage, store) for stage, store in stores.items()}
     for dataset in datasets.values():
-        _require_same_classes(datasets["train"], dataset)
+        require_same_classes(datasets["train"], dataset)
     names, config = _class_names(datasets["train"]), model.model_config
     if settings.setdefault("run_test", test is not None) and test is None:
         _refuse("run_test", True, "Give a store as test=.")
@@ -277,7 +277,7 @@ def _transforms(model: Any, config: Any, augmentation: Transform | None) -> tupl
         steps.append(_pipeline(config.aug_config))
     if augmentation is not None or config.aug_config is None:
         steps.append(augmentation or Mirror())
-    return Compose([*steps, _IMAGENET]), Compose([fixed, _IMAGENET])
+    return Compose([*steps, IMAGENET]), Compose([fixed, IMAGENET])
 
 
 def _pipeline(aug_config: Any) -> Albumentations:

@@ -8,8 +8,12 @@ import numpy as np
 
 from workflow.dataset import Dataset, Sample
 from workflow.errors import ConfigError, ImageError, InputError
+from workflow.io.locations import Location
+from workflow.training import Collation, Loader
 from workflow.training.transforms.photometric import Normalise
 from workflow.training.transforms.steps import Transform, outputs_of
+
+Store = Dataset | Location
 
 # Why no object is left, and the remedy, for each of the conditions in `require_instances`.
 _NO_INSTANCES = (
@@ -59,14 +63,16 @@ def require_one_store(name: str, store: Any) -> None:
         )
 
 
-def require_same_normalisation(
-    dataset: Dataset, transform: Transform | None, val_transform: Transform | None, usual: Normalise
-) -> None:
-    """Refuse a pair of transforms of which only one replaces the collation's `usual` values.
+def require_same_normalisation(train: Loader, validation: Loader) -> None:
+    """Refuse loaders of whose transforms only one replaces the collation's usual normalisation.
 
     They are tried on one image, since a function may hold the step.
     """
-    own = [_has_own_normalisation(dataset, each, usual) for each in (transform, val_transform)]
+    if not validation.maker.allows_random:  # It runs the training transform.
+        return
+    usual = getattr(train.maker.collate, "usual_normalisation", Collation.usual_normalisation)
+    transforms = train.maker.transform, validation.maker.transform
+    own = [_has_own_normalisation(train.dataset, each, usual) for each in transforms]
     if set(own) == {True, False}:
         one, other = ("training", "validation") if own[0] else ("validation", "training")
         raise ConfigError(

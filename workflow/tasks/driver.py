@@ -18,10 +18,11 @@ from workflow.tasks.finalise import finalise
 from workflow.tasks.input_workers import InputWorkers
 from workflow.tasks.inputs import Inputs
 from workflow.tasks.label_sources import read_label_map
+from workflow.tasks.pixel_types import with_pixel_type
 from workflow.tasks.plan import Plan, job_of
 from workflow.tasks.progress import Progress
 from workflow.tasks.rounds import render
-from workflow.tasks.survey import survey, with_pixel_type
+from workflow.tasks.survey import survey
 
 
 class Driver:

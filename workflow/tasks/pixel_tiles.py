@@ -6,13 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from workflow import limits
 from workflow.annotations.table import ImageTable
-from workflow.errors import ImageError, InputError
+from workflow.errors import ImageError
 from workflow.images.image_reader import ImageReader
 from workflow.images.pixel_cache import PixelCache
 from workflow.images.pixel_formats import PixelFormat
-from workflow.images.pixels import LARGE_PIXELS
 from workflow.io.image_folder import ImageFolder
 from workflow.io.threads import mapping
 from workflow.store import codec
@@ -22,8 +20,6 @@ from workflow.store.shards import Chunks
 from workflow.store.writer import StoreWriter
 from workflow.windows import cover
 
-ValueTypes = dict[tuple[np.dtype, int], str]  # each dtype and number of bands, with a file of it
-
 
 def image_reader(images: ImageTable, folders: list[ImageFolder], row: int) -> ImageReader:
     """The reader of one of a job's images, with a cache of its own."""
@@ -31,41 +27,6 @@ def image_reader(images: ImageTable, folders: list[ImageFolder], row: int) -> Im
     size = int(images.heights[row]), int(images.widths[row])
     folder, applies_exif = folders[images.folders[row]], bool(images.columns["applies_exif"][row])
     return ImageReader(folder, images.file_names[row], size, holder, applies_exif, PixelCache())
-
-
-def value_types(images: ImageTable, folders: list[ImageFolder], decodes: bool) -> ValueTypes:
-    """Read the images' headers. Raises ImageError if one is missing or has another size.
-
-    decodes: also if one is damaged.
-    """
-
-    def examine(row: int) -> tuple[tuple[np.dtype, int], str]:
-        image = image_reader(images, folders, row)
-        if decodes:
-            for _ in image.pieces():
-                pass
-        return image.value_type(), image.place
-
-    is_small = (images.heights * images.widths).max() <= LARGE_PIXELS
-    with mapping(is_small and any(folder.is_remote for folder in folders)) as each:
-        return dict(each(examine, range(len(images))))
-
-
-def common_type(found: ValueTypes) -> tuple[np.dtype, int]:
-    """The dtype that holds every image's values exactly, and the most bands."""
-    common = np.result_type(*(dtype for dtype, _ in found))
-    for (dtype, bands), place in found.items():
-        if bands > limits.MAX_STORED_BANDS:
-            raise InputError(
-                f"{place}: it has {bands:,} bands, and images.store takes up to "
-                f"{limits.MAX_STORED_BANDS:,}. Turn that setting off."
-            )
-        if dtype.itemsize == 8 and dtype != common:
-            raise InputError(
-                f"{place}: its values are {dtype}, and no dtype holds both those and the other "
-                "images'. Convert the images to one dtype, or turn images.store off."
-            )
-    return common, max(bands for _, bands in found)
 
 
 def write_pixels(

@@ -1,6 +1,6 @@
 """Read and rasterise every outline without writing anything, to find the input's problems."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
@@ -14,10 +14,7 @@ from workflow.config import Config
 from workflow.kernels.backend import CPU
 from workflow.problems import Problem
 from workflow.tasks.input_workers import InputWorkers
-from workflow.tasks.pixel_tiles import ValueTypes, common_type, value_types
 from workflow.tasks.plan import Plan
-
-_PIXELS_A_TASK, _LEAST_PIXELS = 2**28, 2**18
 
 
 @dataclass(frozen=True)
@@ -48,20 +45,6 @@ def survey(workers: InputWorkers, plan: Plan) -> Survey:
         [problem for part in parts for problem in part.of_empty_images],
         add_tallies(part.tally for part in parts),
     )
-
-
-def with_pixel_type(workers: InputWorkers, plan: Plan, decodes: bool) -> Plan:
-    """Have the workers read every image's header, or decode it, before anything is written."""
-    images, folders = plan.data.images, plan.data.folders
-    pixels = np.cumsum((images.heights * images.widths)[plan.images].clip(_LEAST_PIXELS))
-    groups = np.split(plan.images, np.flatnonzero(np.diff(pixels // _PIXELS_A_TASK)) + 1)
-    tasks = ((n, (images.take(rows), folders, decodes)) for n, rows in enumerate(groups))
-    found: ValueTypes = {}
-    with workers.progress.stage("Checking images", len(plan.images)) as advance:
-        for number, types in workers.cluster().run(value_types, tasks):
-            found |= types
-            advance(len(groups[number]))
-    return replace(plan, pixel_type=common_type(found))
 
 
 def _survey_partition(title: str, config: Config, source: Batch | BatchSource) -> Survey:

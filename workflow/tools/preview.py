@@ -119,12 +119,10 @@ def _transformed(
 ) -> list[tuple[int, Sample]]:
     """Each of the transform's results, with the position of the image that it was given."""
     from workflow.training.loader.random_streams import for_augmentation
-    from workflow.training.transforms.recipes import Recipe, load_recipe
+    from workflow.training.transforms.recipes import as_transform
     from workflow.training.transforms.steps import Compose, outputs_of
 
-    if isinstance(transform, str | os.PathLike):
-        transform = load_recipe(transform)
-    transform = transform.train if isinstance(transform, Recipe) else Compose([transform])
+    transform = Compose([as_transform(transform, is_training=True)])
     results = []
     while samples:
         position, sample = samples.pop(0)

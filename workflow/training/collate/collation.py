@@ -20,6 +20,7 @@ from workflow.ops.arrays import Array, Call
 from workflow.ops.painting import make_palette
 from workflow.training.collate.buffers import BufferPool
 from workflow.training.collate.cuda_devices import is_cuda, painting_gpu, wait_for
+from workflow.training.transforms.photometric import Normalise
 from workflow.training.transforms.steps import transformable
 
 
@@ -31,6 +32,8 @@ class Collation:
     device: a torch device, for tensors on it; None gives NumPy arrays, and needs no torch.
         With CuPy, a CUDA device paints the masks itself, on the current stream.
     """
+
+    usual_normalisation = Normalise(scale=1 / 255)  # what images get unless a step gave another
 
     def __init__(self, *, training: bool | None = None, device: Any = None) -> None:
         self.training, self.device, self._buffers = training, device, BufferPool()

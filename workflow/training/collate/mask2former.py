@@ -21,7 +21,7 @@ from workflow.training.transforms.photometric import Normalise
 Task = Literal["instance", "semantic", "panoptic"]
 Segments = tuple[Spans, NDArray[np.int64]]  # N masks, and the label (N,) of each
 
-_IMAGENET = Normalise((123.675, 116.28, 103.53), (1 / 58.395, 1 / 57.12, 1 / 57.375))
+IMAGENET = Normalise((123.675, 116.28, 103.53), (1 / 58.395, 1 / 57.12, 1 / 57.375))
 
 
 class Mask2FormerCollation(PaddingCollation):
@@ -35,6 +35,8 @@ class Mask2FormerCollation(PaddingCollation):
         "panoptic" gives the visible part of each object, and then each class of stuff.
     mask_ratio: masks are this many times smaller a side. The loss samples them at any size.
     """
+
+    usual_normalisation = IMAGENET
 
     def __init__(
         self, task: Task = "instance", *, mask_ratio: int = 1, device: Any = "cpu", **options: Any
@@ -109,7 +111,7 @@ class Mask2FormerCollation(PaddingCollation):
 
 def with_normalisation(sample: Sample) -> Sample:
     """The sample with ImageNet's normalisation, unless a step has given it one."""
-    return sample if sample.unedited().normalisation else _IMAGENET(sample)
+    return sample if sample.unedited().normalisation else IMAGENET(sample)
 
 
 def _instances(sample: Sample) -> Segments:

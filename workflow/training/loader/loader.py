@@ -1,7 +1,6 @@
 """Epochs of batches, made in the background. See docs/training.md."""
 
 import itertools
-import os
 import threading
 import time
 import warnings
@@ -22,13 +21,14 @@ from workflow.training.loader.attributes import choose_attributes
 from workflow.training.loader.batches import BatchMaker, Task, Timings
 from workflow.training.loader.neighbours import Neighbours
 from workflow.training.loader.order import Order, Remainder, Selection, Sharding
-from workflow.training.loader.position import Batches, EpochSetter, Position, Progress
+from workflow.training.loader.position import Batches, EpochCounter, EpochSetter, Position
 from workflow.training.loader.prefetch import ahead, in_background
 from workflow.training.loader.ranks import check_rank, default_threads, find_rank
-from workflow.training.transforms.recipes import Recipe, load_recipe
+from workflow.training.transforms.recipes import (
+    TransformOrRecipe,
+    as_transform,
+)
 from workflow.training.transforms.steps import Transform, for_validation, is_function, transformable
-
-TransformOrRecipe = Transform | Recipe | str | os.PathLike[str]
 
 
 class Loader:
@@ -97,7 +97,7 @@ class Loader:
         if isinstance(collate, Collation):
             collate = collate.for_loader(self.is_training)
         is_threaded = self.threads > 0
-        self._maker = BatchMaker(
+        self.maker = BatchMaker(
             ds,
             seed,
             transform,
@@ -110,8 +110,8 @@ class Loader:
         )
         self._refuse_conflicts(shuffle, remainder, replicate)
         self._require_a_step(self._given_rank[1] or 1)
-        self._progress = Progress(self.is_training, self._has_steps)
-        self.sampler = self.batch_sampler = EpochSetter(self._progress, self.batch_size)
+        self._counter = EpochCounter(self.is_training, self._has_steps)
+        self.sampler = self.batch_sampler = EpochSetter(self._counter, self.batch_size)
 
     @property
     def rank(self) -> int:
@@ -133,28 +133,28 @@ class Loader:
 
         Taking only the first batch, as `next(iter(loader))` does, changes nothing.
         """
-        return self._progress.loop(self._rest_of_epoch)
+        return self._counter.loop(self._rest_of_epoch)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next loop's epoch. If `load_state_dict` is within it, its rest is kept."""
-        self._progress.set_epoch(Call("Loader").integer("epoch", epoch, 0))
+        self._counter.set_epoch(Call("Loader").integer("epoch", epoch, 0))
 
     def epoch(self, number: int) -> Generator[Any, None, None]:
         """One epoch; just its rest if `load_state_dict` has put the loader within it."""
         self.set_epoch(number)
-        start = self._progress.start
-        return self._progress.epoch(start, self._rest_of_epoch(start))
+        start = self._counter.start
+        return self._counter.epoch(start, self._rest_of_epoch(start))
 
     def forever(self) -> Generator[Any, None, None]:
         """Epoch after epoch without end, from the position that `state_dict` gives."""
         if not len(self):
             raise InputError("Loader: this rank has no images to repeat. Use fewer ranks.")
-        epoch, position = self._progress.reached
-        return self._progress.stream(self._batches(itertools.count(epoch), position))
+        epoch, position = self._counter.reached
+        return self._counter.stream(self._batches(itertools.count(epoch), position))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was yielded, in plain numbers and text."""
-        return self._progress.reached._asdict() | self._order_settings
+        return self._counter.reached._asdict() | self._order_settings
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from a state of any rank, of this world size or another."""
@@ -170,7 +170,7 @@ class Loader:
         call = Call("load_state_dict")
         epoch = call.integer("epoch", state["epoch"], 0)
         position = call.integer("position", state["position"], 0, len(self._order))
-        self._progress.restore(Position(epoch, position))
+        self._counter.restore(Position(epoch, position))
 
     @property
     def _order_settings(self) -> dict[str, Any]:
@@ -191,13 +191,13 @@ class Loader:
         if val_transform is not None and self.is_training:
             _refuse("val_transform is for validation. It needs shuffle=False.")
         chosen = transform if val_transform is None else val_transform
-        if isinstance(chosen, str | os.PathLike):
-            chosen = load_recipe(chosen)
-        if isinstance(chosen, Recipe):
-            return chosen.train if self.is_training else chosen.test, True
-        if chosen is None or self.is_training or val_transform is not None:
-            return chosen, True
-        return for_validation(chosen), False
+        if chosen is None:
+            return None, True
+        runs = as_transform(chosen, self.is_training)
+        is_recipe = runs is not chosen
+        if self.is_training or val_transform is not None or is_recipe:
+            return runs, True
+        return for_validation(runs), False
 
     def _sharding(self) -> Sharding:
         """This rank's share. It is not kept: a process group may start after the loader."""
@@ -224,7 +224,7 @@ class Loader:
                 return executor
 
             stack.callback(stopped.set)
-            tasks, make = self._tasks(epochs, start), partial(self._maker.make, stopped=stopped)
+            tasks, make = self._tasks(epochs, start), partial(self.maker.make, stopped=stopped)
             if self.dataset.is_remote:
                 tasks = self._reading_ahead(tasks, pool(REQUESTS_AT_ONCE))
             results: Iterator[tuple[Task, Any, Timings]] = (make(task) for task in tasks)
@@ -233,7 +233,7 @@ class Loader:
             try:
                 yield from self._delivered(results)
             except ImageError as error:
-                most = self._maker.max_bad_images
+                most = self.maker.max_bad_images
                 error.add_note(
                     f"The loader skips up to {most:,} bad images: see its max_bad_images. "
                     "`mask-workflow check --images` finds them all."
@@ -258,7 +258,7 @@ class Loader:
 
     def _count_skipped(self, error: str) -> None:
         if error not in self.skipped:
-            if len(self.skipped) >= self._maker.max_bad_images:
+            if len(self.skipped) >= self.maker.max_bad_images:
                 raise ImageError(error)
             warnings.warn(f"The loader skips an image. {error}", stacklevel=1)
         self.skipped[error] += 1
@@ -267,7 +267,7 @@ class Loader:
         sharding = self._sharding()
         for epoch in epochs:
             order = self._order.indices(epoch)
-            neighbours = Neighbours(self.dataset, order, self._maker.max_bad_images > 0)
+            neighbours = Neighbours(self.dataset, order, self.maker.max_bad_images > 0)
             for positions, end in sharding.steps(start, len(order)):
                 indices = order.take(positions, mode="wrap").tolist()
                 yield Task(epoch, positions, indices, end, neighbours)
@@ -275,7 +275,7 @@ class Loader:
 
     def _reading_ahead(self, tasks: Iterator[Task], pool: ThreadPoolExecutor) -> Iterator[Task]:
         def begin(task: Task) -> Task:
-            task.reads = [pool.submit(self._maker.read, index) for index in task.indices]
+            task.reads = [pool.submit(self.maker.read, index) for index in task.indices]
             return task
 
         return ahead(map(begin, tasks), -(-REQUESTS_AT_ONCE // self.batch_size))
@@ -289,7 +289,7 @@ class Loader:
             )
 
     def _refuse_conflicts(self, shuffle: bool, remainder: Remainder, replicate: bool) -> None:
-        order, maker, size = self._order, self._maker, self.batch_size
+        order, maker, size = self._order, self.maker, self.batch_size
         if not shuffle and order.selection != "sequential":
             _refuse(f"selection = {order.selection!r} is random. Leave shuffle on.")
         if order.selection == "pairs" and (size % 2 or order.group_size):

@@ -39,7 +39,7 @@ def loaders(
         as_dataset(store, **{name: pair[side] for name, pair in pairs.items()})
         for side, store in enumerate((train, validation))
     )
-    _require_same_classes(one, other)
+    require_same_classes(one, other)
     shared = {name: value for name, value in options.items() if name not in _FOR_TRAINING}
     if not isinstance(transform, tuple):
         shared |= {"transform": transform, "val_transform": val_transform}
@@ -64,7 +64,8 @@ def _one_for_each(value: Any) -> tuple[Any, Any]:
     return value if is_pair else (value, value)
 
 
-def _require_same_classes(train: Dataset, validation: Dataset) -> None:
+def require_same_classes(train: Dataset, validation: Dataset) -> None:
+    """Raise unless each label has one name in both."""
     for label, names in enumerate(zip_longest(train.classes, validation.classes)):
         if names[0] != names[1]:
             ours, theirs = (repr(name) if name else "no class" for name in names)

@@ -18,8 +18,8 @@ class Position(NamedTuple):
 Batches = Generator[tuple[Position, Any], None, None]
 
 
-class Progress:
-    """The loader's epoch counter.
+class EpochCounter:
+    """Counts a loader's epochs, and the images of the present one.
 
     has_steps: whether an epoch has any step from a position on.
     start: where the next loop starts. It is within an epoch only after `restore`.
@@ -126,8 +126,8 @@ class EpochSetter:
     Lightning expects both if there is one, and its DeepSpeed strategy reads `batch_size`.
     """
 
-    def __init__(self, progress: Progress, batch_size: int) -> None:
-        self._progress, self.batch_size = progress, batch_size
+    def __init__(self, counter: EpochCounter, batch_size: int) -> None:
+        self._counter, self.batch_size = counter, batch_size
 
     def set_epoch(self, epoch: int) -> None:
-        self._progress.set_trainer_epoch(Call("set_epoch").integer("epoch", epoch, 0))
+        self._counter.set_trainer_epoch(Call("set_epoch").integer("epoch", epoch, 0))

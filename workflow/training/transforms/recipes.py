@@ -21,7 +21,7 @@ from workflow.training.transforms.object_crops import ObjectCrop
 from workflow.training.transforms.photometric import Distort, Hsv, Normalise
 from workflow.training.transforms.resizes import LargeScaleJitter, Resize, ShortestSide
 from workflow.training.transforms.settings import Settings
-from workflow.training.transforms.steps import Compose
+from workflow.training.transforms.steps import Compose, Transform
 from workflow.training.transforms.visible_objects import FitBoxes, MirrorPaste
 from workflow.training.transforms.warps import Affine, Mirror, Rotate90
 
@@ -63,6 +63,17 @@ class Recipe:
     train: Compose
     test: Compose
     priors: NDArray[np.float32] | None
+
+
+TransformOrRecipe = Transform | Recipe | str | os.PathLike[str]
+
+
+def as_transform(given: TransformOrRecipe, is_training: bool) -> Transform:
+    """A transform as it is; or a recipe's `train` or `test`, also by its name or its file."""
+    given = load_recipe(given) if isinstance(given, str | os.PathLike) else given
+    if isinstance(given, Recipe):
+        return given.train if is_training else given.test
+    return given
 
 
 def load_recipe(source: str | os.PathLike[str]) -> Recipe:
