@@ -15,6 +15,7 @@ from workflow.dataset.samples.composition import Composition
 from workflow.dataset.samples.joined_samples import with_objects
 from workflow.dataset.samples.mask_layers import Layer
 from workflow.dataset.samples.sources import OBJECT_COLUMNS
+from workflow.kernels.boxes.extents import areas_of
 from workflow.kernels.masks.merge import KEEP_OVERLAPS, merged_pixels
 from workflow.kernels.masks.moved_spans import spans_of_bitmaps
 from workflow.kernels.masks.span_regions import region_of
@@ -31,7 +32,7 @@ class NewObjects:
     def __init__(self, beside: Composition, columns: dict[str, Any], spans: Spans) -> None:
         boxes, labels, count = columns["boxes"], columns["labels"], len(spans)
         self.size, pixels = beside.size, spans.measure()[0]
-        areas = np.where(pixels, pixels, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
+        areas = np.where(pixels, pixels, areas_of(boxes))
         self._values: dict[str, Any] = {
             name: np.full((count, *each.shape.values()), each.missing or 0, each.dtype)
             for name, each in OBJECT_COLUMNS.items()
