@@ -5,6 +5,7 @@ cli/test_cli.py and dataset/test_dataset.py hold what `--help` and reading may l
 
 import ast
 import graphlib
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -83,6 +84,18 @@ def test_imports_go_one_way():
 
 def test_no_modules_import_each_other():
     assert list(graphlib.TopologicalSorter(imports()).static_order())
+
+
+def test_no_module_imports_a_private_name():
+    found = [
+        f"{name} imports {each}"
+        for name, file in MODULES.items()
+        for node in ast.walk(ast.parse(file.read_bytes()))
+        if isinstance(node, ast.ImportFrom)
+        for each in dotted_names(node, name.split(".")[:-1])
+        if re.fullmatch(r"workflow\..*\b_[A-Za-z]\w*", each)
+    ]
+    assert not found
 
 
 def test_no_folders_import_each_other():
