@@ -13,8 +13,8 @@ from trainers_page import run_example
 import workflow
 from workflow import training
 from workflow.errors import ConfigError, WorkflowError
-from workflow.integrations import huggingface
 from workflow.integrations.huggingface import id2label, trainer_data
+from workflow.training.transforms import recipes
 
 transformers = pytest.importorskip("transformers")
 torch = pytest.importorskip("torch")
@@ -417,7 +417,7 @@ def test_the_pages_example_runs(shapes, tmp_path, monkeypatch):
         lambda config: tiny_mask2former(id2label=config.id2label),
     )
     small = training.Recipe(SMALL, SMALL.for_validation(), None)
-    monkeypatch.setattr(huggingface, "load_recipe", {"mask2former": small}.get)
+    monkeypatch.setattr(recipes, "load_recipe", {"mask2former": small}.get)
     state = run_example("trainer_data(")["trainer"].state
     assert state.global_step == 3
     assert np.isfinite(state.log_history[-1]["eval_loss"])
