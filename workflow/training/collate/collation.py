@@ -20,6 +20,7 @@ from workflow.ops.arrays import Array, Call
 from workflow.ops.painting import make_palette
 from workflow.training.collate.buffers import BufferPool
 from workflow.training.collate.cuda_devices import is_cuda, painting_gpu, wait_for
+from workflow.training.transforms.photometric import Normalise
 from workflow.training.transforms.steps import transformable
 
 
@@ -31,6 +32,8 @@ class Collation:
     device: a torch device, for tensors on it; None gives NumPy arrays, and needs no torch.
         With CuPy, a CUDA device paints the masks itself, on the current stream.
     """
+
+    usual_normalisation = Normalise(scale=1 / 255)  # what images get unless a step gave another
 
     def __init__(self, *, training: bool | None = None, device: Any = None) -> None:
         self.training, self.device, self._buffers = training, device, BufferPool()
@@ -111,17 +114,14 @@ class Collation:
         parts = pixels.tensor().split(list(map(math.prod, shapes)))
         return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 
-    def _index_map(
-        self, spans: Spans, size: tuple[int, int], values: NDArray, unlabelled: int = 0
-    ) -> Array:
-        """Paint M masks with `values` (M,), later ones on top: `size`, in their dtype."""
-        return self._index_maps([spans], size, [values], unlabelled)[0]
-
     def _index_maps(
         self, masks: Sequence[Spans], size: tuple[int, int], values: Sequence[NDArray],
         unlabelled: int = 0,
     ) -> Array:  # fmt: skip
-        """`_index_map` for each image: (B, *size). A GPU takes one upload and one launch."""
+        """Paint each image's M masks with its `values` (M,), later ones on top: (B, *size).
+
+        A GPU takes one upload and one launch.
+        """
         dtype = np.result_type(*{each.dtype for each in values})
         palettes = [make_palette(each, dtype, unlabelled) for each in values]
         if gpu := painting_gpu(self.device):
