@@ -280,7 +280,7 @@ def test_an_object_that_lands_on_anothers_place_stays_itself(tmp_path, client):
     stored = scenes.make_store(tmp_path, client, source, np.zeros((1, 8, 8, 3), np.uint8))[0]
     for sample, more in [(stored, {}), (stored.select([0, 1]), {"labels": [1, 2]})]:
         moved = {"image": sample.image[:, ::-1], "masks": sample.masks[..., ::-1]}
-        for name in ("labels", "annotation_ids", "boxes", "instance"):
+        for name in ("labels", "annotation_ids", "boxes", "masks"):
             found = getattr(sample.replace(**moved | more), name)
             assert_array_equal(found, getattr(sample.mirror(), name))
     with pytest.raises(InputError, match="moved or been reordered"):
