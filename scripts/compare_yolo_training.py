@@ -2,7 +2,8 @@
 
 Both read one YOLO folder, ours through stores made from it. Each model is validated both ways,
 because Ultralytics draws masks slightly larger than their polygons, and a model learns that.
-With --exact-masks pycocotools draws Ultralytics' masks, so that only the loaders differ.
+With --exact-masks pycocotools draws Ultralytics' masks. With --scaled the images are saved at the
+training size, so that both loaders resample them once. With both, only the random draws differ.
 """
 
 import argparse
@@ -40,7 +41,7 @@ def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, str]:
     return image, "\n".join(lines)
 
 
-def write_data(folder: Path) -> None:
+def write_data(folder: Path, is_scaled: bool) -> None:
     random = np.random.default_rng(0)
     description = {split: f"images/{split}" for split in IMAGES} | {"names": list(SHAPES)}
     for split, count in IMAGES.items():
@@ -48,6 +49,9 @@ def write_data(folder: Path) -> None:
             (folder / kind / split).mkdir(parents=True)
         for number in range(count):
             image, text = draw_scene(random)
+            if is_scaled:
+                factor = SIDE / max(image.shape)
+                image = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
             cv2.imwrite(str(folder / "images" / split / f"{number:04}.jpg"), image)
             (folder / "labels" / split / f"{number:04}.txt").write_text(text)
     (folder / "data.yaml").write_text(json.dumps(description))
@@ -105,12 +109,13 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=25)
     parser.add_argument("--exact-masks", action="store_true")
+    parser.add_argument("--scaled", action="store_true", help="for a new folder")
     arguments = parser.parse_args()
     os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
 
     folder = arguments.folder.resolve()
     if not (folder / "stores.yaml").exists():
-        write_data(folder)
+        write_data(folder, arguments.scaled)
     loaders = ["Ultralytics", "ours"]
     if arguments.exact_masks:
         import ultralytics.data.utils

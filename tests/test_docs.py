@@ -168,7 +168,7 @@ def test_examples_run(name, follow):
 def test_the_readme_goes_from_an_export_to_a_trained_model(follow):
     manual_inputs.write_cvat_zip()
     small = 'epochs=1, imgsz=64, plots=False, save_dir="run"'
-    follow("README.md", {'data="stores.yaml"': f'data="stores.yaml", {small}'})
+    follow("README.md", {"epochs=10": small})
     assert Path("run/weights/best.pt").is_file()
 
 
@@ -263,6 +263,7 @@ def test_tiffs_are_trained_on_through_a_kill_and_predicted_whole(follow, tmp_pat
     }
     names = follow("large-images.md", small, {"python train.py": kill_and_resume})
     del sys.modules["train"]
+    assert names["evaluation"].params.maxDets[-1] == 10_000
     steps = -(-len(workflow.open("train.json")) // 4)
     assert torch.load("checkpoints/last.ckpt")["global_step"] == 3 * steps
     for results in (names["results"], names["new_results"]):

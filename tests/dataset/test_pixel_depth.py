@@ -201,3 +201,15 @@ def test_only_a_deep_image_causes_further_reads_and_only_once(of_files, monkeypa
     for position in (1, 2, 0, 0):
         _ = dataset[position].image
     assert names == ["1.jpg", "2.img", "0.img", "0.img", "0.img"]
+
+
+def test_a_given_range_that_misses_all_values_is_refused(build, tmp_path, cli):
+    bright = tiff(WORDS[..., :1] // 2 + 10_000)
+    dataset = data_set(build, tmp_path, [bright] * 2, {"images.pixel_range": [0, 4095]})
+    for name in ("image", "planes"):
+        with pytest.raises(ConfigError, match="white is 4095, so they would be blank"):
+            getattr(dataset[0], name)
+    assert np.ptp(workflow.open(dataset.path, pixel_range=(0, 15_000))[0].image) > 50
+    [source] = tmp_path.glob("*.json")
+    result = cli("check", source, "--images", tmp_path, "--set", "images.pixel_range=[0,4095]")
+    assert "would be blank" in result.output

@@ -258,7 +258,7 @@ def png_of_size(side):
         ({"a.png": png_of_size(70000)}, "the limits are"),
         ({"a.png": png_of_size(30000)}, "too short to hold"),
         ({"a.png": DISC, "../images/a.jpg": IMAGE}, "90 x 120, but its image 'a.jpg' is 30 x 44"),
-        ({"a.png": DISC, "../images/b.jpg": IMAGE}, "1 of its 1 mask have no image"),
+        ({"a.png": DISC, "../images/b.jpg": IMAGE}, "1 of its 1 mask has no image"),
         ({"a_x.png": DISC, "a_y.png": DISC, "../images/a.jpg": IMAGE}, "both masks of 'a.jpg'"),
     ],
     ids=range(19),
@@ -351,3 +351,28 @@ def test_roboflows_list(build, tmp_path, lines, mask, due, classes):
     write(root, {"_classes.csv": "Pixel Value, Class\n1, cat\n1, dog"})
     with pytest.raises(InputError, match=r"_classes\.csv: line 3 is not a pixel value of its own"):
         build(root, **SEMANTIC)
+
+
+@pytest.mark.parametrize("format", [SEMANTIC, INSTANCE])
+def test_an_image_is_not_taken_for_a_mask(build, tmp_path, format):
+    noisy = np.random.default_rng(0).poisson(DISC + 100.0).astype(np.uint16)
+    with pytest.raises(InputError, match=r"a\.tif: this looks like an image"):
+        build(write(tmp_path / "set", {"a.tif": noisy, "a_nuclei.tif": DISC}), **format)
+
+
+def test_a_thresholded_mask_is_not_taken_for_one_object(build, tmp_path):
+    cells = write(tmp_path / "cells", {"a.png": np.tile(DISC, (3, 4))})
+    with pytest.raises(InputError, match="its 12 separate regions have one value"):
+        build(cells, **INSTANCE)
+    assert len(build(cells, {"objects.unusual": "allow"}, **INSTANCE)[0].labels) == 1
+    specked = DISC.copy()
+    specked[2, ::4] = 255
+    assert len(build(write(tmp_path / "one", {"a.png": specked}), **INSTANCE)[0].labels) == 1
+
+
+@pytest.mark.parametrize("name", ["s_masks.ome.tif", "s_masks.tif", "masks/s.tif"])
+def test_ome_is_no_part_of_a_name(build, tmp_path, name):
+    image = "images/s.ome.tif" if "/" in name else "s.ome.tif"
+    [sample] = build(write(tmp_path / "set", {image: IMAGE, name: CLASSES}), **INSTANCE)
+    assert (sample.file_name, sample.annotation_ids) == ("s.ome.tif", [1, 3])
+    assert_array_equal(sample.image, IMAGE)

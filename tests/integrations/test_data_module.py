@@ -86,7 +86,7 @@ def test_epochs_advance_and_a_checkpoint_resumes_within_one(package, painted, tm
     [seen] = fit(package, data, tmp_path)
     assert seen["train"] == two_epochs(painted, 8)
     assert seen["val"] == 2 * list(Loader(painted, 8, False, **OPTIONS))
-    for step in (4, 3, 1):  # Each run writes the later checkpoints again.
+    for step in (3, 4, 5, 1):  # Each run writes the later checkpoints again. An epoch has three.
         [resumed] = fit(package, data, tmp_path, tmp_path / f"step={step}.ckpt")
         assert resumed["train"] == seen["train"][step:]
 

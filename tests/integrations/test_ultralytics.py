@@ -433,3 +433,44 @@ def test_a_damaged_image_does_not_reach_its_installer(monkeypatch):
     monkeypatch.delattr("ultralytics.utils.checks.check_requirements")
     with pytest.raises(ValueError, match="image"):
         header_of(io.BytesIO(b"not an image"))
+
+
+@pytest.fixture
+def data_of(tmp_path, client):
+    """Returns a function that writes a data file for two stores of one image of 1,200 x 1,600."""
+
+    def write(objects, train=None, val=None):
+        source = document(((1200, 1600), objects))
+        for split, config in {"train": train, "val": val}.items():
+            (tmp_path / split).mkdir()
+            image = np.zeros((1, 1200, 1600, 3), np.uint8)
+            store = make_store(tmp_path / split, client, source, image, config=config)
+            with (tmp_path / "own.yaml").open("a") as file:
+                print(f"{split}: {store.location}", file=file)
+        return str(tmp_path / "own.yaml")
+
+    return write
+
+
+@pytest.mark.parametrize("rect", [False, True])
+def test_validation_counts_objects_too_thin_to_show(make_trainer, data_of, ours, rect):
+    scratches = [rectangle(101 * n, 100, 101 * n + 2, 300) for n in range(1, 11)]
+    loader = loader_of(make_trainer(data=data_of([rectangle(0, 500, 900, 900), *scratches])), "val")
+    loader.dataset.is_rect = rect
+    loader.reset()
+    [batch] = loader
+    assert len(batch["cls"]) == 11 > len(batch["masks"].unique())
+
+
+def test_a_class_that_only_one_split_renames_is_refused(make_trainer, data_of):
+    merged = {"masks.rename": {"class 2": "class 1"}}
+    with pytest.raises(ConfigError, match="the val store still has 'class 2'"):
+        make_trainer(data=data_of([rectangle(0, 0, 99, 99)], train=merged))
+
+
+def test_a_class_of_boxes_alone_is_refused(make_trainer, data_of):
+    box = {"bbox": [200, 200, 50, 50], "segmentation": [], "category_id": 2}
+    data = data_of([rectangle(0, 0, 99, 99), box])
+    with pytest.raises(workflow.InputError, match="'class 2' has 1 object with only a box"):
+        loader_of(make_trainer(data=data), "train")
+    assert len(loader_of(make_trainer(data=data, classes=[0]), "train")) == 1

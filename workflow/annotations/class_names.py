@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from unicodedata import normalize
 
 import msgspec
 import numpy as np
@@ -18,9 +19,10 @@ from workflow.problems import Kind, Problem
 
 def renamed(data: MergedInput, masks: Masks, may_lack: bool) -> MergedInput:
     """Apply `masks.rename`. may_lack: the input need not have all the old names."""
-    if not (names := masks.rename):
+    if not masks.rename:
         return data
     known = {each.name for each in data.categories if each.role != Role.VOID}
+    names = _spelled_as_known(data.title, masks.rename, known)
     for name in () if may_lack else sorted(names.keys() - known):
         raise InputError(
             f"{data.title}: masks.rename has {name!r}, but no category has that name."
@@ -50,6 +52,24 @@ def renamed(data: MergedInput, masks: Masks, may_lack: bool) -> MergedInput:
         used=set(rows[list(data.used)].tolist()),
         spills=replace(data.spills, categories=[rows[each] for each in data.spills.categories]),
     )
+
+
+def _spelled_as_known(title: str, rename: dict[str, str], known: set[str]) -> dict[str, str]:
+    """Accents may be composed or not. A new name that differs only in case would not merge."""
+    composed = {normalize("NFC", name): name for name in sorted(known)}
+
+    def spelled(name: str) -> str:
+        return name if name in known else composed.get(normalize("NFC", name), name)
+
+    names = {spelled(old): spelled(new) for old, new in rename.items()}
+    staying = {name.casefold(): name for name in sorted(known - names.keys())}
+    for old, new in names.items():
+        if new not in known and (other := staying.get(new.strip().casefold())):
+            raise InputError(
+                f"{title}: masks.rename gives {old!r} the name {new!r}, which would be a class "
+                f"beside {other!r}. To merge them, write {other!r}."
+            )
+    return names
 
 
 def _merged(group: list[Category], name: str) -> Category:

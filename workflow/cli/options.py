@@ -11,6 +11,14 @@ def input_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _only_one(
+    context: click.Context, option: click.Parameter, names: tuple[str, ...]
+) -> str | None:
+    if len(set(names)) > 1:
+        raise click.BadParameter("give one. Build a store for each split, and concat them.")
+    return names[0] if names else None
+
+
 _INPUT_OPTIONS = [
     click.argument("annotations", nargs=-1, required=True),
     click.option(
@@ -26,7 +34,13 @@ _INPUT_OPTIONS = [
         help="coco, voc, yolo, labelme, cvat, label-studio, semantic-masks or instance-masks.  "
         "[default: auto, by content]",
     ),
-    click.option("--split", metavar="NAME", help="Only this split, such as train or val."),
+    click.option(
+        "--split",
+        metavar="NAME",
+        multiple=True,
+        callback=_only_one,
+        help="Only this split, such as train or val.",
+    ),
     click.option(
         "--subset",
         metavar="LIST",

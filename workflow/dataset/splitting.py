@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import re
+import warnings
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from numbers import Integral, Real
@@ -13,6 +15,9 @@ from numpy.typing import NDArray
 from workflow.dataset.views import View
 from workflow.errors import ConfigError
 from workflow.ids import canonical
+
+# Roboflow names an image's augmented copies alike, but for this.
+_ROBOFLOWS_HASH = re.compile(r"\.rf\.[0-9a-f]{32}(?=\.\w+$)")
 
 
 def split_view(
@@ -33,7 +38,9 @@ def split_view(
         parts.append(view.take(np.flatnonzero(is_first)))
         view, ranks = view.take(np.flatnonzero(~is_first)), ranks[~is_first]
         taken += len(parts[-1])
-    return [*parts, view]
+    if not all(map(len, parts := [*parts, view])):
+        warnings.warn(f"split: the parts have {list(map(len, parts))} images.", stacklevel=3)
+    return parts
 
 
 def _sizes(share: Any, count: int) -> list[int]:
@@ -56,14 +63,19 @@ def _hashes(seed: int, keys: Iterable[Any]) -> NDArray[np.uint64]:
 
 
 def _image_ranks(view: View, seed: int) -> NDArray[np.int64]:
-    """(N,), each image's place in the random order. An image's repeats share one.
+    """(N,), each image's place in the random order. An image's repeats and copies share one.
 
     The file name comes first, because tools number their images anew when some are added.
     """
-    names = _hashes(seed, view.read("images/file_name"))
+    stated = view.read("images/file_name")
+    is_copy = np.array([_ROBOFLOWS_HASH.search(name) is not None for name in stated], np.bool_)
+    sources = [_ROBOFLOWS_HASH.sub("", name) for name in stated] if is_copy.any() else stated
+    names = _hashes(seed, sources)
     ids, stored = _hashes(seed, map(canonical, view.read("images/id"))), view.stored_images()
     order, ranks = np.lexsort((stored, ids, names)), np.empty(len(view), np.int64)
-    ranks[order] = (np.diff(stored[order], prepend=-1) != 0).cumsum()
+    is_next = np.diff(stored[order], prepend=-1) != 0
+    is_next[1:] &= ~(is_copy[order[1:]] & (names[order[1:]] == names[order[:-1]]))
+    ranks[order] = is_next.cumsum()
     return ranks
 
 

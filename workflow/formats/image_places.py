@@ -22,6 +22,8 @@ def find_images(source: Source, document: Document, folders: list[str]) -> None:
     """
     names: list[str] = document.images.get("file_name", [])
     given = source.context.images
+    if not all(isinstance(name, str) for name in names):  # They are reported later.
+        return
     for path in [*[""] * bool(given), *folders, ""] if names else ():
         folder = given.beside(path, up=0) if given else source.file.beside(path)
         folder = folder.sibling(folder.path.rstrip("/"))

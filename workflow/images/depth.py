@@ -13,7 +13,7 @@ _CANDIDATES, _SAMPLED = 256, 16
 _MEASURED_PIXELS = 2**18
 _OUTLIERS = 1e-4  # of the values at each end, such as hot pixels
 _FEWEST_LEVELS = 32  # 12 bits of 16 leave 16
-_MOST_CLIPPED = 0.25
+_MOST_CLIPPED, _NEARLY_ALL = 0.25, 0.98
 _MARGIN = 0.1  # of the range: reflectances and filtered images overshoot a little
 _FLOAT_NO_DATA = -9999, 1e30
 
@@ -39,16 +39,19 @@ class ValueRange(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"values from {self.low:.7g} to {self.high:.7g}, where black is {self.declared[0]} "
-            f"and white is {self.declared[1]}"
+            f"values from {self.low:.7g} to {self.high:.7g}, where black is "
+            f"{self.declared[0]:.10g} and white is {self.declared[1]:.10g}"
         )
 
 
-def measure(pixels: Pixels) -> ValueRange | None:
-    """Measure an image's range of values. Returns None for an 8-bit or a blank image."""
+def measure(pixels: Pixels, pixel_range: PixelRange | None = None) -> ValueRange | None:
+    """Measure an image's range of values. Returns None for an 8-bit or a blank image.
+
+    pixel_range: to measure against, in place of the declared one.
+    """
     if not pixels.is_deep:
         return None
-    colours, (black, white) = pixels.colours, pixels.declared
+    colours, (black, white) = pixels.colours, pixel_range or pixels.declared
     step = math.ceil(math.sqrt(colours.shape[0] * colours.shape[1] / _MEASURED_PIXELS))
     values = colours[::step, ::step].astype(np.float64)
     if colours.dtype.kind == "f":
@@ -63,7 +66,7 @@ def measure(pixels: Pixels) -> ValueRange | None:
         low, high = min(low, 0), max(high, 0)
     margin = _MARGIN * (white - black)
     clipped = np.count_nonzero((values < black - margin) | (values > white + margin))
-    return ValueRange(pixels.declared, low, high, float(clipped / np.count_nonzero(values)))
+    return ValueRange((black, white), low, high, float(clipped / np.count_nonzero(values)))
 
 
 def sampled(count: int, name_of: Callable[[int], str]) -> Iterator[int]:
@@ -79,6 +82,16 @@ def sampled(count: int, name_of: Callable[[int], str]) -> Iterator[int]:
 
 
 def range_error(
+    declared: PixelRange, given: PixelRange | None, sample: Iterable[ValueRange | None], count: int
+) -> str | None:
+    """The error message if a data set's range, the `given` or else a declared one, does not suit.
+
+    sample: of the `sampled` images, measured against it. count: of the data set's images.
+    """
+    return _clipping_error(given, sample) if given else _faintness_error(declared, sample, count)
+
+
+def _faintness_error(
     declared: PixelRange, sample: Iterable[ValueRange | None], count: int
 ) -> str | None:
     """The error message if the files that declare this range hardly use it; else None.
@@ -103,6 +116,26 @@ def range_error(
         f"the sampled images have {whole}, so almost nothing would be left in 8 bits. Set "
         f"images.pixel_range to the values of black and white, such as [{black}, {white}], or "
         f"open the store with pixel_range=({black}, {white})."
+    )
+
+
+def _clipping_error(pixel_range: PixelRange, sample: Iterable[ValueRange | None]) -> str | None:
+    """The error message if the user's range has next to none of the values; else None.
+
+    sample: of the `sampled` images, measured against that range. It is read up to one that fits.
+    """
+    outside = []
+    for measured in filter(None, sample):
+        if measured.clipped < _NEARLY_ALL:
+            return None
+        outside.append(measured)
+    if not outside:
+        return None
+    whole = ValueRange(pixel_range, min(s.low for s in outside), max(s.high for s in outside), 1)
+    black, white = _suggested_range(whole.low, whole.high)
+    return (
+        f"the sampled images have {whole}, so they would be blank. Correct images.pixel_range, "
+        f"or open the store with pixel_range=({black}, {white})."
     )
 
 

@@ -226,7 +226,7 @@ class ImageReader:
         if self._folder is None:
             raise InputError(
                 f"The store does not know where {self._name!r} is. Give the images' folder: "
-                "workflow.open(store, images=...)."
+                "run again with --images and --overwrite, or use workflow.open(store, images=...)."
             )
         return self._folder
 

@@ -266,7 +266,7 @@ def _pages_of_image(tiff: "TiffFile") -> list["TiffPage"]:
     ]
     # Past 4 GB, ImageJ lists only a stack's first page.
     if first.imagedepth > 1 or (tiff.imagej_metadata or {}).get("images", 1) > len(pages):
-        raise Undecodable("it is a stack or a volume whose slices are not each a page")
+        raise Undecodable("it is a stack or a volume; give each band a page, as OME-TIFF does")
     if len(pages) > 1 and (len({page.hash for page in pages}) > 1 or not _is_readable(first)):
         raise Undecodable(f"its {len(pages)} pages are not grey or RGB bands of one kind")
     return pages

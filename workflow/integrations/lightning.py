@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -99,6 +99,7 @@ class DataModule(*_BASES):  # type: ignore[misc]
         loader: Any = self._loader("train")
         if self.trainer is not None:
             loader.state_dict = partial(_state_in_trainer, loader, self.trainer)
+            loader.sampler.set_epoch = partial(_start_epoch, loader.sampler.set_epoch, self.trainer)
         return self._for_overfitting(loader)
 
     def val_dataloader(self) -> Any:
@@ -181,6 +182,18 @@ def _state_in_trainer(loader: Loader, trainer: Any) -> dict[str, Any]:
     state = Loader.state_dict(loader)
     is_over = trainer.is_last_batch and state["position"]
     return state | {"epoch": state["epoch"] + 1, "position": 0} if is_over else state
+
+
+def _start_epoch(set_epoch: Callable[[int], None], trainer: Any, epoch: int) -> None:
+    """Resumed from an epoch's last batch, Lightning does not count the next epoch as started.
+
+    It would then take that epoch's checkpoints for finished ones, and resume them from its start.
+    """
+    loop, progress = trainer.fit_loop, trainer.fit_loop.epoch_progress
+    if loop.restarted_mid_epoch and progress.total.started == progress.total.processed:
+        progress.increment_ready()
+        progress.increment_started()
+    set_epoch(epoch)
 
 
 def _global_seed() -> int:

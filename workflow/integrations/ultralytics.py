@@ -48,6 +48,7 @@ class SegmentationTrainer(_Trainer):
         images = YoloImages(img_path, self.args, self._names, fraction, is_rect=mode != "train")
         if mode == "train":
             require_instances(images.store, labels=images.class_indices)
+            images.require_masks_of_each_class()
         return images
 
     def get_dataloader(

@@ -2,17 +2,19 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from workflow.dataset import Dataset, Sample
-from workflow.errors import ConfigError
+from workflow.errors import ConfigError, InputError
 from workflow.integrations.yolo_settings import training_transform
 from workflow.integrations.yolo_stores import class_indices
 from workflow.training import Compose, Letterbox, Loader, LongestSide, YoloCollation
 from workflow.training.collate.yolo_batches import centred_boxes
+from workflow.wording import counted
 
 
 class YoloImages:
@@ -38,6 +40,7 @@ class YoloImages:
             for label, index in self._named.items()
             if index in wanted
         }
+        self._counts = Counter[tuple[int, bool]]()  # of instances, by label and `has_mask`
         self.im_files, self.labels = store.file_names, list(map(self._objects, store))
 
     def __len__(self) -> int:
@@ -46,8 +49,22 @@ class YoloImages:
     def close_mosaic(self, hyp: Any) -> None:
         self.mixes_images = False
 
+    def require_masks_of_each_class(self) -> None:
+        """Refuse to train if a class would be learnt as background, having only boxes."""
+        for label in self.class_indices:
+            if (boxes := self._counts[label, False]) and not self._counts[label, True]:
+                raise InputError(
+                    f"{self.store.location}: the class {self.store.classes[label]!r} has "
+                    f"{counted(boxes, 'object')} with only a box, and none with a mask, so the "
+                    "model would never predict it. Rebuild the store with objects.missing_mask = "
+                    '"box" to fill the boxes, or with "drop" to leave them out.'
+                )
+
     def _objects(self, sample: Sample) -> dict[str, Any]:
-        is_instance = sample.has_mask & ~(sample.is_crowd | sample.is_stuff)
+        is_thing, has_mask = ~(sample.is_crowd | sample.is_stuff), sample.has_mask
+        pairs = sample.labels[is_thing].tolist(), has_mask[is_thing].tolist()
+        self._counts.update(zip(*pairs, strict=True))
+        is_instance = is_thing & has_mask
         labels = sample.labels[is_instance].tolist()
         if self.args.classes is None and (unnamed := set(labels) - self._named.keys()):
             raise ConfigError(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from itertools import permutations
 from typing import Any
 
 import msgspec
@@ -47,6 +48,7 @@ def open_stores(file: str | os.PathLike[str], needed: Iterable[str]) -> dict[str
             raise ConfigError(f"{file}: it names no store for {split!r}. Add `{split}: STORE`.")
     folder = _within(os.path.dirname(file), given.path or "")
     splits = {each: _open(folder, getattr(given, each)) for each in SPLITS if getattr(given, each)}
+    _require_same_renaming(file, splits)
     names = _class_names(file, given, splits.values())
     return splits | {"names": dict(enumerate(names)), "nc": len(names), "channels": 3}
 
@@ -72,6 +74,17 @@ def _within(folder: str, location: Any) -> Any:
     if isinstance(location, list):
         return [_within(folder, each) for each in location]
     return location if is_url(location) else os.path.join(folder, os.path.expanduser(location))
+
+
+def _require_same_renaming(file: str, splits: dict[str, Dataset]) -> None:
+    """Refuse a class that one split has, and that another was built to rename."""
+    for (one, renamed), (other, dataset) in permutations(splits.items(), 2):
+        for old, new in renamed.settings.get("masks.rename", {}).items():
+            if old in dataset.classes and old not in renamed.classes:
+                raise ConfigError(
+                    f"{file}: the {one} store renames {old!r} to {new!r}, but the {other} store "
+                    f"still has {old!r}. Rebuild it with the same masks.rename and --overwrite."
+                )
 
 
 def _class_names(file: str, given: _DataFile, datasets: Iterable[Dataset]) -> list[str]:

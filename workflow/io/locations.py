@@ -41,7 +41,14 @@ def are_same_folders(ours: list[str], theirs: list[str]) -> bool:
 
 
 def relative_to(start: str, location: str) -> str | None:
-    """The path from the folder `start` to `location`; None unless both are on one local drive."""
+    """The path from the folder `start` to `location`; None unless both are on one local drive.
+
+    A folder in a local zip keeps its `zip://folder::` before the path to the zip.
+    """
+    member, mark, archive = location.rpartition("::")
+    if is_url(member):
+        path = relative_to(start, archive)
+        return path and member + mark + path
     with suppress(ValueError):
         if not is_url(start) and not is_url(location):
             real = map(os.path.realpath, (location, start))
@@ -52,13 +59,22 @@ def relative_to(start: str, location: str) -> str | None:
 
 def find_folder(location: str, start: str, relative: str | None) -> str:
     """`location`; or, if that folder is gone, the one that `relative` leads to from `start`."""
+    member, mark, archive = (relative or "").rpartition("::")
+    if is_url(member):
+        if is_url(start) or os.path.isfile(location.rpartition("::")[2]):
+            return location
+        moved = next(filter(os.path.isfile, _places_from(start, archive)), None)
+        return member + mark + moved if moved else location
     if relative is None or os.path.isdir(location):
         return location
     if is_url(start):
         return _joined(start, relative) or location
-    # The store may be opened through a link to it.
-    moved = (os.path.normpath(f"{each}/{relative}") for each in (start, os.path.realpath(start)))
-    return next(filter(os.path.isdir, moved), location)
+    return next(filter(os.path.isdir, _places_from(start, relative)), location)
+
+
+def _places_from(start: str, relative: str) -> list[str]:
+    """Where a path leads from a store, which may have been opened through a link to it."""
+    return [os.path.normpath(f"{each}/{relative}") for each in (start, os.path.realpath(start))]
 
 
 def _joined(url: str, relative: str) -> str | None:

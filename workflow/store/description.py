@@ -5,6 +5,8 @@ from workflow.store.layout import SEMANTIC
 from workflow.store.manifest import Manifest
 from workflow.wording import counted
 
+_MOST_NAMES = 20
+
 
 def describe_size(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
@@ -31,6 +33,10 @@ def describe_contents(manifest: Manifest) -> list[str]:
         (omitted.images_without_proposals, "image", "Noted: {} without proposals"),
     ]
     lines = [line.format(counted(count, noun)) for count, noun, line in notes if count]
+    if any(key.startswith("masks.rename") and to for key, to in manifest.job.settings.items()):
+        names = [repr(each.name) for each in manifest.classes]
+        more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+        lines.insert(0, f"Classes after renaming: {', '.join(names[:_MOST_NAMES])}{more}")
     if SEMANTIC not in manifest.layout.arrays:
         lines.insert(0, "The input has no masks, so this is a store of boxes, without mask arrays")
     return [", ".join(totals), *lines, *describe_counts(counts.problems)]

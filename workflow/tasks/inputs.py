@@ -145,14 +145,17 @@ def _image_folders(given: list[str], arguments: int) -> list[str]:
             f"There are {len(given)} folders of images for {arguments} annotation arguments. Give "
             "--images once, or once for each of them."
         )
-    for folder in given:
-        if shown(folder) != without_credentials(folder):  # The store would keep it.
-            raise InputError(
-                f"{shown(folder)}: this has either a port, or a password with a slash. Write a "
-                "slash in a password as %2F, and an @ in a path as %40."
-            )
-        if not is_url(absolute(folder)) and not os.path.isdir(absolute(folder)):
-            raise InputError(
-                f"{folder}: this is not a folder. Give the folder that holds the images."
-            )
-    return list(map(normalised, given))
+    return list(map(_image_folder, given))
+
+
+def _image_folder(folder: str) -> str:
+    if shown(folder) != without_credentials(folder):  # The store would keep it.
+        raise InputError(
+            f"{shown(folder)}: this has either a port, or a password with a slash. Write a "
+            "slash in a password as %2F, and an @ in a path as %40."
+        )
+    if is_url(absolute(folder)) or os.path.isdir(absolute(folder)):
+        return normalised(folder)
+    if (member := InputFile.at(folder)).is_local or not member.is_folder():
+        raise InputError(f"{folder}: this is not a folder. Give the folder that holds the images.")
+    return member.location

@@ -27,6 +27,7 @@ def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Prob
     data, images, rows = plan.data, plan.data.images, plan.images.tolist()
     problems: list[Problem] = []
     spreads: dict[int, depth.ValueRange] = {}
+    given = plan.config.images.pixel_range
 
     def note(kind: Kind, row: int, detail: str) -> None:
         problems.append(data.image_problem(kind, row, detail))
@@ -38,7 +39,7 @@ def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Prob
             content = image if image.tiff() else image.encoded
         except InputError as error:
             return note(Kind.IMAGE_MISSING, row, str(error))
-        found = inspect(content, declared, plan.config.images.bands)
+        found = inspect(content, declared, plan.config.images.bands, given)
         if isinstance(found.failure, Undecodable):
             failure = Undecodable(str(found.failure) or found.warnings)
             return note(Kind.IMAGE_MISSING, row, failure.message(image.place))
@@ -67,14 +68,13 @@ def check_images(plan: Plan, stored: list[int], progress: Progress) -> list[Prob
         for start in range(0, len(rows), _QUEUED):
             for _ in readers.map(examine, rows[start : start + _QUEUED]):
                 advance(1)
-    if plan.config.images.pixel_range is None:
-        positions = depth.sampled(len(stored), lambda at: images.file_names[stored[at]])
-        sample = [spreads.get(stored[at]) for at in positions]
-        ranges = {spread.declared for spread in spreads.values()}
-        complaints = {each: depth.range_error(each, sample, len(stored)) for each in ranges}
-        for row, spread in spreads.items():
-            if complaint := complaints[spread.declared]:
-                note(Kind.NEEDS_PIXEL_RANGE, row, complaint)
-            elif spread.is_low_contrast:
-                note(Kind.LOW_CONTRAST, row, f"{images.file_names[row]!r} has {spread}")
+    positions = depth.sampled(len(stored), lambda at: images.file_names[stored[at]])
+    sample = [spreads.get(stored[at]) for at in positions]
+    ranges = {spread.declared for spread in spreads.values()}
+    complaints = {each: depth.range_error(each, given, sample, len(stored)) for each in ranges}
+    for row, spread in spreads.items():
+        if complaint := complaints[spread.declared]:
+            note(Kind.NEEDS_PIXEL_RANGE, row, complaint)
+        elif spread.is_low_contrast and not given:
+            note(Kind.LOW_CONTRAST, row, f"{images.file_names[row]!r} has {spread}")
     return problems

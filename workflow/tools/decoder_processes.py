@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, cast
 from workflow.errors import ImageError, WorkflowError
 from workflow.images import decoding, depth
 from workflow.images.image_reader import ImageReader
-from workflow.images.pixels import Bands, Undecodable
+from workflow.images.pixels import Bands, PixelRange, Undecodable
 from workflow.images.tiffs import Tiff
 from workflow.io.image_folder import QUARTER_TURNS
 
@@ -113,14 +113,17 @@ def serve() -> None:
 
 
 def _inspect(
-    content: bytes | ImageReader, declared: tuple[int, int], bands: Bands | None
+    content: bytes | ImageReader,
+    declared: tuple[int, int],
+    bands: Bands | None,
+    given: PixelRange | None,
 ) -> Inspection:
     """content: a file's bytes, or the reader of a large TIFF, which is decoded in pieces."""
     try:
         if isinstance(content, ImageReader):
-            return _inspect_tiff(content, bands)
+            return _inspect_tiff(content, bands, given)
         pixels = decoding.decode(content, False, every_band=bands is not None)
-        size, spread = pixels.values.shape[:2], depth.measure(pixels.showing(bands))
+        size, spread = pixels.values.shape[:2], depth.measure(pixels.showing(bands), given)
         del pixels
         is_turned = size != declared and decoding.decode(content, True).values.shape[:2] == declared
     except Undecodable as error:
@@ -132,10 +135,12 @@ def _inspect(
     return Inspection(None, size, is_turned, spread)
 
 
-def _inspect_tiff(image: ImageReader, bands: Bands | None) -> Inspection:
+def _inspect_tiff(image: ImageReader, bands: Bands | None, given: PixelRange | None) -> Inspection:
     tiff = cast(Tiff, image.tiff())
     is_turned = tiff.orientation in QUARTER_TURNS and tiff.size[::-1] == image.size != tiff.size
     if is_turned or tiff.size == image.size:
         for _ in image.pieces():
             pass
-    return Inspection(None, tiff.size, is_turned, depth.measure(image.sample().showing(bands)))
+    return Inspection(
+        None, tiff.size, is_turned, depth.measure(image.sample().showing(bands), given)
+    )

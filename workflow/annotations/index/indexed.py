@@ -29,7 +29,8 @@ class Notes(msgspec.Struct):
     long_list, sample: of a large file whose annotations are left to other tasks.
     named_categories: the ids that results give, if no file lists categories.
     splits: those that the files of a folder name inside, each with the first such file.
-    passed_over: why one of a folder's files was, which has only other splits than the chosen one.
+    passed_over: for an argument, the error of a file of its folder that lacks the chosen split.
+    arguments: those of which a file was read.
     filled: from `filled_columns`.
     image_folders: the path of the files' own folder of images, from each row on where it changes.
     """
@@ -44,7 +45,8 @@ class Notes(msgspec.Struct):
     sample: bytes = b""
     named_categories: list[Id] = []
     splits: dict[str, str] = {}
-    passed_over: str = ""
+    passed_over: dict[int, str] = {}
+    arguments: set[int] = set()
     filled: dict[str, int] = {}
     image_folders: list[tuple[int, bytes | None]] = []
 

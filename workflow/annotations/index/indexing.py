@@ -257,7 +257,7 @@ def _index(
             listing = _list(source, format, first + number, categories)
         except InputError as error:
             if isinstance(error, OtherSplits) and job.are_many and each.context.top:
-                notes.passed_over = str(error)
+                notes.passed_over[each.file.argument] = str(error)
                 continue
             job.note(error, notes.errors)
             if is_too_expanded(stored, expanded):
@@ -287,6 +287,7 @@ def _index(
 def _note_file(notes: Notes, row: int, source: Source, document: Document) -> None:
     """Note the size, the split and the folder of images of the job's file `row`."""
     notes.size += source.size
+    notes.arguments.add(source.file.argument)
     if document.split and source.context.top:
         notes.splits.setdefault(plain_split(document.split), source.name)
     folder = source.context.image_folder or document.image_folder

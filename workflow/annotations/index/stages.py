@@ -57,11 +57,12 @@ class Indexer:
             list(map(shared.size_of, shared.groups)),
             "Indexing" * (len(shared.groups) > len(shared.large)),
         )
-        splits, passed_over = dict[str, str](), ""
+        splits, passed_over, read = dict[str, str](), dict[int, str](), set[int]()
         for indexed, group in zip(tasks, shared.groups, strict=True):
             notes, first = indexed.notes, joiner.images.rows
             self.errors += notes.errors
-            splits, passed_over = notes.splits | splits, passed_over or notes.passed_over
+            splits, passed_over = notes.splits | splits, notes.passed_over | passed_over
+            read |= notes.arguments
             self._results += notes.results
             self._image_folders += notes.image_folders
             for name, column in indexed.files.items():
@@ -76,8 +77,9 @@ class Indexer:
             else:
                 joiner.add_spill(indexed, joiner.add_categories(notes.categories, True), first)
         choose_split(shared.files.roots[0].name, splits, None, ", or name each file")
+        if lacking := [error for argument, error in passed_over.items() if argument not in read]:
+            raise InputError("\n".join(self.errors + lacking))
         if not joiner.images.rows:
-            self.errors += [passed_over] * bool(passed_over)
             alone = replace(self._job, are_many=False)
             again = [self._task(alone, range(row, row + 1)) for row in self._results]
             for indexed in self._workers.map(call, again, [0] * len(again)):

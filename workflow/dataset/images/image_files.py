@@ -102,13 +102,13 @@ class ImageFiles:
         return (high, low) if pixels.is_inverted else (low, high)
 
     def require_range(self, pixels: Pixels) -> None:
-        """Raise ConfigError if the range that such pixels declare does not suit the data set."""
-        if pixels.is_deep and self._pixel_range is None:
+        """Raise ConfigError if the pixel range of such pixels does not suit the data set."""
+        if pixels.is_deep:
             if pixels.declared not in self._range_errors:
                 count = self._reader.manifest.layout.images
                 sample = map(self._measure, depth.sampled(count, self._name))
                 self._range_errors[pixels.declared] = depth.range_error(
-                    pixels.declared, sample, count
+                    pixels.declared, self._pixel_range, sample, count
                 )
             if error := self._range_errors[pixels.declared]:
                 raise ConfigError(f"{self._reader.root}: {error}")
@@ -125,7 +125,9 @@ class ImageFiles:
             )
             try:
                 sample = self.of(*at, self._name(position), (height, width)).sample()
-                self._ranges[position] = depth.measure(sample.showing(self.bands))
+                self._ranges[position] = depth.measure(
+                    sample.showing(self.bands), self._pixel_range
+                )
             except (InputError, IndexError):  # It is raised where that image is used.
                 self._ranges[position] = None
         return self._ranges[position]

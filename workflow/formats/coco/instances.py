@@ -22,6 +22,7 @@ from workflow.formats.coco.records import (
 from workflow.formats.coco.segmentation_text import read_segmentation
 from workflow.formats.coco.stuff import role_in_coco
 from workflow.formats.documents import Category, Document, Role
+from workflow.formats.image_places import find_images
 from workflow.formats.protocol import Format
 from workflow.formats.source import Source, encoding_error
 from workflow.formats.texts import Texts
@@ -31,6 +32,7 @@ from workflow.kernels.codecs.json_numbers import read_plain_lists
 from workflow.kernels.masks.polygons import Polygons
 from workflow.kernels.ragged import offsets_of
 
+_ROBOFLOWS_FILE = "_annotations.coco.json"  # Its images are beside it.
 _REMEDY = "Give COCO, LVIS, panoptic or SA-1B JSON, or name another format with --format."
 
 
@@ -91,6 +93,8 @@ class Coco(Format):
                 if is_panoptic:
                     document = index_panoptic(source.file, listed)
                 document.images, document.categories[:0] = images, categories
+        if source.file.base_name == _ROBOFLOWS_FILE and not source.context.images:
+            find_images(source, document, [])
         document.is_fully_annotated = is_annotated
         return document
 

@@ -131,10 +131,11 @@ def pair_masks(given: InputFile, choices: Choices, other_kind: re.Pattern[str]) 
     partners = _pair(given, masks, images)
     strays = [given.sibling(masks.path(row)) for row in np.flatnonzero(partners < 0).tolist()]
     if 2 * len(strays) > len(masks):
+        verb = "has" if len(strays) == 1 else "have"
         raise InputError(
-            f"{given.name}: {len(strays):,} of its {counted(len(masks), 'mask')} have no image in "
-            f"{folder.name}, such as {min(file.base_name for file in strays)!r}. Name each mask as "
-            "its image, perhaps with an ending such as _mask, and check --images."
+            f"{given.name}: {len(strays):,} of its {counted(len(masks), 'mask')} {verb} no image "
+            f"in {folder.name}, such as {min(file.base_name for file in strays)!r}. Name each mask "
+            "as its image, perhaps with an ending such as _mask, and check --images."
         )
     used = {images[row][0] for row in partners if row >= 0} if is_folder else ()
     unused = (row for row in np.setdiff1d(range(len(images)), partners) if images[row][0] in used)
@@ -177,8 +178,13 @@ def _has_part(folder: str, top: str, pattern: re.Pattern[str]) -> bool:
     return any(map(pattern.search, takewhile(lambda part: part not in images, parts)))
 
 
+def _stem(name: str) -> str:
+    """In lower case, and without either part of `.ome.tif`."""
+    return stem_of(name).lower().removesuffix(".ome")
+
+
 def _has_mask_ending(file: _File) -> bool:
-    return bool(_MASK_ENDING.search(stem_of(file[1])))
+    return bool(_MASK_ENDING.search(_stem(file[1])))
 
 
 def _folders_beside(tree: Tree, masks: str, is_listed: bool) -> list[str]:
@@ -193,7 +199,7 @@ def _pair(given: InputFile, masks: _Files, images: _Files) -> NDArray[np.int64]:
     stems, partners = _Stems(images), np.full(len(masks), -1)
     firsts = np.full(len(images), -1)
     for number, mask in enumerate(masks):
-        stem = stem_of(mask[1]).lower()
+        stem = _stem(mask[1])
         while not (rows := stems.rows(stem, mask[0])) and (word := _LAST_WORD.search(stem)):
             stem = stem[: word.start()]
         ranked = sorted((-_likeness(mask, images[row]), row) for row in rows)
@@ -221,7 +227,7 @@ class _Stems:
     def __init__(self, images: _Files) -> None:
         hashes, rows = array("q"), array("q")
         for row, (folder, name, _) in enumerate(images):
-            for stem in {(own := stem_of(name).lower()), _IMAGE_ENDING.sub("", own)}:
+            for stem in {stem_of(name).lower(), (own := _stem(name)), _IMAGE_ENDING.sub("", own)}:
                 hashes.extend((hash(stem), hash((stem, posixpath.basename(folder)))))
                 rows.extend((row, row))
         order = np.argsort(hashes)

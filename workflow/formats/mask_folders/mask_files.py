@@ -124,6 +124,12 @@ class InstanceMasks(_Masks):
     other_kind = re.compile("semantic|class", re.I)
 
     def _keys(self, source: Source, regions: Regions) -> NDArray[np.int64]:
+        if not source.shared.allows_strays and (pieces := regions.merged_objects()):
+            raise InputError(
+                f"{source.name}: its {pieces:,} separate regions have one value, so they would be "
+                "one object. Give each its own, as scipy.ndimage.label does, or use --format "
+                'semantic-masks. If they are one object, set objects.unusual = "allow".'
+            )
         values = regions.values
         is_void = values < 0
         if regions.palette and not (values == _PALETTE_VOID - 1).any():  # as in VOC
@@ -138,6 +144,12 @@ class InstanceMasks(_Masks):
 
 def _regions(name: str, content: bytes, allows_strays: bool) -> Regions:
     regions = Regions.read(name, content)
+    if not allows_strays and regions.looks_like_an_image():
+        raise InputError(
+            f"{name}: this looks like an image, and not a mask. Give the masks' folder, and the "
+            "images' as --images; or, in one folder, end the masks' names with _mask. If it is a "
+            'mask, set objects.unusual = "allow".'
+        )
     if not allows_strays and (cause := regions.damage()):
         raise InputError(
             f"{name}: it has {len(np.unique(regions.values)):,} values, with strays along its "

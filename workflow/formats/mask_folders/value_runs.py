@@ -18,6 +18,8 @@ GREY = 0x010101  # times a grey's value is its colour
 _LOSSY = {b"\xff\xd8": "JPEG", b"RIFF": "WebP"}
 _JPEG_IN_A_TIFF = (6, 7)
 _PNG_DEPTH_AT = 24
+_LEAST_JUDGED = 64 * 64  # pixels
+_MOST_PIECES = 8  # into which others may cut one object
 _ONE_BAND = "it is neither one band nor 8-bit colours. Save each mask as one band of one plane"
 _MOST_BYTES = 4 * limits.MAX_PIXELS
 _MOST_EXPANSION = 50_000  # Deflate packs 1,032 bytes into one, and a 1-bit PNG 8 pixels into each.
@@ -49,6 +51,25 @@ class Regions:
         if are_colours and ((values & 0xFF) * GREY == values).all():
             values, are_colours = values & 0xFF, False
         return cls(len(pixels), pixels.shape[1], starts, values, palette, are_colours)
+
+    def looks_like_an_image(self) -> bool:
+        """Whether much of it is pixels that differ from their neighbours, in many values."""
+        is_short, size = np.diff(self.starts) <= 2, self.height * self.width
+        if size < _LEAST_JUDGED or 4 * np.count_nonzero(is_short) <= size:
+            return False
+        return len(np.unique(self.values[is_short])) >= 16
+
+    def merged_objects(self) -> int:
+        """If it has one value beside 0, in pieces of which none is most of it: how many; else 0."""
+        is_set = self.values > 0
+        if not is_set.any() or np.ptp(self.values[is_set]):
+            return 0
+        from workflow.kernels.image.opencv import cv2
+
+        columns = is_set.repeat(np.diff(self.starts)).reshape(self.width, self.height)
+        count, pieces = cv2.connectedComponents(columns.view(np.uint8))
+        areas = np.bincount(pieces.ravel()[self.starts[:-1][is_set]], np.diff(self.starts)[is_set])
+        return count - 1 if count > _MOST_PIECES + 1 and 2 * areas.max() < areas.sum() else 0
 
     def damage(self) -> str | None:
         """The cause of stray values, if it has many; as a clause."""

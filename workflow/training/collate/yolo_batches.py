@@ -107,7 +107,7 @@ class YoloCollation(Collation):
         areas, boxes = spans.measure()[0], sample.clipped_boxes()
         keep = self._is_included(boxes, sample.is_stuff, sample.is_crowd) & (classes >= 0)
         if not areas[keep].all():  # Only then are masks needed at the image's size too.
-            keep &= sample.has_mask
+            keep &= sample.has_mask | _is_too_thin_to_show(sample)
         [rows] = keep.nonzero()
         return _Objects(classes, boxes, spans, rows[np.argsort(-areas[rows], kind="stable")])
 
@@ -133,6 +133,12 @@ class YoloCollation(Collation):
             sample.require_rgb("YoloCollation")
             cv2.split(sample.image, list(planes))
         return send()
+
+
+def _is_too_thin_to_show(sample: Sample) -> NDArray[np.bool_] | bool:
+    """(M,). Where an image was only shrunk, an object that lost its mask must still be found."""
+    value = sample.unedited()
+    return not value.is_cropped and len(value.layers) == 1 and value.had_masks()
 
 
 def centred_boxes(corners: NDArray[np.float32], height: int, width: int) -> NDArray[np.float32]:
