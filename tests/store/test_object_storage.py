@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 import zarr
-from documents import random_document
+from documents import document, random_document, rectangle
 from numpy.testing import assert_array_equal
 from oracles import CASES
 from rig import Rig, s3_environment
@@ -218,3 +218,24 @@ def test_a_forked_child_reads_after_its_parent(run, url):
     child.join(60)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_a_views_statistics_and_tracing_damage_fetch_whole_shards(web, build, tmp_path):
+    source = document(*[((8, 8), [rectangle(0, 0, 4, 4)])] * 600)
+    store = build(source, {"store.partition_size": 600}).path
+    assert workflow.open(f"{web.url}/{store.name}")[::10].statistics["pixels"][1] == 60 * 16
+    assert sum("masks/semantic" in each for each in web.asked) == 2
+    [shard] = (store / "masks/semantic").glob("c.*")
+    shard.write_bytes(b"x" + shard.read_bytes()[1:])
+    web.asked.clear()
+    [damage] = workflow.verify(f"{web.url}/{store.name}")
+    assert damage.images == [0]
+    assert sum("masks/" in each for each in web.asked) < 20
+
+
+def test_a_prefix_without_the_images_is_noted(url, s3, save, client):
+    source, folder = save(document(((8, 8), []))), url.replace("out.zarr", "images")
+    summary = workflow.run(source, url, folder, client=client)
+    assert f"no image was found, such as {folder}/" in str(summary)
+    s3.pipe(f"{folder}/{workflow.open(url).file_names[0]}", b"")
+    assert "no image" not in str(workflow.run(source, url, folder, client=client, overwrite=True))

@@ -37,7 +37,9 @@ _OFFSETS = {
     "vertex": "objects/vertex_offsets",
     "roi": "rois/offsets",
 }
-_SPARSE = 8  # With fewer than one mask in so many wanted, a shard is not fetched whole.
+# With fewer than one mask in so many wanted, a shard is not fetched whole. A request costs as much
+# as many masks' bytes.
+_SPARSE, _SPARSE_AT_A_URL = 8, 256
 
 
 class View:
@@ -223,7 +225,8 @@ class View:
         """Each image's mask (height, width, 1), for a view from `by_partition`."""
         [piece] = self._pieces()
         store, partition, rows = piece.store, piece.partition, piece.rows
-        is_dense = len(rows) * _SPARSE >= store.reader.manifest.layout.images_in(partition)
+        sparse = _SPARSE_AT_A_URL if store.reader.is_remote else _SPARSE
+        is_dense = len(rows) * sparse >= store.reader.manifest.layout.images_in(partition)
         held: Held | None = {} if is_dense else None
         for row, (height, width) in zip(rows.tolist(), self.sizes().tolist(), strict=True):
             yield store.convert(path, store.reader.mask(path, partition, row, height, width, held))

@@ -24,9 +24,14 @@ from workflow.tasks.progress import Progress
 from workflow.tasks.rounds import render
 from workflow.tasks.survey import survey
 
+_PROBED_IMAGES = 4
+
 
 class Driver:
-    """owner: of the store that was there at the start. is_needed: it did not hold the result."""
+    """owner: of the store that was there at the start. is_needed: it did not hold the result.
+
+    notes: lines for the summary, about what the store itself does not record.
+    """
 
     def __init__(
         self,
@@ -40,6 +45,7 @@ class Driver:
         self._inputs, self._config = inputs, config
         self._keeps_scratch = True  # if the run fails, for the same command to continue with
         self.is_needed, self.devices = False, Counter[str]()
+        self.notes: list[str] = []
 
     def run(
         self, cluster: Callable[[], Cluster], is_given: bool, scratch: Scratch, progress: Progress
@@ -107,6 +113,7 @@ class Driver:
             if replacing or (finished := _finished_meanwhile(writer, job)) is None:
                 raise
             return finished
+        self.notes = _absent_images(plan, writer)
         return manifest
 
     def _plan(self, workers: InputWorkers, format_version: int) -> Plan:
@@ -133,10 +140,29 @@ class Driver:
         if differences := owner.differences(job, writer.location):
             self._keeps_scratch = False
             state = "a finished" if writer.is_finished() else "an unfinished"
+            is_only_moved = all(each.startswith("images folder") for each in differences)
             raise StoreError(
                 f"{writer.root}: this is {state} store, made with {'; '.join(differences)}. "
                 "Pass --overwrite (overwrite=True) to replace it, or choose another output path."
+                + " workflow.open(store, images=...) needs no rebuild."
+                * is_only_moved
             )
+
+
+def _absent_images(plan: Plan, writer: StoreWriter) -> list[str]:
+    """A note if none of a few images is in its folder. Only servers that the job uses are asked."""
+    images, folders, places = plan.data.images, plan.data.folders, []
+    for row in plan.images[:: -(-len(plan.images) // _PROBED_IMAGES)].tolist() if folders else ():
+        folder, name = folders[images.folders[row]], images.file_names[row]
+        is_elsewhere = folder.location.split("/")[:3] != writer.location.split("/")[:3]
+        if images.columns["is_embedded"][row] or (folder.is_remote and is_elsewhere):
+            continue
+        with suppress(InputError):
+            if folder.locate(name) is not None:
+                return []
+            places.append(folder.place(name))
+    remedy = "Check --images; training will need them"
+    return [f"Noted: no image was found, such as {place}. {remedy}" for place in places[:1]]
 
 
 def _finished_meanwhile(writer: StoreWriter, job: Job) -> Manifest | None:

@@ -89,7 +89,8 @@ def run(
         driver = Driver(writer, owner, overwrite, inputs, settings)
         manifest = driver.run(cluster, is_given, scratch, reporter)
     seconds = time.monotonic() - started
-    return Summary.of(shown(os.fspath(store)), manifest, driver.devices, seconds, driver.is_needed)
+    name = shown(os.fspath(store))
+    return Summary.of(name, manifest, driver.devices, seconds, driver.is_needed, driver.notes)
 
 
 def _scratch_name(inputs: Inputs, config: Config) -> str:

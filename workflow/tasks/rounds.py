@@ -37,6 +37,8 @@ def render(
 
     devices: dict[int, str] = {}
     records = writer.records(job, layout)
+    if kept := sum(map(layout.images_in, records)):
+        workers.progress.say(f"Continuing: {kept:,} of {layout.images:,} images are done already.")
     for _ in range(_ROUNDS):
         pending = [index for index in range(layout.partitions) if index not in records]
         blocked = set()

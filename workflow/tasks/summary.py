@@ -30,14 +30,20 @@ class Summary:
 
     @classmethod
     def of(
-        cls, store: str, manifest: Manifest, devices: dict[str, int], seconds: float, written: bool
+        cls,
+        store: str,
+        manifest: Manifest,
+        devices: dict[str, int],
+        seconds: float,
+        written: bool,
+        notes: list[str],
     ) -> Self:
         counts = manifest.counts
         problems = {kind.value: count for kind, count in counts.problems.items()}
         return cls(
             store, counts.images, counts.objects, counts.rois, counts.mask_targets, problems,
             dict(sorted(devices.items())), manifest.size, seconds, written,
-            describe_contents(manifest),
+            describe_contents(manifest) + notes,
         )  # fmt: skip
 
     def __str__(self) -> str:

@@ -1,15 +1,14 @@
 """Check every file of a store against its partition's record, and drop what is damaged."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import msgspec
 
-from workflow.dataset import Dataset
-from workflow.dataset.images.image_files import ImageFiles
-from workflow.dataset.views import View
 from workflow.errors import StoreError
 from workflow.ids import Id
 from workflow.io.filesystems import Files
@@ -22,11 +21,14 @@ from workflow.store.manifest import OWNER_KEY, UNDECODABLE, Job, Manifest, Recor
 from workflow.store.metadata import metadata_documents
 from workflow.store.reader import StoreReader
 from workflow.store.saved_views import find_stores
-from workflow.store.shard_reader import unreadable
+from workflow.store.shard_reader import Held, unreadable
 from workflow.store.writer import StoreWriter
+from workflow.tasks.progress import Progress
 from workflow.wording import counted, some_of
 
 _READERS = 8
+_MOST_TRACED = 256  # damaged images. With more, the whole partition is named.
+_REPORTED_BYTES = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -55,31 +57,44 @@ class Damage:
 
 
 def verify(
-    store: Location, *, repair: bool = False, storage_options: dict[str, Any] | None = None
+    store: Location,
+    *,
+    repair: bool = False,
+    storage_options: dict[str, Any] | None = None,
+    progress: bool = True,
 ) -> list[Damage]:
     """Read all of a finished store, or of a saved view's. Returns the damage, or an empty list.
 
     repair: if it is damaged, mark it unfinished and drop the damaged partitions, for `run` to redo.
+    progress: report on stderr, if the store is large.
     """
     stores, rows, _ = find_stores(absolute(store), storage_options)
     return [
         damage if rows is None else replace(damage, store=shown(found.location))
         for found in {each.location: each for each in stores}.values()
-        for damage in _verify_store(*found, repair)
+        for damage in _verify_store(*found, repair, progress)
     ]
 
 
 def _verify_store(
-    root: str, storage_options: dict[str, Any] | None, manifest: Manifest, repair: bool
+    root: str,
+    storage_options: dict[str, Any] | None,
+    manifest: Manifest,
+    repair: bool,
+    progress: bool,
 ) -> list[Damage]:
     files, reader = Files(root, storage_options), StoreReader(root, storage_options, manifest)
     partitions = range(manifest.layout.partitions)
+    reporter, damage = Progress(progress and manifest.size > _REPORTED_BYTES), []
     try:
-        with ThreadPoolExecutor(_READERS) as readers:
-            damaged = readers.map(
-                lambda index: _check_partition(files, manifest, index), partitions
-            )
-            damage = [_describe(reader, index, each) for index, each in enumerate(damaged) if each]
+        with (
+            ThreadPoolExecutor(_READERS) as readers,
+            reporter.stage("Verifying", manifest.layout.images) as advance,
+        ):
+            found = readers.map(lambda index: _check_partition(files, manifest, index), partitions)
+            for index, damaged in enumerate(found):
+                damage += [_describe(reader, index, damaged)] if damaged else []
+                advance(manifest.layout.images_in(index))
         if lost := _check_metadata(files, manifest):
             damage.append(Damage(None, lost, [], []))
     except OSError as error:  # That is not known to be damage, so nothing is dropped for it.
@@ -156,7 +171,8 @@ def _describe(reader: StoreReader, partition: int, damaged: dict[str, str]) -> D
     first = partition * layout.partition_size
     images = list(range(first, first + layout.images_in(partition)))
     if all(key.startswith((SEMANTIC, INSTANCE)) for key in damaged):
-        images = [index for index in images if not _masks_are_readable(reader, index)] or images
+        rows = list(islice(_unreadable_rows(reader, partition), _MOST_TRACED + 1))
+        images = [first + row for row in rows] if 0 < len(rows) <= _MOST_TRACED else images
     try:
         ids = reader.text("images/id", partition)
     except StoreError:
@@ -164,11 +180,13 @@ def _describe(reader: StoreReader, partition: int, damaged: dict[str, str]) -> D
     return Damage(partition, damaged, images, [ids[index - first] for index in images])
 
 
-def _masks_are_readable(reader: StoreReader, index: int) -> bool:
-    sample = Dataset(View.of([(reader, ImageFiles(reader, []))]))[index]
-    try:
-        for path in {SEMANTIC, INSTANCE} & set(reader.arrays):
-            getattr(sample, path.removeprefix("masks/"))
-    except StoreError:
-        return False
-    return True
+def _unreadable_rows(reader: StoreReader, partition: int) -> Iterator[int]:
+    """The partition's images whose merged masks raise. Each shard is fetched once."""
+    held: Held = {}
+    for row in range(reader.manifest.layout.images_in(partition)):
+        try:
+            size = [reader.item(f"images/{side}", partition, row) for side in ("height", "width")]
+            for path in {SEMANTIC, INSTANCE} & set(reader.arrays):
+                reader.mask(path, partition, row, size[0], size[1], held)
+        except StoreError:
+            yield row

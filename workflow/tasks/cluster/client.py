@@ -17,7 +17,7 @@ from distributed import Client, Future, get_worker
 from distributed.system import MEMORY_LIMIT
 
 import workflow
-from workflow.errors import ClusterError, ConfigError, InputError, WorkflowError
+from workflow.errors import ClusterError, ConfigError, InputError, StoreError, WorkflowError
 from workflow.kernels.compiler import prepare_numba
 from workflow.tasks.cluster import given_clusters
 from workflow.tasks.cluster.arguments import Arguments, InMemory, InMessage, PackedArguments
@@ -153,7 +153,10 @@ def _run_task(
     """version: the driver's. Workers that join late are checked here."""
     if version != workflow.__version__:
         return other_version(get_worker().address, workflow.__version__, version)
-    return attempt(task, *packed.unpack())
+    result = attempt(task, *packed.unpack())
+    if isinstance(result, StoreError) and not isinstance(packed, InMemory):
+        return type(result)(f"{result} This was on the worker {get_worker().address}.")
+    return result
 
 
 @contextmanager
