@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from workflow.tools.verify import verify
     from workflow.training import Loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ClusterError",
     "Config",
