@@ -8,7 +8,7 @@ from documents import document, rectangle
 from numpy.testing import assert_array_equal
 
 from workflow import ops
-from workflow.dataset.samples.moved_rois import _paired_ious
+from workflow.kernels.boxes.extents import paired_ious
 from workflow.kernels.masks import merge
 
 
@@ -88,4 +88,4 @@ def test_paired_ious_are_the_diagonal_of_the_matrix():
     one[:400, 2:] += one[:400, :2]
     other[50:, 2:] += other[50:, :2]
     one[:5] = other[:5] = 0
-    assert_array_equal(_paired_ious(one, other), ops.box_iou(one, other).diagonal())
+    assert_array_equal(paired_ious(one, other), ops.box_iou(one, other).diagonal())

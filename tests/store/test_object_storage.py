@@ -223,7 +223,7 @@ def test_a_forked_child_reads_after_its_parent(run, url):
 def test_a_views_statistics_and_tracing_damage_fetch_whole_shards(web, build, tmp_path):
     source = document(*[((8, 8), [rectangle(0, 0, 4, 4)])] * 600)
     store = build(source, {"store.partition_size": 600}).path
-    assert workflow.open(f"{web.url}/{store.name}")[::10].statistics["pixels"][1] == 60 * 16
+    assert workflow.open(f"{web.url}/{store.name}")[::10].statistics.pixels[1] == 60 * 16
     assert sum("masks/semantic" in each for each in web.asked) == 2
     [shard] = (store / "masks/semantic").glob("c.*")
     shard.write_bytes(b"x" + shard.read_bytes()[1:])
