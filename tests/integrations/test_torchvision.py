@@ -95,6 +95,7 @@ def test_it_trains_from_a_store_and_then_predicts_as_torchvisions_does(shapes, m
         losses.append(losses_and_gradients(ours, (images, targets))[0]["loss_mask"].item())
         optimiser.step()
     assert losses[-1] < losses[0]
+    assert vars(ours.roi_heads).keys() == vars(theirs.roi_heads).keys()
     theirs.load_state_dict(ours.state_dict())
     theirs.roi_heads.detections_per_img = ours.roi_heads.detections_per_img = 3
     images, targets = next(iter(validation))
