@@ -87,7 +87,8 @@ class MaskRunsRoIHeads(_RoIHeads):
             raise InputError(
                 "use_mask_runs: a target has no mask_runs. Collate with MaskRunsCollation()."
             )
-        sampled = vars(self).pop("_sampled")  # A saved model must not hold its last batch.
+        sampled = self._sampled
+        del self._sampled  # A saved model must not hold its last batch.
         rois, matches, labels = (
             [values[own > 0] for values, own in zip(column, sampled[2], strict=True)]
             for column in sampled[:3]
