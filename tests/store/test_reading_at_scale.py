@@ -78,12 +78,13 @@ def shuffled(count):
 
 
 def kept_by(work):
-    """The bytes that stay allocated after it."""
-    tracemalloc.start()
+    """The bytes that it leaves allocated, without those of the cluster's threads."""
+    tracemalloc.start(40)
     try:
         work()
         gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        ours = tracemalloc.Filter(True, __file__, all_frames=True)
+        return sum(each.size for each in tracemalloc.take_snapshot().filter_traces([ours]).traces)
     finally:
         tracemalloc.stop()
 
@@ -192,7 +193,7 @@ def test_by_id_and_file_names_keep_no_object_for_each_image(store):
             "1.png", "1500.png", "3000.png"
         ]  # fmt: skip
 
-    # The least of several, since the cluster's threads and first uses allocate too.
+    # The least of several, since first uses allocate too.
     datasets = [workflow.open(store) for _ in range(5)]
     kept = min(kept_by(partial(look_up, dataset)) for dataset in datasets)
     assert kept < 30 * IMAGES + 20_000
