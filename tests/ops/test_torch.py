@@ -60,7 +60,7 @@ def test_masks_are_not_copied():
     assert ops.mask_targets([[0, 0, 50, 50]], masks, [1]).min() == pytest.approx(1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < masks[0].numel() / 2
+    assert peak < 100_000
 
 
 def test_another_device_is_refused():
